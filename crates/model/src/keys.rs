@@ -1,0 +1,63 @@
+//! Label keys and resource names that carry a meaning.
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const OS: &str = "kubernetes.io/os";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+pub const REGISTERED: &str = "karpenter.sh/registered";
+pub const INITIALIZED: &str = "karpenter.sh/initialized";
+
+/// Stands for `matchFields` on a node's name. The `$` keeps it apart from every real label.
+pub const NODE_NAME: &str = "$metadata.name";
+
+pub const CPU: &str = "cpu";
+pub const MEMORY: &str = "memory";
+pub const PODS: &str = "pods";
+pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
+/// The pool limit that counts machines.
+pub const NODES: &str = "nodes";
+
+/// Old label names, each with the name that replaced it.
+pub const DEPRECATED: [(&str, &str); 5] = [
+    ("beta.kubernetes.io/arch", ARCH),
+    ("beta.kubernetes.io/os", OS),
+    ("beta.kubernetes.io/instance-type", INSTANCE_TYPE),
+    ("failure-domain.beta.kubernetes.io/zone", ZONE),
+    ("failure-domain.beta.kubernetes.io/region", REGION),
+];
+
+/// The current name of a node label.
+pub fn stable(key: &str) -> &str {
+    DEPRECATED.iter().find(|(old, _)| *old == key).map_or(key, |(_, new)| new)
+}
+
+/// Whether every node has a value of its own for this key.
+pub fn is_per_node(key: &str) -> bool {
+    key == HOSTNAME || key == NODE_NAME
+}
+
+/// Whether no pool may set this key, and so no pod can ask a new node for it.
+pub fn is_restricted(key: &str) -> bool {
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    let reserved = domain == "karpenter.sh" || domain.ends_with(".karpenter.sh");
+    is_per_node(key) || (reserved && key != NODE_POOL && key != CAPACITY_TYPE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_unknown_karpenter_keys_and_host_names_are_restricted() {
+        for key in [HOSTNAME, "karpenter.sh/custom", "sub.karpenter.sh/x"] {
+            assert!(is_restricted(key), "{key}");
+        }
+        for key in [NODE_POOL, CAPACITY_TYPE, "kubernetes.io/role", "notkarpenter.sh/x", "team"] {
+            assert!(!is_restricted(key), "{key}");
+        }
+    }
+}

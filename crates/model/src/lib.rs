@@ -1,0 +1,31 @@
+//! The values that every other crate speaks in. Internal to Tonnage: no stable API.
+//!
+//! Nothing here knows a Kubernetes type, a clock or a network.
+
+mod catalog;
+pub mod keys;
+mod labels;
+mod node;
+mod plan;
+mod pod;
+mod pool;
+mod price;
+mod quantity;
+mod resources;
+mod snapshot;
+mod taint;
+
+pub use catalog::{CapacityType, Catalog, InstanceType, Offer};
+pub use labels::{Labels, Operator, Requirement, Selector};
+pub use node::{Node, Resident};
+pub use plan::{Blocker, Launch, NewNode, Placement, Plan, Target, Unplaced};
+pub use pod::{HostPort, Namespaces, NodeRules, PodTerm, Shape, Spread, Volume, Weighted};
+pub use pool::{MinValues, Pool};
+pub use price::Price;
+pub use quantity::{Quantity, QuantityError};
+pub use resources::Resources;
+pub use snapshot::{Daemon, Demand, MinValuesPolicy, Policy, PreferencePolicy, Snapshot};
+pub use taint::{Effect, Taint, Toleration};
+
+/// A name, key or value. Cheap to clone, and short ones need no allocation.
+pub type Name = smol_str::SmolStr;

@@ -1,0 +1,83 @@
+//! The solver's answer. Every index points into the snapshot that was solved.
+
+use crate::{CapacityType, Labels, MinValues, Name, Price, Resources};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    pub new_nodes: Vec<NewNode>,
+    /// In an order in which the scheduler accepts each pod, once all the new nodes are up.
+    pub placements: Vec<Placement>,
+    pub unplaced: Vec<Unplaced>,
+    /// No plan that places the same pods has cheaper new nodes.
+    pub lower_bound: Price,
+}
+
+impl Plan {
+    /// The price of the new nodes.
+    pub fn price(&self) -> Price {
+        self.new_nodes.iter().map(|node| node.launch.price).sum()
+    }
+}
+
+/// One machine as it would be bought.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub instance_type: Name,
+    pub zone: Name,
+    pub capacity_type: CapacityType,
+    pub price: Price,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewNode {
+    pub pool: usize,
+    pub launch: Launch,
+    /// The values chosen for the pool's custom keys.
+    pub custom_labels: Labels,
+    /// Positions in the pool's catalog of the types that would serve, cheapest first, the planned one among them.
+    pub instance_types: Vec<u32>,
+    /// The zones in which any of those types would serve, the planned one first.
+    pub zones: Vec<Name>,
+    /// The pool's `minValues`, each lowered to what the types offer where the policy allows that.
+    pub min_values: Vec<MinValues>,
+    /// What its pods and daemons ask for together.
+    pub requests: Resources,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Target {
+    Existing(usize),
+    New(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub demand: usize,
+    pub target: Target,
+    pub count: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unplaced {
+    pub demand: usize,
+    pub count: u32,
+    pub blocker: Blocker,
+    /// One sentence: the nearest pool, what blocks it, and the smallest fix.
+    pub reason: String,
+}
+
+/// The kind of thing that keeps a pod pending, from farthest from a node to nearest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Blocker {
+    NoPool,
+    EmptyPool,
+    NodeRule,
+    Taint,
+    Volume,
+    TooLarge,
+    Daemon,
+    StockOut,
+    MinValues,
+    Limit,
+    PodRule,
+}

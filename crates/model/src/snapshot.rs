@@ -1,0 +1,72 @@
+//! The whole question put to the solver.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{Labels, Name, Node, PodTerm, Pool, Shape, Taint};
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub demands: Vec<Demand>,
+    /// In the order in which they should be filled.
+    pub nodes: Vec<Node>,
+    pub pools: Vec<Pool>,
+    pub daemons: Vec<Daemon>,
+    /// The labels of each namespace that has pods.
+    pub namespaces: BTreeMap<Name, Labels>,
+    pub policy: Policy,
+}
+
+impl Snapshot {
+    /// Whether a pod of this shape is one that the term is about.
+    pub fn term_selects(&self, term: &PodTerm, pod: &Shape) -> bool {
+        let in_scope = term.namespaces.names.contains(&pod.namespace)
+            || term.namespaces.selector.as_ref().is_some_and(|selector| {
+                selector.matches(self.namespaces.get(&pod.namespace).unwrap_or(&Labels::default()))
+            });
+        in_scope && term.selector.matches(&pod.labels)
+    }
+}
+
+/// Identical pods that need a node.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    /// `Kind/namespace/name`.
+    pub workload: Name,
+    pub shape: Arc<Shape>,
+    pub count: u32,
+}
+
+/// A pod that comes with every node that it accepts.
+#[derive(Clone, Debug)]
+pub struct Daemon {
+    /// `namespace/name` of its DaemonSet.
+    pub name: Name,
+    pub shape: Arc<Shape>,
+}
+
+impl Daemon {
+    pub fn runs_on(&self, labels: &Labels, taints: &[Taint]) -> bool {
+        self.shape.node_rules.selects(labels) && self.shape.node_rules.repelled_by(taints).is_none()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Policy {
+    pub preferences: PreferencePolicy,
+    pub min_values: MinValuesPolicy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PreferencePolicy {
+    #[default]
+    Respect,
+    Ignore,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum MinValuesPolicy {
+    #[default]
+    Strict,
+    BestEffort,
+}

@@ -1,0 +1,145 @@
+//! Checks a plan against its snapshot. It shares no logic with the packer, and prefers plain to fast.
+
+mod scheduler;
+
+use std::collections::{HashMap, HashSet};
+
+pub use scheduler::{Misfit, Scheduler};
+use tonnage_model::{
+    CapacityType, InstanceType, MinValuesPolicy, NewNode, Node, Plan, Pool, Resident, Snapshot, Target, keys,
+};
+
+/// A way in which a plan is wrong.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    /// The demand at fault, if it is any one.
+    pub demand: Option<usize>,
+    pub message: String,
+}
+
+impl From<String> for Fault {
+    fn from(message: String) -> Self {
+        Self { demand: None, message }
+    }
+}
+
+/// The first fault of the plan, if it has any.
+pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
+    let launched = plan.new_nodes.iter().enumerate().map(|(index, new)| launch(snapshot, index, new));
+    let launched = launched.collect::<Result<Vec<_>, String>>()?;
+    let nodes: Vec<&Node> = snapshot.nodes.iter().chain(&launched).collect();
+    within_limits(snapshot, &nodes)?;
+
+    let mut scheduler = Scheduler::new(snapshot, nodes.clone());
+    let mut accounted = vec![0; snapshot.demands.len()];
+    for placement in plan.placements.iter().filter(|placement| placement.count > 0) {
+        let node = match placement.target {
+            Target::Existing(index) => index,
+            Target::New(index) => snapshot.nodes.len() + index,
+        };
+        let demand = &snapshot.demands[placement.demand];
+        // Each filter can only turn against a pod as its own replicas pile up, so the first and last say it all.
+        for count in [placement.count - 1, 1].into_iter().filter(|count| *count > 0) {
+            scheduler.admits(&demand.shape, node).map_err(|misfit| Fault {
+                demand: Some(placement.demand),
+                message: format!("{} does not fit on {}: {misfit}", demand.workload, nodes[node].name),
+            })?;
+            scheduler.add(&demand.shape, node, count);
+        }
+        accounted[placement.demand] += placement.count;
+    }
+    for (index, node) in launched.iter().enumerate() {
+        let requested = scheduler.requested(snapshot.nodes.len() + index);
+        if let Some((resource, _)) = requested.iter().find(|(resource, asked)| *asked > node.allocatable.get(resource))
+        {
+            return Err(format!("{} has too little {resource} for its daemons", node.name).into());
+        }
+    }
+
+    plan.unplaced.iter().for_each(|unplaced| accounted[unplaced.demand] += unplaced.count);
+    if let Some((demand, found)) = snapshot.demands.iter().zip(accounted).find(|(demand, found)| demand.count != *found)
+    {
+        return Err(format!("{} has {} pods, but the plan accounts for {found}", demand.workload, demand.count).into());
+    }
+    if plan.lower_bound > plan.price() {
+        return Err(String::from("the lower bound is above the plan's own price").into());
+    }
+    Ok(())
+}
+
+/// The node that the launch would give, with its daemons on it.
+fn launch(snapshot: &Snapshot, index: usize, new: &NewNode) -> Result<Node, String> {
+    let (pool, wanted, name) = (&snapshot.pools[new.pool], &new.launch, format!("new node {index}"));
+    let listed: Vec<_> = new.instance_types.iter().map(|&position| &pool.catalog.types[position as usize]).collect();
+    let kind = listed.iter().find(|kind| kind.name == wanted.instance_type);
+    let kind = kind.ok_or_else(|| format!("{name} does not list its own type"))?;
+    let offer =
+        kind.offers.iter().find(|offer| offer.zone == wanted.zone && offer.capacity_type == wanted.capacity_type);
+    let offer = offer.filter(|offer| offer.available && offer.price == wanted.price);
+    let offer = offer.ok_or_else(|| format!("{name} is not on sale at that price"))?;
+
+    let mut labels = new.custom_labels.clone();
+    labels.extend(pool.labels.iter());
+    labels.extend(kind.node_labels(offer).iter());
+    if !pool.requirements.matches(&labels) || pool.labels.iter().any(|(key, value)| labels.get(key) != Some(value)) {
+        return Err(format!("{name} is outside the requirements of {}", pool.name));
+    }
+    if snapshot.policy.min_values == MinValuesPolicy::Strict {
+        varied_enough(pool, &listed).map_err(|key| format!("{name} has too few values of {key}"))?;
+    }
+    labels.extend([(keys::HOSTNAME, &name), (keys::NODE_NAME, &name)]);
+    let daemons = snapshot.daemons.iter().filter(|daemon| daemon.runs_on(&labels, &pool.taints));
+    Ok(Node {
+        name: name.into(),
+        residents: daemons.map(|daemon| Resident { shape: daemon.shape.clone(), terminating: false }).collect(),
+        labels,
+        taints: pool.taints.clone(),
+        capacity: kind.capacity.clone(),
+        allocatable: kind.allocatable.clone(),
+        attach_limits: kind.attach_limits.clone(),
+        departing: false,
+    })
+}
+
+fn varied_enough<'a>(pool: &'a Pool, listed: &[&InstanceType]) -> Result<(), &'a str> {
+    for rule in &pool.min_values {
+        let mut values = HashSet::new();
+        for labels in listed.iter().flat_map(|kind| kind.offers.iter().map(|offer| kind.node_labels(offer))) {
+            values.extend(labels.get(&rule.key).cloned());
+            if values.len() >= rule.count {
+                break;
+            }
+        }
+        if values.len() < rule.count {
+            return Err(&rule.key);
+        }
+    }
+    Ok(())
+}
+
+/// `nodes` are the snapshot's, then the new ones. A limit that was already passed may stay so, but not get worse.
+fn within_limits(snapshot: &Snapshot, nodes: &[&Node]) -> Result<(), String> {
+    let new = &nodes[snapshot.nodes.len()..];
+    for pool in snapshot.pools.iter().filter(|pool| new.iter().any(|node| node.pool() == Some(&pool.name))) {
+        for (resource, limit) in pool.limits.iter() {
+            let own = nodes.iter().filter(|node| node.pool() == Some(&pool.name) && !node.departing);
+            let each = own.map(|node| if resource == keys::NODES { 1 } else { node.capacity.get(resource) });
+            if each.map(i128::from).sum::<i128>() > limit.into() {
+                return Err(format!("{} passes its limit on {resource}", pool.name));
+            }
+        }
+    }
+    let reserved_type = |node: &&Node| {
+        let is_reserved = node.labels.get(keys::CAPACITY_TYPE)? == CapacityType::Reserved.as_str();
+        node.labels.get(keys::INSTANCE_TYPE).filter(|_| is_reserved).cloned()
+    };
+    let mut taken = HashMap::new();
+    nodes.iter().filter_map(reserved_type).for_each(|name| *taken.entry(name).or_insert(0) += 1);
+    let bought: HashSet<_> = new.iter().filter_map(reserved_type).collect();
+    for kind in snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).filter(|kind| bought.contains(&kind.name)) {
+        if kind.reserved_count.is_some_and(|count| taken[&kind.name] > count) {
+            return Err(format!("more reserved {} machines are used than exist", kind.name));
+        }
+    }
+    Ok(())
+}

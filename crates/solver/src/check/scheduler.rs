@@ -1,0 +1,267 @@
+//! kube-scheduler's filters, written plainly over the model's own strings.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+
+use tonnage_model::{Name, Node, PodTerm, Resources, Shape, Snapshot, Spread, Taint, Volume, keys};
+
+/// Why a node does not take a pod.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Misfit {
+    Departing,
+    NotSelected,
+    VolumeOutOfReach,
+    Untolerated(Taint),
+    Short(Name),
+    PortTaken(u16),
+    AttachLimit(Name),
+    Affinity(Name),
+    AntiAffinity(Name),
+    Repelled(Name),
+    Skew(Name),
+}
+
+impl fmt::Display for Misfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Departing => write!(f, "the node is leaving"),
+            Self::NotSelected => write!(f, "its node selector or affinity does not match"),
+            Self::VolumeOutOfReach => write!(f, "a volume is out of reach"),
+            Self::Untolerated(taint) => write!(f, "it does not tolerate {taint}"),
+            Self::Short(resource) => write!(f, "there is too little {resource}"),
+            Self::PortTaken(port) => write!(f, "host port {port} is taken"),
+            Self::AttachLimit(driver) => write!(f, "no more volumes of {driver} can be attached"),
+            Self::Affinity(key) => write!(f, "its affinity on {key} is not met"),
+            Self::AntiAffinity(key) => write!(f, "its anti-affinity on {key} is not met"),
+            Self::Repelled(key) => write!(f, "another pod's anti-affinity on {key} repels it"),
+            Self::Skew(key) => write!(f, "its spread over {key} would be too uneven"),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Seat<'a> {
+    node: usize,
+    pod: &'a Shape,
+    count: u32,
+    terminating: bool,
+}
+
+/// Matching pods by domain. It reads only the seats added since it was last asked.
+#[derive(Default)]
+struct Census<'a> {
+    read: usize,
+    counts: HashMap<&'a Name, u32>,
+}
+
+/// What is counted: terms that a pod must all match, the key to count by, and for a spread its rule and pod.
+type Question<'a> = (&'a [PodTerm], &'a Name, Option<(&'a Spread, *const Shape)>);
+
+/// Nodes and the pods on them, to which more pods can be added one step at a time.
+pub struct Scheduler<'a> {
+    snapshot: &'a Snapshot,
+    nodes: Vec<&'a Node>,
+    requested: Vec<Resources>,
+    seats: Vec<Seat<'a>>,
+    /// Positions in `seats`, rising.
+    on_node: Vec<Vec<usize>>,
+    with_label: HashMap<(&'a Name, &'a Name), Vec<usize>>,
+    /// For each anti-affinity term on a key wider than one node, the domains that hold a pod which has it.
+    repelling: HashMap<&'a PodTerm, HashSet<&'a Name>>,
+    censuses: RefCell<HashMap<Question<'a>, Census<'a>>>,
+    domains: RefCell<HashMap<DomainQuestion<'a>, HashSet<&'a Name>>>,
+}
+
+/// A spread's key, the keys of its pod's other spreads, its policies and the node rules that they read.
+type DomainQuestion<'a> = (&'a Name, Vec<&'a Name>, bool, bool, &'a tonnage_model::NodeRules);
+
+impl<'a> Scheduler<'a> {
+    /// The snapshot gives the namespaces. Nodes are known by their position in `nodes`.
+    pub fn new(snapshot: &'a Snapshot, nodes: Vec<&'a Node>) -> Self {
+        let mut scheduler = Self {
+            snapshot,
+            requested: vec![Resources::default(); nodes.len()],
+            on_node: vec![Vec::new(); nodes.len()],
+            nodes: nodes.clone(),
+            seats: Vec::new(),
+            with_label: HashMap::new(),
+            repelling: HashMap::new(),
+            censuses: RefCell::default(),
+            domains: RefCell::default(),
+        };
+        for (node, resident) in
+            nodes.iter().enumerate().flat_map(|(at, node)| node.residents.iter().map(move |r| (at, r)))
+        {
+            scheduler.seat(Seat { node, pod: &resident.shape, count: 1, terminating: resident.terminating });
+        }
+        scheduler
+    }
+
+    /// Adds pods, whether or not they pass.
+    pub fn add(&mut self, pod: &'a Shape, node: usize, count: u32) {
+        if count > 0 {
+            self.seat(Seat { node, pod, count, terminating: false });
+        }
+    }
+
+    fn seat(&mut self, seat: Seat<'a>) {
+        self.requested[seat.node].add_all(&seat.pod.requests, seat.count.into());
+        self.on_node[seat.node].push(self.seats.len());
+        for label in seat.pod.labels.iter() {
+            self.with_label.entry(label).or_default().push(self.seats.len());
+        }
+        for term in seat.pod.anti_affinity.iter().filter(|term| term.topology_key != keys::HOSTNAME) {
+            self.repelling.entry(term).or_default().extend(self.nodes[seat.node].labels.get(&term.topology_key));
+        }
+        self.seats.push(seat);
+    }
+
+    pub fn requested(&self, node: usize) -> &Resources {
+        &self.requested[node]
+    }
+
+    fn neighbours(&self, node: usize) -> impl Iterator<Item = &Seat<'a>> {
+        self.on_node[node].iter().map(|&seat| &self.seats[seat])
+    }
+
+    /// Whether one more such pod passes every filter on this node.
+    pub fn admits(&self, pod: &'a Shape, at: usize) -> Result<(), Misfit> {
+        let (node, rules) = (self.nodes[at], &pod.node_rules);
+        let refuse = |refused: bool, misfit: Misfit| if refused { Err(misfit) } else { Ok(()) };
+        refuse(node.departing, Misfit::Departing)?;
+        refuse(!rules.selects(&node.labels), Misfit::NotSelected)?;
+        refuse(!rules.reaches_volumes(&node.labels), Misfit::VolumeOutOfReach)?;
+        if let Some(taint) = rules.repelled_by(&node.taints) {
+            return Err(Misfit::Untolerated(taint.clone()));
+        }
+        for (resource, asked) in pod.requests.iter().filter(|(_, asked)| *asked > 0) {
+            let free = node.allocatable.get(resource).saturating_sub(self.requested[at].get(resource));
+            refuse(asked > free, Misfit::Short(resource.clone()))?;
+        }
+        for port in &pod.host_ports {
+            let mut taken = self.neighbours(at).flat_map(|seat| &seat.pod.host_ports);
+            refuse(taken.any(|other| other.clashes_with(port)), Misfit::PortTaken(port.port))?;
+        }
+        self.attaches(pod, at)?;
+        self.keeps_apart(pod, at)?;
+        self.stays_near(pod, at)?;
+        pod.spreads.iter().filter(|spread| spread.required).try_for_each(|spread| self.spreads(pod, spread, at))
+    }
+
+    fn attaches(&self, pod: &Shape, at: usize) -> Result<(), Misfit> {
+        for Volume { driver, .. } in &pod.volumes {
+            let Some(limit) = self.nodes[at].attach_limits.stated(driver) else { continue };
+            let (mut shared, mut private) = (HashSet::new(), 0);
+            let mut mount = |pod: &Shape, count: u32| {
+                for volume in pod.volumes.iter().filter(|volume| volume.driver == *driver) {
+                    match &volume.shared_as {
+                        Some(name) => _ = shared.insert(name.clone()),
+                        None => private += i64::from(count),
+                    }
+                }
+                private + shared.len() as i64
+            };
+            let before = self.neighbours(at).map(|seat| mount(seat.pod, seat.count)).last().unwrap_or(0);
+            let after = mount(pod, 1);
+            if after > before && after > limit {
+                return Err(Misfit::AttachLimit(driver.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    fn keeps_apart(&self, pod: &'a Shape, at: usize) -> Result<(), Misfit> {
+        let labels = &self.nodes[at].labels;
+        for term in &pod.anti_affinity {
+            let key = &term.topology_key;
+            let is_present = if key == keys::HOSTNAME {
+                self.neighbours(at).any(|seat| self.snapshot.term_selects(term, seat.pod))
+            } else {
+                self.census((std::slice::from_ref(term), key, None), pod, |counts| {
+                    labels.get(key).is_some_and(|d| counts.contains_key(d))
+                })
+            };
+            if is_present {
+                return Err(Misfit::AntiAffinity(key.clone()));
+            }
+        }
+        let on_host =
+            self.neighbours(at).flat_map(|seat| &seat.pod.anti_affinity).filter(|t| t.topology_key == keys::HOSTNAME);
+        let wider = self
+            .repelling
+            .iter()
+            .filter(|(term, domains)| labels.get(&term.topology_key).is_some_and(|d| domains.contains(d)));
+        match on_host.chain(wider.map(|(term, _)| *term)).find(|term| self.snapshot.term_selects(term, pod)) {
+            Some(term) => Err(Misfit::Repelled(term.topology_key.clone())),
+            None => Ok(()),
+        }
+    }
+
+    fn stays_near(&self, pod: &'a Shape, at: usize) -> Result<(), Misfit> {
+        let (mut unmet, mut any_match) = (None, false);
+        for PodTerm { topology_key: key, .. } in &pod.affinity {
+            let domain = self.nodes[at].labels.get(key).ok_or_else(|| Misfit::Affinity(key.clone()))?;
+            let (here, anywhere) =
+                self.census((&pod.affinity, key, None), pod, |c| (c.contains_key(domain), !c.is_empty()));
+            (unmet, any_match) = (unmet.or((!here).then_some(key)), any_match || anywhere);
+        }
+        let is_first_of_its_group = !any_match && pod.affinity.iter().all(|term| self.snapshot.term_selects(term, pod));
+        unmet.filter(|_| !is_first_of_its_group).map_or(Ok(()), |key| Err(Misfit::Affinity(key.clone())))
+    }
+
+    fn spreads(&self, pod: &'a Shape, spread: &'a Spread, at: usize) -> Result<(), Misfit> {
+        let key = &spread.term.topology_key;
+        let uneven = || Misfit::Skew(key.clone());
+        let domain = self.nodes[at].labels.get(key).ok_or_else(uneven)?;
+        let all_keys =
+            pod.spreads.iter().filter(|other| other.required).map(|other| &other.term.topology_key).collect();
+        let mut known = self.domains.borrow_mut();
+        let domains = known
+            .entry((key, all_keys, spread.honors_affinity, spread.honors_taints, &pod.node_rules))
+            .or_insert_with(|| {
+                self.nodes
+                    .iter()
+                    .filter(|node| takes_part(pod, spread, node))
+                    .filter_map(|node| node.labels.get(key))
+                    .collect()
+            });
+        let question = (std::slice::from_ref(&spread.term), key, Some((spread, std::ptr::from_ref(pod))));
+        let (here, lowest) = self.census(question, pod, |counts| {
+            let is_full = counts.len() == domains.len() && domains.len() >= spread.min_domains as usize;
+            (counts.get(domain).copied().unwrap_or(0), if is_full { counts.values().copied().min() } else { None })
+        });
+        let itself = u32::from(self.snapshot.term_selects(&spread.term, pod));
+        if here + itself > lowest.unwrap_or(0).saturating_add(spread.max_skew) { Err(uneven()) } else { Ok(()) }
+    }
+
+    fn census<T>(&self, question: Question<'a>, pod: &Shape, read: impl FnOnce(&HashMap<&'a Name, u32>) -> T) -> T {
+        let (terms, key, spread) = question;
+        let mut censuses = self.censuses.borrow_mut();
+        let census = censuses.entry(question).or_default();
+        let unread: Vec<usize> = match terms[0].selector.anchors().next() {
+            Some((label, values)) => {
+                let lists =
+                    values.iter().collect::<HashSet<_>>().into_iter().filter_map(|v| self.with_label.get(&(label, v)));
+                lists.flat_map(|list| &list[list.partition_point(|&seat| seat < census.read)..]).copied().collect()
+            }
+            None => (census.read..self.seats.len()).collect(),
+        };
+        census.read = self.seats.len();
+        for seat in unread.into_iter().map(|seat| &self.seats[seat]) {
+            let node = self.nodes[seat.node];
+            let counts = spread.is_none_or(|(spread, _)| !seat.terminating && takes_part(pod, spread, node))
+                && terms.iter().all(|term| self.snapshot.term_selects(term, seat.pod));
+            if let Some(domain) = node.labels.get(key).filter(|_| counts) {
+                *census.counts.entry(domain).or_default() += seat.count;
+            }
+        }
+        read(&census.counts)
+    }
+}
+
+fn takes_part(pod: &Shape, spread: &Spread, node: &Node) -> bool {
+    pod.spreads.iter().all(|other| !other.required || node.labels.get(&other.term.topology_key).is_some())
+        && (!spread.honors_affinity || pod.node_rules.selects(&node.labels))
+        && (!spread.honors_taints || pod.node_rules.repelled_by(&node.taints).is_none())
+}

@@ -1,0 +1,14 @@
+//! The small linear programs behind packing and the price floor.
+//!
+//! They are our own because they are solved thousands of times for one plan, and gain columns between solves,
+//! which the pure-Rust LP crates cannot do. Their results only guide: rounding can cost money, never validity.
+
+mod covering;
+mod knapsack;
+mod patterns;
+mod relaxed;
+
+pub use covering::Covering;
+pub use knapsack::{Item, best_fill, how_many};
+pub use patterns::{Container, Pattern, cheapest_patterns};
+pub use relaxed::resource_prices;

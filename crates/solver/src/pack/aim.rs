@@ -1,0 +1,162 @@
+//! Which offerings each class goes for next: required rules, then pool weight, preferences and capacity type.
+
+use std::rc::Rc;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tonnage_model::{CapacityType, MinValuesPolicy};
+
+use super::{Packing, Place};
+use crate::problem::{Mask, NO_DOMAIN, Preference, Problem, Test, intersect};
+
+#[derive(PartialEq)]
+pub struct Aim {
+    /// The offerings that may be launched for the class.
+    pub buy: Rc<Mask>,
+    /// The offerings whose spare room it may use: any capacity type, and heavier pools too.
+    pub ride: Rc<Mask>,
+    /// The preferred rules that it holds to.
+    pub soft: Vec<usize>,
+}
+
+/// The domains in which a node could be launched, as of the last survey.
+#[derive(Default)]
+pub struct Domains {
+    /// By class and rule.
+    of_rule: FxHashMap<(usize, usize), Rc<Mask>>,
+    /// For a group that attracts itself, the domains open to all its members, if there are any.
+    pub shared_by_group: FxHashMap<usize, Mask>,
+    none: Mask,
+}
+
+impl Domains {
+    pub fn launchable(&self, class: usize, rule: usize) -> &Mask {
+        self.of_rule.get(&(class, rule)).map_or(&self.none, Rc::as_ref)
+    }
+}
+
+impl Packing<'_, '_> {
+    /// The offerings among `within` that could be launched now for one pod, rules between pods aside.
+    pub fn launchable(&self, class: usize, within: &Mask, affordable: &Mask) -> Mask {
+        let Problem { classes, sites, variety, budgets, snapshot, .. } = self.problem;
+        let mut holding = intersect(within, &classes[class].fits);
+        if variety.binds_any() && snapshot.policy.min_values == MinValuesPolicy::Strict {
+            holding.intersect_with(&budgets.affordable);
+            for cell in sites.cells.iter().filter(|cell| !variety.needs[cell.pool].is_empty()) {
+                if !variety.is_met(cell.pool, &variety.among(cell.pool, cell.offerings.intersection(&holding))) {
+                    holding.difference_with(&cell.offerings);
+                }
+            }
+        }
+        holding.intersect_with(affordable);
+        holding
+    }
+
+    pub fn cells_of(&self, offerings: &Mask) -> Vec<usize> {
+        self.problem.sites.cells.iter().positions(|cell| !cell.offerings.is_disjoint(offerings)).collect()
+    }
+
+    pub fn survey_domains(&mut self) {
+        let Problem { classes, counters, sites, budgets, .. } = self.problem;
+        let affordable = budgets.affordable_with(&self.balance);
+        let (mut domains, mut known) = (Domains::default(), FxHashMap::default());
+        for (index, class) in classes.iter().enumerate() {
+            for (at, rule) in class.rules.iter().enumerate().filter(|(_, rule)| rule.test != Test::Absent) {
+                let counter = &counters.list[rule.counter];
+                let question = (Rc::as_ptr(&class.accepts), Rc::as_ptr(&class.fits), counter.key, counter.scope);
+                let open = known.entry(question).or_insert_with(|| {
+                    let cells = self.cells_of(&self.launchable(index, &class.accepts, &affordable));
+                    let sites = cells.into_iter().map(|cell| &sites.list[cell]);
+                    let in_scope = sites.filter(|site| counter.scope.is_none_or(|scope| site.scopes.contains(scope)));
+                    let found = in_scope.map(|site| site.domains[counter.key]).filter(|domain| *domain != NO_DOMAIN);
+                    Rc::new(found.map(|domain| domain as usize).collect::<Mask>())
+                });
+                if rule.test == Test::Near && self.remaining[index] > 0 && !open.is_clear() {
+                    let shared = domains.shared_by_group.entry(rule.counter).or_insert_with(|| Mask::clone(open));
+                    *shared = &*shared & &**open;
+                }
+                domains.of_rule.insert((index, at), open.clone());
+            }
+        }
+        domains.shared_by_group.retain(|_, shared| !shared.is_clear());
+        self.domains = domains;
+    }
+
+    /// With `hopeful`, an affinity counts as met if the pods that it asks for could still be brought along.
+    pub fn take_aim(&mut self, classes: &[usize], hopeful: bool) {
+        let affordable = self.problem.budgets.affordable_with(&self.balance);
+        let by_type = CapacityType::ALL
+            .map(|kind| self.problem.offerings.those(|o| self.problem.offerings.list[o].offer.capacity_type == kind));
+        let mut known = FxHashMap::default();
+        for &index in classes {
+            if self.remaining[index] == 0 || (hopeful && !self.needs_company(index)) {
+                continue;
+            }
+            let class = &self.problem.classes[index];
+            let barred = self.barred_cells(index, |rule| class.rules[rule].weight.is_none(), hopeful);
+            let is_plain = class.preferences.is_empty();
+            let question = (Rc::as_ptr(&class.accepts), Rc::as_ptr(&class.fits), barred, (!is_plain).then_some(index));
+            let aim = known
+                .entry(question)
+                .or_insert_with_key(|(_, _, barred, _)| {
+                    self.aim(index, barred, &affordable, &by_type, hopeful).map(Rc::new)
+                })
+                .clone();
+            self.has_lowered_aim[index] |= self.aims[index].is_some() && self.aims[index] != aim;
+            self.aims[index] = aim;
+        }
+    }
+
+    /// The cells in which one of the chosen rules allows no pod on a new node.
+    fn barred_cells(&self, class: usize, chosen: impl Fn(usize) -> bool, hopeful: bool) -> Vec<usize> {
+        let rules = self.problem.classes[class].rules.iter().enumerate();
+        let binding = rules.filter(|&(at, rule)| {
+            let tally = &self.tallies[rule.counter];
+            let may_be_met = tally.waiting > 0 || (tally.total > 0 && rule.is_on_host(self.problem));
+            chosen(at) && !(hopeful && rule.test == Test::Near && may_be_met)
+        });
+        let binding = binding.map(|(at, _)| at).collect_vec();
+        let is_barred =
+            |cell: &usize| binding.iter().any(|&at| self.rule_allowance(class, at, Place::Fresh(*cell)) == 0);
+        (0..self.problem.sites.cells.len()).filter(is_barred).collect()
+    }
+
+    fn aim(&self, index: usize, barred: &[usize], affordable: &Mask, by_type: &[Mask], hopeful: bool) -> Option<Aim> {
+        let Problem { classes, offerings, snapshot, sites, masks, .. } = self.problem;
+        let class = &classes[index];
+        let without = |mask: &Mask, cells: &[usize]| {
+            let mut rest = mask.clone();
+            cells.iter().for_each(|&cell| rest.difference_with(&sites.cells[cell].offerings));
+            rest
+        };
+        let mut open = self.launchable(index, &without(&class.accepts, barred), affordable);
+        let pools = snapshot.pools.iter().zip(&offerings.of_pool).filter(|(_, members)| !members.is_disjoint(&open));
+        let weight = pools.map(|(pool, _)| pool.weight).max()?;
+        let mut ride = intersect(&class.accepts, &offerings.of_pools(|pool| pool.weight >= weight));
+        open.intersect_with(&ride);
+
+        let (mut soft, mut soft_barred) = (Vec::new(), barred.to_vec());
+        for preference in &class.preferences {
+            match preference {
+                Preference::Offerings(liked) => {
+                    let narrower = intersect(&ride, liked);
+                    let left = self.launchable(index, &without(&narrower, &soft_barred), affordable);
+                    if !left.is_clear() {
+                        (ride, open) = (narrower, left);
+                    }
+                }
+                Preference::Rule(at) => {
+                    let cells = self.barred_cells(index, |rule| rule == *at, hopeful);
+                    let left = without(&open, &cells);
+                    if !left.is_clear() {
+                        open = left;
+                        soft.push(*at);
+                        soft_barred.extend(cells);
+                    }
+                }
+            }
+        }
+        let capacity_type = by_type.iter().find(|mask| !mask.is_disjoint(&open))?;
+        Some(Aim { buy: masks.share(intersect(&ride, capacity_type)), ride: masks.share(ride), soft })
+    }
+}

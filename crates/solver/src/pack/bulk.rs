@@ -1,0 +1,209 @@
+//! Opens new nodes for many pods at once.
+//!
+//! Each round, an LP finds the cheapest mix of node patterns for the pods that wait, and with it a value for each
+//! pod. The patterns are then built with real pods under the real rules, and a node is kept if its pods are worth
+//! its price. The next round corrects for whatever came out differently.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::frontier::{Model, frontier};
+use super::kinds::{Crowd, Entry, Kind, crowds, group};
+use super::{Packing, Place};
+use crate::lp::{Container, Item, Pattern, cheapest_patterns};
+use crate::problem::{Interner, Mask, Test};
+
+const FIRST_LP_ROUNDS: usize = 30;
+const LATER_LP_ROUNDS: usize = 6;
+/// Value for cost at which a node is as good as the LP's own.
+const ON_TARGET: f64 = 0.995;
+/// The share of the LP's total cost that is spent before it is solved again.
+const ROUND_SHARE: f64 = 0.3;
+/// How many of the LP's patterns compete for a node when none comes out on target.
+const RIVALS: usize = 8;
+
+/// What one round builds nodes from.
+pub struct Round<'r> {
+    pub models: &'r [Model],
+    pub crowds: Vec<Crowd>,
+    pub kinds: Vec<Kind>,
+    /// For each kind, its waiting classes with the hardest to place last.
+    pub queues: Vec<Vec<usize>>,
+}
+
+impl Packing<'_, '_> {
+    pub fn pack_in_bulk(&mut self, classes: &[usize]) {
+        let aimed = classes.iter().filter(|&&class| self.remaining[class] > 0);
+        let aimed = aimed.filter_map(|&class| Some((class, self.aims[class].clone()?))).collect_vec();
+        let masks = aimed.iter().map(|(_, aim)| &aim.buy).unique_by(|mask| Rc::as_ptr(mask)).collect_vec();
+        let mask_ids: Interner<_> = masks.iter().map(|mask| Rc::as_ptr(mask)).collect();
+        let masks: Vec<&Mask> = masks.into_iter().map(Rc::as_ref).collect();
+        let cells = masks.iter().map(|mask| self.cells_of(mask)).collect_vec();
+        let mut waiting =
+            aimed.iter().filter_map(|(c, aim)| Some((*c, mask_ids.get_index_of(&Rc::as_ptr(&aim.buy))?))).collect_vec();
+        let models = frontier(self.problem, &self.by_cost, &masks, &self.demand_of(&waiting), true);
+
+        let mut earlier = Vec::new();
+        for lp_rounds in std::iter::once(FIRST_LP_ROUNDS).chain(std::iter::repeat(LATER_LP_ROUNDS)) {
+            let affordable = self.problem.budgets.affordable_with(&self.balance);
+            let mut allowances = FxHashMap::default();
+            waiting.retain(|&(class, mask)| {
+                let soft = self.aims[class].as_ref().map_or(&[][..], |aim| &aim.soft);
+                let each =
+                    cells[mask].iter().map(|&cell| self.allowance(class, Place::Fresh(cell), soft)).collect_vec();
+                let is_open = each.iter().any(|&allowed| allowed > 0)
+                    && masks[mask].intersection(&self.problem.classes[class].fits).any(|o| affordable.contains(o));
+                allowances.insert(class, each);
+                is_open
+            });
+            if waiting.is_empty() {
+                return;
+            }
+            let mut round = self.begin_round(&waiting, &models);
+            let containers = self.containers(&round, &cells, &allowances);
+            let mix = self.solve_round(&round, &containers, &earlier, lp_rounds);
+            earlier = mix.iter().map(|(pattern, _)| by_class(&round, pattern)).collect();
+            let stuck = self.build_round(&mut round, &mix, &containers);
+            waiting.retain(|(class, _)| !stuck.contains(class));
+        }
+    }
+
+    fn demand_of(&self, waiting: &[(usize, usize)]) -> Vec<i64> {
+        let mut demand = vec![0_i64; self.problem.dimensions.len()];
+        for &(class, _) in waiting {
+            let asked = self.problem.classes[class]
+                .first_request
+                .iter()
+                .map(|a| a.saturating_mul(self.remaining[class].into()));
+            demand.iter_mut().zip(asked).for_each(|(sum, asked)| *sum = sum.saturating_add(asked));
+        }
+        demand
+    }
+
+    fn begin_round<'r>(&self, waiting: &[(usize, usize)], models: &'r [Model]) -> Round<'r> {
+        let entries = waiting.iter().map(|&(index, mask)| {
+            let class = &self.problem.classes[index];
+            let soft = self.aims[index].as_ref().map_or(&[][..], |aim| &aim.soft);
+            let held = class.rules.iter().enumerate().filter(|(at, rule)| rule.weight.is_none() || soft.contains(at));
+            let crowds = held.filter_map(|(_, rule)| Crowd::of(self.problem, rule));
+            let crowd =
+                crowds.max_by_key(|crowd| (self.tallies[crowd.counter].waiting / crowd.cap, Reverse(crowd.counter)));
+            Entry { class: index, count: self.remaining[index], request: &class.request, mask, crowd }
+        });
+        let entries = entries.collect_vec();
+        let fewest_nodes = self.demand_of(waiting).into_iter().enumerate().map(|(dimension, asked)| {
+            asked as f64 / models.iter().map(|model| model.room[dimension]).fold(1, i64::max) as f64
+        });
+        let crowds = crowds(&entries, fewest_nodes.fold(0.0, f64::max));
+        let kinds = group(&entries, &crowds);
+        let queues = kinds.iter().map(|kind| {
+            let classes = kind.members.iter().map(|&member| entries[member].class);
+            classes.sorted_by_cached_key(|&class| self.hardness(class)).collect()
+        });
+        Round { models, crowds, queues: queues.collect(), kinds }
+    }
+
+    /// Pods with many rivals for a node, then pods tied to domains, go early. Easy ones are kept to fill the gaps.
+    fn hardness(&self, class: usize) -> (u64, bool, u32) {
+        let rules = &self.problem.classes[class].rules;
+        let on_hosts = rules.iter().filter(|rule| rule.test != Test::Near && rule.is_on_host(self.problem));
+        let rivals = on_hosts.map(|rule| u64::from(self.tallies[rule.counter].waiting)).sum();
+        (rivals, !rules.is_empty(), self.remaining[class])
+    }
+
+    fn containers(
+        &self,
+        round: &Round,
+        cells: &[Vec<usize>],
+        allowances: &FxHashMap<usize, Vec<u32>>,
+    ) -> Vec<Container> {
+        let in_cells = round.kinds.iter().zip(&round.queues).map(|(kind, queue)| {
+            let mut sums = vec![0; cells[kind.mask].len()];
+            for each in queue.iter().map(|class| &allowances[class]) {
+                sums.iter_mut().zip(each).for_each(|(sum, allowed)| *sum += allowed);
+            }
+            sums
+        });
+        let in_cells = in_cells.collect_vec();
+        let containers = round.models.iter().map(|model| {
+            let is_affordable = self.problem.budgets.affords(&self.balance, model.offerings[0]);
+            let most = round.kinds.iter().zip(&in_cells).map(|(kind, in_cell)| {
+                let usable = model.offerings.iter().filter(|_| is_affordable && model.masks.contains(kind.mask));
+                let at = usable.filter_map(|&o| cells[kind.mask].binary_search(&self.problem.sites.cell_of[o]).ok());
+                at.map(|at| in_cell[at]).max().unwrap_or(0)
+            });
+            let room = model.room.iter().copied().chain(round.crowds.iter().map(|crowd| crowd.cap.into())).collect();
+            Container { cost: self.cost[model.offerings[0]], room, most: most.collect() }
+        });
+        containers.collect()
+    }
+
+    /// Solves the LP, and records each class's value.
+    fn solve_round(
+        &mut self,
+        round: &Round,
+        containers: &[Container],
+        earlier: &[Pattern],
+        rounds: usize,
+    ) -> Vec<(Pattern, f64)> {
+        let items = round.kinds.iter().zip(&round.queues).map(|(kind, queue)| {
+            let total: f64 = queue.iter().map(|&class| self.values[class] * f64::from(self.remaining[class])).sum();
+            Item { size: &kind.size, value: total / f64::from(kind.count), count: kind.count }
+        });
+        let kinds_of =
+            round.queues.iter().enumerate().flat_map(|(kind, queue)| queue.iter().map(move |&class| (class, kind)));
+        let kind_of: FxHashMap<usize, usize> = kinds_of.collect();
+        let start = earlier.iter().map(|pattern| {
+            let pods = pattern.pods.iter().filter_map(|(class, count)| Some((*kind_of.get(class)?, *count)));
+            Pattern { container: pattern.container, pods: pods.collect() }
+        });
+        let solution = cheapest_patterns(&items.collect_vec(), containers, start.collect(), rounds);
+
+        for ((kind, queue), value) in round.kinds.iter().zip(&round.queues).zip(solution.values) {
+            for &class in queue {
+                let shares = self.problem.classes[class].request.iter().zip(&kind.size).filter(|(_, mean)| **mean > 1);
+                let (sum, count) =
+                    shares.fold((1e-9, 1e-9), |(sum, n), (own, mean)| (sum + *own as f64 / *mean as f64, n + 1.0));
+                self.values[class] = value * sum / count;
+            }
+        }
+        solution.mix
+    }
+
+    /// Returns the classes for which no node can be opened.
+    fn build_round(&mut self, round: &mut Round, mix: &[(Pattern, f64)], containers: &[Container]) -> Vec<usize> {
+        let total: f64 = mix.iter().map(|(pattern, nodes)| containers[pattern.container].cost * nodes).sum();
+        let mut spent = 0.0;
+        let mut wanted = mix.iter().map(|(_, nodes)| *nodes).collect_vec();
+        // In turns, so that every pattern gets its share of the pods that are easy to place.
+        let mut repeating = (0..mix.len()).collect_vec();
+        while !repeating.is_empty() {
+            repeating.retain(|&at| {
+                let built = (wanted[at] > 0.999).then(|| self.build_if_worth(round, &mix[at].0, ON_TARGET)).flatten();
+                built.inspect(|&bin| (spent, wanted[at]) = (spent + self.cost_of(bin), wanted[at] - 1.0)).is_some()
+            });
+        }
+        while spent == 0.0 || spent < total * ROUND_SHARE {
+            let most_wanted =
+                (0..mix.len()).sorted_by(|a, b| wanted[*b].total_cmp(&wanted[*a])).take(RIVALS).collect_vec();
+            let rivals = most_wanted.iter().map(|&at| &mix[at].0).collect_vec();
+            let Some((winner, bin)) = self.build_best(round, &rivals, ON_TARGET) else { break };
+            (spent, wanted[most_wanted[winner]]) = (spent + self.cost_of(bin), wanted[most_wanted[winner]] - 1.0);
+        }
+        if spent > 0.0 {
+            return Vec::new();
+        }
+        // The LP knows kinds only by their mean, and not every rule, so each class gets a direct try.
+        let classes = round.queues.concat();
+        classes.into_iter().filter(|&class| self.remaining[class] > 0 && !self.build_around(round, class)).collect()
+    }
+}
+
+/// A pattern in terms that outlast the round: each kind is named by its easiest class, which runs out last.
+fn by_class(round: &Round, pattern: &Pattern) -> Pattern {
+    let pods = pattern.pods.iter().filter_map(|&(kind, count)| Some((*round.queues[kind].first()?, count)));
+    Pattern { container: pattern.container, pods: pods.collect() }
+}

@@ -1,0 +1,105 @@
+//! Pods with an affinity go first, and bring along the pods that they want to be near.
+//!
+//! Left to bulk packing, those would land in a zone, or on a full node, where their followers cannot join them.
+
+use itertools::Itertools;
+
+use super::aim::Aim;
+use super::fitting::Terms;
+use super::{Packing, Place};
+use crate::problem::Test;
+
+/// How long a chain of "near the pods that are near…" is followed.
+const DEPTH: usize = 3;
+/// The classes tried as a companion for one rule.
+const CANDIDATES: usize = 8;
+
+impl Packing<'_, '_> {
+    pub fn needs_company(&self, class: usize) -> bool {
+        let rules = &self.problem.classes[class].rules;
+        rules.iter().any(|rule| rule.test == Test::Near && (!rule.counts_self || rule.is_on_host(self.problem)))
+    }
+
+    pub fn keep_company(&mut self, classes: &[usize]) {
+        let all = &self.problem.classes;
+        let mut followers = classes.iter().copied().filter(|&class| self.needs_company(class)).collect_vec();
+        let sought = followers.iter().flat_map(|&class| &all[class].rules);
+        let sought =
+            sought.filter(|rule| rule.test == Test::Near && !rule.counts_self).map(|rule| rule.counter).collect_vec();
+        followers.sort_by_cached_key(|&class| all[class].raises.iter().any(|counter| sought.contains(counter)));
+        for class in followers {
+            if let Some(aim) = self.aims[class].clone() {
+                self.accompany(class, &aim, classes);
+            }
+        }
+    }
+
+    fn accompany(&mut self, class: usize, aim: &Aim, others: &[usize]) {
+        let terms = Terms { class, within: &aim.ride, soft: &aim.soft };
+        let rules = &self.problem.classes[class].rules;
+        let shares_hosts = rules.iter().any(|rule| rule.test == Test::Near && rule.is_on_host(self.problem));
+        if shares_hosts {
+            for bin in self.planned().collect_vec() {
+                self.squeeze(bin, terms, u32::MAX);
+            }
+        }
+        while self.remaining[class] > 0 {
+            let is_open = |cell: usize| self.allowance(class, Place::Fresh(cell), &aim.soft) > 0;
+            if !shares_hosts && self.cells_of(&aim.buy).into_iter().any(is_open) {
+                return;
+            }
+            let accepts = &self.problem.classes[class].accepts;
+            let opened = self.open_in_company(&aim.buy, terms, others);
+            let Some(bin) =
+                opened.or_else(|| self.open_in_company(accepts, Terms { within: accepts, ..terms }, others))
+            else {
+                return;
+            };
+            if shares_hosts {
+                self.squeeze(bin, terms, u32::MAX);
+            }
+        }
+    }
+
+    /// Opens a node that holds one pod of the class and whatever it must be near.
+    fn open_in_company(&mut self, among: &crate::problem::Mask, terms: Terms, others: &[usize]) -> Option<usize> {
+        let open = self.launchable(terms.class, among, &self.problem.budgets.affordable_with(&self.balance));
+        let cheapest =
+            self.by_cost.iter().filter_map(|cell| cell.iter().copied().find(|&offering| open.contains(offering)));
+        for offering in cheapest.sorted_by(|a, b| self.cost[*a].total_cmp(&self.cost[*b])).collect_vec() {
+            let mark = self.mark();
+            let bin = self.open(offering);
+            if self.bring(bin, terms, others, DEPTH) {
+                return Some(bin);
+            }
+            self.roll_back(mark);
+        }
+        None
+    }
+
+    fn bring(&mut self, bin: usize, terms: Terms, others: &[usize], depth: usize) -> bool {
+        let all = &self.problem.classes;
+        let mark = self.mark();
+        for (at, rule) in all[terms.class].rules.iter().enumerate() {
+            let applies = rule.test == Test::Near && (rule.weight.is_none() || terms.soft.contains(&at));
+            if !applies || depth == 0 || self.rule_allowance(terms.class, at, Place::Bin(bin)) > 0 {
+                continue;
+            }
+            let is_sought = |&&other: &&usize| {
+                other != terms.class
+                    && self.remaining[other] > 0
+                    && all[other].raises.binary_search(&rule.counter).is_ok()
+            };
+            for class in others.iter().filter(is_sought).take(CANDIDATES).copied().collect_vec() {
+                if self.bring(bin, Terms { class, within: &all[class].accepts, soft: &[] }, others, depth - 1) {
+                    break;
+                }
+            }
+        }
+        let placed = self.squeeze(bin, terms, 1) > 0;
+        if !placed {
+            self.roll_back(mark);
+        }
+        placed
+    }
+}

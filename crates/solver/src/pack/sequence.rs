@@ -1,0 +1,55 @@
+//! Finds an order in which the scheduler, which sees one pod at a time, accepts the whole packing.
+
+use itertools::Itertools;
+
+use super::state::Load;
+use super::{Packing, Place};
+use crate::problem::Test;
+
+pub struct Step {
+    pub bin: usize,
+    pub class: usize,
+    pub count: u32,
+}
+
+impl Packing<'_, '_> {
+    /// Places every pod again, with all the nodes up and nothing borrowed. Pods that find no turn stay off.
+    pub fn sequence(&mut self) -> Vec<Step> {
+        self.may_borrow = false;
+        self.survey_domains();
+        self.domains.shared_by_group.clear();
+        let mut seats: Vec<Vec<(usize, Load)>> = vec![Vec::new(); self.problem.classes.len()];
+        for bin in 0..self.bins.len() {
+            self.empty(bin).into_iter().for_each(|load| seats[load.class].push((bin, load)));
+        }
+        // Pods that test a count go before those that only add to it, which can never be too late.
+        let is_picky = |class: usize| self.problem.classes[class].rules.iter().any(|rule| rule.test != Test::Absent);
+        let mut classes = (0..seats.len()).sorted_by_key(|&class| !is_picky(class)).collect_vec();
+
+        let mut steps = Vec::new();
+        loop {
+            let before = steps.len();
+            for &class in &classes {
+                while self.seat_once(&mut seats[class], &mut steps) {}
+            }
+            classes.retain(|&class| !seats[class].is_empty());
+            if steps.len() == before {
+                return steps;
+            }
+        }
+    }
+
+    fn seat_once(&mut self, seats: &mut Vec<(usize, Load)>, steps: &mut Vec<Step>) -> bool {
+        let before = steps.len();
+        seats.retain_mut(|(bin, load)| {
+            let count = load.count.min(self.allowance(load.class, Place::Bin(*bin), &[]));
+            if count > 0 {
+                self.place(*bin, Load { count, ..load.clone() });
+                steps.push(Step { bin: *bin, class: load.class, count });
+                load.count -= count;
+            }
+            load.count > 0
+        });
+        steps.len() > before
+    }
+}

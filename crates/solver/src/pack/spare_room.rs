@@ -1,0 +1,116 @@
+//! Uses the nodes that exist or are already planned, before any more are opened.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+use super::fitting::Terms;
+use super::{Packing, Place};
+use crate::problem::{Preference, Test, fits};
+
+impl Packing<'_, '_> {
+    /// High priority first, then pods that no new node could take, then the large.
+    pub fn sort_hardest_first(&self, classes: &mut [usize]) {
+        let all = &self.problem.classes;
+        let mut totals = vec![1.0; self.problem.dimensions.len()];
+        for &class in &*classes {
+            let asked = all[class].request.iter().map(|&asked| asked as f64 * f64::from(self.remaining[class]));
+            totals.iter_mut().zip(asked).for_each(|(total, asked)| *total += asked);
+        }
+        classes.sort_by_cached_key(|&index| {
+            let class = &all[index];
+            let size: f64 = class.request.iter().zip(&totals).map(|(&asked, total)| asked as f64 / total).sum();
+            Reverse((class.shape.priority, class.accepts.is_disjoint(&class.fits), (size * 1e15) as u64))
+        });
+    }
+
+    fn every_soft_rule(&self, class: usize) -> Vec<usize> {
+        let rules = self.problem.classes[class].preferences.iter().filter_map(|preference| match preference {
+            Preference::Rule(at) => Some(*at),
+            Preference::Offerings(_) => None,
+        });
+        rules.collect()
+    }
+
+    /// The scheduler would use this room whatever a pod prefers, so preferences only choose among these nodes.
+    pub fn fill_existing(&mut self, classes: &[usize]) {
+        let all = &self.problem.classes;
+        let mut classes = classes.to_vec();
+        while !classes.is_empty() {
+            let before = self.mark();
+            for &class in &classes {
+                let soft = self.every_soft_rule(class);
+                for kept in (0..=soft.len()).rev() {
+                    let terms = Terms { class, within: &all[class].accepts, soft: &soft[..kept] };
+                    for &node in &all[class].access.nodes {
+                        if self.remaining[class] == 0 {
+                            break;
+                        }
+                        self.put(node, terms, u32::MAX);
+                    }
+                }
+            }
+            // Only affinity and spread can open up as other pods arrive.
+            let may_open = |class: &usize| all[*class].rules.iter().any(|rule| rule.test != Test::Absent);
+            classes.retain(|class| self.mark() > before && self.remaining[*class] > 0 && may_open(class));
+        }
+    }
+
+    pub fn fill_planned(&mut self, classes: &[usize]) {
+        let bins = self.planned().collect_vec();
+        for &class in classes {
+            let Some(aim) = self.aims[class].clone() else { continue };
+            for &bin in &bins {
+                if self.remaining[class] == 0 {
+                    break;
+                }
+                self.put(bin, Terms { class, within: &aim.ride, soft: &aim.soft }, u32::MAX);
+            }
+        }
+    }
+
+    /// For pods that can have no node of their own: makes planned nodes larger.
+    pub fn grow_planned(&mut self, classes: &[usize]) {
+        let all = &self.problem.classes;
+        let is_hopeful =
+            |class: &usize| self.remaining[*class] > 0 && !all[*class].accepts.is_disjoint(&all[*class].fits);
+        let classes = classes.iter().copied().filter(is_hopeful).collect_vec();
+        if classes.is_empty() {
+            return;
+        }
+        let mut bins = self.planned().map(|bin| (bin, self.headroom(bin))).collect_vec();
+        for class in classes {
+            let (within, mut soft_sets) = match &self.aims[class] {
+                Some(aim) => (aim.ride.clone(), vec![aim.soft.clone()]),
+                None => (all[class].accepts.clone(), vec![self.every_soft_rule(class), Vec::new()]),
+            };
+            soft_sets.dedup();
+            for (soft, may_grow) in soft_sets.iter().cartesian_product([false, true]) {
+                let terms = Terms { class, within: &within, soft };
+                for (bin, headroom) in bins.iter_mut().filter(|(_, headroom)| fits(&all[class].request, headroom)) {
+                    if self.allowance(class, Place::Bin(*bin), soft) > 0 {
+                        let placed = if may_grow {
+                            self.squeeze(*bin, terms, u32::MAX)
+                        } else {
+                            self.put(*bin, terms, u32::MAX)
+                        };
+                        if may_grow || placed > 0 {
+                            *headroom = self.headroom(*bin);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// The most of each resource that any type within budget would leave free. It spares hopeless pods the search.
+    fn headroom(&self, bin: usize) -> Vec<i64> {
+        let used = self.used(bin);
+        let mut most = vec![0; used.len()];
+        for offering in self.holders(bin, &used).filter(|&offering| self.affords_instead(bin, offering)) {
+            let left = self.problem.offerings.room(offering).iter().zip(&used).map(|(room, used)| room - used);
+            most.iter_mut().zip(left).for_each(|(most, left)| *most = left.max(*most));
+        }
+        most
+    }
+}

@@ -1,0 +1,245 @@
+//! Rules between pods, all in one form: a counter of some pods in each domain, and a test on that count.
+//!
+//! | Rule | Counts | Test |
+//! |---|---|---|
+//! | Anti-affinity | the pods that it selects | `Absent` |
+//! | Being selected by anti-affinity | the pods that have the term | `Absent` |
+//! | Host port | the pods that bind a clashing port | `Absent` |
+//! | Affinity | the pods that all its terms select | `Near` |
+//! | Spread | the pods that it selects, on nodes in its scope | `Skew` |
+
+use std::slice;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tonnage_model::{HostPort, Name, NodeRules, PodTerm, PreferencePolicy, Shape, Snapshot, Spread, keys};
+
+use super::Interner;
+use super::matchers::{Matcher, MatcherIndex};
+
+/// The topology key for which each node is its own domain.
+pub const HOST: usize = 0;
+static HOSTNAME: Name = Name::new_static(keys::HOSTNAME);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Subject<'a> {
+    Selected { matcher: usize },
+    Repelling { matcher: usize, required: bool },
+    Binding(&'a HostPort),
+    Mounting(&'a Name),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Counter<'a> {
+    pub subject: Subject<'a>,
+    pub key: usize,
+    /// Set for spread, which counts neither terminating pods nor nodes outside its scope.
+    pub scope: Option<usize>,
+}
+
+/// The nodes that take part in a spread.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Scope<'a> {
+    pub key: usize,
+    /// The scheduler skips a node that lacks the key of any of the pod's constraints.
+    pub needs_keys: Vec<usize>,
+    pub selected_by: Option<&'a NodeRules>,
+    pub tolerated_by: Option<&'a NodeRules>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Test {
+    Absent,
+    Near,
+    Skew { max: u32, min_domains: u32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Rule {
+    pub counter: usize,
+    pub test: Test,
+    /// Whether the pod adds to the counter that it tests.
+    pub counts_self: bool,
+    /// `None` if the rule is required.
+    pub weight: Option<i32>,
+}
+
+/// `ScheduleAnyway` has no weight of its own. It outlasts every weighted preference, as in Karpenter.
+const SOFT_SPREAD_WEIGHT: i32 = 101;
+/// Staying away from a pod that would rather be alone is the first preference to go.
+const COURTESY_WEIGHT: i32 = 0;
+
+#[derive(Default)]
+pub struct Counters<'a> {
+    pub list: Interner<Counter<'a>>,
+    pub keys: Interner<&'a Name>,
+    pub scopes: Interner<Scope<'a>>,
+    pub matchers: Interner<Matcher<'a>>,
+    /// For each demand, the rules that its own spec states.
+    stated: Vec<Vec<Rule>>,
+    index: MatcherIndex<'a>,
+    of_matcher: Vec<Vec<usize>>,
+    of_port: FxHashMap<u16, Vec<usize>>,
+}
+
+impl<'a> Counters<'a> {
+    pub fn define(snapshot: &'a Snapshot) -> Self {
+        let mut counters = Self::default();
+        counters.keys.insert(&HOSTNAME);
+        let soft = snapshot.policy.preferences == PreferencePolicy::Respect;
+        counters.stated = snapshot.demands.iter().map(|demand| counters.state_rules(&demand.shape, soft)).collect();
+
+        let residents = snapshot.nodes.iter().flat_map(|node| &node.residents).map(|resident| &resident.shape);
+        let others = residents.chain(snapshot.daemons.iter().map(|daemon| &daemon.shape));
+        let mut seen = FxHashSet::default();
+        for shape in others.filter(|shape| !shape.anti_affinity.is_empty() || !shape.host_ports.is_empty()) {
+            if seen.insert(Arc::as_ptr(shape)) {
+                counters.define_repelling(shape, false);
+            }
+        }
+        counters.define_shared_volumes(snapshot);
+
+        counters.index = MatcherIndex::new(counters.matchers.iter().copied().collect());
+        counters.of_matcher = vec![Vec::new(); counters.matchers.len()];
+        for (id, counter) in counters.list.iter().enumerate() {
+            match counter.subject {
+                Subject::Selected { matcher } | Subject::Repelling { matcher, .. } => {
+                    counters.of_matcher[matcher].push(id)
+                }
+                Subject::Binding(port) => counters.of_port.entry(port.port).or_default().push(id),
+                Subject::Mounting(_) => {}
+            }
+        }
+        counters
+    }
+
+    fn counter(&mut self, subject: Subject<'a>, key: &'a Name, scope: Option<usize>) -> usize {
+        let key = self.keys.insert_full(key).0;
+        self.list.insert_full(Counter { subject, key, scope }).0
+    }
+
+    fn selected(&mut self, matcher: Matcher<'a>, key: &'a Name, scope: Option<usize>) -> usize {
+        let matcher = self.matchers.insert_full(matcher).0;
+        self.counter(Subject::Selected { matcher }, key, scope)
+    }
+
+    fn state_rules(&mut self, shape: &'a Shape, soft: bool) -> Vec<Rule> {
+        let mut rules = Vec::new();
+        let mut add = |counter, test, weight| rules.push(Rule { counter, test, counts_self: false, weight });
+        for term in &shape.affinity {
+            add(self.selected(&shape.affinity, &term.topology_key, None), Test::Near, None);
+        }
+        let required = shape.anti_affinity.iter().map(|term| (term, Test::Absent, None));
+        let near = shape.preferred_affinity.iter().map(|p| (&p.term, Test::Near, Some(p.weight)));
+        let apart = shape.preferred_anti_affinity.iter().map(|p| (&p.term, Test::Absent, Some(p.weight)));
+        for (term, test, weight) in required.chain(near.chain(apart).filter(|_| soft)) {
+            add(self.selected(slice::from_ref(term), &term.topology_key, None), test, weight);
+        }
+        for spread in shape.spreads.iter().filter(|spread| spread.required || soft) {
+            let scope = self.scope(shape, spread);
+            let counter = self.selected(slice::from_ref(&spread.term), &spread.term.topology_key, Some(scope));
+            let test = Test::Skew { max: spread.max_skew, min_domains: spread.min_domains };
+            add(counter, test, (!spread.required).then_some(SOFT_SPREAD_WEIGHT));
+        }
+        self.define_repelling(shape, soft);
+        rules
+    }
+
+    fn scope(&mut self, shape: &'a Shape, spread: &'a Spread) -> usize {
+        let key = self.keys.insert_full(&spread.term.topology_key).0;
+        let together = shape.spreads.iter().filter(|other| spread.required && other.required);
+        let needs_keys = together.map(|other| self.keys.insert_full(&other.term.topology_key).0).chain([key]);
+        let needs_keys = needs_keys.sorted().dedup().collect();
+        let rules = &shape.node_rules;
+        let narrows = !rules.selector.0.is_empty() || !rules.terms.is_empty();
+        let selected_by = (spread.honors_affinity && narrows).then_some(rules);
+        self.scopes
+            .insert_full(Scope { key, needs_keys, selected_by, tolerated_by: spread.honors_taints.then_some(rules) })
+            .0
+    }
+
+    fn repelling_terms(shape: &'a Shape, soft: bool) -> impl Iterator<Item = (&'a PodTerm, bool)> {
+        let preferred = shape.preferred_anti_affinity.iter().filter(move |_| soft).map(|p| (&p.term, false));
+        shape.anti_affinity.iter().map(|term| (term, true)).chain(preferred)
+    }
+
+    fn define_repelling(&mut self, shape: &'a Shape, soft: bool) {
+        for (term, required) in Self::repelling_terms(shape, soft) {
+            let matcher = self.matchers.insert_full(slice::from_ref(term)).0;
+            self.counter(Subject::Repelling { matcher, required }, &term.topology_key, None);
+        }
+        for port in &shape.host_ports {
+            self.counter(Subject::Binding(port), &HOSTNAME, None);
+        }
+    }
+
+    /// A volume with one user needs no counter, which lets the pods of a StatefulSet stay one class.
+    fn define_shared_volumes(&mut self, snapshot: &'a Snapshot) {
+        let names = |shape: &'a Shape| shape.volumes.iter().filter_map(|volume| volume.shared_as.as_ref());
+        let mut users: FxHashMap<&Name, u32> = FxHashMap::default();
+        for demand in &snapshot.demands {
+            names(&demand.shape).for_each(|name| *users.entry(name).or_default() += demand.count.min(2));
+        }
+        if users.is_empty() {
+            return;
+        }
+        for resident in snapshot.nodes.iter().flat_map(|node| &node.residents) {
+            names(&resident.shape).for_each(|name| _ = users.entry(name).and_modify(|count| *count += 1));
+        }
+        for name in snapshot.demands.iter().flat_map(|demand| names(&demand.shape)).filter(|name| users[name] > 1) {
+            self.counter(Subject::Mounting(name), &HOSTNAME, None);
+        }
+    }
+
+    fn find(&self, subject: Subject<'a>, key: &'a Name) -> Option<usize> {
+        self.list.get_index_of(&Counter { subject, key: self.keys.get_index_of(key)?, scope: None })
+    }
+
+    /// The counter of a volume that several pods mount.
+    pub fn of_volume(&self, name: &'a Name) -> Option<usize> {
+        self.find(Subject::Mounting(name), &HOSTNAME)
+    }
+
+    /// The counters that a pod adds to, sorted.
+    pub fn raised_by(&self, snapshot: &Snapshot, shape: &'a Shape) -> Vec<usize> {
+        self.raised_with(&self.index.matched_by(snapshot, shape), shape)
+    }
+
+    fn raised_with(&self, matched: &[usize], shape: &'a Shape) -> Vec<usize> {
+        let of_matched = matched.iter().flat_map(|&matcher| &self.of_matcher[matcher]).copied();
+        let selected = of_matched.filter(|&id| matches!(self.list[id].subject, Subject::Selected { .. }));
+        let repelling = Self::repelling_terms(shape, true).filter_map(|(term, required)| {
+            let matcher = self.matchers.get_index_of(&slice::from_ref(term))?;
+            self.find(Subject::Repelling { matcher, required }, &term.topology_key)
+        });
+        let ports = shape.host_ports.iter().filter_map(|port| self.find(Subject::Binding(port), &HOSTNAME));
+        let volumes = shape.volumes.iter().filter_map(|volume| self.of_volume(volume.shared_as.as_ref()?));
+        selected.chain(repelling).chain(ports).chain(volumes).sorted_unstable().dedup().collect()
+    }
+
+    /// The counters that a demand's pods add to, and every rule that binds them, others' included.
+    pub fn for_demand(&self, snapshot: &'a Snapshot, demand: usize) -> (Vec<usize>, Vec<Rule>) {
+        let shape = &*snapshot.demands[demand].shape;
+        let matched = self.index.matched_by(snapshot, shape);
+        let raises = self.raised_with(&matched, shape);
+        let is_raised = |counter: usize| raises.binary_search(&counter).is_ok();
+        let absent = |counter, weight| Rule { counter, test: Test::Absent, counts_self: false, weight };
+
+        let repelled = matched.iter().flat_map(|&matcher| &self.of_matcher[matcher]).filter_map(|&id| {
+            match self.list[id].subject {
+                Subject::Repelling { required: true, .. } => Some(absent(id, None)),
+                Subject::Repelling { required: false, .. } if !is_raised(id) => Some(absent(id, Some(COURTESY_WEIGHT))),
+                _ => None,
+            }
+        });
+        let ports = shape.host_ports.iter().flat_map(|port| {
+            let clashes =
+                |id: &&usize| matches!(self.list[**id].subject, Subject::Binding(other) if other.clashes_with(port));
+            self.of_port[&port.port].iter().filter(clashes).map(|&id| absent(id, None)).collect_vec()
+        });
+        let rules = self.stated[demand].iter().copied().chain(repelled).chain(ports);
+        let rules = rules.map(|rule| Rule { counts_self: is_raised(rule.counter), ..rule }).collect();
+        (raises, rules)
+    }
+}

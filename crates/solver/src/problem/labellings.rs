@@ -1,0 +1,104 @@
+//! The values that a pool may give to its custom label keys.
+//!
+//! A pool that says `team Exists` can label a node for any team. Only values that some pod can tell apart are
+//! tried, which keeps the choice finite.
+
+use itertools::Itertools;
+use tonnage_model::{Labels, Name, NodeRules, Operator, Pool, Requirement, Snapshot};
+
+use super::Interner;
+
+/// Up to this many combinations are all offered. Past it, only those that some pod asks for.
+const ALL_COMBINATIONS: usize = 32;
+const MOST_DOMAIN_COMBINATIONS: usize = 256;
+
+/// What the pods of a snapshot say about node labels.
+pub struct Mentions<'a> {
+    /// Each is a set of requirements that one pod would like a node to meet together.
+    wishes: Vec<Vec<&'a Requirement>>,
+    topology_keys: Interner<&'a Name>,
+}
+
+impl<'a> Mentions<'a> {
+    pub fn of(snapshot: &'a Snapshot) -> Self {
+        let shapes = || snapshot.demands.iter().map(|demand| &*demand.shape);
+        let rules: Interner<&NodeRules> = shapes().map(|shape| &shape.node_rules).collect();
+        let mut wishes = Vec::new();
+        for rules in rules {
+            let volumes = rules.volume_terms.iter().filter_map(|terms| terms.first());
+            let base: Vec<_> = volumes.chain([&rules.selector]).flat_map(|selector| &selector.0).collect();
+            let mut required =
+                rules.terms.iter().map(|term| base.iter().copied().chain(&term.0).collect()).collect_vec();
+            required.push(base);
+            for (wish, preference) in required.iter().cartesian_product(&rules.preferred) {
+                wishes.push(wish.iter().copied().chain(&preference.term.0).collect());
+            }
+            wishes.extend(required);
+        }
+        let terms = shapes().flat_map(|shape| {
+            let preferred = shape.preferred_affinity.iter().chain(&shape.preferred_anti_affinity).map(|p| &p.term);
+            let spreads = shape.spreads.iter().map(|spread| &spread.term);
+            shape.affinity.iter().chain(&shape.anti_affinity).chain(preferred).chain(spreads)
+        });
+        Self { wishes, topology_keys: terms.map(|term| &term.topology_key).collect() }
+    }
+}
+
+struct Choice<'a> {
+    key: &'a Name,
+    values: Vec<Option<Name>>,
+    is_topology: bool,
+}
+
+/// Every labelling worth offering. None if the pool's own requirements contradict each other.
+pub fn labellings(pool: &Pool, mentions: &Mentions) -> Vec<Labels> {
+    let keys = pool.requirements.0.iter().map(|requirement| &requirement.key).unique();
+    let custom = keys.filter(|key| !pool.catalog.sets(key) && pool.labels.get(key).is_none());
+    let choices = custom.map(|key| choice(pool, key, mentions)).collect_vec();
+    let combine = |narrow: &dyn Fn(&Choice) -> Vec<Option<Name>>| {
+        let each = choices.iter().map(narrow).multi_cartesian_product().take(MOST_DOMAIN_COMBINATIONS);
+        each.map(|values| {
+            choices.iter().zip(values).filter_map(|(choice, value)| Some((choice.key, value?))).collect::<Labels>()
+        })
+        .collect_vec()
+    };
+    if choices.iter().fold(1_usize, |product, choice| product.saturating_mul(choice.values.len())) <= ALL_COMBINATIONS {
+        return combine(&|choice| choice.values.clone());
+    }
+    let mut found = Interner::default();
+    for wish in std::iter::once(&Vec::new()).chain(&mentions.wishes) {
+        found.extend(combine(&|choice| {
+            let wanted = |value: &&Option<Name>| wish.iter().all(|r| r.key != *choice.key || r.allows(value.as_ref()));
+            choice.values.iter().filter(wanted).take(if choice.is_topology { usize::MAX } else { 1 }).cloned().collect()
+        }));
+    }
+    found.into_iter().collect()
+}
+
+fn choice<'a>(pool: &Pool, key: &'a Name, mentions: &Mentions) -> Choice<'a> {
+    let own = pool.requirements.0.iter().filter(|requirement| requirement.key == *key).collect_vec();
+    let asked = mentions.wishes.iter().flatten().copied().filter(|requirement| requirement.key == *key).collect_vec();
+    let is_topology = mentions.topology_keys.contains(key);
+
+    let named = |value: &Name| {
+        let lists = |requirement: &&Requirement| match &requirement.operator {
+            Operator::In(values) | Operator::NotIn(values) => values.contains(value),
+            _ => false,
+        };
+        own.iter().chain(&asked).any(lists)
+    };
+    let unnamed = |from: i64, step: i64| {
+        let numbers = std::iter::successors(from.checked_add(step), move |number| number.checked_add(step));
+        numbers.take_while(|number| *number >= 0).map(|number| Name::from(number.to_string())).find(|n| !named(n))
+    };
+    let suggested = |requirement: &&Requirement| match &requirement.operator {
+        Operator::In(values) => values.clone(),
+        Operator::Gt(bound) => unnamed(*bound, 1).into_iter().collect(),
+        Operator::Lt(bound) => unnamed(*bound, -1).into_iter().collect(),
+        _ => Vec::new(),
+    };
+    let candidates = own.iter().flat_map(suggested).chain(unnamed(0, 1)).chain(asked.iter().flat_map(suggested));
+    let allowed = candidates.unique().map(Some).chain([None]).filter(|v| own.iter().all(|r| r.allows(v.as_ref())));
+    let values = allowed.take(if is_topology || !asked.is_empty() { usize::MAX } else { 1 }).collect();
+    Choice { key, values, is_topology }
+}

@@ -1,0 +1,131 @@
+//! A snapshot compiled into integers and bitsets, so that packing never touches a string.
+
+mod budgets;
+mod classes;
+mod counters;
+mod labellings;
+mod matchers;
+mod min_values;
+mod offerings;
+mod sites;
+
+use std::rc::Rc;
+
+pub use budgets::{BudgetKind, Budgets};
+pub use classes::{Class, Preference};
+pub use counters::{Counters, HOST, Rule, Subject, Test};
+use indexmap::IndexSet;
+pub use labellings::{Mentions, labellings};
+pub use min_values::Variety;
+pub use offerings::Offerings;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+pub use sites::{NO_DOMAIN, Sites};
+use tonnage_model::{Name, Resources, Shape, Snapshot};
+
+/// A set of offerings, or of existing nodes.
+pub type Mask = fixedbitset::FixedBitSet;
+pub type Interner<T> = IndexSet<T, FxBuildHasher>;
+
+pub fn intersect(left: &Mask, right: &Mask) -> Mask {
+    let mut both = left.clone();
+    both.intersect_with(right);
+    both
+}
+
+pub fn mask_of(len: usize, mut member: impl FnMut(usize) -> bool) -> Mask {
+    let mut mask = Mask::with_capacity(len);
+    mask.extend((0..len).filter(|&index| member(index)));
+    mask
+}
+
+/// Whether `request` fits in `room`. A resource that is not asked for may be overdrawn, as for the scheduler.
+pub fn fits(request: &[i64], room: &[i64]) -> bool {
+    request.iter().zip(room).all(|(&asked, &free)| asked <= free || asked == 0)
+}
+
+/// Gives equal masks one address, so that they compare and hash by pointer.
+#[derive(Default)]
+pub struct MaskPool(std::cell::RefCell<FxHashSet<Rc<Mask>>>);
+
+impl MaskPool {
+    pub fn share(&self, mask: Mask) -> Rc<Mask> {
+        let mut pool = self.0.borrow_mut();
+        pool.get(&mask).cloned().unwrap_or_else(|| {
+            let shared = Rc::new(mask);
+            pool.insert(shared.clone());
+            shared
+        })
+    }
+}
+
+/// One position in every resource vector.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Dimension {
+    Resource(Name),
+    Attachments { driver: Name },
+}
+
+impl Dimension {
+    /// Room without a stated limit. Far from overflow when sums are taken.
+    pub const UNLIMITED: i64 = 1 << 40;
+
+    pub fn offered(&self, allocatable: &Resources, attach_limits: &Resources) -> i64 {
+        match self {
+            Self::Resource(name) => allocatable.get(name),
+            Self::Attachments { driver } => attach_limits.stated(driver).unwrap_or(Self::UNLIMITED),
+        }
+    }
+
+    /// What a pod takes when it shares no volume with its neighbours.
+    pub fn asked(&self, shape: &Shape) -> i64 {
+        match self {
+            Self::Resource(name) => shape.requests.get(name),
+            Self::Attachments { driver } => shape.volumes.iter().filter(|v| v.driver == *driver).count() as i64,
+        }
+    }
+}
+
+pub struct Problem<'a> {
+    pub snapshot: &'a Snapshot,
+    pub dimensions: Vec<Dimension>,
+    pub offerings: Offerings<'a>,
+    pub budgets: Budgets,
+    pub variety: Variety,
+    pub counters: Counters<'a>,
+    pub sites: Sites,
+    pub classes: Vec<Class<'a>>,
+    pub masks: MaskPool,
+}
+
+impl<'a> Problem<'a> {
+    pub fn compile(snapshot: &'a Snapshot) -> Self {
+        let dimensions = dimensions(snapshot);
+        let offerings = Offerings::list(snapshot, &dimensions);
+        let budgets = Budgets::new(snapshot, &offerings);
+        let variety = Variety::new(snapshot, &offerings);
+        let counters = Counters::define(snapshot);
+        let sites = Sites::survey(snapshot, &offerings, &counters);
+        let (classes, masks) = Default::default();
+        let mut problem = Self { snapshot, dimensions, offerings, budgets, variety, counters, sites, classes, masks };
+        problem.classes = classes::classify(&problem);
+        problem
+    }
+
+    /// The dimension that counts a driver's volumes, if some pod to be placed has any.
+    pub fn attachments_of(&self, driver: &Name) -> Option<usize> {
+        self.dimensions
+            .iter()
+            .position(|dimension| matches!(dimension, Dimension::Attachments { driver: d } if d == driver))
+    }
+}
+
+fn dimensions(snapshot: &Snapshot) -> Vec<Dimension> {
+    let mut found = Interner::default();
+    let shapes = snapshot.demands.iter().map(|demand| &demand.shape);
+    for shape in shapes.chain(snapshot.daemons.iter().map(|daemon| &daemon.shape)) {
+        let asked = shape.requests.iter().filter(|(_, amount)| *amount > 0);
+        found.extend(asked.map(|(name, _)| Dimension::Resource(name.clone())));
+        found.extend(shape.volumes.iter().map(|volume| Dimension::Attachments { driver: volume.driver.clone() }));
+    }
+    found.into_iter().collect()
+}

@@ -1,0 +1,134 @@
+//! Turns a packing back into names.
+
+use itertools::Itertools;
+use tonnage_model::{Launch, MinValues, Name, NewNode, Placement, Plan, Resources, Target, Unplaced};
+
+use crate::explain::Explainer;
+use crate::floor::floor;
+use crate::pack::{Packing, Step};
+use crate::problem::{HOST, Problem, fits};
+
+/// The most instance types that a claim lists, as in Karpenter.
+const MOST_TYPES: usize = 600;
+
+pub fn plan(packing: &Packing, steps: &[Step]) -> Plan {
+    let Problem { snapshot, classes, .. } = packing.problem;
+    let bins = packing.planned().collect_vec();
+    let target = |bin: usize| bins.binary_search(&bin).map_or(Target::Existing(bin), Target::New);
+
+    let mut waiting = snapshot.demands.iter().map(|demand| demand.count).collect_vec();
+    let mut next = vec![0; classes.len()];
+    let mut placements = Vec::with_capacity(steps.len());
+    for step in steps {
+        let mut left = step.count;
+        while left > 0 {
+            let demand = classes[step.class].demands[next[step.class]];
+            let count = left.min(waiting[demand]);
+            placements.push(Placement { demand, target: target(step.bin), count });
+            (left, waiting[demand]) = (left - count, waiting[demand] - count);
+            next[step.class] += usize::from(waiting[demand] == 0);
+        }
+    }
+
+    let mut unplaced = Vec::new();
+    let explainer = Explainer::new(packing);
+    for (index, class) in classes.iter().enumerate().filter(|(index, _)| packing.remaining[*index] > 0) {
+        let (blocker, reason) = explainer.explain(index);
+        let left = class.demands.iter().filter(|&&demand| waiting[demand] > 0);
+        unplaced.extend(left.map(|&demand| Unplaced {
+            demand,
+            count: waiting[demand],
+            blocker,
+            reason: reason.clone(),
+        }));
+    }
+    unplaced.sort_by_key(|entry| entry.demand);
+
+    let new_nodes = bins.iter().filter_map(|&bin| new_node(packing, bin)).collect();
+    Plan { new_nodes, placements, unplaced, lower_bound: floor(packing).min(packing.price()) }
+}
+
+fn new_node(packing: &Packing, bin: usize) -> Option<NewNode> {
+    let Problem { snapshot, offerings, variety, classes, .. } = packing.problem;
+    let chosen = packing.bins[bin].offering?;
+    let offering = &offerings.list[chosen];
+    let used = packing.used(bin);
+    let holders = packing.holders(bin, &used).sorted_by_key(|&o| (offerings.list[o].offer.price, o != chosen));
+    let options = truncate(packing.problem, holders.collect(), chosen);
+
+    let found = variety.among(offering.pool, options.iter().copied());
+    let rules = snapshot.pools[offering.pool].min_values.iter().zip(found);
+    let mut requests = Resources::default();
+    for load in &packing.bins[bin].loads {
+        requests.add_all(&classes[load.class].shape.requests, load.count.into());
+    }
+    for (daemon, _) in snapshot.daemons.iter().zip(&offerings.with_daemon).filter(|(_, runs)| runs.contains(chosen)) {
+        requests.add_all(&daemon.shape.requests, 1);
+    }
+    let offer = offering.offer;
+    Some(NewNode {
+        pool: offering.pool,
+        launch: Launch {
+            instance_type: offering.kind.name.clone(),
+            zone: offer.zone.clone(),
+            capacity_type: offer.capacity_type,
+            price: offer.price,
+        },
+        custom_labels: offerings.labellings[offering.labelling].clone(),
+        zones: zones(packing, bin, &used, &options),
+        instance_types: options.iter().map(|&option| offerings.list[option].position as u32).collect(),
+        min_values: rules.map(|(rule, count)| MinValues { key: rule.key.clone(), count }).collect(),
+        requests,
+    })
+}
+
+/// Keeps the cheapest, except that the planned type and those that `minValues` needs are never cut.
+fn truncate(problem: &Problem, options: Vec<usize>, chosen: usize) -> Vec<usize> {
+    if options.len() <= MOST_TYPES {
+        return options;
+    }
+    let pool = problem.offerings.list[chosen].pool;
+    let mut needed = vec![chosen];
+    for &option in &options {
+        let before = problem.variety.among(pool, needed.iter().copied());
+        if problem.variety.is_met(pool, &before) {
+            break;
+        }
+        if problem.variety.among(pool, needed.iter().copied().chain([option])) != before {
+            needed.push(option);
+        }
+    }
+    let mut spare = MOST_TYPES.saturating_sub(needed.len());
+    let keep = |option: &usize| needed.contains(option) || spare.checked_sub(1).map(|left| spare = left).is_some();
+    options.into_iter().filter(keep).collect()
+}
+
+/// The planned zone, and each other that would do as well for every listed type.
+fn zones(packing: &Packing, bin: usize, used: &[i64], options: &[usize]) -> Vec<Name> {
+    let Problem { offerings, sites, classes, counters, .. } = packing.problem;
+    let (node, home) = (&packing.bins[bin], &offerings.list[options[0]]);
+    let mut zones = vec![home.offer.zone.clone()];
+    let own = node.loads.iter().map(|load| &classes[load.class]);
+    let mut touched =
+        own.flat_map(|class| class.raises.iter().copied().chain(class.rules.iter().map(|rule| rule.counter)));
+    if touched.any(|counter| counters.list[counter].key != HOST) {
+        return zones;
+    }
+
+    let listed: crate::problem::Mask = options.iter().map(|&option| offerings.list[option].position).collect();
+    let masks = node.loads.iter().map(|load| &load.within).unique_by(|mask| std::rc::Rc::as_ptr(mask)).collect_vec();
+    let mut verdicts: Vec<(&Name, bool)> = Vec::new();
+    for cell in sites.cells.iter().filter(|cell| cell.pool == home.pool) {
+        let Some(first) = cell.offerings.minimum().map(|offering| &offerings.list[offering]) else { continue };
+        let is_sibling = (first.labelling, first.offer.capacity_type) == (home.labelling, home.offer.capacity_type);
+        let mut on_list = cell.offerings.ones().filter(|&o| listed.contains(offerings.list[o].position)).peekable();
+        if is_sibling && first.offer.zone != home.offer.zone && on_list.peek().is_some() {
+            let serves = cell.raised_by_daemons == sites.cells[node.site].raised_by_daemons
+                && on_list.all(|o| fits(used, offerings.room(o)) && masks.iter().all(|mask| mask.contains(o)));
+            verdicts.push((&first.offer.zone, serves && !first.offer.zone.is_empty() && !home.offer.zone.is_empty()));
+        }
+    }
+    let serves_throughout = |zone: &&Name| verdicts.iter().all(|(other, serves)| other != zone || *serves);
+    zones.extend(verdicts.iter().map(|(zone, _)| *zone).unique().filter(serves_throughout).cloned());
+    zones
+}
