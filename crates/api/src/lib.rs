@@ -1,1 +1,20 @@
+//! Kubernetes objects and files, turned into the model. Internal to Tonnage: no stable API.
+//!
+//! Files and watches fill the same [`Inventory`], so a plan from a dump equals a plan from the cluster.
+//! Nothing here uses a network.
 
+pub mod catalog;
+mod convert;
+pub mod crd;
+mod field;
+pub mod files;
+mod inventory;
+pub mod marks;
+pub mod objects;
+mod text;
+
+pub use convert::{Choice, choices, go_duration, pool, resources, selector_of_requirements, taints};
+pub use field::{FieldError, InputError};
+pub use inventory::{
+    ClaimRecord, Host, Ignored, Inventory, Key, NodeRecord, Pending, PodRecord, Role, Stored, View, WhyIgnored,
+};

@@ -8,8 +8,8 @@ use crate::{Labels, Name, Node, PodTerm, Pool, Shape, Taint};
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub demands: Vec<Demand>,
-    /// In the order in which they should be filled.
-    pub nodes: Vec<Node>,
+    /// In the order in which they should be filled. Shared, so that a snapshot copies no node.
+    pub nodes: Vec<Arc<Node>>,
     pub pools: Vec<Pool>,
     pub daemons: Vec<Daemon>,
     /// The labels of each namespace that has pods.

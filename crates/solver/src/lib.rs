@@ -11,8 +11,13 @@ mod pack;
 mod problem;
 mod report;
 
+use std::borrow::Cow;
+
 pub use check::{Fault, Misfit, Scheduler, check};
-use tonnage_model::{Plan, Snapshot};
+use tonnage_model::{Blocker, Plan, Snapshot, Unplaced};
+
+/// Workloads that may be set aside before the whole plan is given up.
+const MOST_SET_ASIDE: usize = 8;
 
 /// The cheapest set of new nodes found for the snapshot's demand, and a reason for each pod left out.
 pub fn solve(snapshot: &Snapshot) -> Plan {
@@ -22,4 +27,24 @@ pub fn solve(snapshot: &Snapshot) -> Plan {
     let problem = problem::Problem::compile(snapshot);
     let (packing, steps) = pack::pack(&problem);
     report::plan(&packing, &steps)
+}
+
+/// A plan that has passed the checker. If the checker faults a workload, the others are planned without it.
+pub fn solve_checked(snapshot: &Snapshot) -> Result<Plan, Fault> {
+    let (mut rest, mut set_aside) = (Cow::Borrowed(snapshot), Vec::new());
+    loop {
+        let mut plan = solve(&rest);
+        match check(&rest, &plan) {
+            Ok(()) => {
+                plan.unplaced.append(&mut set_aside);
+                return Ok(plan);
+            }
+            Err(Fault { demand: Some(demand), message }) if set_aside.len() < MOST_SET_ASIDE => {
+                let count = std::mem::take(&mut rest.to_mut().demands[demand].count);
+                let reason = format!("Its plan failed Tonnage's own check ({message}); please report this as a bug.");
+                set_aside.push(Unplaced { demand, count, blocker: Blocker::PodRule, reason });
+            }
+            Err(fault) => return Err(fault),
+        }
+    }
 }

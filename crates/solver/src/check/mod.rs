@@ -27,7 +27,7 @@ impl From<String> for Fault {
 pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
     let launched = plan.new_nodes.iter().enumerate().map(|(index, new)| launch(snapshot, index, new));
     let launched = launched.collect::<Result<Vec<_>, String>>()?;
-    let nodes: Vec<&Node> = snapshot.nodes.iter().chain(&launched).collect();
+    let nodes: Vec<&Node> = snapshot.nodes.iter().map(AsRef::as_ref).chain(&launched).collect();
     within_limits(snapshot, &nodes)?;
 
     let mut scheduler = Scheduler::new(snapshot, nodes.clone());

@@ -19,8 +19,6 @@ pub struct Item<'a> {
 pub struct Fill {
     pub counts: Vec<u32>,
     pub value: f64,
-    /// No fill is worth more.
-    pub ceiling: f64,
 }
 
 /// How many items of this size fit in the room, up to `most`.
@@ -32,13 +30,13 @@ pub fn how_many(size: &[i64], room: &[i64], most: u32) -> u32 {
     each.fold(i64::from(most), i64::min) as u32
 }
 
-/// The best fill found. It skips the search, and takes nothing, if even the ceiling is not above `worthwhile`.
+/// The best fill found. It skips the search, and takes nothing, if even split pods are worth no more than `worthwhile`.
 pub fn best_fill(items: &[Item], room: &[i64], worthwhile: f64) -> Fill {
     let bounds: Vec<u32> =
         items.iter().map(|item| if item.value > 0.0 { how_many(item.size, room, item.count) } else { 0 }).collect();
     let relaxed = relax(items, &bounds, room);
     if relaxed.value <= worthwhile {
-        return Fill { counts: vec![0; items.len()], value: 0.0, ceiling: relaxed.value };
+        return Fill { counts: vec![0; items.len()], value: 0.0 };
     }
     let worth = |size: &[i64]| size.iter().zip(&relaxed.prices).map(|(&size, price)| size as f64 * price).sum::<f64>();
     let candidates = (0..items.len()).filter(|&item| bounds[item] > 0);
@@ -54,7 +52,7 @@ pub fn best_fill(items: &[Item], room: &[i64], worthwhile: f64) -> Fill {
         room: Vec::new(),
         counts: Vec::new(),
         steps: 0,
-        best: Fill { counts: vec![0; items.len()], value: 0.0, ceiling: relaxed.value },
+        best: Fill { counts: vec![0; items.len()], value: 0.0 },
     };
     for give_back in [0.0, GIVE_BACK] {
         (search.room, search.counts, search.steps) = (room.to_vec(), vec![0; items.len()], SEARCH_STEPS / 2);
@@ -116,7 +114,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn fills_fit_and_no_fill_beats_the_ceiling() {
+    fn fills_fit_and_come_close_to_the_best() {
         let mut random = fastrand::Rng::with_seed(7);
         let (mut found, mut possible) = (0.0, 0.0);
         for _ in 0..300 {
@@ -135,7 +133,7 @@ mod tests {
 
             let fill = best_fill(&items, &room, 0.0);
             assert!(fits(&fill.counts) && fill.counts.iter().zip(&items).all(|(n, item)| *n <= item.count));
-            assert!(best <= fill.ceiling + 1e-9);
+            assert!(best_fill(&items, &room, best - 1e-9).value > 0.0 || best == 0.0, "a worthwhile fill was skipped");
             (found, possible) = (found + fill.value, possible + best);
         }
         assert!(found > 0.99 * possible, "{found} of {possible}");

@@ -1,0 +1,56 @@
+//! Catalogs: the built-in ones, and CSV files of a team's own prices.
+
+mod cells;
+mod table;
+
+use std::path::Path;
+
+pub use table::parse;
+use tonnage_model::Catalog;
+
+use crate::{InputError, text};
+
+pub const MOST_MIB: u64 = 64;
+
+pub struct BuiltIn {
+    pub name: &'static str,
+    csv: &'static str,
+}
+
+impl BuiltIn {
+    /// What it holds, and the date of its prices.
+    pub fn about(&self) -> &'static str {
+        self.csv.lines().next().unwrap_or_default().trim_start_matches("# ")
+    }
+
+    pub fn csv(&self) -> &'static str {
+        self.csv
+    }
+}
+
+pub const BUILT_IN: [BuiltIn; 4] = [
+    BuiltIn { name: "generic", csv: include_str!("../../catalogs/generic.csv") },
+    BuiltIn { name: "aws", csv: include_str!("../../catalogs/aws.csv") },
+    BuiltIn { name: "azure", csv: include_str!("../../catalogs/azure.csv") },
+    BuiltIn { name: "kwok", csv: include_str!("../../catalogs/kwok.csv") },
+];
+
+pub fn built_in(name: &str) -> Option<&'static BuiltIn> {
+    BUILT_IN.iter().find(|catalog| catalog.name == name)
+}
+
+/// A built-in catalog by its name, or else a file.
+pub fn load(source: &str) -> Result<Catalog, InputError> {
+    if let Some(catalog) = built_in(source) {
+        return parse(source, catalog.csv);
+    }
+    if !Path::new(source).exists() {
+        let names = BUILT_IN.map(|catalog| catalog.name).join(", ");
+        return Err(InputError::new(
+            source,
+            None,
+            format!("there is no such file, and the built-in catalogs are {names}"),
+        ));
+    }
+    parse(source, &text::read_file(Path::new(source), MOST_MIB)?)
+}

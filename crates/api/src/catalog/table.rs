@@ -1,0 +1,144 @@
+//! A CSV file as a [`Catalog`].
+
+use csv::StringRecord;
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tonnage_model::{Catalog, InstanceType, Name, Offer, Resources, keys};
+
+use super::cells::{self, Column};
+use crate::InputError;
+
+/// Lines that may come before the header, such as a title.
+const MOST_TITLE_LINES: usize = 20;
+/// What a type is taken to have where the catalog has no such column at all.
+const DEFAULT_LABELS: [(&str, &str); 2] = [(keys::OS, "linux"), (keys::ARCH, "amd64")];
+const DEFAULT_PODS: i64 = 110;
+
+fn records(text: &str, delimiter: u8) -> impl Iterator<Item = StringRecord> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
+    // Text in memory, with rows of any length, leaves the reader no way to fail.
+    builder.from_reader(text.as_bytes()).into_records().map_while(Result::ok)
+}
+
+fn line_of(record: &StringRecord, text: &str) -> Option<usize> {
+    // The reader's position is where the previous record ended, before any blank lines.
+    let end = record.position()?.byte() as usize;
+    let start = end + text.as_bytes().get(end..)?.iter().take_while(|byte| b"\r\n".contains(byte)).count();
+    Some(text.as_bytes()[..start].iter().filter(|byte| **byte == b'\n').count() + 1)
+}
+
+pub fn parse(file: &str, text: &str) -> Result<Catalog, InputError> {
+    let is_header =
+        |record: &StringRecord| record.len() > 1 && record.iter().any(|cell| cell.eq_ignore_ascii_case("name"));
+    let found = [b',', b';', b'\t', b'|'].into_iter().find_map(|delimiter| {
+        let (at, header) = records(text, delimiter).take(MOST_TITLE_LINES).find_position(is_header)?;
+        Some((delimiter, at, header))
+    });
+    let no_header = || InputError::new(file, Some(1), "name: there is no header row with this column");
+    let (delimiter, at, header) = found.ok_or_else(no_header)?;
+    let columns = columns(&header).map_err(|cause| InputError::new(file, line_of(&header, text), cause))?;
+
+    let mut catalog = Catalog::default();
+    let mut rows_by_name = FxHashMap::default();
+    let is_filled = |row: &StringRecord| row.iter().any(|cell| !cell.is_empty()) && !row[0].starts_with('#');
+    for row in records(text, delimiter).skip(at + 1).filter(is_filled) {
+        let fault = |cause| InputError::new(file, line_of(&row, text), cause);
+        let kind = instance_type(&header, &columns, &row, delimiter != b',').map_err(fault)?;
+        if let Some(first) = rows_by_name.insert(kind.name.clone(), row.clone()) {
+            let line = line_of(&first, text).unwrap_or_default();
+            return Err(fault(format!("name: {} is already on line {line}", kind.name)));
+        }
+        catalog.types.push(kind);
+    }
+    if catalog.types.is_empty() {
+        return Err(InputError::new(file, line_of(&header, text), "there is no instance type below the header"));
+    }
+    let labels = columns.iter().filter_map(|column| if let Column::Label(key) = column { Some(key) } else { None });
+    catalog.label_keys = labels.cloned().chain(DEFAULT_LABELS.map(|(key, _)| key.into())).collect();
+    Ok(catalog)
+}
+
+fn columns(header: &StringRecord) -> Result<Vec<Column>, String> {
+    let mut columns = Vec::new();
+    for written in header {
+        let column = Column::named(written).map_err(|cause| format!("{written}: {cause}"))?;
+        if column != Column::Unused && columns.contains(&column) {
+            return Err(format!("{written}: this column appears twice"));
+        }
+        columns.push(column);
+    }
+    if !columns.iter().any(|column| matches!(column, Column::Price(_))) {
+        return Err("price:on-demand: there is no price column".into());
+    }
+    match [keys::CPU, keys::MEMORY].into_iter().find(|name| !columns.contains(&Column::Allocatable((*name).into()))) {
+        Some(name) => Err(format!("allocatable:{name}: this column is missing")),
+        None => Ok(columns),
+    }
+}
+
+fn instance_type(
+    header: &StringRecord,
+    columns: &[Column],
+    row: &StringRecord,
+    comma_is_decimal: bool,
+) -> Result<InstanceType, String> {
+    if row.iter().skip(columns.len()).any(|cell| !cell.is_empty()) || row.len() < columns.len() - unused_tail(columns) {
+        return Err(format!("the row has {} cells, but the header has {}", row.len(), columns.len()));
+    }
+    let mut kind = InstanceType::default();
+    let (mut zones, mut prices) = (vec![Name::default()], Vec::new());
+    let mut read = |column: &Column, cell: &str| -> Result<(), String> {
+        let amount =
+            |name: &str| cells::quantity(cell, comma_is_decimal).map(|amount| Resources::amount_of(name, amount));
+        match column {
+            Column::Name => kind.name = label_value(cell)?,
+            Column::Zones => {
+                let listed = cell.split(|c: char| c.is_whitespace() || c == ',').filter(|zone| !zone.is_empty());
+                zones = listed.unique().map(label_value).try_collect()?;
+            }
+            Column::Price(capacity_type) => prices.push((*capacity_type, cells::price(cell, comma_is_decimal)?)),
+            Column::ReservedCount => kind.reserved_count = Some(cells::count(cell, comma_is_decimal)?),
+            Column::Allocatable(name) => kind.allocatable.add(name, amount(name)?),
+            Column::Capacity(name) => kind.capacity.add(name, amount(name)?),
+            Column::AttachLimit(driver) => kind.attach_limits.add(driver, cells::count(cell, comma_is_decimal)?.into()),
+            Column::Label(key) => kind.labels.insert(key.clone(), label_value(cell)?),
+            Column::Unused => {}
+        }
+        Ok(())
+    };
+    for ((column, cell), written) in columns.iter().zip(row).zip(header).filter(|((_, cell), _)| !cell.is_empty()) {
+        read(column, cell).map_err(|cause| format!("{written}: {cause}"))?;
+    }
+    if kind.name.is_empty() {
+        return Err("name: it is empty".into());
+    }
+    if !columns.contains(&Column::Allocatable(keys::PODS.into())) {
+        kind.allocatable.add(keys::PODS, DEFAULT_PODS);
+    }
+    for (key, value) in DEFAULT_LABELS.into_iter().filter(|(key, _)| !columns.contains(&Column::Label((*key).into()))) {
+        kind.labels.insert(key, value);
+    }
+    for (name, amount) in kind.allocatable.iter() {
+        kind.capacity.add(name, if kind.capacity.stated(name).is_none() { amount } else { 0 });
+    }
+    let offers = prices.into_iter().sorted().cartesian_product(zones);
+    kind.offers =
+        offers.map(|((capacity_type, price), zone)| Offer { zone, capacity_type, price, available: true }).collect();
+    Ok(kind)
+}
+
+/// A spreadsheet may pad the header with empty columns that no row has.
+fn unused_tail(columns: &[Column]) -> usize {
+    columns.iter().rev().take_while(|column| **column == Column::Unused).count()
+}
+
+fn label_value(cell: &str) -> Result<Name, String> {
+    let is_edge = |c: char| c.is_ascii_alphanumeric();
+    let is_valid = cell.len() <= 63
+        && cell.starts_with(is_edge)
+        && cell.ends_with(is_edge)
+        && cell.chars().all(|c| is_edge(c) || "-_.".contains(c));
+    let invalid = || format!("{cell:?} cannot be a label value: up to 63 letters, digits, '-', '_' and '.'");
+    is_valid.then(|| cell.into()).ok_or_else(invalid)
+}

@@ -1,0 +1,59 @@
+//! Karpenter's custom resources. The definitions that Tonnage installs are generated from these types.
+
+mod condition;
+mod node_claim;
+mod node_class;
+mod node_pool;
+
+pub use condition::{Condition, Conditions};
+use kube::CustomResourceExt;
+pub use node_claim::{NodeClaim, NodeClaimSpec, NodeClaimStatus, NodeClassRef, NodeRequirement, ResourceRequests};
+pub use node_class::KWOKNodeClass;
+pub use node_pool::{NodePool, NodePoolSpec, NodePoolStatus};
+use serde_json::{Value, json};
+
+pub(crate) const QUALIFIED_NAME: &str =
+    r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$";
+const LABEL_VALUE: &str = "^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$";
+const DURATION: &str = "^([0-9]+(s|m|h))+$";
+const DURATION_OR_NEVER: &str = "^(([0-9]+(s|m|h))+|Never)$";
+
+fn rules<const N: usize>(rules: [(&str, &str); N]) -> Value {
+    rules.iter().map(|(rule, message)| json!({"rule": rule, "message": message})).collect()
+}
+
+/// The CustomResourceDefinitions, as JSON.
+pub fn definitions() -> Vec<Value> {
+    let mut all = [NodePool::crd(), NodeClaim::crd(), KWOKNodeClass::crd()].map(|crd| json!(crd));
+    all.iter_mut().for_each(forbid_nulls);
+    node_pool::tighten(spec_of(&mut all[0]));
+    spec_of(&mut all[1])["x-kubernetes-validations"] = rules([("self == oldSelf", "a claim's spec cannot change")]);
+    node_class::ready_by_default(root_of(&mut all[2]));
+    all.into()
+}
+
+/// The same, as one YAML stream.
+pub fn definitions_yaml() -> Result<String, String> {
+    let documents = definitions().into_iter().map(|crd| serde_saphyr::to_string(&crd).map_err(|e| e.to_string()));
+    Ok(documents.collect::<Result<Vec<_>, _>>()?.join("---\n"))
+}
+
+fn root_of(crd: &mut Value) -> &mut Value {
+    &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+}
+
+fn spec_of(crd: &mut Value) -> &mut Value {
+    &mut root_of(crd)["properties"]["spec"]
+}
+
+/// With this, the API server drops a null and applies the field's default, as it does under Karpenter's schema.
+fn forbid_nulls(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            fields.remove("nullable");
+            fields.values_mut().for_each(forbid_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(forbid_nulls),
+        _ => {}
+    }
+}

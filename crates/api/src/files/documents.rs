@@ -1,0 +1,96 @@
+//! One object of a file, before its kind is known.
+
+use std::ops::ControlFlow;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{json, limits, locate, yaml};
+use crate::field::{FieldError, Step};
+
+pub enum Body<'a> {
+    /// Large dumps are JSON, which goes straight into the slim types with no tree between.
+    Json(&'a str),
+    Tree(Value),
+}
+
+pub struct Document<'a> {
+    pub body: Body<'a>,
+    /// The whole file.
+    pub text: &'a str,
+    /// The byte at which the object starts in JSON; the number of the event that starts it in YAML.
+    pub start: usize,
+    /// The `apiVersion` and item kind of the typed list that it came in, which its items need not repeat.
+    pub implied: Option<(String, String)>,
+}
+
+/// A file that cannot be read any further.
+pub struct SyntaxError {
+    pub line: usize,
+    pub cause: String,
+}
+
+pub type Sink<'s, 'a> = &'s mut dyn FnMut(Document<'a>) -> ControlFlow<()>;
+
+/// Hands over each object of the file in turn. Lists give their items.
+pub fn split<'a>(name: &str, text: &'a str, sink: Sink<'_, 'a>) -> Result<(), SyntaxError> {
+    if !text.trim_start().starts_with(['{', '[']) {
+        return yaml::split(text, sink);
+    }
+    match json::values(text) {
+        Ok(values) => {
+            json::split(text, values, sink);
+            Ok(())
+        }
+        Err(error) if name.to_lowercase().ends_with(".json") => Err(error),
+        Err(_) => yaml::split(text, sink),
+    }
+}
+
+/// What the items of a list of this kind are, or `None` if it is no list.
+pub fn item_kind(kind: &str) -> Option<&str> {
+    kind.strip_suffix("List")
+}
+
+fn without_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(without_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(without_nulls),
+        _ => {}
+    }
+}
+
+impl Document<'_> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, FieldError> {
+        let with_path = |tree: &Value| serde_path_to_error::deserialize(tree).map_err(FieldError::from);
+        match &self.body {
+            Body::Tree(tree) => T::deserialize(tree).or_else(|_| with_path(tree)),
+            // Kubernetes reads a null as an absent field.
+            Body::Json(json) => serde_json::from_str(json).or_else(|_| {
+                let too_deep =
+                    |_| FieldError::new("", format!("it nests deeper than the limit of {}", limits::NESTING));
+                let mut tree = serde_json::from_str(json).map_err(too_deep)?;
+                without_nulls(&mut tree);
+                with_path(&tree)
+            }),
+        }
+    }
+
+    pub fn is_map(&self) -> bool {
+        match &self.body {
+            Body::Json(json) => json.starts_with('{'),
+            Body::Tree(tree) => tree.is_object(),
+        }
+    }
+
+    /// The line of the field, or of the nearest thing around it that is written.
+    pub fn line_of(&self, path: &[Step]) -> usize {
+        match self.body {
+            Body::Json(json) => self.text[..self.start].matches('\n').count() + locate::line(json, 0, path),
+            Body::Tree(_) => locate::line(self.text, self.start, path),
+        }
+    }
+}

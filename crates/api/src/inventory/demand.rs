@@ -1,0 +1,163 @@
+//! Which pods need a node, and the snapshot that asks for one.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tonnage_model::{Demand, Labels, Name, NodeRules, Operator, Policy, Pool, Selector, Shape, Snapshot, keys};
+
+use super::{Host, Inventory, Key, Mount, PodRecord, Role};
+
+/// Which unbound pods count as demand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pending {
+    /// All of them, for a plan that is only printed.
+    Unbound,
+    /// Those that the scheduler has given up on, and that a new node could serve.
+    Unschedulable { with_resource_claims: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhyIgnored {
+    /// It asks for a node that no pool made, so there is nothing to report.
+    OptedOut,
+    Unsupported,
+}
+
+/// Pods that are left out of the snapshot.
+#[derive(Clone, Debug)]
+pub struct Ignored {
+    pub workload: Name,
+    pub pod: Option<Key>,
+    pub count: u32,
+    pub why: WhyIgnored,
+    pub reason: String,
+}
+
+pub(crate) struct Wanted {
+    pub workload: Name,
+    pub shape: Arc<Shape>,
+    pub mounts: Vec<Mount>,
+    pub has_resource_claims: bool,
+    pub count: u32,
+}
+
+/// A snapshot, with the objects behind its parts.
+#[derive(Default)]
+pub struct View {
+    pub snapshot: Snapshot,
+    /// For each of the snapshot's nodes.
+    pub hosts: Vec<Host>,
+    /// For each demand, its pods that exist, oldest first.
+    pub pods: Vec<Vec<Key>>,
+    pub ignored: Vec<Ignored>,
+}
+
+fn opts_out(rules: &NodeRules) -> bool {
+    let shuns =
+        |term: &Selector| term.0.iter().any(|r| r.key == keys::NODE_POOL && r.operator == Operator::DoesNotExist);
+    !rules.terms.is_empty() && rules.terms.iter().all(shuns)
+}
+
+fn refusal(shape: &Shape, has_resource_claims: bool, pending: Pending) -> Option<(WhyIgnored, String)> {
+    let unsupported = |reason: String| Some((WhyIgnored::Unsupported, reason));
+    if has_resource_claims && pending != (Pending::Unschedulable { with_resource_claims: true }) {
+        return unsupported(
+            "It has resourceClaims, which Tonnage does not plan for; give it a node by other means.".into(),
+        );
+    }
+    // A printed plan tries such pods on the existing nodes, and the solver explains those that stay.
+    if pending == Pending::Unbound {
+        return None;
+    }
+    if opts_out(&shape.node_rules) {
+        return Some((WhyIgnored::OptedOut, "It opts out of every NodePool.".into()));
+    }
+    let restricted =
+        shape.node_rules.required().flat_map(|term| &term.0).find(|rule| keys::is_restricted(&rule.key))?;
+    unsupported(format!("It requires {restricted}, which no NodePool can give a new node; drop that rule."))
+}
+
+impl Inventory {
+    /// Whether a pod on a departing node will come back elsewhere.
+    pub(super) fn will_move(&self, pod: &PodRecord) -> bool {
+        let Shape { namespace, labels, .. } = &**pod.shape();
+        let mut budgets = self.closed_budgets.iter().filter(|(key, _)| key.namespace == *namespace);
+        match pod.deleted {
+            Some(_) => pod.role == Role::Stateful,
+            None => !pod.is_fixture() && !pod.is_protected() && !budgets.any(|(_, closed)| closed.matches(labels)),
+        }
+    }
+
+    fn pods_in_need(&self, pending: Pending, departing: &[Name]) -> Vec<(&Key, &PodRecord)> {
+        let unbound = self.pods.unbound.iter().filter_map(|key| self.pods.all.get_key_value(key));
+        let waiting = unbound.filter(|(_, pod)| match pending {
+            Pending::Unbound => pod.deleted.is_none() && !pod.is_fixture() && !pod.is_gated,
+            Pending::Unschedulable { .. } => pod.is_waiting(),
+        });
+        let moving = departing.iter().flat_map(|node| self.pods_on(node)).filter(|(_, pod)| self.will_move(pod));
+        let mut pods: Vec<_> = waiting.chain(moving).filter(|(_, pod)| pod.nominated.is_none()).collect();
+        pods.sort_by_key(|(_, pod)| pod.created);
+        pods
+    }
+
+    /// Frees the room that is kept on machines that are leaving, and for pods that no longer need it.
+    fn drop_void_nominations(&mut self) {
+        let is_void = |host: &&Host| {
+            let stays = |pod: &PodRecord| pod.node.as_ref().is_some_and(|node| !self.is_departing(&self.host_of(node)));
+            self.is_departing(host) || self.nominees(host).all(|(_, pod)| stays(pod))
+        };
+        for host in self.nominated_hosts().filter(is_void).cloned().collect::<Vec<_>>() {
+            self.drop_nominations(&host);
+        }
+    }
+
+    /// Nodes and pods as of one moment.
+    pub fn view(&mut self, pending: Pending, pools: Vec<Pool>, policy: Policy) -> View {
+        self.drop_void_nominations();
+        let daemons = self.daemons().to_vec();
+        // Which pods will leave a departing node depends on budgets and the clock.
+        self.built.retain(|_, built| !built.planned.departing);
+        let hosts = self.hosts();
+        let nodes: Vec<_> = hosts.iter().map(|host| self.planned_node(host)).collect();
+        let departing: Vec<_> = nodes.iter().filter(|node| node.departing).map(|node| node.name.clone()).collect();
+        let snapshot = Snapshot { nodes, pools, daemons, namespaces: self.namespace_labels(), policy, demands: vec![] };
+        let mut view = View { snapshot, hosts, ..View::default() };
+
+        let mut positions = FxHashMap::default();
+        let pods = self
+            .pods_in_need(pending, &departing)
+            .into_iter()
+            .map(|(key, pod)| (Some(key), &pod.breed.workload, pod.shape(), &*pod.mounts, pod.has_resource_claims, 1));
+        let wanted =
+            self.wanted.iter().map(|w| (None, &w.workload, &w.shape, &*w.mounts, w.has_resource_claims, w.count));
+        for (key, workload, shape, mounts, has_resource_claims, count) in pods.chain(wanted) {
+            let (shape, fault) = self.storage.attach(shape, mounts);
+            let fault = fault.map(|reason| (WhyIgnored::Unsupported, reason));
+            if let Some((why, reason)) = refusal(&shape, has_resource_claims, pending).or(fault) {
+                view.ignored.push(Ignored { workload: workload.clone(), pod: key.cloned(), count, why, reason });
+                continue;
+            }
+            let at = *positions.entry(Arc::as_ptr(&shape)).or_insert(view.pods.len());
+            if at == view.pods.len() {
+                view.snapshot.demands.push(Demand { workload: workload.clone(), shape, count: 0 });
+                view.pods.push(Vec::new());
+            }
+            view.snapshot.demands[at].count += count;
+            view.pods[at].extend(key.cloned());
+        }
+        view
+    }
+
+    /// Every namespace in use, with the name label that the API server gives it.
+    pub fn namespace_labels(&self) -> std::collections::BTreeMap<Name, Labels> {
+        let mut all = self.namespaces.clone();
+        if self.storage.is_partial {
+            let of_pods = self.pods.all.keys().chain(self.daemon_sets.keys()).map(|key| &key.namespace);
+            for name in of_pods.chain(self.wanted.iter().map(|wanted| &wanted.shape.namespace)) {
+                all.entry(name.clone()).or_default();
+            }
+        }
+        all.iter_mut().for_each(|(name, labels)| labels.insert("kubernetes.io/metadata.name", name.clone()));
+        all
+    }
+}

@@ -1,0 +1,210 @@
+//! Joins a claim, its node and their pods into the one node that the solver sees.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use tonnage_model::{Daemon, Effect, Labels, Name, Node, Resident, Shape, Taint, Toleration, keys};
+
+use super::{ClaimRecord, Host, Inventory, Key, NodeRecord, PodRecord};
+use crate::objects::{PodStatus, PodTemplate};
+use crate::{convert, marks};
+
+pub(super) struct Built {
+    /// With its nominees and the daemons yet to arrive.
+    pub planned: Arc<Node>,
+    /// With only the pods that are bound, and room for those daemons.
+    actual: Arc<Node>,
+    pub has_volumes: bool,
+}
+
+/// The DaemonSet controller adds these to each pod, under `node.kubernetes.io/`.
+const DAEMON_TOLERATIONS: [(&str, Effect); 6] = [
+    ("not-ready", Effect::NoExecute),
+    ("unreachable", Effect::NoExecute),
+    ("disk-pressure", Effect::NoSchedule),
+    ("memory-pressure", Effect::NoSchedule),
+    ("pid-pressure", Effect::NoSchedule),
+    ("unschedulable", Effect::NoSchedule),
+];
+
+fn is_starting(claim: Option<&ClaimRecord>, node: Option<&NodeRecord>) -> bool {
+    claim.is_some_and(|claim| !claim.is_overdue && !claim.has_reached("Initialized"))
+        && !node.is_some_and(NodeRecord::is_initialized)
+}
+
+fn labels(name: &Name, claim: Option<&ClaimRecord>, node: Option<&NodeRecord>) -> Labels {
+    let mut labels = node.map(|node| node.labels.clone()).unwrap_or_default();
+    if labels.get(keys::REGISTERED).is_none() {
+        labels.extend(claim.iter().flat_map(|claim| claim.labels.iter()));
+    }
+    if labels.get(keys::HOSTNAME).is_none() {
+        labels.insert(keys::HOSTNAME, name.clone());
+    }
+    labels.insert(keys::NODE_NAME, name.clone());
+    labels
+}
+
+fn taints(claim: Option<&ClaimRecord>, node: Option<&NodeRecord>) -> Vec<Taint> {
+    let mut taints = node.map(|node| node.parsed_taints.clone()).unwrap_or_default();
+    // A node's fields come first, and a controller mirrors them as taints.
+    taints.retain(|taint| taint.key != marks::HOLD && taint.key != Taint::CORDON_KEY);
+    if node.is_some_and(|node| node.is_cordoned && !node.is_held_by_cordon) {
+        taints.push(Taint::no_schedule(Taint::CORDON_KEY));
+    }
+    if node.is_some_and(|node| node.is_ready == Some(false) && node.ephemeral_taint().is_none()) {
+        taints.push(Taint::no_schedule(marks::NOT_READY));
+    }
+    if let Some(claim) = claim.filter(|_| is_starting(claim, node)) {
+        let lifts = |taint: &Taint| claim.startup_taints.iter().any(|s| s.key == taint.key && s.effect == taint.effect);
+        taints.retain(|taint| !marks::is_ephemeral(taint) && !lifts(taint));
+        if node.is_none_or(|node| node.labels.get(keys::REGISTERED).is_none()) {
+            taints.extend(claim.taints.iter().cloned());
+        }
+    }
+    taints
+}
+
+impl Inventory {
+    pub fn is_departing(&self, host: &Host) -> bool {
+        let (claim, node) = self.parts_of(host);
+        claim.is_some_and(ClaimRecord::is_deleting)
+            || match node {
+                Some(node) => node.is_deleting || node.has_taint(marks::DISRUPTED),
+                None => claim.is_none_or(|claim| claim.has_reached("Initialized")),
+            }
+    }
+
+    /// Every machine: those that have started first, then by name.
+    pub fn hosts(&self) -> Vec<Host> {
+        let of_nodes = self.nodes.keys().map(|name| self.host_of(name));
+        let nodeless = self.claims.values().filter(|claim| self.nodes_of(claim).next().is_none());
+        let all = of_nodes.chain(nodeless.map(|claim| Host::Claim(claim.name.clone())));
+        let (starting, mut started): (Vec<_>, Vec<_>) = all.partition(|host| {
+            let (claim, node) = self.parts_of(host);
+            is_starting(claim, node)
+        });
+        started.extend(starting);
+        started
+    }
+
+    fn daemon(&self, key: &Key, template: &PodTemplate) -> Option<Daemon> {
+        let mut spec = template.spec.clone();
+        self.defaults.admit(&key.namespace, &mut spec);
+        let mut shape = convert::shape(key.namespace.clone(), &template.metadata, &spec, &PodStatus::default()).ok()?;
+        let network = spec.host_network.then_some(("network-unavailable", Effect::NoSchedule));
+        shape.node_rules.tolerations.extend(DAEMON_TOLERATIONS.into_iter().chain(network).map(|(key, effect)| {
+            Toleration { key: Some(format!("node.kubernetes.io/{key}").into()), value: None, effect: Some(effect) }
+        }));
+        // A live pod shows what webhooks and resizes have made of the template.
+        let newest_first = self.pods.of_daemon_set.get(key).into_iter().flatten().rev();
+        let mut pods = newest_first.filter_map(|(_, name)| self.pod(&Key { name: name.clone(), ..key.clone() }));
+        if let Some(pod) = pods.find(|pod| pod.deleted.is_none()) {
+            shape.requests = pod.shape().requests.clone();
+        }
+        Some(Daemon { name: key.to_string().into(), shape: Arc::new(shape) })
+    }
+
+    pub fn daemons(&mut self) -> &[Daemon] {
+        let daemons: Vec<_> =
+            self.daemon_sets.iter().filter_map(|(key, template)| self.daemon(key, template)).collect();
+        if !daemons.iter().map(|d| (&d.name, &d.shape)).eq(self.daemons.iter().map(|d| (&d.name, &d.shape))) {
+            self.daemons = daemons;
+            self.built.clear();
+        }
+        &self.daemons
+    }
+
+    /// The machine with its nominees on it. [`Self::daemons`] must be current.
+    pub(super) fn planned_node(&mut self, host: &Host) -> Arc<Node> {
+        self.built(host).planned.clone()
+    }
+
+    /// The nodes that exist, with the pods that are bound to them: what kube-scheduler would see, holds aside.
+    pub fn actual_nodes(&mut self) -> Vec<(Host, Arc<Node>)> {
+        self.daemons();
+        let hosts: Vec<_> = self.nodes.keys().map(|name| self.host_of(name)).collect();
+        hosts.into_iter().map(|host| (host.clone(), self.built(&host).actual.clone())).collect()
+    }
+
+    /// The pod's whole shape, if Tonnage knows all that its scheduler would check.
+    pub fn bindable_shape(&self, pod: &PodRecord) -> Option<Arc<Shape>> {
+        let is_free =
+            pod.is_waiting() && pod.is_modelled && self.storage.are_settled(&pod.shape().namespace, &pod.mounts);
+        let (shape, fault) = is_free.then(|| self.storage.attach(pod.shape(), &pod.mounts))?;
+        fault.is_none().then_some(shape)
+    }
+
+    fn built(&mut self, host: &Host) -> &Built {
+        if !self.built.contains_key(host) {
+            let built = self.build(host);
+            self.built.insert(host.clone(), built);
+        }
+        &self.built[host]
+    }
+
+    fn bare_node(&self, host: &Host) -> Node {
+        let (claim, node) = self.parts_of(host);
+        let (Host::Claim(name) | Host::Node(name)) = host;
+        let name = node.map_or(name, |node| &node.name);
+        let mut bare = Node {
+            name: name.clone(),
+            labels: labels(name, claim, node),
+            taints: taints(claim, node),
+            capacity: node.map(|node| node.capacity.clone()).unwrap_or_default(),
+            allocatable: node.map(|node| node.allocatable.clone()).unwrap_or_default(),
+            attach_limits: self.attach_limits.get(name).cloned().unwrap_or_default(),
+            residents: Vec::new(),
+            departing: self.is_departing(host),
+        };
+        let Some(claim) = claim else { return bare };
+        // Devices and drivers report themselves some time after the node does.
+        let mut promised = vec![(&mut bare.capacity, &claim.capacity), (&mut bare.attach_limits, &claim.attach_limits)];
+        promised.extend(is_starting(Some(claim), node).then_some((&mut bare.allocatable, &claim.allocatable)));
+        for (reported, expected) in promised {
+            for (resource, amount) in expected.iter() {
+                reported.add(resource, if reported.get(resource) == 0 { amount } else { 0 });
+            }
+        }
+        bare
+    }
+
+    fn build(&self, host: &Host) -> Built {
+        let mut planned = self.bare_node(host);
+        let mut actual = planned.clone();
+        let resident = |pod: &PodRecord| Resident {
+            shape: self.storage.attach(pod.shape(), &pod.mounts).0,
+            terminating: pod.deleted.is_some(),
+        };
+        let (mut has_volumes, mut arrived) = (false, FxHashSet::default());
+        let node = self.parts_of(host).1;
+        for (_, pod) in node.iter().flat_map(|node| self.pods_on(&node.name)) {
+            has_volumes |= !pod.mounts.is_empty();
+            arrived.extend(pod.daemon_set().map(|set| set.to_string()));
+            actual.residents.push(resident(pod));
+            // A pod that is demand must not also count where it was.
+            if !(planned.departing && self.will_move(pod)) {
+                planned.residents.extend(actual.residents.last().cloned());
+            }
+        }
+        let expected = self.daemons.iter().filter(|daemon| {
+            !actual.departing
+                && !arrived.contains(daemon.name.as_str())
+                && daemon.runs_on(&actual.labels, &actual.taints)
+        });
+        for Daemon { shape, .. } in expected.collect::<Vec<_>>() {
+            let room =
+                Shape { requests: shape.requests.clone(), host_ports: shape.host_ports.clone(), ..Shape::default() };
+            actual.residents.push(Resident { shape: Arc::new(room), terminating: false });
+            planned.residents.push(Resident { shape: shape.clone(), terminating: false });
+        }
+        for (_, pod) in self.nominees(host) {
+            has_volumes |= !pod.mounts.is_empty();
+            planned.residents.push(Resident { terminating: false, ..resident(pod) });
+        }
+        let shapes =
+            |node: &Node| node.residents.iter().map(|resident| Arc::as_ptr(&resident.shape)).collect::<Vec<_>>();
+        let is_same = shapes(&planned) == shapes(&actual);
+        let planned = Arc::new(planned);
+        Built { actual: if is_same { planned.clone() } else { Arc::new(actual) }, planned, has_volumes }
+    }
+}

@@ -1,0 +1,134 @@
+//! Everything known about a cluster, folded in one object at a time.
+
+mod defaults;
+mod demand;
+mod machines;
+mod pods;
+mod records;
+mod storage;
+mod stored;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use demand::Wanted;
+pub use demand::{Ignored, Pending, View, WhyIgnored};
+pub use pods::{PodRecord, Role};
+pub use records::{ClaimRecord, NodeRecord};
+use rustc_hash::FxHashMap;
+pub(crate) use storage::{Mount, mounts};
+pub use stored::Stored;
+use tonnage_model::{Catalog, Daemon, Labels, Name, Resources, Selector};
+
+use crate::crd::NodePool;
+use crate::objects::PodTemplate;
+
+/// Names one object among those of its kind.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    /// Empty for a kind that has no namespaces.
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl Key {
+    pub fn of(metadata: &kube::api::ObjectMeta) -> Self {
+        Self { namespace: metadata.namespace.as_deref().unwrap_or_default().into(), ..Self::namespaced(metadata) }
+    }
+
+    pub(crate) fn namespaced(metadata: &kube::api::ObjectMeta) -> Self {
+        Self { namespace: crate::objects::namespace_of(metadata), name: crate::objects::name_of(metadata) }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{}{slash}{}", self.namespace, self.name)
+    }
+}
+
+/// A machine. It goes by its claim if it has one, so that it keeps one name from launch to removal.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Host {
+    Claim(Name),
+    Node(Name),
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    /// Tells what a claim that has no machine yet will become.
+    catalog: Arc<Catalog>,
+    namespaces: BTreeMap<Name, Labels>,
+    pools: BTreeMap<Name, NodePool>,
+    claims: BTreeMap<Name, ClaimRecord>,
+    nodes: BTreeMap<Name, NodeRecord>,
+    claim_by_provider_id: FxHashMap<Name, Name>,
+    nodes_by_provider_id: FxHashMap<Name, Vec<Name>>,
+    attach_limits: BTreeMap<Name, Resources>,
+    daemon_sets: BTreeMap<Key, PodTemplate>,
+    /// The selectors of the disruption budgets that never allow an eviction.
+    closed_budgets: BTreeMap<Key, Selector>,
+    pub(crate) defaults: defaults::Defaults,
+    pub(crate) storage: storage::Storage,
+    pub(crate) pods: pods::Pods,
+    /// Pods of workloads that do not exist yet.
+    pub(crate) wanted: Vec<Wanted>,
+    daemons: Vec<Daemon>,
+    /// Each machine as the solver sees it, kept until something about it changes.
+    built: FxHashMap<Host, machines::Built>,
+}
+
+impl Inventory {
+    pub fn new(catalog: Arc<Catalog>) -> Self {
+        Self { catalog, ..Self::default() }
+    }
+
+    pub fn pools(&self) -> &BTreeMap<Name, NodePool> {
+        &self.pools
+    }
+
+    pub fn claims(&self) -> &BTreeMap<Name, ClaimRecord> {
+        &self.claims
+    }
+
+    pub fn nodes(&self) -> &BTreeMap<Name, NodeRecord> {
+        &self.nodes
+    }
+
+    /// The nodes that have the claim's provider ID. More than one is a fault.
+    pub fn nodes_of(&self, claim: &ClaimRecord) -> impl Iterator<Item = &NodeRecord> {
+        let names = claim.provider_id().and_then(|id| self.nodes_by_provider_id.get(id));
+        names.into_iter().flatten().filter_map(|name| self.nodes.get(name))
+    }
+
+    pub fn claim_of(&self, node: &NodeRecord) -> Option<&ClaimRecord> {
+        self.claims.get(self.claim_by_provider_id.get(&node.provider_id)?)
+    }
+
+    pub fn host_of(&self, node: &str) -> Host {
+        let record = self.nodes.get(node);
+        let is_first = |claim: &&ClaimRecord| self.nodes_of(claim).next().is_some_and(|first| first.name == node);
+        match record.and_then(|record| self.claim_of(record)).filter(is_first) {
+            Some(claim) => Host::Claim(claim.name.clone()),
+            None => Host::Node(node.into()),
+        }
+    }
+
+    /// The claim and the node of a machine, as far as it has them.
+    pub fn parts_of(&self, host: &Host) -> (Option<&ClaimRecord>, Option<&NodeRecord>) {
+        match host {
+            Host::Claim(name) => {
+                let claim = self.claims.get(name);
+                (claim, claim.and_then(|claim| self.nodes_of(claim).next()))
+            }
+            Host::Node(name) => (None, self.nodes.get(name)),
+        }
+    }
+
+    fn touch_node(&mut self, node: &str) {
+        self.built.remove(&self.host_of(node));
+        self.built.remove(&Host::Node(node.into()));
+    }
+}

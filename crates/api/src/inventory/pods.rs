@@ -1,0 +1,280 @@
+//! What is kept of pods, and where each is or is meant to go.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tonnage_model::{Name, Shape};
+
+use super::{Host, Inventory, Key, Mount, mounts};
+use crate::field::{FieldError, Under};
+use crate::objects::{Pod, PodSpec, annotation, label};
+use crate::{convert, marks};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Ordinary,
+    /// Its replacement waits until it is gone.
+    Stateful,
+    Daemon,
+    /// Run by the kubelet from a file.
+    Static,
+}
+
+/// What the replicas of one workload have in common.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Breed {
+    pub workload: Name,
+    /// The kind and name of the pod's controller.
+    pub owner: Option<(Name, Name)>,
+    pub shape: Arc<Shape>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PodRecord {
+    pub uid: Name,
+    pub node: Option<Name>,
+    pub role: Role,
+    pub created: Timestamp,
+    /// When its grace period ends, if it is being deleted.
+    pub deleted: Option<Timestamp>,
+    /// Until when `do-not-disrupt` holds.
+    protected_until: Timestamp,
+    pub(crate) breed: Arc<Breed>,
+    pub(super) mounts: Box<[Mount]>,
+    /// The scheduler has tried, found no room, and is not making any by preemption.
+    pub(super) is_unschedulable: bool,
+    pub(super) is_gated: bool,
+    pub(super) has_resource_claims: bool,
+    /// Whether the scheduler does nothing for it that Tonnage does not model.
+    pub(super) is_modelled: bool,
+    pub(super) nominated: Option<Host>,
+}
+
+impl PodRecord {
+    /// Without its volumes.
+    pub fn shape(&self) -> &Arc<Shape> {
+        &self.breed.shape
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.deleted.is_none() && Timestamp::now() < self.protected_until
+    }
+
+    /// Whether it belongs to its node, and goes when the node does.
+    pub fn is_fixture(&self) -> bool {
+        matches!(self.role, Role::Daemon | Role::Static)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.node.is_none() && self.is_unschedulable && self.deleted.is_none() && !self.is_fixture()
+    }
+
+    pub(super) fn daemon_set(&self) -> Option<Key> {
+        let (_, name) = self.breed.owner.as_ref().filter(|_| self.role == Role::Daemon)?;
+        Some(Key { namespace: self.shape().namespace.clone(), name: name.clone() })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Pods {
+    pub all: FxHashMap<Key, PodRecord>,
+    pub(super) unbound: BTreeSet<Key>,
+    pub(crate) on_node: FxHashMap<Name, BTreeSet<Key>>,
+    /// The pods of each DaemonSet, oldest first.
+    pub(super) of_daemon_set: FxHashMap<Key, BTreeSet<(Timestamp, Name)>>,
+    /// In the order in which they should be bound. It may still list pods that have since gone elsewhere.
+    pub(super) nominees: BTreeMap<Host, Vec<Key>>,
+    breeds: FxHashSet<Arc<Breed>>,
+    breeds_after_sweep: usize,
+}
+
+impl Pods {
+    fn share(&mut self, breed: Breed) -> Arc<Breed> {
+        if let Some(known) = self.breeds.get(&breed) {
+            return known.clone();
+        }
+        if self.breeds.len() > 2 * self.breeds_after_sweep + 64 {
+            self.breeds.retain(|breed| Arc::strong_count(breed) > 1);
+            self.breeds_after_sweep = self.breeds.len();
+        }
+        let breed = Arc::new(breed);
+        self.breeds.insert(breed.clone());
+        breed
+    }
+}
+
+fn protected_until(pod: &Pod) -> Timestamp {
+    match annotation(&pod.metadata, marks::DO_NOT_DISRUPT) {
+        Some("true") => Timestamp::MAX,
+        Some(text) => match (convert::go_duration(text), &pod.status.start_time) {
+            (Ok(span), _) if span.is_zero() => Timestamp::MIN,
+            (Ok(span), Some(start)) => start.0.checked_add(span).unwrap_or(Timestamp::MAX),
+            (Ok(_), None) => Timestamp::MAX,
+            (Err(_), _) => Timestamp::MIN,
+        },
+        None => Timestamp::MIN,
+    }
+}
+
+fn breed(pod: &Pod, key: &Key) -> Result<(Breed, Role), FieldError> {
+    let owners = pod.metadata.owner_references.as_deref().unwrap_or_default();
+    let owner = owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first());
+    let (kind, name) = owner.map_or(("Pod", key.name.as_str()), |owner| (&owner.kind, &owner.name));
+    let role = match kind {
+        "DaemonSet" => Role::Daemon,
+        "StatefulSet" => Role::Stateful,
+        "Node" => Role::Static,
+        _ if annotation(&pod.metadata, "kubernetes.io/config.mirror").is_some() => Role::Static,
+        _ => Role::Ordinary,
+    };
+    let revision = label(&pod.metadata, "pod-template-hash").filter(|_| kind == "ReplicaSet");
+    let workload = match revision.and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-')) {
+        Some(deployment) => format!("Deployment/{}/{deployment}", key.namespace),
+        None => format!("{kind}/{}/{name}", key.namespace),
+    };
+    let shape_of = |spec: &PodSpec| convert::shape(key.namespace.clone(), &pod.metadata, spec, &pod.status);
+    let mut shape = match shape_of(&pod.spec) {
+        // The API server admits a few rules that no scheduler can read. A running pod takes its room regardless.
+        Err(_) if pod.metadata.uid.is_some() && !pod.spec.node_name.is_empty() => {
+            shape_of(&PodSpec { affinity: Default::default(), topology_spread_constraints: vec![], ..pod.spec.clone() })
+        }
+        result => result,
+    }
+    .under("spec")?;
+    if role == Role::Daemon {
+        // They name the pod's own node, which would give each daemon pod a shape of its own.
+        shape.node_rules.terms.clear();
+    }
+    let owner = owner.map(|_| (kind.into(), name.into()));
+    Ok((Breed { workload: workload.into(), owner, shape: Arc::new(shape) }, role))
+}
+
+impl Inventory {
+    pub(super) fn store_pod(&mut self, pod: &Pod) -> Result<(), FieldError> {
+        let key = Key::namespaced(&pod.metadata);
+        let (breed, role) = breed(pod, &key)?;
+        let uid: Name = pod.metadata.uid.as_deref().unwrap_or_default().into();
+        let known = self.take_pod(&key).filter(|known| !uid.is_empty() && known.uid == uid);
+        if pod.status.is_finished() {
+            return Ok(());
+        }
+        let Pod { metadata, spec, status } = pod;
+        // A pod never leaves its node, so a version without one is older than our own binding.
+        let node = Some(spec.node_name.clone()).filter(|node| !node.is_empty());
+        let node = node.or_else(|| known.as_ref()?.node.clone());
+        let was_unbound = known.as_ref().is_some_and(|known| known.node.is_none());
+        let has_inline_disk = spec.volumes.iter().any(|volume| {
+            let disks = [&volume.aws_elastic_block_store, &volume.azure_disk, &volume.gce_persistent_disk];
+            disks.into_iter().chain([&volume.iscsi, &volume.rbd]).any(Option::is_some)
+        });
+        let record = PodRecord {
+            uid,
+            role,
+            created: metadata.creation_timestamp.as_ref().map_or(Timestamp::MIN, |time| time.0),
+            deleted: metadata.deletion_timestamp.as_ref().map(|time| time.0),
+            protected_until: protected_until(pod),
+            breed: self.pods.share(breed),
+            mounts: mounts(Some(&key.name), spec).into(),
+            is_unschedulable: status.nominated_node_name.is_empty()
+                && status.condition("PodScheduled").is_some_and(|scheduled| scheduled.reason == "Unschedulable"),
+            is_gated: !spec.scheduling_gates.is_empty(),
+            has_resource_claims: !spec.resource_claims.is_empty(),
+            is_modelled: matches!(spec.scheduler_name.as_str(), "" | "default-scheduler")
+                && spec.resource_claims.is_empty()
+                && !has_inline_disk,
+            nominated: known.and_then(|known| known.nominated).filter(|_| !was_unbound || node.is_none()),
+            node,
+        };
+        self.put_pod(key, record);
+        Ok(())
+    }
+
+    fn put_pod(&mut self, key: Key, record: PodRecord) {
+        self.touch_pod(&record);
+        match &record.node {
+            Some(node) => self.pods.on_node.entry(node.clone()).or_default().insert(key.clone()),
+            None => self.pods.unbound.insert(key.clone()),
+        };
+        if let Some(set) = record.daemon_set() {
+            self.pods.of_daemon_set.entry(set).or_default().insert((record.created, key.name.clone()));
+        }
+        self.pods.all.insert(key, record);
+    }
+
+    pub(super) fn take_pod(&mut self, key: &Key) -> Option<PodRecord> {
+        fn unlist<K: Eq + std::hash::Hash, T: Ord>(lists: &mut FxHashMap<K, BTreeSet<T>>, list: &K, item: &T) {
+            if lists.get_mut(list).is_some_and(|list| list.remove(item) && list.is_empty()) {
+                lists.remove(list);
+            }
+        }
+        let record = self.pods.all.remove(key)?;
+        self.touch_pod(&record);
+        match &record.node {
+            Some(node) => unlist(&mut self.pods.on_node, node, key),
+            None => _ = self.pods.unbound.remove(key),
+        }
+        if let Some(set) = record.daemon_set() {
+            unlist(&mut self.pods.of_daemon_set, &set, &(record.created, key.name.clone()));
+        }
+        Some(record)
+    }
+
+    fn touch_pod(&mut self, record: &PodRecord) {
+        record.node.iter().for_each(|node| self.touch_node(node));
+        record.nominated.iter().for_each(|host| _ = self.built.remove(host));
+    }
+
+    pub fn pod(&self, key: &Key) -> Option<&PodRecord> {
+        self.pods.all.get(key)
+    }
+
+    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = (&Key, &PodRecord)> {
+        self.pods.on_node.get(node).into_iter().flatten().filter_map(|key| self.pods.all.get_key_value(key))
+    }
+
+    /// Records a binding before the watch reports it.
+    pub fn note_bound(&mut self, key: &Key, uid: &str, node: &Name) {
+        if self.pod(key).is_some_and(|pod| pod.uid == uid && pod.node.is_none())
+            && let Some(record) = self.take_pod(key)
+        {
+            self.put_pod(key.clone(), PodRecord { node: Some(node.clone()), nominated: None, ..record });
+        }
+    }
+
+    /// Keeps room on the host for the pod, which stops being demand.
+    pub fn nominate(&mut self, key: &Key, host: &Host) {
+        if let Some(record) = self.pods.all.get_mut(key).filter(|record| record.nominated.is_none()) {
+            record.nominated = Some(host.clone());
+            let nominees = self.pods.nominees.entry(host.clone()).or_default();
+            if !nominees.contains(key) {
+                nominees.push(key.clone());
+            }
+            self.built.remove(host);
+        }
+    }
+
+    /// The pods for which the host keeps room.
+    pub fn nominees(&self, host: &Host) -> impl Iterator<Item = (&Key, &PodRecord)> {
+        let listed = self.pods.nominees.get(host).into_iter().flatten();
+        listed
+            .filter_map(|key| self.pods.all.get_key_value(key))
+            .filter(|(_, pod)| pod.nominated.as_ref() == Some(host))
+    }
+
+    pub fn nominated_hosts(&self) -> impl Iterator<Item = &Host> {
+        self.pods.nominees.keys()
+    }
+
+    /// Makes the host's nominees demand again. Returns whether there were any.
+    pub fn drop_nominations(&mut self, host: &Host) -> bool {
+        let mut dropped = false;
+        for key in self.pods.nominees.remove(host).unwrap_or_default() {
+            let nominated = self.pods.all.get_mut(&key).map(|pod| &mut pod.nominated);
+            dropped |= nominated.and_then(|nominated| nominated.take_if(|own| own == host)).is_some();
+        }
+        self.built.remove(host);
+        dropped
+    }
+}

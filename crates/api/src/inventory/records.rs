@@ -1,0 +1,223 @@
+//! What is kept of nodes and claims.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use tonnage_model::{Labels, Name, Resources, Taint, keys};
+
+use super::{Host, Inventory};
+use crate::convert::{Choice, choices, node_labels, resources, taints};
+use crate::crd::{Conditions, NodeClaim};
+use crate::field::FieldError;
+use crate::marks;
+use crate::objects::{self, annotation, name_of};
+
+#[derive(Clone, Debug)]
+pub struct NodeRecord {
+    pub name: Name,
+    pub uid: Name,
+    pub version: Name,
+    pub provider_id: Name,
+    pub labels: Labels,
+    /// As written, since a change must send the whole list back.
+    pub taints: Vec<objects::Taint>,
+    pub finalizers: Vec<String>,
+    pub is_cordoned: bool,
+    /// `None` if it has no such condition, as in a hand-written manifest.
+    pub is_ready: Option<bool>,
+    pub is_deleting: bool,
+    /// Whether the cordon is ours.
+    pub is_held_by_cordon: bool,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub(super) parsed_taints: Vec<Taint>,
+}
+
+impl NodeRecord {
+    fn new(node: &objects::Node) -> Result<Self, FieldError> {
+        let objects::Node { metadata, spec, status } = node;
+        let capacity = resources("status.capacity", &status.capacity)?;
+        let allocatable = resources("status.allocatable", &status.allocatable)?;
+        let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
+        Ok(Self {
+            name: name_of(metadata),
+            uid: metadata.uid.as_deref().unwrap_or_default().into(),
+            version: metadata.resource_version.as_deref().unwrap_or_default().into(),
+            provider_id: spec.provider_id.clone(),
+            labels: metadata.labels.as_ref().map(node_labels).unwrap_or_default(),
+            taints: spec.taints.clone(),
+            finalizers: metadata.finalizers.clone().unwrap_or_default(),
+            is_cordoned: spec.unschedulable,
+            is_ready: ready.map(|condition| condition.status == "True"),
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            is_held_by_cordon: annotation(metadata, marks::HOLD) == Some(marks::HELD_BY_CORDON),
+            allocatable: if allocatable.is_empty() { capacity.clone() } else { allocatable.clone() },
+            capacity: if capacity.is_empty() { allocatable } else { capacity },
+            parsed_taints: taints("spec.taints", &spec.taints)?,
+        })
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.is_held_by_cordon || self.has_taint(marks::HOLD)
+    }
+
+    pub fn is_initialized(&self) -> bool {
+        self.labels.get(keys::INITIALIZED).is_some_and(|value| value == "true")
+    }
+
+    pub fn ephemeral_taint(&self) -> Option<&Taint> {
+        self.parsed_taints.iter().find(|taint| marks::is_ephemeral(taint))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ClaimRecord {
+    pub name: Name,
+    /// Without its requirements once it is launched: they are most of its size.
+    pub object: NodeClaim,
+    /// The labels and sizes of its machine, or of the one that it is expected to get.
+    pub labels: Labels,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub(super) attach_limits: Resources,
+    pub(super) taints: Vec<Taint>,
+    pub(super) startup_taints: Vec<Taint>,
+    /// It has been starting for so long that its node is taken as it is.
+    pub(super) is_overdue: bool,
+}
+
+impl ClaimRecord {
+    pub fn provider_id(&self) -> Option<&str> {
+        self.object.status.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
+    }
+
+    pub fn pool(&self) -> Option<&Name> {
+        self.labels.get(keys::NODE_POOL)
+    }
+
+    pub fn conditions(&self) -> Option<&Conditions> {
+        self.object.status.as_ref().map(|status| &status.conditions)
+    }
+
+    pub fn has_reached(&self, condition: &str) -> bool {
+        self.conditions().is_some_and(|conditions| conditions.is_true(condition))
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.object.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn age(&self) -> Duration {
+        let created = self.object.metadata.creation_timestamp.as_ref();
+        created.and_then(|time| Timestamp::now().duration_since(time.0).try_into().ok()).unwrap_or_default()
+    }
+
+    fn expect(&mut self, choice: &Choice) {
+        self.labels = choice.labels(&self.object);
+        self.capacity = choice.kind.capacity.clone();
+        self.allocatable = choice.kind.allocatable.clone();
+        self.attach_limits = choice.kind.attach_limits.clone();
+    }
+}
+
+/// Our own writes are stored at once, so the watch may bring an older version afterwards.
+fn is_stale(new: &ObjectMeta, uid: &str, version: &str) -> bool {
+    let numbers = new.resource_version.as_ref().and_then(|new| new.parse::<u64>().ok()).zip(version.parse().ok());
+    !uid.is_empty() && new.uid.as_deref() == Some(uid) && numbers.is_some_and(|(new, known)| new < known)
+}
+
+impl Inventory {
+    pub(super) fn store_node(&mut self, node: &objects::Node) -> Result<(), FieldError> {
+        let record = NodeRecord::new(node)?;
+        if self.nodes.get(&record.name).is_some_and(|known| is_stale(&node.metadata, &known.uid, &known.version)) {
+            return Ok(());
+        }
+        let name = record.name.clone();
+        self.forget_node(&name);
+        if !record.provider_id.is_empty() {
+            let sharing = self.nodes_by_provider_id.entry(record.provider_id.clone()).or_default();
+            sharing.push(name.clone());
+            sharing.sort();
+        }
+        self.nodes.insert(name.clone(), record);
+        self.touch_node(&name);
+        Ok(())
+    }
+
+    pub(super) fn forget_node(&mut self, name: &str) {
+        self.touch_node(name);
+        let Some(old) = self.nodes.remove(name) else { return };
+        if let Some(sharing) = self.nodes_by_provider_id.get_mut(&old.provider_id) {
+            sharing.retain(|other| other != name);
+            if sharing.is_empty() {
+                self.nodes_by_provider_id.remove(&old.provider_id);
+            }
+        }
+    }
+
+    pub(super) fn store_claim(&mut self, claim: &NodeClaim) -> Result<(), FieldError> {
+        let name = name_of(&claim.metadata);
+        let known = self.claims.get(&name).filter(|known| known.object.metadata.uid == claim.metadata.uid);
+        let version = known.and_then(|known| known.object.metadata.resource_version.as_deref());
+        if is_stale(&claim.metadata, claim.metadata.uid.as_deref().unwrap_or_default(), version.unwrap_or_default()) {
+            return Ok(());
+        }
+        let status = claim.status.clone().unwrap_or_default();
+        let mut record = ClaimRecord {
+            name: name.clone(),
+            object: claim.clone(),
+            labels: claim.metadata.labels.as_ref().map(node_labels).unwrap_or_default(),
+            capacity: resources("status.capacity", &status.capacity)?,
+            allocatable: resources("status.allocatable", &status.allocatable)?,
+            attach_limits: Resources::default(),
+            taints: taints("spec.taints", &claim.spec.taints)?,
+            startup_taints: taints("spec.startupTaints", &claim.spec.startup_taints)?,
+            is_overdue: known.is_some_and(|known| known.is_overdue),
+        };
+        record.object.metadata.managed_fields = None;
+        if record.provider_id().is_some() {
+            record.object.spec.requirements = Vec::new();
+            let kind = self.catalog.offer_of(&record.labels).map(|(kind, _)| kind);
+            record.attach_limits = kind.map(|kind| kind.attach_limits.clone()).unwrap_or_default();
+        } else if let Some(known) = known.filter(|_| claim.metadata.uid.is_some()) {
+            record = ClaimRecord { object: record.object, ..known.clone() };
+        } else if let Some(choice) = choices(claim, &self.catalog)?.first() {
+            record.expect(choice);
+        }
+        self.forget_claim(&name);
+        if let Some(id) = record.provider_id() {
+            self.claim_by_provider_id.insert(id.into(), name.clone());
+        }
+        self.claims.insert(name, record);
+        Ok(())
+    }
+
+    pub(super) fn forget_claim(&mut self, name: &Name) {
+        self.built.remove(&Host::Claim(name.clone()));
+        if let Some(id) = self.claims.remove(name).as_ref().and_then(ClaimRecord::provider_id) {
+            self.claim_by_provider_id.remove(id);
+        }
+    }
+
+    /// Counts a claim as this machine from now on, ahead of its launch.
+    pub fn expect_machine(&mut self, claim: &Name, choice: &Choice) {
+        self.edit_claim(claim, |record| record.expect(choice));
+    }
+
+    /// Stops counting on a claim's node to finish starting.
+    pub fn give_up_waiting(&mut self, claim: &Name) {
+        self.edit_claim(claim, |record| record.is_overdue = true);
+    }
+
+    fn edit_claim(&mut self, name: &Name, edit: impl FnOnce(&mut ClaimRecord)) {
+        self.built.remove(&Host::Claim(name.clone()));
+        if let Some(record) = self.claims.get_mut(name) {
+            edit(record);
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! How each kind of object enters and leaves the inventory.
+
+use std::collections::BTreeMap;
+
+use tonnage_model::{Name, Resources};
+
+use super::storage::{Claim, Class, Disk};
+use super::{Inventory, Key};
+use crate::convert::{label_selector, resources, shape, tolerations};
+use crate::crd::{NodeClaim, NodePool};
+use crate::field::{FieldError, Under, each};
+use crate::objects::*;
+
+pub trait Stored {
+    /// Adds the object or replaces it. After an error the inventory is as it was.
+    fn store(&self, inventory: &mut Inventory) -> Result<(), FieldError>;
+    fn forget(inventory: &mut Inventory, key: &Key);
+    fn keys(inventory: &Inventory) -> Vec<Key>;
+}
+
+trait MapKey {
+    fn from_key(key: &Key) -> Self;
+    fn to_key(&self) -> Key;
+}
+
+impl MapKey for Key {
+    fn from_key(key: &Key) -> Self {
+        key.clone()
+    }
+
+    fn to_key(&self) -> Key {
+        self.clone()
+    }
+}
+
+impl MapKey for Name {
+    fn from_key(key: &Key) -> Self {
+        key.name.clone()
+    }
+
+    fn to_key(&self) -> Key {
+        Key { namespace: Name::default(), name: self.clone() }
+    }
+}
+
+/// For a kind that is one entry in one map. `then` runs after each change.
+macro_rules! in_map {
+    ($kind:ty, $($map:ident).+, $convert:expr $(, then $then:expr)?) => {
+        impl Stored for $kind {
+            fn store(&self, inventory: &mut Inventory) -> Result<(), FieldError> {
+                let key = Key::namespaced(&self.metadata);
+                let convert: fn(&Self) -> Result<_, FieldError> = $convert;
+                inventory.$($map).+.insert(MapKey::from_key(&key), convert(self)?);
+                $($then(inventory, &key);)?
+                Ok(())
+            }
+
+            fn forget(inventory: &mut Inventory, key: &Key) {
+                remove(&mut inventory.$($map).+, key);
+                $($then(inventory, key);)?
+            }
+
+            fn keys(inventory: &Inventory) -> Vec<Key> {
+                inventory.$($map).+.keys().map(MapKey::to_key).collect()
+            }
+        }
+    };
+}
+
+fn remove<K: MapKey + Ord, V>(map: &mut BTreeMap<K, V>, key: &Key) {
+    map.remove(&K::from_key(key));
+}
+
+fn volumes_changed(inventory: &mut Inventory, _: &Key) {
+    inventory.built.retain(|_, built| !built.has_volumes);
+}
+
+fn node_changed(inventory: &mut Inventory, key: &Key) {
+    inventory.touch_node(&key.name);
+}
+
+in_map!(NodePool, pools, |pool| Ok(pool.clone()));
+in_map!(PersistentVolumeClaim, storage.claims, |claim| Ok(Claim::of(claim)), then volumes_changed);
+in_map!(PersistentVolume, storage.volumes, Disk::of, then volumes_changed);
+in_map!(StorageClass, storage.classes, |class| Ok(Class::of(class)), then volumes_changed);
+in_map!(PriorityClass, defaults.priority_classes, |class| Ok(class.clone()));
+in_map!(Namespace, namespaces, |namespace| Ok(namespace.metadata.labels.iter().flatten().collect()));
+in_map!(CsiNode, attach_limits, |node| {
+    let mut limits = Resources::default();
+    for driver in node.spec.drivers.iter().flatten() {
+        driver.allocatable.count.inspect(|&count| limits.add(&driver.name, count));
+    }
+    Ok(limits)
+}, then node_changed);
+in_map!(LimitRange, defaults.limit_ranges, |range| {
+    each("spec.limits", &range.spec.limits, |limit| {
+        resources("defaultRequest", &limit.default_request)?;
+        resources("default", &limit.default)?;
+        resources("max", &limit.max).and(resources("min", &limit.min))
+    })?;
+    Ok(range.clone())
+});
+in_map!(RuntimeClass, defaults.runtime_classes, |class| {
+    resources("overhead.podFixed", &class.overhead.pod_fixed)?;
+    tolerations(&class.scheduling.tolerations).under("scheduling")?;
+    Ok(class.clone())
+});
+in_map!(DaemonSet, daemon_sets, |set| {
+    let template = &set.spec.template;
+    shape(Name::default(), &template.metadata, &template.spec, &PodStatus::default()).under("spec.template.spec")?;
+    Ok(template.clone())
+});
+in_map!(PodDisruptionBudget, closed_budgets, |budget| {
+    let spec = &budget.spec;
+    let selector = spec.selector.as_ref().map(label_selector).transpose().under("spec.selector")?;
+    let is_closed = matches!(spec.max_unavailable.0.as_str(), "0" | "0%") || spec.min_available.0 == "100%";
+    Ok(selector.filter(|_| is_closed).unwrap_or_else(tonnage_model::Selector::nothing))
+});
+
+impl Stored for Pod {
+    fn store(&self, inventory: &mut Inventory) -> Result<(), FieldError> {
+        inventory.store_pod(self)
+    }
+
+    fn forget(inventory: &mut Inventory, key: &Key) {
+        inventory.take_pod(key);
+    }
+
+    fn keys(inventory: &Inventory) -> Vec<Key> {
+        inventory.pods.all.keys().cloned().collect()
+    }
+}
+
+impl Stored for Node {
+    fn store(&self, inventory: &mut Inventory) -> Result<(), FieldError> {
+        inventory.store_node(self)
+    }
+
+    fn forget(inventory: &mut Inventory, key: &Key) {
+        inventory.forget_node(&key.name);
+    }
+
+    fn keys(inventory: &Inventory) -> Vec<Key> {
+        inventory.nodes.keys().map(MapKey::to_key).collect()
+    }
+}
+
+impl Stored for NodeClaim {
+    fn store(&self, inventory: &mut Inventory) -> Result<(), FieldError> {
+        inventory.store_claim(self)
+    }
+
+    fn forget(inventory: &mut Inventory, key: &Key) {
+        inventory.forget_claim(&key.name);
+    }
+
+    fn keys(inventory: &Inventory) -> Vec<Key> {
+        inventory.claims.keys().map(MapKey::to_key).collect()
+    }
+}

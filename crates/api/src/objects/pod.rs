@@ -1,0 +1,106 @@
+use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::de::IgnoredAny;
+use tonnage_model::Name;
+
+use super::{Amounts, ClaimSpec, LabelSelector, NodeSelector, NodeSelectorTerm, Status, Strings, kind, parts};
+
+kind! { pub struct Pod as v1::Pod { spec: PodSpec, status: PodStatus } }
+
+parts! {
+    pub struct PodSpec {
+        containers: Vec<Container>,
+        init_containers: Vec<Container>,
+        resources: Option<ResourceRequirements>,
+        overhead: Amounts,
+        node_name: Name,
+        node_selector: Strings,
+        affinity: Affinity,
+        tolerations: Vec<Toleration>,
+        topology_spread_constraints: Vec<SpreadConstraint>,
+        volumes: Vec<PodVolume>,
+        host_network: bool,
+        priority: Option<i32>,
+        priority_class_name: Name,
+        runtime_class_name: Name,
+        scheduler_name: Name,
+        scheduling_gates: Vec<IgnoredAny>,
+        resource_claims: Vec<IgnoredAny>,
+    }
+    pub struct Container { name: Name, resources: ResourceRequirements, ports: Vec<Port>, restart_policy: Name }
+    pub struct ResourceRequirements { requests: Amounts, limits: Amounts }
+    pub struct Port { container_port: u16, host_port: u16, protocol: Name, #[serde(rename = "hostIP")] host_ip: Name }
+    pub struct Toleration { key: Name, operator: Name, value: Name, effect: Name }
+
+    pub struct Affinity { node_affinity: NodeAffinity, pod_affinity: PodAffinity, pod_anti_affinity: PodAffinity }
+    pub struct NodeAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")] required: Option<NodeSelector>,
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")] preferred: Vec<PreferredNodes>,
+    }
+    pub struct PreferredNodes { weight: i32, preference: NodeSelectorTerm }
+    pub struct PodAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")] required: Vec<AffinityTerm>,
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")] preferred: Vec<PreferredPods>,
+    }
+    pub struct PreferredPods { weight: i32, pod_affinity_term: AffinityTerm }
+    pub struct AffinityTerm {
+        topology_key: Name,
+        label_selector: Option<LabelSelector>,
+        namespaces: Vec<Name>,
+        namespace_selector: Option<LabelSelector>,
+        match_label_keys: Vec<Name>,
+        mismatch_label_keys: Vec<Name>,
+    }
+    pub struct SpreadConstraint {
+        topology_key: Name,
+        max_skew: i32,
+        min_domains: Option<i32>,
+        when_unsatisfiable: Name,
+        label_selector: Option<LabelSelector>,
+        match_label_keys: Vec<Name>,
+        node_affinity_policy: Name,
+        node_taints_policy: Name,
+    }
+
+    pub struct PodVolume {
+        name: Name,
+        persistent_volume_claim: Option<ClaimReference>,
+        ephemeral: Option<Ephemeral>,
+        aws_elastic_block_store: Option<IgnoredAny>,
+        azure_disk: Option<IgnoredAny>,
+        gce_persistent_disk: Option<IgnoredAny>,
+        iscsi: Option<IgnoredAny>,
+        rbd: Option<IgnoredAny>,
+    }
+    pub struct ClaimReference { claim_name: Name }
+    pub struct Ephemeral { volume_claim_template: ClaimTemplate }
+    pub struct ClaimTemplate { metadata: Named, spec: ClaimSpec }
+    pub struct Named { name: Name }
+
+    pub struct PodStatus {
+        phase: Name,
+        conditions: Vec<Status>,
+        nominated_node_name: Name,
+        start_time: Option<Time>,
+        container_statuses: Vec<ContainerStatus>,
+        init_container_statuses: Vec<ContainerStatus>,
+    }
+    pub struct ContainerStatus { name: Name, resources: Option<ResourceRequirements>, allocated_resources: Amounts }
+}
+
+impl Container {
+    /// For an init container: whether it keeps running beside the others.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+}
+
+impl PodStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Status> {
+        self.conditions.iter().find(|condition| condition.r#type == kind)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.phase == "Succeeded" || self.phase == "Failed"
+    }
+}

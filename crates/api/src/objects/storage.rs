@@ -1,0 +1,34 @@
+use k8s_openapi::api::{core, storage};
+use serde::de::IgnoredAny;
+use tonnage_model::Name;
+
+use super::{Expression, NodeSelector, kind, parts};
+
+kind! { pub struct PersistentVolumeClaim as core::v1::PersistentVolumeClaim { spec: ClaimSpec, status: ClaimStatus } }
+kind! { pub struct PersistentVolume as core::v1::PersistentVolume { spec: VolumeSpec } }
+kind! { pub struct CsiNode as storage::v1::CSINode { spec: CsiNodeSpec } }
+kind! {
+    pub struct StorageClass as storage::v1::StorageClass {
+        provisioner: Name,
+        volume_binding_mode: Name,
+        allowed_topologies: Vec<Topology>,
+    }
+}
+
+parts! {
+    pub struct ClaimSpec { storage_class_name: Option<Name>, volume_name: Name, access_modes: Vec<Name> }
+    pub struct ClaimStatus { phase: Name }
+    pub struct VolumeSpec {
+        node_affinity: VolumeAffinity,
+        csi: Option<Csi>,
+        aws_elastic_block_store: Option<IgnoredAny>,
+        azure_disk: Option<IgnoredAny>,
+        gce_persistent_disk: Option<IgnoredAny>,
+    }
+    pub struct VolumeAffinity { required: Option<NodeSelector> }
+    pub struct Csi { driver: Name }
+    pub struct Topology { match_label_expressions: Vec<Expression> }
+    pub struct CsiNodeSpec { drivers: Option<Vec<CsiDriver>> }
+    pub struct CsiDriver { name: Name, allocatable: Attachable }
+    pub struct Attachable { count: Option<i64> }
+}
