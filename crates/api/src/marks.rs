@@ -8,9 +8,8 @@ pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
 pub const DISRUPTED: &str = "karpenter.sh/disrupted";
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
-/// The taint that keeps a new node for its planned pods. As an annotation, it says how the node is held.
+/// The taint that keeps a new node for its planned pods. As an annotation, it marks a cordon that does the same.
 pub const HOLD: &str = "tonnage.dev/hold";
-pub const HELD_BY_TAINT: &str = "taint";
 pub const HELD_BY_CORDON: &str = "cordon";
 /// On a claim: the instance type and zone that the plan counted on, with a space between.
 pub const PLANNED: &str = "tonnage.dev/planned";

@@ -14,6 +14,7 @@ mod report;
 use std::borrow::Cow;
 
 pub use check::{Fault, Misfit, Scheduler, check};
+pub use explain::why_empty;
 use tonnage_model::{Blocker, Plan, Snapshot, Unplaced};
 
 /// Workloads that may be set aside before the whole plan is given up.

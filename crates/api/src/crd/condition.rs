@@ -9,16 +9,17 @@ const TYPE: &str =
 /// One aspect of an object's state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("required" = ["lastTransitionTime", "status", "type"]))]
 pub struct Condition {
     #[schemars(length(max = 316), extend("pattern" = TYPE))]
     pub r#type: String,
     #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
     pub status: String,
     #[serde(default)]
-    #[schemars(length(max = 1024), extend("pattern" = "^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$"))]
+    #[schemars(!default, length(max = 1024), extend("pattern" = "^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$"))]
     pub reason: String,
     #[serde(default)]
-    #[schemars(length(max = 32768))]
+    #[schemars(!default, length(max = 32768))]
     pub message: String,
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub last_transition_time: Time,
@@ -90,4 +91,11 @@ impl Conditions {
         }
         self.0.iter_mut().for_each(|condition| condition.observed_generation = generation);
     }
+}
+
+/// Only a claim's conditions may go without a reason and a message.
+pub(super) fn require_reasons(root: &mut serde_json::Value) {
+    let condition = &mut root["properties"]["status"]["properties"]["conditions"]["items"];
+    condition["required"] = serde_json::json!(["lastTransitionTime", "message", "reason", "status", "type"]);
+    condition["properties"]["reason"]["minLength"] = 1.into();
 }

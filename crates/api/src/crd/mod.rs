@@ -8,7 +8,7 @@ mod node_pool;
 pub use condition::{Condition, Conditions};
 use kube::CustomResourceExt;
 pub use node_claim::{NodeClaim, NodeClaimSpec, NodeClaimStatus, NodeClassRef, NodeRequirement, ResourceRequests};
-pub use node_class::KWOKNodeClass;
+pub use node_class::{KWOKNodeClass, NodeClassSpec};
 pub use node_pool::{NodePool, NodePoolSpec, NodePoolStatus};
 use serde_json::{Value, json};
 
@@ -29,6 +29,7 @@ pub fn definitions() -> Vec<Value> {
     node_pool::tighten(spec_of(&mut all[0]));
     spec_of(&mut all[1])["x-kubernetes-validations"] = rules([("self == oldSelf", "a claim's spec cannot change")]);
     node_class::ready_by_default(root_of(&mut all[2]));
+    [0, 2].into_iter().for_each(|kind| condition::require_reasons(root_of(&mut all[kind])));
     all.into()
 }
 

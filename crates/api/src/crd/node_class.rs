@@ -7,7 +7,7 @@ use super::{Conditions, DURATION};
 
 /// Settings for simulated machines.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "karpenter.kwok.sh", version = "v1alpha1", kind = "KWOKNodeClass", root = "Declared")]
+#[kube(group = "karpenter.kwok.sh", version = "v1alpha1", kind = "KWOKNodeClass")]
 #[kube(category = "karpenter", shortname = "kwoknc", shortname = "kwokncs", status = "NodeClassStatus")]
 #[kube(doc = "The NodeClass of the simulated provider.")]
 #[serde(rename_all = "camelCase")]
@@ -22,23 +22,6 @@ pub struct NodeClassSpec {
 pub struct NodeClassStatus {
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
-}
-
-/// Most classes have no `spec` at all, which the derived type would refuse.
-#[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
-#[resource(inherit = Declared)]
-#[serde(default)]
-pub struct KWOKNodeClass {
-    pub metadata: kube::api::ObjectMeta,
-    pub spec: NodeClassSpec,
-    pub status: NodeClassStatus,
-}
-
-impl KWOKNodeClass {
-    pub(super) fn crd() -> k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition
-    {
-        <Declared as kube::CustomResourceExt>::crd()
-    }
 }
 
 /// No controller writes a class's status, so a default makes it Ready.

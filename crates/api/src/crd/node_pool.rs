@@ -45,6 +45,7 @@ pub struct NodePoolSpec {
 
 /// What each of the pool's claims starts from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("required" = ["spec"]))]
 pub struct Template {
     #[serde(default)]
     #[schemars(!default)]

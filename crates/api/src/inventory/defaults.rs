@@ -19,7 +19,9 @@ impl Defaults {
     pub fn admit(&self, namespace: &Name, spec: &mut PodSpec) -> Vec<String> {
         let from = Key { namespace: namespace.clone(), name: Name::default() };
         let ranges = self.limit_ranges.range(from..).take_while(|(key, _)| key.namespace == *namespace);
-        for limit in ranges.flat_map(|(_, range)| &range.spec.limits).filter(|limit| limit.r#type == "Container") {
+        for limit in
+            ranges.flat_map(|(_, range)| range.spec.limits.iter().flatten()).filter(|limit| limit.r#type == "Container")
+        {
             for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
                 // A range without a default request takes it from its default limit, then its maximum or minimum.
                 for (name, amount) in

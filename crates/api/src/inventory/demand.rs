@@ -102,10 +102,8 @@ impl Inventory {
 
     /// Frees the room that is kept on machines that are leaving, and for pods that no longer need it.
     fn drop_void_nominations(&mut self) {
-        let is_void = |host: &&Host| {
-            let stays = |pod: &PodRecord| pod.node.as_ref().is_some_and(|node| !self.is_departing(&self.host_of(node)));
-            self.is_departing(host) || self.nominees(host).all(|(_, pod)| stays(pod))
-        };
+        let is_void =
+            |host: &&Host| self.is_departing(host) || self.nominees(host).all(|(_, pod)| self.has_a_place(pod));
         for host in self.nominated_hosts().filter(is_void).cloned().collect::<Vec<_>>() {
             self.drop_nominations(&host);
         }

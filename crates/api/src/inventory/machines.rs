@@ -1,9 +1,10 @@
 //! Joins a claim, its node and their pods into the one node that the solver sees.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use tonnage_model::{Daemon, Effect, Labels, Name, Node, Resident, Shape, Taint, Toleration, keys};
+use tonnage_model::{Daemon, Effect, Labels, Name, Node, Resident, Resources, Shape, Taint, Toleration, keys};
 
 use super::{ClaimRecord, Host, Inventory, Key, NodeRecord, PodRecord};
 use crate::objects::{PodStatus, PodTemplate};
@@ -74,17 +75,34 @@ impl Inventory {
             }
     }
 
+    /// Whether it is no longer counted on to change: its taints and sizes are taken as they are.
+    pub fn has_started(&self, host: &Host) -> bool {
+        let (claim, node) = self.parts_of(host);
+        !is_starting(claim, node)
+    }
+
     /// Every machine: those that have started first, then by name.
     pub fn hosts(&self) -> Vec<Host> {
         let of_nodes = self.nodes.keys().map(|name| self.host_of(name));
         let nodeless = self.claims.values().filter(|claim| self.nodes_of(claim).next().is_none());
         let all = of_nodes.chain(nodeless.map(|claim| Host::Claim(claim.name.clone())));
-        let (starting, mut started): (Vec<_>, Vec<_>) = all.partition(|host| {
-            let (claim, node) = self.parts_of(host);
-            is_starting(claim, node)
-        });
+        let (mut started, starting): (Vec<_>, Vec<_>) = all.partition(|host| self.has_started(host));
         started.extend(starting);
         started
+    }
+
+    /// The summed capacity of each pool's machines that stay, and their number as `nodes`.
+    pub fn usage(&mut self) -> BTreeMap<Name, Resources> {
+        let mut usage: BTreeMap<Name, Resources> = BTreeMap::new();
+        for host in self.hosts() {
+            let node = self.planned_node(&host);
+            if let Some(pool) = node.pool().filter(|_| !node.departing) {
+                let used = usage.entry(pool.clone()).or_default();
+                used.add_all(&node.capacity, 1);
+                used.add(keys::NODES, 1);
+            }
+        }
+        usage
     }
 
     fn daemon(&self, key: &Key, template: &PodTemplate) -> Option<Daemon> {
@@ -104,6 +122,11 @@ impl Inventory {
         Some(Daemon { name: key.to_string().into(), shape: Arc::new(shape) })
     }
 
+    /// As of the last [`Self::daemons`].
+    pub fn known_daemons(&self) -> &[Daemon] {
+        &self.daemons
+    }
+
     pub fn daemons(&mut self) -> &[Daemon] {
         let daemons: Vec<_> =
             self.daemon_sets.iter().filter_map(|(key, template)| self.daemon(key, template)).collect();
@@ -114,8 +137,8 @@ impl Inventory {
         &self.daemons
     }
 
-    /// The machine with its nominees on it. [`Self::daemons`] must be current.
-    pub(super) fn planned_node(&mut self, host: &Host) -> Arc<Node> {
+    /// The machine with its nominees on it, and the daemons as of the last [`Self::daemons`].
+    pub fn planned_node(&mut self, host: &Host) -> Arc<Node> {
         self.built(host).planned.clone()
     }
 

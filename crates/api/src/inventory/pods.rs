@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tonnage_model::{Name, Shape};
+use tonnage_model::{Name, Resources, Shape};
 
 use super::{Host, Inventory, Key, Mount, mounts};
 use crate::field::{FieldError, Under};
@@ -29,6 +29,8 @@ pub(crate) struct Breed {
     /// The kind and name of the pod's controller.
     pub owner: Option<(Name, Name)>,
     pub shape: Arc<Shape>,
+    /// Summed over the containers that keep running. Only metrics need it.
+    pub limits: Resources,
 }
 
 #[derive(Clone, Debug)]
@@ -36,6 +38,8 @@ pub struct PodRecord {
     pub uid: Name,
     pub node: Option<Name>,
     pub role: Role,
+    pub is_running: bool,
+    pub is_ready: bool,
     pub created: Timestamp,
     /// When its grace period ends, if it is being deleted.
     pub deleted: Option<Timestamp>,
@@ -56,6 +60,15 @@ impl PodRecord {
     /// Without its volumes.
     pub fn shape(&self) -> &Arc<Shape> {
         &self.breed.shape
+    }
+
+    /// `Kind/namespace/name`.
+    pub fn workload(&self) -> &Name {
+        &self.breed.workload
+    }
+
+    pub fn limits(&self) -> &Resources {
+        &self.breed.limits
     }
 
     pub fn is_protected(&self) -> bool {
@@ -147,8 +160,12 @@ fn breed(pod: &Pod, key: &Key) -> Result<(Breed, Role), FieldError> {
         // They name the pod's own node, which would give each daemon pod a shape of its own.
         shape.node_rules.terms.clear();
     }
+    let mut limits = Resources::default();
+    for container in pod.spec.containers.iter().chain(pod.spec.init_containers.iter().filter(|c| c.is_sidecar())) {
+        limits.add_all(&convert::resources("", &container.resources.limits).unwrap_or_default(), 1);
+    }
     let owner = owner.map(|_| (kind.into(), name.into()));
-    Ok((Breed { workload: workload.into(), owner, shape: Arc::new(shape) }, role))
+    Ok((Breed { workload: workload.into(), owner, shape: Arc::new(shape), limits }, role))
 }
 
 impl Inventory {
@@ -172,6 +189,8 @@ impl Inventory {
         let record = PodRecord {
             uid,
             role,
+            is_running: status.phase == "Running",
+            is_ready: status.condition("Ready").is_some_and(|ready| ready.status == "True"),
             created: metadata.creation_timestamp.as_ref().map_or(Timestamp::MIN, |time| time.0),
             deleted: metadata.deletion_timestamp.as_ref().map(|time| time.0),
             protected_until: protected_until(pod),
@@ -230,6 +249,10 @@ impl Inventory {
         self.pods.all.get(key)
     }
 
+    pub fn all_pods(&self) -> impl Iterator<Item = (&Key, &PodRecord)> {
+        self.pods.all.iter()
+    }
+
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = (&Key, &PodRecord)> {
         self.pods.on_node.get(node).into_iter().flatten().filter_map(|key| self.pods.all.get_key_value(key))
     }
@@ -243,9 +266,14 @@ impl Inventory {
         }
     }
 
+    pub(super) fn has_a_place(&self, pod: &PodRecord) -> bool {
+        pod.node.as_ref().is_some_and(|node| !self.is_departing(&self.host_of(node)))
+    }
+
     /// Keeps room on the host for the pod, which stops being demand.
     pub fn nominate(&mut self, key: &Key, host: &Host) {
-        if let Some(record) = self.pods.all.get_mut(key).filter(|record| record.nominated.is_none()) {
+        let is_in_need = self.pod(key).is_some_and(|pod| pod.nominated.is_none() && !self.has_a_place(pod));
+        if let Some(record) = self.pods.all.get_mut(key).filter(|_| is_in_need) {
             record.nominated = Some(host.clone());
             let nominees = self.pods.nominees.entry(host.clone()).or_default();
             if !nominees.contains(key) {

@@ -23,6 +23,7 @@ pub struct NodeRecord {
     /// As written, since a change must send the whole list back.
     pub taints: Vec<objects::Taint>,
     pub finalizers: Vec<String>,
+    pub created: Option<Timestamp>,
     pub is_cordoned: bool,
     /// `None` if it has no such condition, as in a hand-written manifest.
     pub is_ready: Option<bool>,
@@ -48,6 +49,7 @@ impl NodeRecord {
             labels: metadata.labels.as_ref().map(node_labels).unwrap_or_default(),
             taints: spec.taints.clone(),
             finalizers: metadata.finalizers.clone().unwrap_or_default(),
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             is_cordoned: spec.unschedulable,
             is_ready: ready.map(|condition| condition.status == "True"),
             is_deleting: metadata.deletion_timestamp.is_some(),

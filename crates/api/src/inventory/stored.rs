@@ -93,7 +93,7 @@ in_map!(CsiNode, attach_limits, |node| {
     Ok(limits)
 }, then node_changed);
 in_map!(LimitRange, defaults.limit_ranges, |range| {
-    each("spec.limits", &range.spec.limits, |limit| {
+    each("spec.limits", range.spec.limits.as_deref().unwrap_or_default(), |limit| {
         resources("defaultRequest", &limit.default_request)?;
         resources("default", &limit.default)?;
         resources("max", &limit.max).and(resources("min", &limit.min))
@@ -155,6 +155,23 @@ impl Stored for NodeClaim {
     }
 
     fn keys(inventory: &Inventory) -> Vec<Key> {
-        inventory.claims.keys().map(MapKey::to_key).collect()
+        // One that is still being created is in no listing, and yet has not gone.
+        let created = inventory.claims.values().filter(|claim| claim.object.metadata.uid.is_some());
+        created.map(|claim| claim.name.to_key()).collect()
+    }
+}
+
+/// A custom resource's schema is not ours to rely on, and one that cannot be decoded must not end its watch.
+impl<K: Stored> Stored for kube::core::DeserializeGuard<K> {
+    fn store(&self, inventory: &mut Inventory) -> Result<(), FieldError> {
+        self.0.as_ref().map_err(|invalid| FieldError::new("", &invalid.error))?.store(inventory)
+    }
+
+    fn forget(inventory: &mut Inventory, key: &Key) {
+        K::forget(inventory, key);
+    }
+
+    fn keys(inventory: &Inventory) -> Vec<Key> {
+        K::keys(inventory)
     }
 }

@@ -106,7 +106,7 @@ struct SlimOwner {
 }
 
 /// Skips `managedFields`, which is most of a small object.
-pub(super) fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+pub fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     let slim = SlimMetadata::deserialize(deserializer)?;
     let text = |(key, value)| match value {
         serde_json::Value::String(text) => (key, text),
@@ -136,18 +136,18 @@ pub(super) fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Resul
     })
 }
 
-pub(crate) fn name_of(metadata: &ObjectMeta) -> Name {
+pub fn name_of(metadata: &ObjectMeta) -> Name {
     metadata.name.as_deref().unwrap_or_default().into()
 }
 
-pub(crate) fn namespace_of(metadata: &ObjectMeta) -> Name {
+pub fn namespace_of(metadata: &ObjectMeta) -> Name {
     metadata.namespace.as_deref().filter(|namespace| !namespace.is_empty()).unwrap_or("default").into()
 }
 
-pub(crate) fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.labels.as_ref()?.get(key).map(String::as_str)
 }
 
-pub(crate) fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.annotations.as_ref()?.get(key).map(String::as_str)
 }

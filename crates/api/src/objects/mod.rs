@@ -11,7 +11,7 @@ mod storage;
 mod workload;
 
 pub use common::{Amount, Amounts, Expression, LabelSelector, NodeSelector, NodeSelectorTerm, Status, Strings};
-pub(crate) use common::{annotation, label, name_of, namespace_of};
+pub use common::{annotation, label, name_of, namespace_of, slim_metadata};
 pub use node::{Node, NodeSpec, NodeStatus, Taint};
 pub use pod::*;
 pub use policy::{LimitRange, Namespace, PodDisruptionBudget, PriorityClass, RuntimeClass};

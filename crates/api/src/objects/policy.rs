@@ -10,7 +10,7 @@ kind! { pub struct PriorityClass as scheduling::v1::PriorityClass { value: i32, 
 kind! { pub struct PodDisruptionBudget as policy::v1::PodDisruptionBudget { spec: BudgetSpec } }
 
 parts! {
-    pub struct LimitRangeSpec { limits: Vec<Limit> }
+    pub struct LimitRangeSpec { limits: Option<Vec<Limit>> }
     pub struct Limit { r#type: Name, default_request: Amounts, default: Amounts, max: Amounts, min: Amounts }
     pub struct Overhead { pod_fixed: Amounts }
     pub struct Scheduling { node_selector: Strings, tolerations: Vec<Toleration> }

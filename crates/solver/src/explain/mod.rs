@@ -7,7 +7,7 @@ mod pod_rules;
 mod supply;
 
 use itertools::Itertools;
-use tonnage_model::{Blocker, Name, Operator, Pool, Requirement, Selector, keys};
+use tonnage_model::{Blocker, Name, Operator, Pool, Requirement, Selector, Snapshot, keys};
 
 use crate::pack::Packing;
 use crate::problem::{Class, Mask, Mentions, Offerings, Problem, intersect, labellings};
@@ -31,6 +31,25 @@ fn some_of<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
 /// What is left of `open` after `filter`, or the verdict if that is nothing.
 fn narrow(open: &Mask, filter: &Mask, verdict: impl FnOnce() -> Verdict) -> Result<Mask, Verdict> {
     Some(intersect(open, filter)).filter(|left| !left.is_clear()).ok_or_else(verdict)
+}
+
+/// Why the pool offers no machine at all, if that is so.
+pub fn why_empty(pool: &Pool) -> Option<String> {
+    let name = &pool.name;
+    let Some(custom) = labellings(pool, &Mentions::of(&Snapshot::default())).into_iter().next() else {
+        return Some(format!("NodePool {name} has requirements that contradict each other; correct them."));
+    };
+    let machines = pool.catalog.types.iter().flat_map(|kind| kind.offers.iter().map(move |offer| (kind, offer)));
+    let refusals: Vec<_> =
+        machines.map(|(kind, offer)| Offerings::refusal(pool, &custom, kind, offer)).collect::<Option<_>>()?;
+    // Requirements are tried in order, so the last one to refuse anything is the one that emptied the pool.
+    Some(match refusals.iter().max_by_key(|refusal| pool.requirements.0.iter().position(|own| own == *refusal)) {
+        Some(requirement) => format!(
+            "NodePool {name} allows no instance type, as the catalog has none left with {requirement}; \
+             loosen that requirement, or use a catalog that has it."
+        ),
+        None => format!("NodePool {name} has no instance type with a price in its catalog; add some."),
+    })
 }
 
 impl<'e, 'p, 'a> Explainer<'e, 'p, 'a> {
@@ -64,7 +83,7 @@ impl<'e, 'p, 'a> Explainer<'e, 'p, 'a> {
         let (offerings, class) = (&self.problem.offerings, &self.problem.classes[index]);
         let (pool, rules) = (&self.problem.snapshot.pools[pool_index], &class.shape.node_rules);
         let open = &offerings.of_pool[pool_index];
-        let open = narrow(open, open, || self.empty_pool(pool))?;
+        let open = narrow(open, open, || (Blocker::EmptyPool, why_empty(pool).unwrap_or_default()))?;
         let open = narrow(&open, &offerings.selected_by(rules), || self.unselected(class, pool, &open))?;
         if let Some(taint) = rules.repelled_by(&pool.taints) {
             let reason = format!(
@@ -84,27 +103,6 @@ impl<'e, 'p, 'a> Explainer<'e, 'p, 'a> {
         let varied = self.packing.launchable(index, &stocked, &self.affordable);
         let open = narrow(&open, &varied, || self.too_few_types(pool_index, &stocked))?;
         Ok(self.barred_by_pods(index, pool, &open))
-    }
-
-    fn empty_pool(&self, pool: &Pool) -> Verdict {
-        let custom = labellings(pool, &Mentions::of(self.problem.snapshot)).into_iter().next();
-        let machines = pool.catalog.types.iter().flat_map(|kind| kind.offers.iter().map(move |offer| (kind, offer)));
-        let refusals = custom.iter().cartesian_product(machines);
-        let refusals = refusals.filter_map(|(custom, (kind, offer))| Offerings::refusal(pool, custom, kind, offer));
-        // Requirements are tried in order, so the last one to refuse anything is the one that emptied the pool.
-        let last = refusals.max_by_key(|refusal| pool.requirements.0.iter().position(|own| own == refusal));
-        let reason = match last {
-            Some(requirement) => format!(
-                "NodePool {} allows no instance type, as the catalog has none left with {requirement}; \
-                 loosen that requirement, or use a catalog that has it.",
-                pool.name
-            ),
-            None if custom.is_none() => {
-                format!("NodePool {} has requirements that contradict each other; correct them.", pool.name)
-            }
-            None => format!("NodePool {} has no instance types in its catalog; add some.", pool.name),
-        };
-        (Blocker::EmptyPool, reason)
     }
 
     /// The first requirement that leaves nothing of `open`, and what was left before it.

@@ -1,0 +1,217 @@
+//! Does for simulated nodes what a kubelet would: heartbeats, starting pods and finishing their deletion.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1;
+use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, Preconditions};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, ResourceExt};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tonnage_api::Key;
+use tonnage_api::objects::{Node, Status, annotation, label};
+
+use super::boot::{DEVICES, ready_condition};
+
+const HEARTBEAT: Duration = Duration::from_secs(10);
+const LEASE_SECONDS: u32 = 40;
+const AT_ONCE: usize = 16;
+
+pub struct Kubelet {
+    pub client: Client,
+    pub serves: fn(&Node) -> bool,
+    pub device_plugin: Option<Key>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
+#[resource(inherit = v1::Pod)]
+#[serde(default)]
+struct Pod {
+    #[serde(deserialize_with = "tonnage_api::objects::slim_metadata")]
+    metadata: ObjectMeta,
+    spec: Spec,
+    status: PodStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    name: String,
+    image: String,
+    restart_policy: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    phase: String,
+    conditions: Vec<Status>,
+}
+
+#[derive(Clone)]
+struct Served {
+    uid: String,
+    devices: Option<String>,
+    /// Some write for it failed or may have been missed, so it is looked at again on the next heartbeat.
+    is_behind: bool,
+    has_gone_silent: bool,
+}
+
+type Nodes = Mutex<HashMap<String, Served>>;
+
+fn running_status(pod: &Pod, is_ready: bool) -> Value {
+    let now = Timestamp::now().strftime("%FT%TZ").to_string();
+    let container = |container: &Container, keeps_running: bool| {
+        let ended = json!({"terminated": {"exitCode": 0, "reason": "Completed", "startedAt": now, "finishedAt": now}});
+        let state = if keeps_running { json!({"running": {"startedAt": now}}) } else { ended };
+        json!({"name": container.name, "image": container.image, "imageID": "", "restartCount": 0,
+            "ready": is_ready, "started": keeps_running, "state": state})
+    };
+    let conditions = [("Initialized", true), ("ContainersReady", is_ready), ("Ready", is_ready)].map(|(kind, holds)| {
+        json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now})
+    });
+    let main: Vec<_> = pod.spec.containers.iter().map(|c| container(c, true)).collect();
+    let init: Vec<_> = pod.spec.init_containers.iter().map(|c| container(c, c.restart_policy == "Always")).collect();
+    let mut status =
+        json!({"phase": "Running", "conditions": conditions, "containerStatuses": main, "initContainerStatuses": init});
+    if pod.status.phase != "Running" {
+        status["startTime"] = now.into();
+    }
+    status
+}
+
+impl Kubelet {
+    pub async fn run(&self) -> Infallible {
+        let nodes = Nodes::default();
+        tokio::join!(self.follow_nodes(&nodes), self.follow_pods(&nodes), self.beat(&nodes)).2
+    }
+
+    async fn follow_nodes(&self, nodes: &Nodes) {
+        let events = watcher(Api::<Node>::all(self.client.clone()), watcher::Config::default()).default_backoff();
+        let noted = events.filter_map(async |event| match event.ok()? {
+            watcher::Event::Apply(node) | watcher::Event::InitApply(node) if (self.serves)(&node) => {
+                let has_gone_silent =
+                    node.status.conditions.iter().any(|c| c.r#type == "Ready" && c.reason == "NodeStatusUnknown");
+                let devices = annotation(&node.metadata, DEVICES).map(String::from);
+                let mut nodes = nodes.lock();
+                let known = nodes.get(&node.name_any()).map(|known| known.is_behind);
+                let served = Served { uid: node.uid()?, devices, is_behind: known == Some(true), has_gone_silent };
+                nodes.insert(node.name_any(), served.clone());
+                // Its pods may have been seen before it was.
+                known.is_none().then(|| (node.name_any(), Served { is_behind: true, ..served }))
+            }
+            watcher::Event::Apply(node) | watcher::Event::Delete(node) => {
+                nodes.lock().remove(&node.name_any()).and(None)
+            }
+            _ => None,
+        });
+        noted.for_each_concurrent(None, async |(name, served)| self.tend_node(&name, served, nodes).await).await;
+    }
+
+    async fn follow_pods(&self, nodes: &Nodes) {
+        while nodes.lock().is_empty() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        let bound = watcher::Config::default().fields("spec.nodeName!=");
+        let pods = watcher(Api::<Pod>::all(self.client.clone()), bound).default_backoff().applied_objects();
+        pods.filter_map(async |pod| pod.ok())
+            .for_each_concurrent(AT_ONCE, async |pod| self.tend_pod(pod, nodes).await)
+            .await;
+    }
+
+    async fn beat(&self, nodes: &Nodes) -> Infallible {
+        loop {
+            tokio::time::sleep(HEARTBEAT).await;
+            let take = |(name, served): (&String, &mut Served)| {
+                (name.clone(), Served { is_behind: std::mem::take(&mut served.is_behind), ..served.clone() })
+            };
+            let all: Vec<_> = nodes.lock().iter_mut().map(take).collect();
+            stream::iter(all)
+                .for_each_concurrent(AT_ONCE, async |(name, served)| self.tend_node(&name, served, nodes).await)
+                .await;
+        }
+    }
+
+    async fn tend_node(&self, name: &str, served: Served, nodes: &Nodes) {
+        let result = async {
+            let lease = json!({
+                "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+                "metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": served.uid}]},
+                "spec": {"holderIdentity": name, "leaseDurationSeconds": LEASE_SECONDS,
+                    "renewTime": Timestamp::now().strftime("%FT%T%.6fZ").to_string()},
+            });
+            let leases = Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
+            leases.patch(name, &PatchParams::apply("tonnage-kubelet").force(), &Patch::Apply(lease)).await?;
+            if served.has_gone_silent {
+                self.report(name, json!({"conditions": [ready_condition(true)]})).await?;
+            }
+            if served.is_behind {
+                let own = ListParams::default().fields(&format!("spec.nodeName={name}"));
+                for pod in Api::<Pod>::all(self.client.clone()).list(&own).await? {
+                    self.tend_pod(pod, nodes).await;
+                }
+            }
+            Ok(())
+        };
+        note_failure(result.await, name, nodes);
+    }
+
+    async fn report(&self, node: &str, status: Value) -> kube::Result<()> {
+        let patch = Patch::Strategic(json!({"status": status}));
+        Api::<Node>::all(self.client.clone()).patch_status(node, &PatchParams::default(), &patch).await.map(drop)
+    }
+
+    async fn tend_pod(&self, pod: Pod, nodes: &Nodes) {
+        let Some(node) = nodes.lock().get(&pod.spec.node_name).cloned() else { return };
+        let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &namespace);
+        let result = async {
+            if pod.metadata.deletion_timestamp.is_some() {
+                let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
+                return pods
+                    .delete(&name, &DeleteParams { preconditions, ..Default::default() }.grace_period(0))
+                    .await
+                    .map(drop);
+            }
+            let should_be_ready = label(&pod.metadata, "kwok.x-k8s.io/stage") != Some("unhealthy");
+            let is_ready = pod.status.conditions.iter().any(|c| c.r#type == "Ready" && c.status == "True");
+            if pod.status.phase != "Pending" && (pod.status.phase != "Running" || is_ready == should_be_ready) {
+                return Ok(());
+            }
+            let is_plugin = self.device_plugin.as_ref().is_some_and(|plugin| {
+                plugin.namespace == namespace && pod.owner_references().iter().any(|owner| owner.name == plugin.name)
+            });
+            if let Some(devices) = node.devices.filter(|_| is_plugin).and_then(|text| text.parse::<Value>().ok()) {
+                self.report(&pod.spec.node_name, json!({"capacity": devices, "allocatable": devices})).await?;
+            }
+            let patch = json!({"metadata": {"uid": pod.uid()}, "status": running_status(&pod, should_be_ready)});
+            pods.patch_status(&name, &PatchParams::default(), &Patch::Strategic(patch)).await.map(drop)
+        };
+        note_failure(result.await, &pod.spec.node_name, nodes);
+    }
+}
+
+fn note_failure(result: kube::Result<()>, node: &str, nodes: &Nodes) {
+    match result {
+        Err(kube::Error::Api(status)) if status.is_not_found() => {}
+        Err(error) => {
+            tracing::warn!(node, %error, "the simulated kubelet will try again");
+            nodes.lock().entry(node.into()).and_modify(|served| served.is_behind = true);
+        }
+        Ok(()) => {}
+    }
+}

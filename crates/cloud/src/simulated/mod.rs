@@ -1,0 +1,199 @@
+//! Machines that exist only as Node objects, as under Karpenter's KWOK provider.
+//!
+//! The cluster is its only store: a machine is its Node, or its launched claim until that Node appears.
+
+mod boot;
+mod faults;
+mod kubelet;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use boot::Boot;
+pub use faults::Fault;
+use faults::{Faults, Kind};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Preconditions};
+use kube::{Api, Client, ResourceExt};
+pub use kubelet::Kubelet;
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+use tonnage_api::crd::{KWOKNodeClass, NodeClaim};
+use tonnage_api::objects::{Node, Taint, annotation, label};
+use tonnage_api::{Key, go_duration, marks, resources};
+use tonnage_model::Catalog;
+
+use crate::{Error, Machine, Order, Provider};
+
+const NAME: &str = "simulated";
+/// KWOK's mark for a node with no machine behind it.
+const FAKE: (&str, &str) = ("kwok.x-k8s.io/node", "fake");
+/// Keeps real workloads off simulated nodes, where they would look as if they ran.
+pub const TAINT: &str = "tonnage.dev/simulated";
+
+#[derive(Default)]
+pub struct Options {
+    pub allows_real_nodes: bool,
+    /// Leaves pods and heartbeats to some other program, such as KWOK's own controller.
+    pub has_external_kubelet: bool,
+    pub faults: Vec<Fault>,
+    /// A node reports its extended resources only once a pod of this DaemonSet runs on it.
+    pub device_plugin: Option<Key>,
+}
+
+pub struct Simulated {
+    client: Client,
+    catalog: Arc<Catalog>,
+    faults: Faults,
+    options: Options,
+    /// By name, the machines whose Node is yet to be created.
+    booting: Mutex<HashMap<String, (Boot, JoinHandle<()>)>>,
+}
+
+pub fn is_fake(node: &Node) -> bool {
+    label(&node.metadata, FAKE.0).or(annotation(&node.metadata, FAKE.0)) == Some(FAKE.1)
+}
+
+fn is_ours(node: &Node) -> bool {
+    is_fake(node) && annotation(&node.metadata, marks::PROVIDER) == Some(NAME)
+}
+
+fn refusal(real_node: &str) -> String {
+    format!(
+        "the cluster has a real node, {real_node}, and pods that land on simulated nodes never run; \
+         pass --allow-real-nodes to go on with nodes tainted {TAINT}:NoSchedule"
+    )
+}
+
+fn registration_delay(class: &DynamicObject) -> Result<Duration, String> {
+    let written = class.data["spec"]["nodeRegistrationDelay"].as_str().unwrap_or("0");
+    go_duration(written)
+        .map_err(|cause| format!("KWOKNodeClass {}: spec.nodeRegistrationDelay: {cause}", class.name_any()))
+}
+
+impl Simulated {
+    /// Fails beside real nodes unless they are allowed. Machines that were booting before a restart boot again.
+    pub async fn start(client: Client, catalog: Arc<Catalog>, mut options: Options) -> Result<Self, String> {
+        let everything = ListParams::default();
+        let nodes = Api::<Node>::all(client.clone()).list(&everything).await;
+        let nodes = nodes.map_err(|error| format!("cannot list nodes: {error}"))?;
+        if let Some(real) = nodes.iter().find(|node| !is_fake(node)).filter(|_| !options.allows_real_nodes) {
+            return Err(refusal(&real.name_any()));
+        }
+        let faults = Faults::new(std::mem::take(&mut options.faults));
+        let provider = Self { client, catalog, faults, options, booting: Mutex::default() };
+
+        let claims =
+            Api::<kube::core::DeserializeGuard<NodeClaim>>::all(provider.client.clone()).list(&everything).await;
+        for claim in claims.map_err(|error| format!("cannot list NodeClaims: {error}"))?.into_iter().flat_map(|c| c.0) {
+            let was_launched = annotation(&claim.metadata, marks::PROVIDER) == Some(NAME)
+                && claim.metadata.deletion_timestamp.is_none()
+                && !nodes.iter().any(|node| node.metadata.name == claim.metadata.name);
+            let status =
+                claim.status.as_ref().filter(|s| s.provider_id.is_some() && !s.conditions.is_true("Registered"));
+            if let Some(status) = status.filter(|_| was_launched) {
+                let sizes = [&status.capacity, &status.allocatable].map(|all| resources("", all).unwrap_or_default());
+                let [capacity, allocatable] = sizes;
+                let (name, labels) = (claim.name_any(), claim.labels().iter().collect());
+                provider.boot(Boot { name, labels, capacity, allocatable }, Duration::ZERO);
+            }
+        }
+        Ok(provider)
+    }
+
+    fn boot(&self, boot: Boot, delay: Duration) {
+        let strikes = |kind| self.faults.strike(kind, &boot.labels);
+        let (delay, fails) = (delay + strikes(Kind::SlowBoot).unwrap_or_default(), strikes(Kind::FailedBoot).is_some());
+        let node = boot.node(self.taints(), strikes(Kind::NeverReady).is_none(), self.options.device_plugin.is_some());
+        let client = self.client.clone();
+        let task = tokio::spawn(async move {
+            tokio::time::sleep(if fails { Duration::MAX } else { delay }).await;
+            boot::register(client, node).await;
+        });
+        let mut booting = self.booting.lock();
+        booting.retain(|_, (_, task)| !task.is_finished());
+        booting.insert(boot.name.clone(), (boot, task));
+    }
+
+    async fn node_of(&self, claim: &NodeClaim) -> Result<Option<Node>, Error> {
+        Ok(Api::<Node>::all(self.client.clone()).get_opt(&claim.name_any()).await?)
+    }
+}
+
+#[async_trait]
+impl Provider for Simulated {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn class_kind(&self) -> ApiResource {
+        ApiResource::erase::<KWOKNodeClass>(&())
+    }
+
+    fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.clone()
+    }
+
+    fn check_class(&self, class: &DynamicObject) -> Result<(), String> {
+        registration_delay(class).map(drop)
+    }
+
+    fn taints(&self) -> Vec<Taint> {
+        self.options.allows_real_nodes.then(|| Taint::new(TAINT, "NoSchedule")).into_iter().collect()
+    }
+
+    async fn launch(&self, order: Order<'_>) -> Result<Machine, Error> {
+        let name = order.claim.name_any();
+        if let Some((boot, _)) = self.booting.lock().get(&name) {
+            return Ok(boot.machine());
+        }
+        match self.node_of(order.claim).await? {
+            Some(node) if is_ours(&node) => return Ok(Boot::of(&node).machine()),
+            Some(_) => return Err(Error::Failed(format!("a node that it did not make is already named {name}"))),
+            None => {}
+        }
+        let strikes = |kind| self.faults.strike(kind, &order.labels);
+        if let Some(delay) = strikes(Kind::SlowLaunch) {
+            tokio::time::sleep(delay).await;
+        }
+        if strikes(Kind::StockOut).is_some() {
+            return Err(Error::OutOfStock);
+        }
+        if strikes(Kind::LaunchError).is_some() {
+            return Err(Error::Failed("a launch error was injected".into()));
+        }
+        let (capacity, allocatable) = (order.kind.capacity.clone(), order.kind.allocatable.clone());
+        let boot = Boot { name, labels: order.labels, capacity, allocatable };
+        let machine = boot.machine();
+        self.boot(boot, registration_delay(order.class).map_err(Error::Failed)?);
+        Ok(machine)
+    }
+
+    async fn terminate(&self, claim: &NodeClaim) -> Result<(), Error> {
+        let booting = self.booting.lock().remove(&claim.name_any());
+        if let Some((_, task)) = booting {
+            task.abort();
+            let _ = task.await;
+        }
+        let Some(node) = self.node_of(claim).await?.filter(is_ours) else { return Ok(()) };
+        let preconditions = Some(Preconditions { uid: node.uid(), resource_version: None });
+        let only_this_one = DeleteParams { preconditions, ..DeleteParams::default() };
+        match Api::<Node>::all(self.client.clone()).delete(&node.name_any(), &only_this_one).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            result => Ok(result.map(drop)?),
+        }
+    }
+
+    async fn run(&self) -> String {
+        let kubelet = Kubelet {
+            client: self.client.clone(),
+            serves: if self.options.has_external_kubelet { |_| false } else { is_ours },
+            device_plugin: self.options.device_plugin.clone(),
+        };
+        tokio::select! {
+            never = kubelet.run() => match never {},
+            real_node = boot::guard(self.client.clone(), self.options.allows_real_nodes) => refusal(&real_node),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Takes each claim through launch, registration, initialisation and removal.
+//!
+//! Every claim has a task of its own, so that a slow one blocks nothing else. Each step reads the state afresh and
+//! is safe to repeat, so a restart carries on where the last process stopped.
+
+mod launch;
+mod startup;
+mod termination;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::sync::Notify;
+use tonnage_api::crd::NodeClaimStatus;
+use tonnage_api::objects::annotation;
+use tonnage_api::{ClaimRecord, Host, marks};
+use tonnage_model::{Name, keys};
+
+use crate::state::State;
+use crate::{Context, cluster};
+
+const READY_WHEN: [&str; 3] = ["Launched", "Registered", "Initialized"];
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Cluster(#[from] cluster::Error),
+    #[error(transparent)]
+    Cloud(#[from] tonnage_cloud::Error),
+}
+
+/// How long until the claim needs another look, if nothing about it changes first.
+type Step = Result<Duration, Error>;
+const AGAIN: Step = Ok(Duration::ZERO);
+const WHEN_CHANGED: Step = Ok(Duration::from_secs(300));
+
+pub fn start(context: &Arc<Context>) {
+    let state = &mut *context.state.lock();
+    for name in state.inventory.claims().keys().cloned().collect::<Vec<_>>() {
+        wake(context, state, &name);
+    }
+}
+
+pub fn wake(context: &Arc<Context>, state: &mut State, claim: &Name) {
+    if let Some(task) = state.claim_tasks.get(claim) {
+        task.notify_one();
+    } else if state.synced && own_claim(context, state, claim).is_some() {
+        let task = Arc::new(Notify::new());
+        state.claim_tasks.insert(claim.clone(), task.clone());
+        tokio::spawn(tend(context.clone(), claim.clone(), task));
+    }
+}
+
+/// A claim is ours if our provider launched it, or is asked to and nobody else has begun.
+fn own_claim<'s>(context: &Context, state: &'s State, name: &Name) -> Option<&'s ClaimRecord> {
+    state.inventory.claims().get(name).filter(|claim| {
+        let metadata = &claim.object.metadata;
+        let is_untouched = || claim.provider_id().is_none() && !has_finalizer(claim) && !claim.is_deleting();
+        let maker = annotation(metadata, marks::PROVIDER);
+        metadata.uid.is_some()
+            && context.serves(&claim.object.spec.node_class_ref)
+            && maker.map_or_else(is_untouched, |maker| maker == context.provider.name())
+    })
+}
+
+fn has_finalizer(claim: &ClaimRecord) -> bool {
+    claim.object.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == marks::FINALIZER)
+}
+
+async fn tend(context: Arc<Context>, name: Name, woken: Arc<Notify>) {
+    let mut backoff = FIRST_BACKOFF;
+    loop {
+        let claim = {
+            let state = &mut *context.state.lock();
+            let Some(claim) = own_claim(&context, state, &name).cloned() else {
+                state.claim_tasks.remove(&name);
+                return;
+            };
+            claim
+        };
+        let result = Box::pin(step(&context, &claim)).await;
+        drop(claim);
+        match result {
+            Ok(wait) => {
+                backoff = FIRST_BACKOFF;
+                if !wait.is_zero() {
+                    let _ = tokio::time::timeout(wait, woken.notified()).await;
+                }
+            }
+            Err(error) => {
+                if !matches!(&error, Error::Cluster(error) if matches!(error.code(), Some(404 | 409))) {
+                    tracing::warn!(nodeclaim = %name, %error, "a step failed and will be repeated");
+                }
+                tokio::time::sleep(backoff).await;
+                backoff = LONGEST_BACKOFF.min(backoff * 2);
+            }
+        }
+    }
+}
+
+async fn step(context: &Context, claim: &ClaimRecord) -> Step {
+    if claim.is_deleting() {
+        return if has_finalizer(claim) { termination::terminate(context, claim).await } else { WHEN_CHANGED };
+    }
+    // The finalizer comes before the machine, so that no deletion can leave one behind.
+    if !has_finalizer(claim) || annotation(&claim.object.metadata, marks::PROVIDER).is_none() {
+        let others = claim.object.metadata.finalizers.iter().flatten().map(String::as_str);
+        let finalizers: Vec<_> = others.filter(|other| *other != marks::FINALIZER).chain([marks::FINALIZER]).collect();
+        let annotations = json!({marks::PROVIDER: context.provider.name()});
+        context.patch_claim(claim, json!({"metadata": {"finalizers": finalizers, "annotations": annotations}})).await?;
+        return AGAIN;
+    }
+    if claim.provider_id().is_none() {
+        return launch::launch(context, claim).await;
+    }
+    let nodes: Vec<_> = context.state.lock().inventory.nodes_of(claim).cloned().collect();
+    match nodes.as_slice() {
+        [node] if node.is_deleting => context.delete_claim(claim).await.map_err(Error::from).and(AGAIN),
+        _ if !claim.has_reached("Registered") => startup::register(context, claim, &nodes).await,
+        [] => termination::collect(context, claim).await,
+        [node, ..] if !claim.has_reached("Initialized") => startup::initialize(context, claim, node).await,
+        _ => WHEN_CHANGED,
+    }
+}
+
+/// Writes the status as `edit` leaves it, if that is any different.
+async fn update(context: &Context, claim: &ClaimRecord, edit: impl FnOnce(&mut NodeClaimStatus)) -> Result<(), Error> {
+    let mut status = claim.object.status.clone().unwrap_or_default();
+    edit(&mut status);
+    status.conditions.conclude(&READY_WHEN, claim.object.metadata.generation);
+    if claim.object.status.as_ref() != Some(&status) {
+        context.patch_claim(claim, json!({"status": status})).await?;
+        context.metrics.conditions_changed("nodeclaim", claim.conditions(), &status.conditions);
+    }
+    Ok(())
+}
+
+/// Deletes a claim that will not give a working node, and plans for its pods at once.
+async fn abandon(context: &Context, claim: &ClaimRecord, reason: &'static str, detail: &str) -> Step {
+    context.delete_claim(claim).await?;
+    tracing::warn!(nodeclaim = %claim.name, reason, detail, "deleted a nodeclaim that gave no node");
+    let label = |key| claim.labels.get(key).map_or("", Name::as_str);
+    let labels = [reason, label(keys::NODE_POOL), label(keys::CAPACITY_TYPE), "", ""];
+    context.metrics.claims_disrupted.with_label_values(&labels).inc();
+    if context.state.lock().inventory.drop_nominations(&Host::Claim(claim.name.clone())) {
+        context.batch.trigger_now();
+    }
+    AGAIN
+}
+
+/// `failure` is a condition's reason and message.
+fn note_registration(context: &Context, claim: &ClaimRecord, failure: Option<(String, String)>) {
+    if let Some(pool) = claim.pool() {
+        context.state.lock().registrations.entry(pool.clone()).or_default().record(failure);
+        context.wake_pools.notify_one();
+    }
+}

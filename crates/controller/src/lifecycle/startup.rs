@@ -1,0 +1,128 @@
+//! From a launched machine to a node that can run its pods.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::{Resource, ResourceExt};
+use serde_json::{Value, json};
+use tonnage_api::objects::Taint;
+use tonnage_api::{ClaimRecord, NodeRecord, marks, resources};
+use tonnage_model::{Name, keys};
+
+use super::{AGAIN, Step, WHEN_CHANGED, abandon, note_registration, update};
+use crate::events::Subject;
+use crate::{Context, placement};
+
+pub async fn register(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord]) -> Step {
+    let [node] = nodes else {
+        if nodes.len() > 1 {
+            let message = format!("{} nodes have its provider ID", nodes.len());
+            update(context, claim, |status| {
+                status.conditions.set("Registered", Some(false), "MultipleNodesFound", &message)
+            })
+            .await?;
+            // It is not known which of them is the machine, so none may be removed.
+            return WHEN_CHANGED;
+        }
+        let left = context.settings.registration_timeout.saturating_sub(claim.age());
+        if !left.is_zero() {
+            return Ok(left);
+        }
+        let message = "its node did not join the cluster in time";
+        let step = abandon(context, claim, "registration_timeout", message).await?;
+        note_registration(context, claim, Some(("RegistrationFailed".into(), message.into())));
+        return Ok(step);
+    };
+
+    let is_new = |node: &NodeRecord| node.labels.get(keys::REGISTERED).is_none();
+    if is_new(node) && !node.has_taint(marks::UNREGISTERED) {
+        let message = format!(
+            "node {} joined without the {} taint, so pods may have landed early",
+            node.name,
+            marks::UNREGISTERED
+        );
+        context.events.warning(Subject::claim(&claim.object.metadata), "UnregisteredTaintMissing", message);
+    }
+    let hold = is_new(node).then(|| placement::begin_hold(context, claim, node)).flatten();
+    context
+        .edit_node(node, |node| is_new(node).then(|| placement::with_hold(node, adoption(claim, node), hold)))
+        .await?;
+    update(context, claim, |status| {
+        status.node_name = Some(node.name.to_string());
+        status.conditions.set_true("Registered");
+        status.conditions.set("Initialized", None, "NodeNotReady", "the node has only just registered");
+    })
+    .await?;
+    tracing::info!(nodeclaim = %claim.name, node = %node.name, "registered nodeclaim");
+    let label = |key| claim.labels.get(key).map_or("", Name::as_str);
+    context.metrics.nodes_created.with_label_values(&[label(keys::NODE_POOL), label(keys::ZONE)]).inc();
+    note_registration(context, claim, None);
+    AGAIN
+}
+
+/// The patch that makes a node the claim's, and the taints that it should then have.
+fn adoption(claim: &ClaimRecord, node: &NodeRecord) -> (Value, Vec<Taint>) {
+    let spec = &claim.object.spec;
+    let mut taints: Vec<_> = node.taints.iter().filter(|taint| taint.key != marks::UNREGISTERED).cloned().collect();
+    if node.labels.get(marks::DO_NOT_SYNC_TAINTS).is_none_or(|value| value != "true") {
+        for taint in spec.taints.iter().chain(&spec.startup_taints) {
+            if !taints.iter().any(|own| own.replaces(taint)) {
+                taints.push(taint.clone());
+            }
+        }
+    }
+    let mut labels = claim.object.labels().clone();
+    labels.insert(keys::REGISTERED.into(), "true".into());
+    labels.insert(spec.node_class_ref.label_key(), spec.node_class_ref.name.clone());
+    let others = node.finalizers.iter().map(String::as_str).filter(|other| *other != marks::FINALIZER);
+    let mut owner = json!(claim.object.owner_ref(&()));
+    owner["blockOwnerDeletion"] = true.into();
+    let metadata = json!({
+        "labels": labels,
+        "annotations": claim.object.annotations(),
+        "finalizers": others.chain([marks::FINALIZER]).collect::<Vec<_>>(),
+        "ownerReferences": [owner],
+    });
+    (json!({"metadata": metadata}), taints)
+}
+
+/// What the node still waits for, as a condition's reason and message.
+fn outstanding(claim: &ClaimRecord, node: &NodeRecord) -> Option<(&'static str, String)> {
+    let spec = &claim.object.spec;
+    if node.is_ready != Some(true) {
+        return Some(("NodeNotReady", "the node is not Ready".into()));
+    }
+    if let Some(taint) = spec.startup_taints.iter().find(|taint| node.taints.iter().any(|own| own.replaces(taint))) {
+        return Some(("StartupTaintsExist", format!("the node still has the taint {}:{}", taint.key, taint.effect)));
+    }
+    if let Some(taint) = node.ephemeral_taint() {
+        return Some(("KnownEphemeralTaintsExist", format!("the node still has the taint {taint}")));
+    }
+    let requested = resources("", &spec.resources.as_ref()?.requests).ok()?;
+    let (missing, _) = requested.iter().find(|(name, asked)| *asked > 0 && node.allocatable.get(name) == 0)?;
+    Some(("ResourceNotRegistered", format!("the node reports no {missing} yet")))
+}
+
+pub async fn initialize(context: &Context, claim: &ClaimRecord, node: &NodeRecord) -> Step {
+    if let Some((reason, message)) = outstanding(claim, node).filter(|_| !node.is_initialized()) {
+        let registered = claim.conditions().and_then(|conditions| conditions.get("Registered"));
+        let waited = registered.map(|registered| Timestamp::now().duration_since(registered.last_transition_time.0));
+        let waited = waited.and_then(|waited| Duration::try_from(waited).ok()).unwrap_or_default();
+        let left = context.settings.initialization_timeout.saturating_sub(waited);
+        if left.is_zero() {
+            if context.state.lock().inventory.pods_on(&node.name).all(|(_, pod)| pod.is_fixture()) {
+                return abandon(context, claim, "initialization_timeout", &message).await;
+            }
+            // It runs somebody's pods, so it stays. Those that wait for it get another node.
+            context.state.lock().inventory.give_up_waiting(&claim.name);
+        }
+        update(context, claim, |status| status.conditions.set("Initialized", None, reason, &message)).await?;
+        return if left.is_zero() { WHEN_CHANGED } else { Ok(left) };
+    }
+    let label = json!({"metadata": {"labels": {keys::INITIALIZED: "true"}}});
+    context.edit_node(node, |node| (!node.is_initialized()).then(|| label.clone())).await?;
+    context.wake_placement.notify_one();
+    update(context, claim, |status| status.conditions.set_true("Initialized")).await?;
+    tracing::info!(nodeclaim = %claim.name, node = %node.name, "initialized nodeclaim");
+    AGAIN
+}

@@ -1,0 +1,216 @@
+//! Makes the plan happen: hold a new node, bind its planned pods, release it.
+//!
+//! The scheduler does not know the plan. Left alone, it spreads pods over whichever nodes are ready, and strands
+//! part of a tight packing. Pods are bound only to held nodes, where the scheduler cannot race for the same room.
+
+mod bindings;
+mod hold;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use bindings::Candidate;
+use futures::{StreamExt, stream};
+use hold::Hold;
+pub use hold::{begin_hold, with_hold};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use kube::Api;
+use kube::api::PostParams;
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::{Value, json};
+use tonnage_api::objects::Pod;
+use tonnage_api::{Host, NodeRecord};
+use tonnage_model::{Name, Snapshot};
+
+use crate::Context;
+use crate::state::State;
+
+const TICK: Duration = Duration::from_secs(1);
+/// Lets a flood of node events become one pass.
+const SETTLE: Duration = Duration::from_millis(50);
+const CALLS_AT_ONCE: usize = 32;
+/// How long the scheduler has to place a pod that we do not bind, before the pod is planned again.
+const SCHEDULER_GRACE: Duration = Duration::from_secs(10);
+
+pub async fn check_permission(context: &Context) {
+    let text = |text: &str| Some(text.to_owned());
+    let attributes = ResourceAttributes {
+        verb: text("create"),
+        resource: text("pods"),
+        subresource: text("binding"),
+        ..Default::default()
+    };
+    let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+    let (review, api) = (SelfSubjectAccessReview { spec, ..Default::default() }, context.cluster.all());
+    let mut may_bind = context.settings.binds_pods;
+    if may_bind && let Ok(answer) = context.cluster.call(api.create(&PostParams::default(), &review)).await {
+        may_bind = answer.status.is_some_and(|status| status.allowed);
+        if !may_bind {
+            tracing::warn!("there is no permission to create pods/binding, so placement is left to the scheduler");
+        }
+    }
+    context.may_bind.store(may_bind, Ordering::Relaxed);
+}
+
+pub async fn run(context: Arc<Context>) -> String {
+    // Pods whose binding the API server refused. They are the scheduler's.
+    let refused = Mutex::default();
+    loop {
+        if !pass(&context, &refused).await {
+            let _ = tokio::time::timeout(TICK, context.wake_placement.notified()).await;
+            tokio::time::sleep(SETTLE).await;
+        }
+    }
+}
+
+/// The held nodes, and what to do about each.
+#[derive(Default)]
+struct Survey {
+    /// Those whose hold must change whatever their pods do.
+    changes: Vec<(NodeRecord, Option<Hold>)>,
+    ready: Vec<(Host, NodeRecord)>,
+    cluster: Snapshot,
+    candidates: Vec<Candidate>,
+    /// Whether some other machine with nominees is yet to take them.
+    expects_more: bool,
+}
+
+fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Survey {
+    let mut survey = Survey::default();
+    let timeout = context.settings.hold_timeout;
+    state.holds.retain(|_, since| since.elapsed() < timeout && context.may_bind.load(Ordering::Relaxed));
+    let held: Vec<_> = state.inventory.nodes().values().filter(|node| node.is_held()).cloned().collect();
+    if !held.is_empty() {
+        state.inventory.daemons();
+    }
+    for node in held {
+        let host = state.inventory.host_of(&node.name);
+        if !state.holds.contains_key(&node.name) || state.inventory.is_departing(&host) {
+            survey.changes.push((node, None));
+        } else if node.is_initialized() {
+            survey.ready.push((host, node));
+        } else if Hold::on(&node) == Some(Hold::Taint) && Hold::fitting(&mut state.inventory, &host) == Hold::Cordon {
+            survey.changes.push((node, Some(Hold::Cordon)));
+        }
+    }
+    if survey.ready.is_empty() {
+        return survey;
+    }
+    let (hosts, nodes): (Vec<_>, Vec<_>) = state.inventory.actual_nodes().into_iter().unzip();
+    let positions: FxHashMap<_, _> = hosts.iter().zip(0..).collect();
+    let inventory = &state.inventory;
+    for (host, _) in &survey.ready {
+        for (key, pod) in inventory.nominees(host).filter(|(_, pod)| !refused.contains(&pod.uid)) {
+            let (pod, uid, shape) = (key.clone(), pod.uid.clone(), inventory.bindable_shape(pod));
+            survey.candidates.extend(shape.map(|shape| Candidate {
+                pod,
+                uid,
+                shape,
+                host: host.clone(),
+                node: positions[host],
+            }));
+        }
+    }
+    survey.expects_more = inventory.nominated_hosts().any(|host| {
+        !inventory.parts_of(host).1.is_some_and(NodeRecord::is_initialized) && inventory.nominees(host).next().is_some()
+    });
+    survey.cluster = Snapshot { nodes, namespaces: inventory.namespace_labels(), ..Snapshot::default() };
+    survey
+}
+
+/// Returns whether any pod was bound, in which case there may be more to do at once.
+async fn pass(context: &Context, refused: &Mutex<FxHashSet<Name>>) -> bool {
+    let Survey { mut changes, ready, cluster, candidates, expects_more } = {
+        let state = &mut *context.state.lock();
+        expire_nominations(context, state);
+        survey(context, state, &refused.lock())
+    };
+    if ready.is_empty() {
+        refused.lock().clear();
+    }
+    let verdict = bindings::choose(&cluster, &candidates);
+    let mut busy: FxHashSet<&Host> = verdict.lanes.iter().flatten().map(|candidate| &candidate.host).collect();
+    if expects_more || !busy.is_empty() {
+        busy.extend(&verdict.waiting);
+    }
+    changes.extend(ready.into_iter().filter(|(host, _)| !busy.contains(host)).map(|(_, node)| (node, None)));
+
+    let lanes: Vec<_> = verdict.lanes.iter().map(|lane| bind_lane(context, &cluster, lane, refused)).collect();
+    let bound = stream::iter(lanes).buffer_unordered(CALLS_AT_ONCE).collect::<Vec<_>>();
+    let changes: Vec<_> = changes.iter().map(|(node, hold)| change_hold(context, node, *hold)).collect();
+    let (bound, ()) = tokio::join!(bound, stream::iter(changes).buffer_unordered(CALLS_AT_ONCE).collect::<()>());
+    bound.contains(&true)
+}
+
+async fn change_hold(context: &Context, node: &NodeRecord, hold: Option<Hold>) {
+    if hold.is_none() {
+        context.state.lock().holds.remove(&node.name);
+    }
+    let edit = |node: &NodeRecord| node.is_held().then(|| with_hold(node, (json!({}), node.taints.clone()), hold));
+    match context.edit_node(node, edit).await {
+        Ok(()) if hold.is_none() => tracing::debug!(node = %node.name, "released node"),
+        Err(error) if error.code() != Some(404) => {
+            tracing::warn!(node = %node.name, %error, "cannot change a node's hold")
+        }
+        _ => {}
+    }
+}
+
+/// Stops at the first failure, since the rest of the lane was chosen on the strength of it.
+async fn bind_lane(
+    context: &Context,
+    cluster: &Snapshot,
+    lane: &[&Candidate],
+    refused: &Mutex<FxHashSet<Name>>,
+) -> bool {
+    for (done, Candidate { pod, uid, node, .. }) in lane.iter().enumerate() {
+        let node = &cluster.nodes[*node].name;
+        let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": pod.name, "uid": uid},
+            "target": {"apiVersion": "v1", "kind": "Node", "name": node}});
+        let (pods, params) =
+            (Api::<Pod>::namespaced(context.cluster.client.clone(), &pod.namespace), PostParams::default());
+        if let Err(error) =
+            context.cluster.call(pods.create_subresource::<_, Value>("binding", &pod.name, &params, &binding)).await
+        {
+            if !matches!(error.code(), Some(404 | 409)) {
+                tracing::warn!(%pod, %node, %error, "cannot bind a pod");
+            }
+            if !error.is_passing() {
+                refused.lock().insert(uid.clone());
+            }
+            if error.code() == Some(403) && context.may_bind.load(Ordering::Relaxed) {
+                check_permission(context).await;
+            }
+            return done > 0;
+        }
+        let state = &mut *context.state.lock();
+        if let Some(before) = state.inventory.pod(pod).filter(|before| before.node.is_none()) {
+            context.metrics.pod_bound(before, state.decided.get(pod).copied());
+        }
+        state.inventory.note_bound(pod, uid, node);
+        context.metrics.pods_bound.with_label_values(&[""; 0]).inc();
+    }
+    true
+}
+
+/// Gives up the room kept for pods that the scheduler has had time to place, and has not.
+fn expire_nominations(context: &Context, state: &mut State) {
+    let inventory = &state.inventory;
+    let is_open = |host: &&Host| {
+        // The pods of a departing node wait for their eviction, not for the scheduler.
+        inventory.has_started(host)
+            && inventory.parts_of(host).1.is_some_and(|node| !node.is_held())
+            && inventory.nominees(host).all(|(_, pod)| pod.node.is_none())
+    };
+    let since = |host: &Host| state.left_to_scheduler.get(host).copied().unwrap_or_else(Instant::now);
+    let open = inventory.nominated_hosts().filter(is_open).map(|host| (host.clone(), since(host)));
+    let (expired, waiting): (FxHashMap<_, _>, _) = open.partition(|(_, since)| since.elapsed() >= SCHEDULER_GRACE);
+    state.left_to_scheduler = waiting;
+    for host in expired.keys() {
+        if state.inventory.drop_nominations(host) {
+            context.batch.trigger();
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! One read-only look at a cluster, for `tonnage plan`.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use kube::api::ListParams;
+use kube::core::DeserializeGuard;
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
+use tonnage_api::crd::{NodeClaim, NodePool};
+use tonnage_api::files::Loaded;
+use tonnage_api::objects::*;
+use tonnage_api::{Inventory, Key, Stored};
+use tonnage_model::Catalog;
+
+use crate::cluster::{bounded, connect};
+
+const PAGE: u32 = 500;
+
+/// A plan without nodes or pods would be wrong. Any other kind that cannot be read gets a note.
+pub async fn read_cluster(config: Config, catalog: Arc<Catalog>) -> Result<Loaded, String> {
+    let client = connect(config).await?;
+    let mut loaded = Loaded { inventory: Inventory::new(catalog), skipped: Default::default(), notes: Vec::new() };
+    macro_rules! read {
+        ($is_needed:expr, $($kind:ty),*) => {$( read_all::<$kind>(&client, &mut loaded, $is_needed).await?; )*};
+    }
+    read!(false, DeserializeGuard<NodePool>, DeserializeGuard<NodeClaim>, Namespace, LimitRange, RuntimeClass);
+    read!(false, DaemonSet, PodDisruptionBudget, StorageClass, PersistentVolume, PersistentVolumeClaim, CsiNode);
+    read!(true, Node, Pod);
+    Ok(loaded)
+}
+
+async fn read_all<K>(client: &Client, loaded: &mut Loaded, is_needed: bool) -> Result<(), String>
+where
+    K: Resource<DynamicType = ()> + Stored + Clone + Debug + DeserializeOwned,
+{
+    let (api, plural) = (Api::<K>::all(client.clone()), K::plural(&()));
+    let mut params = ListParams::default().limit(PAGE);
+    loop {
+        let page = match bounded(api.list(&params)).await {
+            Ok(page) => page,
+            Err(error) if !is_needed && error.code() == Some(404) => return Ok(()),
+            Err(error) if !is_needed && error.code() == Some(403) => {
+                loaded.notes.push(format!("The plan leaves out {plural}, which may not be listed."));
+                return Ok(());
+            }
+            Err(error) => return Err(format!("cannot list {plural}: {error}")),
+        };
+        for object in &page {
+            if let Err(error) = object.store(&mut loaded.inventory) {
+                loaded.notes.push(format!("{} {} is left out: {error}.", K::kind(&()), Key::of(object.meta())));
+            }
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Folds watch events into the state, and wakes the loops that they concern.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use kube::api::DynamicObject;
+use kube::core::DeserializeGuard;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Resource};
+use rustc_hash::FxHashSet;
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tonnage_api::crd::{NodeClaim, NodePool};
+use tonnage_api::objects::*;
+use tonnage_api::{FieldError, Host, Key, Stored};
+
+use crate::state::State;
+use crate::{Context, lifecycle};
+
+/// Puts an object into the state, or with `None` takes it out.
+type Fold<K> = fn(&Arc<Context>, &mut State, &Key, Option<&K>) -> Result<(), FieldError>;
+
+struct Watch<K> {
+    api: Api<K>,
+    kind: String,
+    config: watcher::Config,
+    keys: fn(&State) -> Vec<Key>,
+    fold: Fold<K>,
+}
+
+fn stored<K: Resource<DynamicType = ()> + Stored>(context: &Context, fold: Fold<K>) -> Watch<K> {
+    let (kind, config) = (K::kind(&()).into(), watcher::Config::default());
+    Watch { api: context.cluster.all(), kind, config, keys: |state| K::keys(&state.inventory), fold }
+}
+
+/// The future completes once every kind has been listed in full.
+pub fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> impl Future<Output = ()> + use<> {
+    let mut pending = Vec::new();
+    macro_rules! follow {
+        ($($watch:expr),*) => {$({
+            let (synced, receiver) = oneshot::channel();
+            loops.spawn(follow(context.clone(), $watch, synced));
+            pending.push(receiver);
+        })*};
+    }
+    macro_rules! plainly {
+        ($($kind:ty),*) => { follow!($(stored::<$kind>(context, plain)),*) };
+    }
+    plainly!(Namespace, LimitRange, RuntimeClass, DaemonSet, PodDisruptionBudget);
+    plainly!(StorageClass, PersistentVolume, PersistentVolumeClaim, CsiNode);
+    let unfinished = watcher::Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+    let class_kind = context.provider.class_kind();
+    let classes = Watch {
+        api: Api::all_with(context.cluster.client.clone(), &class_kind),
+        kind: class_kind.kind,
+        config: watcher::Config::default(),
+        keys: |state| state.classes.keys().map(|name| Key { name: name.clone(), ..Key::default() }).collect(),
+        fold: class,
+    };
+    follow!(Watch { config: unfinished, ..stored(context, pod) }, classes);
+    follow!(stored(context, node), stored(context, claim), stored(context, pool));
+    async {
+        if futures::future::try_join_all(pending).await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+async fn follow<K>(context: Arc<Context>, watch: Watch<K>, synced: oneshot::Sender<()>) -> String
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let Watch { api, kind, config, keys, fold } = watch;
+    let apply = |key: &Key, object: Option<&K>| {
+        if let Err(error) = fold(&context, &mut context.state.lock(), key, object) {
+            tracing::error!(kind, name = %key, %error, "ignoring an object that cannot be read");
+        }
+    };
+    // Only a listing that has run to its end shows that an object is gone.
+    let (mut unseen, mut synced) = (FxHashSet::default(), Some(synced));
+    let mut events = watcher(api, config).default_backoff().boxed();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(watcher::Event::Init) => unseen = keys(&context.state.lock()).into_iter().collect(),
+            Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
+                let key = Key::of(object.meta());
+                unseen.remove(&key);
+                apply(&key, Some(&object));
+            }
+            Ok(watcher::Event::InitDone) => {
+                std::mem::take(&mut unseen).iter().for_each(|key| apply(key, None));
+                synced.take().map(|synced| synced.send(()));
+            }
+            Ok(watcher::Event::Delete(object)) => apply(&Key::of(object.meta()), None),
+            Err(error) => tracing::warn!(kind, %error, "a watch failed and will resume"),
+        }
+    }
+    format!("the watch on {kind} ended")
+}
+
+fn plain<K: Stored>(_: &Arc<Context>, state: &mut State, key: &Key, object: Option<&K>) -> Result<(), FieldError> {
+    match object {
+        Some(object) => object.store(&mut state.inventory)?,
+        None => K::forget(&mut state.inventory, key),
+    }
+    Ok(())
+}
+
+fn pod(context: &Arc<Context>, state: &mut State, key: &Key, object: Option<&Pod>) -> Result<(), FieldError> {
+    let before = state.inventory.pod(key).cloned();
+    plain(context, state, key, object)?;
+    let after = state.inventory.pod(key);
+    let before = before.filter(|before| after.is_none_or(|after| after.uid == before.uid));
+    if after.is_some_and(|pod| pod.is_waiting()) && !before.as_ref().is_some_and(|pod| pod.is_waiting()) {
+        context.batch.trigger();
+    }
+    if let Some((before, after)) = before.as_ref().zip(after) {
+        context.metrics.pod_changed(before, after, state.decided.get(key).copied());
+    }
+    if after.is_none_or(|pod| pod.is_running) {
+        state.decided.remove(key);
+    }
+    // A drain waits for each pod to go.
+    let left = before.filter(|_| after.is_none()).and_then(|pod| pod.node).map(|node| state.inventory.host_of(&node));
+    if let Some(Host::Claim(claim)) = left.filter(|host| state.inventory.is_departing(host)) {
+        lifecycle::wake(context, state, &claim);
+    }
+    Ok(())
+}
+
+/// Wakes whatever depends on a machine, and plans for its pods if it has begun to leave.
+fn machine_changed(context: &Arc<Context>, state: &mut State, host: &Host, was_staying: bool) {
+    if let Host::Claim(claim) = host {
+        lifecycle::wake(context, state, claim);
+    }
+    if was_staying && state.inventory.is_departing(host) {
+        context.batch.trigger();
+    }
+    context.wake_pools.notify_one();
+    context.wake_placement.notify_one();
+}
+
+fn node(context: &Arc<Context>, state: &mut State, key: &Key, object: Option<&Node>) -> Result<(), FieldError> {
+    let old_host = state.inventory.host_of(&key.name);
+    let was_staying = !state.inventory.is_departing(&old_host);
+    plain(context, state, key, object)?;
+    let host = if object.is_some() { state.inventory.host_of(&key.name) } else { old_host };
+    machine_changed(context, state, &host, was_staying);
+    Ok(())
+}
+
+fn claim(
+    context: &Arc<Context>,
+    state: &mut State,
+    key: &Key,
+    object: Option<&DeserializeGuard<NodeClaim>>,
+) -> Result<(), FieldError> {
+    let host = Host::Claim(key.name.clone());
+    let was_staying = !state.inventory.is_departing(&host);
+    plain(context, state, key, object)?;
+    machine_changed(context, state, &host, was_staying);
+    Ok(())
+}
+
+fn pool(
+    context: &Arc<Context>,
+    state: &mut State,
+    key: &Key,
+    object: Option<&DeserializeGuard<NodePool>>,
+) -> Result<(), FieldError> {
+    let generation = |state: &State| state.inventory.pools().get(&key.name).map(|pool| pool.metadata.generation);
+    let before = generation(state);
+    plain(context, state, key, object)?;
+    if generation(state) != before {
+        state.registrations.remove(&key.name);
+        context.batch.trigger();
+    }
+    context.wake_pools.notify_one();
+    Ok(())
+}
+
+fn class(
+    context: &Arc<Context>,
+    state: &mut State,
+    key: &Key,
+    object: Option<&DynamicObject>,
+) -> Result<(), FieldError> {
+    match object {
+        Some(class) => state.classes.insert(key.name.clone(), class.clone()),
+        None => state.classes.remove(&key.name),
+    };
+    context.batch.trigger();
+    context.wake_pools.notify_one();
+    Ok(())
+}
