@@ -1,1 +1,15 @@
+//! A real Kubernetes control plane on loopback, for tests, benchmarks and the demo. Internal to Tonnage.
+//!
+//! Calls that a test expects to work panic when they fail, with the logs that explain why.
 
+mod api;
+mod autoscaler;
+mod control_plane;
+mod install;
+pub mod manifests;
+mod processes;
+
+pub use api::{items, name, text};
+pub use autoscaler::Autoscaler;
+pub use control_plane::ControlPlane;
+pub use processes::Process;

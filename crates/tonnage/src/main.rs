@@ -1,1 +1,70 @@
-fn main() {}
+//! The `tonnage` command: flags, wiring and terminal output.
+
+mod cluster;
+mod options;
+mod plan;
+mod run;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use clap::{Parser, Subcommand};
+use tonnage_api::catalog;
+
+/// A Kubernetes autoscaler that buys the cheapest nodes that fit.
+#[derive(Parser)]
+#[command(version, max_term_width = 110)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show which nodes the pods need and what they cost, from files or a live cluster. Changes nothing
+    #[command(after_help = plan::EXIT_STATUS)]
+    Plan(plan::Options),
+    /// Launch nodes for pending pods, until stopped
+    Run(Box<run::Options>),
+    /// Print the CustomResourceDefinitions that `run` needs, for `kubectl apply -f -`
+    Crds,
+    /// Work with catalogs of instance types and prices
+    #[command(subcommand)]
+    Catalog(CatalogCommand),
+}
+
+#[derive(Subcommand)]
+enum CatalogCommand {
+    /// List the built-in catalogs
+    List,
+    /// Print a built-in catalog as CSV, to edit and pass to --catalog
+    Show {
+        #[arg(value_parser = catalog::BUILT_IN.map(|catalog| catalog.name))]
+        name: String,
+    },
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Plan(options) => return plan::execute(&options),
+        Command::Run(options) => run::execute(*options)?,
+        Command::Crds => terminal::print(&tonnage_api::crd::definitions_yaml().map_err(|error| anyhow!(error))?)?,
+        Command::Catalog(CatalogCommand::List) => {
+            terminal::print(
+                &catalog::BUILT_IN.map(|catalog| format!("{:9}{}\n", catalog.name, catalog.about())).concat(),
+            )?;
+        }
+        Command::Catalog(CatalogCommand::Show { name }) => {
+            terminal::print(catalog::built_in(&name).map_or("", catalog::BuiltIn::csv))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    execute(Arguments::parse().command).unwrap_or_else(|error| {
+        terminal::report("error", &format!("{error:#}"));
+        ExitCode::from(2)
+    })
+}

@@ -1,0 +1,67 @@
+//! `tonnage run` as a child of a control plane.
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{ControlPlane, Process, text};
+
+pub struct Autoscaler {
+    pub process: Process,
+}
+
+impl Autoscaler {
+    /// Does not wait for it to come up.
+    pub fn spawn(plane: &ControlPlane, binary: &Path, flags: &[&str]) -> Self {
+        let mut command = Command::new(binary);
+        command
+            .env_clear()
+            .args(["run", "--provider=simulated", "--metrics-port=0", "--health-probe-port=0"])
+            .args(flags);
+        Self { process: plane.spawn("tonnage", &mut command) }
+    }
+
+    #[track_caller]
+    pub fn start(plane: &ControlPlane, binary: &Path, flags: &[&str]) -> Self {
+        let mut started = Self::spawn(plane, binary, flags);
+        plane.wait_until("tonnage to sync", || {
+            assert_eq!(started.process.exit_status(), None, "tonnage has ended");
+            !started.logged("caches are synced").is_empty()
+        });
+        started
+    }
+
+    /// The log records so far whose message starts like this.
+    pub fn logged(&self, message: &str) -> Vec<Value> {
+        let log = self.process.log();
+        let records = log.lines().filter(|line| line.contains(message)).filter_map(|line| line.parse::<Value>().ok());
+        records.filter(|record| text(&record["message"]).starts_with(message)).collect()
+    }
+
+    /// The status and body of `/metrics`, `/healthz` or `/readyz`.
+    pub fn get(&self, path: &str) -> Option<(u16, String)> {
+        let server = if path == "/metrics" { "metrics-port" } else { "health-probe-port" };
+        let listening = self.logged("listening").into_iter().find(|record| record["server"] == server)?;
+        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
+        let answer = agent.get(format!("http://{}{path}", text(&listening["address"]))).call().ok()?;
+        Some((answer.status().as_u16(), answer.into_body().with_config().limit(1 << 30).read_to_string().ok()?))
+    }
+
+    /// The sum over the series of this name that have all of these labels, each written as `key="value"`.
+    pub fn metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
+        let (_, page) = self.get("/metrics")?;
+        let series =
+            page.lines().filter_map(|line| line.strip_prefix(name)).filter(|rest| rest.starts_with([' ', '{']));
+        let matching = series.filter(|rest| labels.iter().all(|label| rest.contains(label)));
+        matching.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok()).reduce(|sum, value| sum + value)
+    }
+}
+
+impl Drop for Autoscaler {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("The end of tonnage's log:\n{}", self.process.log_tail(25));
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! etcd, kube-apiserver, kube-scheduler and kube-controller-manager on free loopback ports.
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+use crate::install::program;
+use crate::processes::{Group, Process};
+
+/// Each takes about 500 MiB.
+const MOST_AT_ONCE: usize = 4;
+/// Another process may take a port between our choosing it and the server's binding it.
+const START_ATTEMPTS: usize = 3;
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+
+static RUNNING: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
+
+struct Seat;
+
+impl Seat {
+    fn take() -> Self {
+        let running = RUNNING.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *RUNNING.1.wait_while(running, |count| *count >= MOST_AT_ONCE).unwrap_or_else(PoisonError::into_inner) += 1;
+        Self
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        *RUNNING.0.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
+        RUNNING.1.notify_one();
+    }
+}
+
+pub struct ControlPlane {
+    pub(crate) client: Client,
+    pub(crate) runtime: Runtime,
+    /// A wait gives up after this long.
+    pub patience: Duration,
+    servers: Vec<Process>,
+    group: Group,
+    _seat: Seat,
+}
+
+fn free_ports<const N: usize>() -> Result<[u16; N]> {
+    let listeners = [(); N].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
+    let ports = listeners.iter().map(|listener| Some(listener.as_ref().ok()?.local_addr().ok()?.port()));
+    ports.collect::<Option<Vec<_>>>().and_then(|ports| ports.try_into().ok()).context("no free port on loopback")
+}
+
+/// `admin` may do anything. `limited` may do what a test grants it.
+fn write_credentials(group: &Group, port: u16) -> Result<()> {
+    let serving = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
+    fs::write(group.path("serving.crt"), serving.cert.pem())?;
+    fs::write(group.path("serving.key"), serving.signing_key.serialize_pem())?;
+    let mut tokens = String::new();
+    for (user, groups) in [("admin", "system:masters"), ("limited", "limited")] {
+        let token: String =
+            rcgen::KeyPair::generate()?.public_key_raw().iter().map(|byte| format!("{byte:02x}")).collect();
+        tokens += &format!("{token},{user},{user},{groups}\n");
+        let cluster =
+            json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority": group.path("serving.crt")});
+        let kubeconfig = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "testbed",
+            "clusters": [{"name": "testbed", "cluster": cluster}],
+            "users": [{"name": user, "user": {"token": token}}],
+            "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": user}}],
+        });
+        fs::write(group.path(&format!("{user}.kubeconfig")), kubeconfig.to_string())?;
+    }
+    Ok(fs::write(group.path("tokens.csv"), tokens)?)
+}
+
+impl ControlPlane {
+    /// An empty cluster with Tonnage's CRDs, or with those in the folder that `TONNAGE_TEST_CRDS` names.
+    pub fn start() -> Self {
+        let plane = Self::start_bare();
+        match std::env::var_os("TONNAGE_TEST_CRDS") {
+            Some(folder) => plane.install_definitions_from(folder.as_ref()),
+            None => plane.install_definitions(tonnage_api::crd::definitions()),
+        }
+        plane
+    }
+
+    /// An empty cluster with no CRDs.
+    pub fn start_bare() -> Self {
+        let started = (1..START_ATTEMPTS).fold(Self::try_start(), |earlier, _| earlier.or_else(|_| Self::try_start()));
+        started.unwrap_or_else(|error| panic!("the control plane did not start: {error:#}"))
+    }
+
+    fn try_start() -> Result<Self> {
+        let (seat, group, [etcd, peer, api]) = (Seat::take(), Group::new()?, free_ports()?);
+        write_credentials(&group, api)?;
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let client = runtime.block_on(async {
+            let file = Kubeconfig::read_from(group.path("admin.kubeconfig"))?;
+            let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+            (config.proxy_url, config.default_retry) = (None, false);
+            anyhow::Ok(Client::try_from(config)?)
+        })?;
+        let mut plane =
+            Self { client, runtime, patience: Duration::from_secs(120), servers: Vec::new(), group, _seat: seat };
+
+        let (etcd, peer) = (format!("http://127.0.0.1:{etcd}"), format!("http://127.0.0.1:{peer}"));
+        plane.serve(
+            "etcd",
+            &format!(
+                "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd} --advertise-client-urls={etcd} \
+             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
+            ),
+        )?;
+        plane.serve(
+            "kube-apiserver",
+            &format!(
+                "--etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={api} \
+             --endpoint-reconciler-type=none --tls-cert-file=serving.crt --tls-private-key-file=serving.key \
+             --token-auth-file=tokens.csv --authorization-mode=RBAC --service-cluster-ip-range=10.0.0.0/16 \
+             --service-account-issuer=testbed --service-account-key-file=serving.crt \
+             --service-account-signing-key-file=serving.key --disable-admission-plugins=ServiceAccount"
+            ),
+        )?;
+        plane.await_ready()?;
+        let common = "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=1000 --kube-api-burst=1000";
+        plane.serve("kube-scheduler", common)?;
+        plane.serve("kube-controller-manager", &format!("{common} --flex-volume-plugin-dir=plugins"))?;
+        Ok(plane)
+    }
+
+    fn serve(&mut self, name: &str, flags: &str) -> Result<()> {
+        let mut command = Command::new(std::path::absolute(program(name)?)?);
+        command.args(flags.split_whitespace()).current_dir(self.group.path("")).env_clear();
+        self.servers.push(self.group.spawn(name, &mut command)?);
+        Ok(())
+    }
+
+    fn await_ready(&mut self) -> Result<()> {
+        let started = Instant::now();
+        while self
+            .call("GET", "/readyz", None)
+            .and_then(|_| self.call("GET", "/api/v1/namespaces/default", None))
+            .is_err()
+        {
+            if self.servers.iter_mut().any(|server| server.exit_status().is_some()) || started.elapsed() > START_TIMEOUT
+            {
+                bail!("{}", self.servers.iter().map(|server| server.log_tail(10)).collect::<Vec<_>>().join("\n"));
+            }
+            std::thread::sleep(crate::api::POLL);
+        }
+        Ok(())
+    }
+
+    /// A path in the cluster's own temporary folder.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.group.path(name)
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.path("admin.kubeconfig")
+    }
+
+    /// Starts a program that ends with the cluster at the latest.
+    pub fn spawn(&self, name: &str, command: &mut Command) -> Process {
+        self.group.spawn(name, command.env("KUBECONFIG", self.kubeconfig())).unwrap_or_else(|error| panic!("{error:#}"))
+    }
+}

@@ -1,0 +1,118 @@
+//! Short ways to write objects. Each takes YAML for the part that a test is about.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+#[track_caller]
+pub fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str(text).unwrap_or_else(|error| panic!("{error} in:\n{text}"))
+}
+
+/// The objects of a YAML file.
+pub fn read(path: &Path) -> Vec<Value> {
+    let text = std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    text.split("\n---\n").filter(|document| document.contains("kind:")).map(yaml).collect()
+}
+
+fn merge(into: &mut Value, patch: Value) {
+    match patch {
+        Value::Object(fields) if into.is_object() => {
+            fields.into_iter().for_each(|(key, value)| merge(&mut into[key], value))
+        }
+        other => *into = other,
+    }
+}
+
+pub trait Manifest {
+    /// Merges the fields of a flow map, written without its braces, into the object at a dotted path.
+    fn set(self, path: &str, fields: &str) -> Value;
+    /// The same for the spec of a pod, of a workload's pods or of a pool's claims.
+    fn with(self, fields: &str) -> Value;
+}
+
+impl Manifest for Value {
+    #[track_caller]
+    fn set(mut self, path: &str, fields: &str) -> Value {
+        let keys = path.split('.').filter(|key| !key.is_empty());
+        let target = keys.fold(&mut self, |value, key| match key.parse::<usize>() {
+            Ok(index) => &mut value[index],
+            Err(_) => &mut value[key],
+        });
+        merge(target, yaml(&format!("{{{fields}}}")));
+        self
+    }
+
+    #[track_caller]
+    fn with(self, fields: &str) -> Value {
+        let path = if self["spec"]["template"].is_object() { "spec.template.spec" } else { "spec" };
+        self.set(path, fields)
+    }
+}
+
+pub fn object(api_version: &str, kind: &str, name: &str, fields: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}).set("", fields)
+}
+
+pub fn node_class(name: &str) -> Value {
+    object("karpenter.kwok.sh/v1alpha1", "KWOKNodeClass", name, "")
+}
+
+pub fn pool(name: &str) -> Value {
+    let class = "nodeClassRef: {group: karpenter.kwok.sh, kind: KWOKNodeClass, name: default}, requirements: []";
+    object("karpenter.sh/v1", "NodePool", name, "").set("spec.template.spec", class)
+}
+
+/// A pod labelled `app: NAME`. `requests` are fields such as `cpu: 1`.
+pub fn pod(name: &str, requests: &str) -> Value {
+    // The API server wants a limit for every extended resource.
+    let limits = requests.split(", ").filter(|request| request.contains('/')).collect::<Vec<_>>().join(", ");
+    let container = format!("name: main, image: pause, resources: {{requests: {{{requests}}}, limits: {{{limits}}}}}");
+    object("v1", "Pod", name, &format!("spec: {{containers: [{{{container}}}]}}"))
+        .set("metadata.labels", &format!("app: {name}"))
+}
+
+pub fn workload(kind: &str, name: &str, requests: &str) -> Value {
+    let mut workload = object(if kind.ends_with("Job") { "batch/v1" } else { "apps/v1" }, kind, name, "");
+    let labels = json!({"app": name});
+    workload["spec"] = json!({"selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod(name, requests)["spec"]}});
+    workload
+}
+
+pub fn deployment(name: &str, replicas: u32, requests: &str) -> Value {
+    workload("Deployment", name, requests).set("spec", &format!("replicas: {replicas}"))
+}
+
+pub fn daemon_set(name: &str, requests: &str) -> Value {
+    workload("DaemonSet", name, requests)
+}
+
+/// A Ready node. `labels` are fields.
+pub fn node(name: &str, cpu: u32, labels: &str) -> Value {
+    let size = format!("{{cpu: {cpu}, memory: {}Gi, pods: 110}}", 4 * cpu);
+    object("v1", "Node", name, "")
+        .set("metadata.labels", &format!("kubernetes.io/hostname: {name}, {labels}"))
+        .set("status", &format!("capacity: {size}, allocatable: {size}, conditions: [{{type: Ready, status: 'True'}}]"))
+}
+
+/// Fields for a required `podAffinity` or `podAntiAffinity` to the pods labelled `app: APP`.
+pub fn affinity(kind: &str, app: &str, topology_key: &str) -> String {
+    let term = format!("{{topologyKey: {topology_key}, labelSelector: {{matchLabels: {{app: {app}}}}}}}");
+    format!("affinity: {{{kind}: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}")
+}
+
+/// Fields for required node affinity. Each term is a list of expressions.
+pub fn node_affinity(terms: &[&str]) -> String {
+    let terms = terms.iter().map(|term| format!("{{matchExpressions: [{term}]}}")).collect::<Vec<_>>().join(", ");
+    format!(
+        "affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: [{terms}]}}}}}}"
+    )
+}
+
+/// Fields for one spread of the pods labelled `app: APP`. `more` overrides a required skew of 1.
+pub fn spread(app: &str, topology_key: &str, more: &str) -> String {
+    let rule = json!({"topologyKey": topology_key, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"app": app}}});
+    format!("topologySpreadConstraints: [{}]", rule.set("", more))
+}

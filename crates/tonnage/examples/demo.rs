@@ -1,0 +1,106 @@
+//! `cargo demo`: a real control plane, `tonnage run`, and an application whose pods need nodes.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, ensure};
+use clap::Parser;
+use serde_json::Value;
+use tonnage_model::keys;
+use tonnage_testbed::{Autoscaler, ControlPlane, manifests, name, text};
+
+const CATALOG: &str = "azure";
+
+/// Starts a control plane on loopback, runs Tonnage against it, and deploys examples/shop.yaml.
+#[derive(Parser)]
+#[command(name = "cargo demo")]
+struct Arguments {
+    /// Leave the cluster running until Ctrl-C, to try things with kubectl
+    #[arg(long)]
+    keep: bool,
+    /// Start only the control plane, and leave it running for your own `tonnage run`
+    #[arg(long)]
+    empty: bool,
+}
+
+fn build_tonnage(root: &Path) -> anyhow::Result<PathBuf> {
+    // With the examples, Cargo chooses the same features as for this program, and so builds nothing twice.
+    let build =
+        Command::new(env!("CARGO")).args(["build", "--quiet", "--bins", "--examples"]).current_dir(root).status()?;
+    ensure!(build.success(), "cannot build tonnage");
+    Ok(std::env::current_exe()?.ancestors().nth(2).context("no target folder")?.join("tonnage"))
+}
+
+/// The application's own pods, without its daemons.
+fn pods(plane: &ControlPlane) -> Vec<Value> {
+    let all = plane.list("Pod").into_iter();
+    all.filter(|pod| pod["metadata"]["ownerReferences"][0]["kind"] != "DaemonSet").collect()
+}
+
+fn follow(plane: &ControlPlane, wanted: usize) {
+    let (started, mut last) = (Instant::now(), String::new());
+    plane.wait_until("every pod to run", || {
+        let (pods, claims, nodes) = (pods(plane), plane.list("NodeClaim").len(), plane.list("Node").len());
+        let bound = pods.iter().filter(|pod| pod["spec"]["nodeName"].is_string()).count();
+        let running = pods.iter().filter(|pod| pod["status"]["phase"] == "Running").count();
+        let line = format!(
+            "{:3} pending {claims:3} claims {nodes:3} nodes {bound:3} bound {running:3} running",
+            pods.len() - bound
+        );
+        if line != last {
+            println!("{:5.1} s  {line}", started.elapsed().as_secs_f64());
+            last = line;
+        }
+        running == wanted
+    });
+}
+
+fn print_bill(plane: &ControlPlane, tonnage: &Autoscaler) {
+    let mut on_node: BTreeMap<String, usize> = BTreeMap::new();
+    pods(plane).iter().for_each(|pod| *on_node.entry(text(&pod["spec"]["nodeName"]).into()).or_default() += 1);
+    let launches = tonnage.logged("launched nodeclaim");
+    println!("\n{:15}{:14}{:12}{:>5}{:>10}", "NODE", "TYPE", "ZONE", "PODS", "PER HOUR");
+    let mut total = 0.0;
+    for node in plane.list("Node") {
+        let launch = launches.iter().find(|launch| launch["nodeclaim"] == name(&node));
+        let price = launch.and_then(|launch| launch["price_per_hour"].as_f64()).unwrap_or_default();
+        let [kind, zone] = [keys::INSTANCE_TYPE, keys::ZONE].map(|key| text(&node["metadata"]["labels"][key]));
+        let pods = on_node.get(name(&node)).unwrap_or(&0);
+        println!("{:15}{kind:14}{zone:12}{pods:5}{:>10}", name(&node), format!("${price:.4}"));
+        total += price;
+    }
+    println!("\nAll {} pods run, for ${total:.4} an hour.", on_node.values().sum::<usize>());
+    if let [plan] = &tonnage.logged("planned new nodes")[..] {
+        println!("No plan can cost less than ${:.4}.", plan["lower_bound_per_hour"].as_f64().unwrap_or_default());
+    }
+}
+
+fn main() -> anyhow::Result<()> {
+    let (arguments, root) = (Arguments::parse(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
+    let binary = build_tonnage(&root)?;
+    println!("Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager on loopback");
+    let plane = ControlPlane::start();
+    plane.apply(&manifests::read(&root.join("examples/nodepool.yaml")));
+    let _tonnage = (!arguments.empty).then(|| {
+        println!("Starting `tonnage run --provider simulated --catalog {CATALOG}`");
+        let tonnage = Autoscaler::start(&plane, &binary, &["--catalog", CATALOG]);
+        let shop = manifests::read(&root.join("examples/shop.yaml"));
+        println!("Deploying examples/shop.yaml\n");
+        plane.apply(&shop);
+        follow(&plane, shop.iter().filter_map(|workload| workload["spec"]["replicas"].as_u64()).sum::<u64>() as usize);
+        print_bill(&plane, &tonnage);
+        tonnage
+    });
+    if arguments.keep || arguments.empty {
+        println!(
+            "\nThe cluster runs until Ctrl-C. In another shell:\n  export KUBECONFIG={}",
+            plane.kubeconfig().display()
+        );
+        loop {
+            std::thread::park();
+        }
+    }
+    Ok(())
+}

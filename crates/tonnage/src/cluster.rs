@@ -1,0 +1,39 @@
+//! Finds the cluster to talk to.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::Args;
+use kube::Config;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+#[derive(Args)]
+#[group(id = "cluster")]
+pub struct ClusterOptions {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl ClusterOptions {
+    pub async fn config(&self) -> anyhow::Result<Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        // A kubeconfig that was asked for and is broken must not fall through to some other cluster.
+        let is_asked_for =
+            self.context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
+        let loaded = match &self.kubeconfig {
+            Some(path) => match Kubeconfig::read_from(path) {
+                Ok(file) => Config::from_custom_kubeconfig(file, &options).await,
+                Err(error) => Err(error),
+            },
+            None => Config::from_kubeconfig(&options).await,
+        };
+        let in_cluster = || Config::incluster().ok().filter(|_| !is_asked_for && self.kubeconfig.is_none());
+        loaded
+            .or_else(|error| in_cluster().ok_or_else(|| anyhow::anyhow!("{error}")))
+            .context("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
+    }
+}

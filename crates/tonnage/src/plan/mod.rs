@@ -1,0 +1,108 @@
+//! `tonnage plan`.
+
+mod report;
+mod table;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use clap::{Args, ValueEnum};
+use itertools::Itertools;
+use report::Report;
+use tonnage_api::files::{self, Loaded};
+use tonnage_api::{Inventory, Pending, catalog};
+use tonnage_model::{Catalog, Pool, keys};
+
+use crate::cluster::ClusterOptions;
+use crate::options::PolicyOptions;
+use crate::terminal;
+
+pub const EXIT_STATUS: &str = "Exit status: 0 if every pod is placed, 1 if some cannot be, \
+    2 for bad input or no answer from the cluster.";
+const DEFAULT_CATALOG: &str = "generic";
+const IMPLICIT_POOL: &str = "default";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// A manifest, a folder of them, or - for standard input. Without any, the live cluster is read
+    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1.., conflicts_with = "cluster")]
+    files: Vec<PathBuf>,
+    /// generic, aws, azure, kwok, or a CSV file [default: generic]
+    #[arg(long, value_name = "NAME|FILE")]
+    catalog: Option<String>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    #[command(flatten)]
+    policy: PolicyOptions,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+}
+
+pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
+    let source = options.catalog.as_deref().unwrap_or(DEFAULT_CATALOG);
+    let catalog = Arc::new(catalog::load(source)?);
+    let loaded = if options.files.is_empty() {
+        Ok(read_cluster(&options.cluster, catalog.clone())?)
+    } else {
+        files::load(&options.files, catalog.clone())
+    };
+    let Ok(Loaded { mut inventory, skipped, mut notes }) =
+        loaded.inspect_err(|errors| errors.iter().for_each(|error| terminal::report("error", &error.to_string())))
+    else {
+        return Ok(ExitCode::from(2));
+    };
+
+    if let Some(built_in) = catalog::built_in(source) {
+        notes.insert(0, format!("The {source} catalog holds {}.", built_in.about()));
+    }
+    notes.extend(better_catalog(&inventory).filter(|_| options.catalog.is_none()));
+    let pools = pools(&inventory, &catalog, &mut notes);
+    let view = inventory.view(Pending::Unbound, pools, options.policy.policy());
+    let plan = tonnage_solver::solve_checked(&view.snapshot)
+        .map_err(|fault| anyhow!("the plan failed its own check, which is a bug in Tonnage: {}", fault.message))?;
+    let report = Report::new(&view, &plan, &skipped, &notes);
+    terminal::print(&match options.output {
+        Format::Table => table::render(&report),
+        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+    })?;
+    Ok(ExitCode::from(u8::from(!report.unschedulable.is_empty())))
+}
+
+fn read_cluster(options: &ClusterOptions, catalog: Arc<Catalog>) -> anyhow::Result<Loaded> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let config = options.config().await.context("there is no -f, so a live cluster is read")?;
+        tonnage_controller::read_cluster(config, catalog).await.map_err(|error| anyhow!("{error}"))
+    })
+}
+
+fn better_catalog(inventory: &Inventory) -> Option<String> {
+    inventory.pools().values().find_map(|pool| {
+        let kind = pool.spec.template.spec.node_class_ref.kind.as_str();
+        let known = [("EC2NodeClass", "aws"), ("AKSNodeClass", "azure"), ("KWOKNodeClass", "kwok")];
+        let (_, name) = known.into_iter().find(|(class, _)| *class == kind)?;
+        Some(format!("For the machines behind {kind}, pass --catalog {name}."))
+    })
+}
+
+fn pools(inventory: &Inventory, catalog: &Arc<Catalog>, notes: &mut Vec<String>) -> Vec<Pool> {
+    if inventory.pools().is_empty() {
+        notes.push(format!("There is no NodePool, so an implicit one named {IMPLICIT_POOL} offers the whole catalog."));
+        let labels = [(keys::NODE_POOL, IMPLICIT_POOL)].into_iter().collect();
+        return vec![Pool { name: IMPLICIT_POOL.into(), catalog: catalog.clone(), labels, ..Pool::default() }];
+    }
+    let usable = inventory.pools().iter().filter_map(|(name, object)| {
+        let pool = object
+            .obstacle()
+            .map_or_else(|| tonnage_api::pool(object, catalog.clone()).map_err(|e| e.to_string()), Err);
+        pool.inspect_err(|cause| notes.push(format!("NodePool {name} is skipped: {cause}."))).ok()
+    });
+    usable.collect_vec()
+}

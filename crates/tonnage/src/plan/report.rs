@@ -1,0 +1,99 @@
+//! A plan as it is printed. The JSON form is a public surface: fields may be added, never changed.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde::Serialize;
+use tonnage_api::View;
+use tonnage_model::{Plan, Target};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report<'a> {
+    pub price_per_hour: f64,
+    pub lower_bound_per_hour: f64,
+    pub new_nodes: Vec<NewNode<'a>>,
+    pub existing_nodes: Vec<ExistingNode<'a>>,
+    /// A plan for pending pods removes none.
+    pub removed_nodes: [(); 0],
+    pub unschedulable: Vec<Unschedulable<'a>>,
+    pub skipped: &'a BTreeMap<String, usize>,
+    pub notes: &'a [String],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewNode<'a> {
+    pub node_pool: &'a str,
+    pub instance_type: &'a str,
+    pub zone: &'a str,
+    pub capacity_type: &'a str,
+    pub price_per_hour: f64,
+    pub pods: Vec<Pods<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct ExistingNode<'a> {
+    pub name: &'a str,
+    pub pods: Vec<Pods<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct Pods<'a> {
+    pub workload: &'a str,
+    pub count: u32,
+}
+
+#[derive(Serialize)]
+pub struct Unschedulable<'a> {
+    pub workload: &'a str,
+    pub count: u32,
+    pub reason: &'a str,
+}
+
+/// Sorted by key, with the counts of equal keys added up.
+pub fn summed<K: Ord>(counts: impl IntoIterator<Item = (K, u32)>) -> impl Iterator<Item = (K, u32)> {
+    let sorted = counts.into_iter().sorted_unstable();
+    sorted.coalesce(|a, b| if a.0 == b.0 { Ok((a.0, a.1 + b.1)) } else { Err((a, b)) })
+}
+
+impl<'a> Report<'a> {
+    pub fn new(view: &'a View, plan: &'a Plan, skipped: &'a BTreeMap<String, usize>, notes: &'a [String]) -> Self {
+        let snapshot = &view.snapshot;
+        let workload = |demand: usize| snapshot.demands[demand].workload.as_str();
+        let mut pods: BTreeMap<Target, Vec<Pods>> = BTreeMap::new();
+        for ((target, workload), count) in
+            summed(plan.placements.iter().map(|p| ((p.target, workload(p.demand)), p.count)))
+        {
+            pods.entry(target).or_default().push(Pods { workload, count });
+        }
+        let new_nodes = plan.new_nodes.iter().enumerate().map(|(index, node)| NewNode {
+            node_pool: &snapshot.pools[node.pool].name,
+            instance_type: &node.launch.instance_type,
+            zone: &node.launch.zone,
+            capacity_type: node.launch.capacity_type.as_str(),
+            price_per_hour: node.launch.price.dollars(),
+            pods: pods.remove(&Target::New(index)).unwrap_or_default(),
+        });
+        let new_nodes = new_nodes.collect();
+        let existing_nodes = pods.into_iter().filter_map(|(target, pods)| match target {
+            Target::Existing(index) => Some(ExistingNode { name: &snapshot.nodes[index].name, pods }),
+            Target::New(_) => None,
+        });
+        let unplaced = plan.unplaced.iter().map(|left| ((workload(left.demand), left.reason.as_str()), left.count));
+        let ignored = view.ignored.iter().map(|left| ((left.workload.as_str(), left.reason.as_str()), left.count));
+        let unschedulable = summed(unplaced.chain(ignored));
+        Self {
+            price_per_hour: plan.price().dollars(),
+            lower_bound_per_hour: plan.lower_bound.dollars(),
+            new_nodes,
+            existing_nodes: existing_nodes.collect(),
+            removed_nodes: [],
+            unschedulable: unschedulable
+                .map(|((workload, reason), count)| Unschedulable { workload, count, reason })
+                .collect(),
+            skipped,
+            notes,
+        }
+    }
+}

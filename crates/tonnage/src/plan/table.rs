@@ -1,0 +1,99 @@
+//! A plan for people to read.
+
+use comfy_table::{CellAlignment, Table, presets};
+use itertools::Itertools;
+use tonnage_model::Price;
+
+use super::report::{Pods, Report};
+use crate::terminal::inert;
+
+const HOURS_IN_A_MONTH: f64 = 730.0;
+const MOST_EXISTING_ROWS: usize = 20;
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn total<'a>(pods: impl IntoIterator<Item = &'a Pods<'a>>) -> usize {
+    pods.into_iter().map(|pods| pods.count as usize).sum()
+}
+
+/// The columns from `first_number` on are numbers.
+fn table<const N: usize>(header: [&str; N], first_number: usize, rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows.map(|row| row.map(|cell| inert(&cell))));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if index < first_number { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    table.trim_fmt()
+}
+
+fn new_nodes(report: &Report) -> String {
+    let groups = report.new_nodes.iter().into_group_map_by(|n| (n.node_pool, n.instance_type, n.capacity_type));
+    let rows = groups.into_iter().sorted_by_key(|(key, _)| *key).map(|((pool, kind, capacity_type), nodes)| {
+        let zones = nodes.iter().map(|node| node.zone).sorted().dedup().join(" ");
+        let price = Price::from_dollars(nodes.iter().map(|node| node.price_per_hour).sum());
+        let (count, pods) = (nodes.len().to_string(), total(nodes.iter().flat_map(|node| &node.pods)).to_string());
+        [pool.into(), kind.into(), capacity_type.into(), zones, count, pods, price.to_string()]
+    });
+    table(["POOL", "TYPE", "CAPACITY", "ZONES", "NODES", "PODS", "PER HOUR"], 4, rows)
+}
+
+fn existing_nodes(report: &Report) -> String {
+    let (shown, rest) = report.existing_nodes.split_at(report.existing_nodes.len().min(MOST_EXISTING_ROWS));
+    let rows = shown.iter().map(|node| [node.name.into(), total(&node.pods).to_string()]);
+    let more = [format!("{} more", rest.len()), total(rest.iter().flat_map(|node| &node.pods)).to_string()];
+    table(["EXISTING NODE", "PODS"], 1, rows.chain((!rest.is_empty()).then_some(more)))
+}
+
+fn summary(report: &Report) -> String {
+    let (price, floor) = (report.price_per_hour, report.lower_bound_per_hour);
+    if report.new_nodes.is_empty() {
+        return match (report.existing_nodes.is_empty(), report.unschedulable.is_empty()) {
+            (true, true) => "No pod needs a node.".into(),
+            (false, true) => "No new node is needed.".into(),
+            (_, false) => "No new node is planned.".into(),
+        };
+    }
+    let gap = ((price / floor - 1.0) * 1000.0 - 1e-4).ceil().max(0.0) / 10.0;
+    let closeness = match gap {
+        _ if floor >= price * (1.0 - 1e-7) => "That is the cheapest possible.".into(),
+        gap if gap.is_finite() => {
+            format!(
+                "That is within {gap:.1}% of the cheapest possible, which is {} or more.",
+                Price::from_dollars(floor)
+            )
+        }
+        _ => "No floor above $0 could be proven.".to_string(),
+    };
+    format!(
+        "{} for {}: {} an hour, ${:.0} a month.\n{closeness}",
+        counted(report.new_nodes.len(), "new node"),
+        counted(total(report.new_nodes.iter().flat_map(|node| &node.pods)), "pod"),
+        Price::from_dollars(price),
+        price * HOURS_IN_A_MONTH,
+    )
+}
+
+fn unschedulable(report: &Report) -> String {
+    let pods = report.unschedulable.iter().map(|left| left.count as usize).sum();
+    let mut each = report.unschedulable.iter().map(|left| {
+        format!("  {} ({})\n    {}", inert(left.workload), counted(left.count as usize, "pod"), inert(left.reason))
+    });
+    format!("{} cannot be placed:\n{}", counted(pods, "pod"), each.join("\n"))
+}
+
+pub fn render(report: &Report) -> String {
+    let skipped = report.skipped.iter().map(|(kind, count)| format!("{count} {kind}")).join(", ");
+    let skipped = (!skipped.is_empty()).then(|| format!("Skipped, as they need no node: {skipped}."));
+    let notes = report.notes.iter().chain(&skipped).map(|note| format!("Note: {}", inert(note))).join("\n");
+    let sections = [
+        (!report.new_nodes.is_empty()).then(|| new_nodes(report)),
+        (!report.existing_nodes.is_empty()).then(|| existing_nodes(report)),
+        Some(summary(report)),
+        (!report.unschedulable.is_empty()).then(|| unschedulable(report)),
+        (!notes.is_empty()).then_some(notes),
+    ];
+    sections.into_iter().flatten().join("\n\n") + "\n"
+}

@@ -1,0 +1,790 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodepools.karpenter.sh
+spec:
+  group: karpenter.sh
+  names:
+    categories:
+    - karpenter
+    kind: NodePool
+    plural: nodepools
+    singular: nodepool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.template.spec.nodeClassRef.name
+      name: NodeClass
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.weight
+      name: Weight
+      priority: 1
+      type: integer
+    - jsonPath: .status.resources.cpu
+      name: CPU
+      priority: 1
+      type: string
+    - jsonPath: .status.resources.memory
+      name: Memory
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A source of new nodes.
+        properties:
+          spec:
+            description: Which nodes the pool may launch, and how many.
+            properties:
+              disruption:
+                default:
+                  consolidateAfter: 0s
+                description: When nodes may be removed by choice.
+                properties:
+                  budgets:
+                    default:
+                    - nodes: 10%
+                    description: Bounds on how many nodes leave at once. The smallest that is active applies.
+                    items:
+                      properties:
+                        duration:
+                          description: How long it stays active, in hours and minutes.
+                          pattern: ^((([0-9]+(h|m))|([0-9]+h[0-9]+m))(0s)?)$
+                          type: string
+                        nodes:
+                          default: 10%
+                          description: A count or a percentage.
+                          pattern: ^((100|[0-9]{1,2})%|[0-9]+)$
+                          type: string
+                        reasons:
+                          description: The reasons that it covers. All of them if there is no list.
+                          items:
+                            enum:
+                            - Underutilized
+                            - Empty
+                            - Drifted
+                            type: string
+                          maxItems: 50
+                          type: array
+                          x-kubernetes-list-type: set
+                        schedule:
+                          description: "When it becomes active: five-field cron or a macro such as @daily, in UTC."
+                          pattern: >-
+                            ^(@(annually|yearly|monthly|weekly|daily|midnight|hourly))|((.+)\s(.+)\s(.+)\s(.+)\s(.+))$
+                          type: string
+                      required:
+                      - nodes
+                      type: object
+                    maxItems: 50
+                    type: array
+                    x-kubernetes-list-type: atomic
+                    x-kubernetes-validations:
+                    - message: schedule and duration go together
+                      rule: self.all(x, has(x.schedule) == has(x.duration))
+                  consolidateAfter:
+                    default: 0s
+                    description: How long a node's pods must stay as they are first, or Never.
+                    pattern: ^(([0-9]+(s|m|h))+|Never)$
+                    type: string
+                  consolidationPolicy:
+                    default: WhenEmptyOrUnderutilized
+                    description: Which nodes are consolidated.
+                    enum:
+                    - WhenEmpty
+                    - WhenEmptyOrUnderutilized
+                    - Balanced
+                    type: string
+                type: object
+              limits:
+                additionalProperties:
+                  anyOf:
+                  - {}
+                  - {}
+                  pattern: >-
+                    ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                  x-kubernetes-int-or-string: true
+                description: >-
+                  Bounds on the summed capacity of the pool's nodes, and on their number as
+                  `nodes`.
+                type: object
+              replicas:
+                description: "Makes the pool static: it keeps this many nodes, and launches none for pods."
+                format: int64
+                minimum: 0.0
+                type: integer
+              template:
+                description: What each of the pool's claims starts from.
+                properties:
+                  metadata:
+                    description: Copied to each claim and node.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        x-kubernetes-map-type: granular
+                      labels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                          type: string
+                        maxProperties: 100
+                        type: object
+                        x-kubernetes-map-type: atomic
+                        x-kubernetes-validations:
+                        - message: labels under karpenter.sh are restricted
+                          rule: >-
+                            self.all(x, x == 'karpenter.sh/capacity-type' ||
+                            !x.find('^[^/]+').endsWith('karpenter.sh'))
+                        - message: kubernetes.io/hostname is restricted
+                          rule: "!('kubernetes.io/hostname' in self)"
+                    type: object
+                  spec:
+                    description: The spec of each claim.
+                    properties:
+                      expireAfter:
+                        default: 720h
+                        description: The age at which the node is replaced, or Never.
+                        pattern: ^(([0-9]+(s|m|h))+|Never)$
+                        type: string
+                      nodeClassRef:
+                        description: The provider's settings for the machine.
+                        properties:
+                          group:
+                            minLength: 1
+                            pattern: ^[^/]*$
+                            type: string
+                          kind:
+                            minLength: 1
+                            type: string
+                          name:
+                            minLength: 1
+                            type: string
+                        required:
+                        - group
+                        - kind
+                        - name
+                        type: object
+                        x-kubernetes-validations:
+                        - message: group and kind cannot change
+                          rule: self.group == oldSelf.group && self.kind == oldSelf.kind
+                      requirements:
+                        description: Conditions on the node's labels, which must all hold.
+                        items:
+                          description: A condition on one node label.
+                          properties:
+                            key:
+                              maxLength: 316
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
+                              type: string
+                              x-kubernetes-validations:
+                              - message: keys under karpenter.sh are restricted
+                                rule: "!self.find('^[^/]+').endsWith('karpenter.sh') || self in ['karpenter.sh/capacity-type', 'karpenter.sh/nodepool']"
+                              - message: kubernetes.io/hostname is restricted
+                                rule: self != 'kubernetes.io/hostname'
+                              - message: karpenter.sh/nodepool is restricted
+                                rule: self != 'karpenter.sh/nodepool'
+                            minValues:
+                              description: The fewest distinct values of this key that a claim's instance types may offer.
+                              format: int64
+                              maximum: 50.0
+                              minimum: 1.0
+                              type: integer
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              - Gt
+                              - Lt
+                              - Gte
+                              - Lte
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              maxLength: 63
+                              pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        maxItems: 100
+                        type: array
+                        x-kubernetes-list-type: atomic
+                        x-kubernetes-validations:
+                        - message: In needs at least one value
+                          rule: self.all(x, x.operator != 'In' || (has(x.values) && x.values.size() > 0))
+                        - message: Gt, Lt, Gte and Lte take one whole number of zero or more
+                          rule: >-
+                            self.all(x, !(x.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (has(x.values) &&
+                            x.values.size() == 1 && int(x.values[0]) >= 0))
+                        - message: minValues cannot exceed the number of values
+                          rule: >-
+                            self.all(x, x.operator != 'In' || !has(x.minValues) || (has(x.values) &&
+                            x.minValues <= x.values.size()))
+                      startupTaints:
+                        description: >-
+                          Taints that something else removes once the node has started. Pods need not
+                          tolerate them.
+                        items:
+                          description: Keeps off the pods that do not tolerate it.
+                          properties:
+                            effect:
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              minLength: 1
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
+                              type: string
+                            timeAdded:
+                              format: date-time
+                              type: string
+                            value:
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      taints:
+                        description: Taints that the node keeps.
+                        items:
+                          description: Keeps off the pods that do not tolerate it.
+                          properties:
+                            effect:
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              minLength: 1
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
+                              type: string
+                            timeAdded:
+                              format: date-time
+                              type: string
+                            value:
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      terminationGracePeriod:
+                        description: The longest that a drain may take before pods are deleted regardless.
+                        pattern: ^([0-9]+(s|m|h))+$
+                        type: string
+                    required:
+                    - nodeClassRef
+                    - requirements
+                    type: object
+                required:
+                - spec
+                type: object
+              weight:
+                description: A heavier pool is used before a lighter one, whatever their prices.
+                format: int32
+                maximum: 100.0
+                minimum: 1.0
+                type: integer
+            required:
+            - template
+            type: object
+            x-kubernetes-validations:
+            - message: replicas cannot be added or removed; make a new pool
+              rule: has(self.replicas) == has(oldSelf.replicas)
+            - message: a pool with replicas can limit only nodes
+              rule: "!has(self.replicas) || !has(self.limits) || self.limits.all(name, name == 'nodes')"
+            - message: a pool with replicas cannot have a weight
+              rule: "!(has(self.replicas) && has(self.weight))"
+          status:
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      default: ""
+                      maxLength: 1024
+                      pattern: ^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              nodeClassObservedGeneration:
+                format: int64
+                type: integer
+              nodes:
+                default: 0
+                format: int64
+                type: integer
+              resources:
+                additionalProperties:
+                  anyOf:
+                  - {}
+                  - {}
+                  pattern: >-
+                    ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                  x-kubernetes-int-or-string: true
+                description: The summed capacity of the pool's nodes.
+                type: object
+            type: object
+        required:
+        - spec
+        title: NodePool
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.nodes
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeclaims.karpenter.sh
+spec:
+  group: karpenter.sh
+  names:
+    categories:
+    - karpenter
+    kind: NodeClaim
+    plural: nodeclaims
+    singular: nodeclaim
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels.node\.kubernetes\.io/instance-type
+      name: Type
+      type: string
+    - jsonPath: .metadata.labels.karpenter\.sh/capacity-type
+      name: Capacity
+      type: string
+    - jsonPath: .metadata.labels.topology\.kubernetes\.io/zone
+      name: Zone
+      type: string
+    - jsonPath: .status.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.imageID
+      name: ImageID
+      priority: 1
+      type: string
+    - jsonPath: .status.providerID
+      name: ID
+      priority: 1
+      type: string
+    - jsonPath: .metadata.labels.karpenter\.sh/nodepool
+      name: NodePool
+      priority: 1
+      type: string
+    - jsonPath: .spec.nodeClassRef.name
+      name: NodeClass
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Drifted")].status
+      name: Drifted
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A request for one machine, and the record of its life.
+        properties:
+          spec:
+            description: The machine that is asked for. It cannot change once written.
+            properties:
+              expireAfter:
+                default: 720h
+                description: The age at which the node is replaced, or Never.
+                pattern: ^(([0-9]+(s|m|h))+|Never)$
+                type: string
+              nodeClassRef:
+                description: The provider's settings for the machine.
+                properties:
+                  group:
+                    minLength: 1
+                    pattern: ^[^/]*$
+                    type: string
+                  kind:
+                    minLength: 1
+                    type: string
+                  name:
+                    minLength: 1
+                    type: string
+                required:
+                - group
+                - kind
+                - name
+                type: object
+              requirements:
+                description: Conditions on the node's labels, which must all hold.
+                items:
+                  description: A condition on one node label.
+                  properties:
+                    key:
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: keys under karpenter.sh are restricted
+                        rule: "!self.find('^[^/]+').endsWith('karpenter.sh') || self in ['karpenter.sh/capacity-type', 'karpenter.sh/nodepool']"
+                      - message: kubernetes.io/hostname is restricted
+                        rule: self != 'kubernetes.io/hostname'
+                    minValues:
+                      description: The fewest distinct values of this key that a claim's instance types may offer.
+                      format: int64
+                      maximum: 50.0
+                      minimum: 1.0
+                      type: integer
+                    operator:
+                      enum:
+                      - In
+                      - NotIn
+                      - Exists
+                      - DoesNotExist
+                      - Gt
+                      - Lt
+                      - Gte
+                      - Lte
+                      type: string
+                    values:
+                      items:
+                        type: string
+                      maxLength: 63
+                      pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - key
+                  - operator
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-type: atomic
+                x-kubernetes-validations:
+                - message: In needs at least one value
+                  rule: self.all(x, x.operator != 'In' || (has(x.values) && x.values.size() > 0))
+                - message: Gt, Lt, Gte and Lte take one whole number of zero or more
+                  rule: >-
+                    self.all(x, !(x.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (has(x.values) &&
+                    x.values.size() == 1 && int(x.values[0]) >= 0))
+                - message: minValues cannot exceed the number of values
+                  rule: >-
+                    self.all(x, x.operator != 'In' || !has(x.minValues) || (has(x.values) &&
+                    x.minValues <= x.values.size()))
+              resources:
+                description: What the planned pods and daemons ask for together.
+                properties:
+                  requests:
+                    additionalProperties:
+                      anyOf:
+                      - {}
+                      - {}
+                      pattern: >-
+                        ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    type: object
+                type: object
+              startupTaints:
+                description: >-
+                  Taints that something else removes once the node has started. Pods need not
+                  tolerate them.
+                items:
+                  description: Keeps off the pods that do not tolerate it.
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      minLength: 1
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
+                      type: string
+                    timeAdded:
+                      format: date-time
+                      type: string
+                    value:
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              taints:
+                description: Taints that the node keeps.
+                items:
+                  description: Keeps off the pods that do not tolerate it.
+                  properties:
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      minLength: 1
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
+                      type: string
+                    timeAdded:
+                      format: date-time
+                      type: string
+                    value:
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              terminationGracePeriod:
+                description: The longest that a drain may take before pods are deleted regardless.
+                pattern: ^([0-9]+(s|m|h))+$
+                type: string
+            required:
+            - nodeClassRef
+            - requirements
+            type: object
+            x-kubernetes-validations:
+            - message: a claim's spec cannot change
+              rule: self == oldSelf
+          status:
+            properties:
+              allocatable:
+                additionalProperties:
+                  anyOf:
+                  - {}
+                  - {}
+                  pattern: >-
+                    ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                  x-kubernetes-int-or-string: true
+                description: What pods can use, as expected at launch.
+                type: object
+              capacity:
+                additionalProperties:
+                  anyOf:
+                  - {}
+                  - {}
+                  pattern: >-
+                    ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                  x-kubernetes-int-or-string: true
+                type: object
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      default: ""
+                      maxLength: 1024
+                      pattern: ^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              imageID:
+                type: string
+              lastPodEventTime:
+                description: When a pod last came to the node or left it.
+                format: date-time
+                type: string
+              nodeName:
+                type: string
+              providerID:
+                description: The provider's name for the machine, as the Node states it.
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeClaim
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: kwoknodeclasses.karpenter.kwok.sh
+spec:
+  group: karpenter.kwok.sh
+  names:
+    categories:
+    - karpenter
+    kind: KWOKNodeClass
+    plural: kwoknodeclasses
+    shortNames:
+    - kwoknc
+    - kwokncs
+    singular: kwoknodeclass
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The NodeClass of the simulated provider.
+        properties:
+          spec:
+            description: Settings for simulated machines.
+            properties:
+              nodeRegistrationDelay:
+                description: How long a machine takes to appear as a Node.
+                pattern: ^([0-9]+(s|m|h))+$
+                type: string
+            type: object
+          status:
+            default:
+              conditions:
+              - lastTransitionTime: "2024-01-01T01:01:01Z"
+                message: ""
+                reason: Ready
+                status: "True"
+                type: Ready
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      default: ""
+                      maxLength: 1024
+                      pattern: ^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+        title: KWOKNodeClass
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
