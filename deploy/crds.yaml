@@ -333,7 +333,6 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      default: ""
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -341,8 +340,8 @@ spec:
                       minimum: 0.0
                       type: integer
                     reason:
-                      default: ""
                       maxLength: 1024
+                      minLength: 1
                       pattern: ^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$
                       type: string
                     status:
@@ -358,6 +357,8 @@ spec:
                       type: string
                   required:
                   - lastTransitionTime
+                  - message
+                  - reason
                   - status
                   - type
                   type: object
@@ -649,7 +650,6 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      default: ""
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -657,7 +657,6 @@ spec:
                       minimum: 0.0
                       type: integer
                     reason:
-                      default: ""
                       maxLength: 1024
                       pattern: ^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$
                       type: string
@@ -749,7 +748,6 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      default: ""
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -757,8 +755,8 @@ spec:
                       minimum: 0.0
                       type: integer
                     reason:
-                      default: ""
                       maxLength: 1024
+                      minLength: 1
                       pattern: ^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$
                       type: string
                     status:
@@ -774,6 +772,8 @@ spec:
                       type: string
                   required:
                   - lastTransitionTime
+                  - message
+                  - reason
                   - status
                   - type
                   type: object

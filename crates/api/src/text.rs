@@ -42,7 +42,10 @@ pub fn read(name: &str, mut source: impl Read, size: u64, most_mib: u64) -> Resu
         return text.map(Into::into).ok_or_else(|| refuse("it is cut off or damaged: not valid UTF-16".into()));
     }
     // What is not UTF-8 is most likely from an older Windows program.
-    Ok(String::from_utf8(bytes).unwrap_or_else(|e| WINDOWS_1252.decode_without_bom_handling(e.as_bytes()).0.into()))
+    let text =
+        String::from_utf8(bytes).unwrap_or_else(|e| WINDOWS_1252.decode_without_bom_handling(e.as_bytes()).0.into());
+    // Files that were joined keep their marks.
+    Ok(if text.contains("\n\u{feff}") { text.replace("\n\u{feff}", "\n") } else { text })
 }
 
 /// The encoding, and the length of its byte order mark.

@@ -39,7 +39,7 @@ pub enum Error {
 
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
-        Self::Failed(error.to_string())
+        Self::Failed(if let kube::Error::Api(status) = error { status.message } else { error.to_string() })
     }
 }
 

@@ -141,7 +141,7 @@ impl ControlPlane {
             }
             assert!(started.elapsed() < self.patience, "gave up waiting for {what}");
             // A probe that is costly must leave the machine to what it waits for.
-            std::thread::sleep(POLL.max(asked.elapsed() * 4));
+            std::thread::sleep(POLL.min(started.elapsed()).max(asked.elapsed() * 4));
         }
     }
 

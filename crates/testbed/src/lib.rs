@@ -8,6 +8,7 @@ mod control_plane;
 mod install;
 pub mod manifests;
 mod processes;
+pub mod random;
 
 pub use api::{items, name, text};
 pub use autoscaler::Autoscaler;

@@ -1,8 +1,12 @@
 //! Short ways to write objects. Each takes YAML for the part that a test is about.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
+use tonnage_api::Pending;
+use tonnage_api::files::Manifests;
+use tonnage_model::{Policy, Snapshot};
 
 #[track_caller]
 pub fn yaml(text: &str) -> Value {
@@ -115,4 +119,14 @@ pub fn spread(app: &str, topology_key: &str, more: &str) -> String {
     let rule = json!({"topologyKey": topology_key, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule",
         "labelSelector": {"matchLabels": {"app": app}}});
     format!("topologySpreadConstraints: [{}]", rule.set("", more))
+}
+
+/// The question that `tonnage plan` would put to the solver for these objects.
+pub fn snapshot(catalog: &str, objects: &[Value]) -> Snapshot {
+    let catalog = Arc::new(tonnage_api::catalog::parse("catalog", catalog).unwrap_or_else(|error| panic!("{error}")));
+    let mut manifests = Manifests::new(catalog.clone());
+    manifests.add_text("objects", Ok(json!(objects).to_string()), false);
+    let mut inventory = manifests.finish("objects").unwrap_or_else(|errors| panic!("{errors:?}")).inventory;
+    let pools = inventory.pools().values().flat_map(|pool| tonnage_api::pool(pool, catalog.clone())).collect();
+    inventory.view(Pending::Unbound, pools, Policy::default()).snapshot
 }

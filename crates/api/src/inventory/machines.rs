@@ -16,6 +16,7 @@ pub(super) struct Built {
     /// With only the pods that are bound, and room for those daemons.
     actual: Arc<Node>,
     pub has_volumes: bool,
+    awaits_daemons: bool,
 }
 
 /// The DaemonSet controller adds these to each pod, under `node.kubernetes.io/`.
@@ -71,7 +72,7 @@ impl Inventory {
         claim.is_some_and(ClaimRecord::is_deleting)
             || match node {
                 Some(node) => node.is_deleting || node.has_taint(marks::DISRUPTED),
-                None => claim.is_none_or(|claim| claim.has_reached("Initialized")),
+                None => !is_starting(claim, None),
             }
     }
 
@@ -140,6 +141,11 @@ impl Inventory {
     /// The machine with its nominees on it, and the daemons as of the last [`Self::daemons`].
     pub fn planned_node(&mut self, host: &Host) -> Arc<Node> {
         self.built(host).planned.clone()
+    }
+
+    /// Whether some DaemonSet's pod is yet to be bound to the machine.
+    pub fn awaits_daemons(&mut self, host: &Host) -> bool {
+        self.built(host).awaits_daemons
     }
 
     /// The nodes that exist, with the pods that are bound to them: what kube-scheduler would see, holds aside.
@@ -214,7 +220,8 @@ impl Inventory {
                 && !arrived.contains(daemon.name.as_str())
                 && daemon.runs_on(&actual.labels, &actual.taints)
         });
-        for Daemon { shape, .. } in expected.collect::<Vec<_>>() {
+        let expected: Vec<_> = expected.collect();
+        for Daemon { shape, .. } in &expected {
             let room =
                 Shape { requests: shape.requests.clone(), host_ports: shape.host_ports.clone(), ..Shape::default() };
             actual.residents.push(Resident { shape: Arc::new(room), terminating: false });
@@ -224,10 +231,9 @@ impl Inventory {
             has_volumes |= !pod.mounts.is_empty();
             planned.residents.push(Resident { terminating: false, ..resident(pod) });
         }
-        let shapes =
-            |node: &Node| node.residents.iter().map(|resident| Arc::as_ptr(&resident.shape)).collect::<Vec<_>>();
-        let is_same = shapes(&planned) == shapes(&actual);
+        let awaits_daemons = !expected.is_empty();
+        let is_same = !awaits_daemons && !planned.departing && planned.residents.len() == actual.residents.len();
         let planned = Arc::new(planned);
-        Built { actual: if is_same { planned.clone() } else { Arc::new(actual) }, planned, has_volumes }
+        Built { actual: if is_same { planned.clone() } else { Arc::new(actual) }, planned, has_volumes, awaits_daemons }
     }
 }

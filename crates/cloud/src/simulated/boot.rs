@@ -14,7 +14,7 @@ use tonnage_api::{marks, resources};
 use tonnage_model::{Labels, Resources, keys};
 
 use super::{FAKE, NAME, TAINT, is_fake, is_ours};
-use crate::Machine;
+use crate::{Error, Machine};
 
 /// On a Node, the extended resources that wait for their device plugin.
 pub const DEVICES: &str = "tonnage.dev/simulated-devices";
@@ -86,7 +86,9 @@ pub async fn register(client: Client, node: Value) {
         match api.create(&PostParams::default(), &node).await {
             Ok(_) => return,
             Err(kube::Error::Api(status)) if status.is_already_exists() => return,
-            Err(error) => tracing::warn!(node = node.name_any(), %error, "a simulated node cannot register"),
+            Err(error) => {
+                tracing::warn!(node = node.name_any(), error = %Error::from(error), "a simulated node cannot register")
+            }
         }
         tokio::time::sleep(RETRY).await;
     }
@@ -106,7 +108,7 @@ pub async fn guard(client: Client, allows_real_nodes: bool) -> String {
             let version = json!({"resourceVersion": node.resource_version()});
             let patch = Patch::Merge(json!({"metadata": version, "spec": {"taints": node.spec.taints}}));
             if let Err(error) = api.patch(&node.name_any(), &PatchParams::default(), &patch).await {
-                tracing::warn!(node = node.name_any(), %error, "cannot taint a simulated node");
+                tracing::warn!(node = node.name_any(), error = %Error::from(error), "cannot taint a simulated node");
             }
         }
     }

@@ -150,7 +150,8 @@ impl Kubelet {
         let result = async {
             let lease = json!({
                 "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
-                "metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": served.uid}]},
+                "metadata": {"name": name,
+                    "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": served.uid}]},
                 "spec": {"holderIdentity": name, "leaseDurationSeconds": LEASE_SECONDS,
                     "renewTime": Timestamp::now().strftime("%FT%T%.6fZ").to_string()},
             });
@@ -209,7 +210,7 @@ fn note_failure(result: kube::Result<()>, node: &str, nodes: &Nodes) {
     match result {
         Err(kube::Error::Api(status)) if status.is_not_found() => {}
         Err(error) => {
-            tracing::warn!(node, %error, "the simulated kubelet will try again");
+            tracing::warn!(node, error = %crate::Error::from(error), "the simulated kubelet will try again");
             nodes.lock().entry(node.into()).and_modify(|served| served.is_behind = true);
         }
         Ok(()) => {}

@@ -66,6 +66,19 @@ fn own_claim<'s>(context: &Context, state: &'s State, name: &Name) -> Option<&'s
     })
 }
 
+/// Stops keeping pods for other programs' claims that show no sign of giving a node. We cannot time those out.
+pub fn discount_foreign_claims(context: &Context, state: &mut State) {
+    let doubtful = state.inventory.claims().values().filter(|claim| {
+        claim.object.metadata.uid.is_some()
+            && !state.inventory.has_started(&Host::Claim(claim.name.clone()))
+            && own_claim(context, state, &claim.name).is_none()
+            && (claim.provider_id().is_none() || claim.age() > context.settings.registration_timeout)
+    });
+    for name in doubtful.map(|claim| claim.name.clone()).collect::<Vec<_>>() {
+        state.inventory.give_up_waiting(&name);
+    }
+}
+
 fn has_finalizer(claim: &ClaimRecord) -> bool {
     claim.object.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == marks::FINALIZER)
 }

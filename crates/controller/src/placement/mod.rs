@@ -30,6 +30,8 @@ use crate::state::State;
 const TICK: Duration = Duration::from_secs(1);
 /// Lets a flood of node events become one pass.
 const SETTLE: Duration = Duration::from_millis(50);
+/// A node is held this long for its daemons too, so that no stray pod takes the room that was kept for them.
+const DAEMON_GRACE: Duration = Duration::from_secs(20);
 const CALLS_AT_ONCE: usize = 32;
 /// How long the scheduler has to place a pod that we do not bind, before the pod is planned again.
 const SCHEDULER_GRACE: Duration = Duration::from_secs(10);
@@ -71,6 +73,7 @@ struct Survey {
     /// Those whose hold must change whatever their pods do.
     changes: Vec<(NodeRecord, Option<Hold>)>,
     ready: Vec<(Host, NodeRecord)>,
+    awaiting_daemons: Vec<Host>,
     cluster: Snapshot,
     candidates: Vec<Candidate>,
     /// Whether some other machine with nominees is yet to take them.
@@ -90,6 +93,9 @@ fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Su
         if !state.holds.contains_key(&node.name) || state.inventory.is_departing(&host) {
             survey.changes.push((node, None));
         } else if node.is_initialized() {
+            if state.holds[&node.name].elapsed() < DAEMON_GRACE && state.inventory.awaits_daemons(&host) {
+                survey.awaiting_daemons.push(host.clone());
+            }
             survey.ready.push((host, node));
         } else if Hold::on(&node) == Some(Hold::Taint) && Hold::fitting(&mut state.inventory, &host) == Hold::Cordon {
             survey.changes.push((node, Some(Hold::Cordon)));
@@ -122,7 +128,7 @@ fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Su
 
 /// Returns whether any pod was bound, in which case there may be more to do at once.
 async fn pass(context: &Context, refused: &Mutex<FxHashSet<Name>>) -> bool {
-    let Survey { mut changes, ready, cluster, candidates, expects_more } = {
+    let Survey { mut changes, ready, awaiting_daemons, cluster, candidates, expects_more } = {
         let state = &mut *context.state.lock();
         expire_nominations(context, state);
         survey(context, state, &refused.lock())
@@ -135,6 +141,7 @@ async fn pass(context: &Context, refused: &Mutex<FxHashSet<Name>>) -> bool {
     if expects_more || !busy.is_empty() {
         busy.extend(&verdict.waiting);
     }
+    busy.extend(&awaiting_daemons);
     changes.extend(ready.into_iter().filter(|(host, _)| !busy.contains(host)).map(|(_, node)| (node, None)));
 
     let lanes: Vec<_> = verdict.lanes.iter().map(|lane| bind_lane(context, &cluster, lane, refused)).collect();

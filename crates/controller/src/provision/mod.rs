@@ -36,6 +36,7 @@ async fn provision(context: &Arc<Context>, reporter: &mut Reporter) {
     let started = Instant::now();
     let (view, objects, skipped) = {
         let state = &mut *context.state.lock();
+        lifecycle::discount_foreign_claims(context, state);
         let (usable, skipped): (Vec<_>, Vec<_>) =
             pools::candidates(context, state).into_iter().partition_map(|(object, pool)| match pool {
                 Ok(pool) => itertools::Either::Left((object, pool)),

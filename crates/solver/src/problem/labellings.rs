@@ -40,6 +40,9 @@ impl<'a> Mentions<'a> {
             let spreads = shape.spreads.iter().map(|spread| &spread.term);
             shape.affinity.iter().chain(&shape.anti_affinity).chain(preferred).chain(spreads)
         });
+        let residents = snapshot.nodes.iter().flat_map(|node| &node.residents).map(|resident| &resident.shape);
+        let others = residents.chain(snapshot.daemons.iter().map(|daemon| &daemon.shape));
+        let terms = terms.chain(others.flat_map(|shape| &shape.anti_affinity));
         Self { wishes, topology_keys: terms.map(|term| &term.topology_key).collect() }
     }
 }

@@ -1,0 +1,157 @@
+use crate::*;
+
+const DISRUPTED: &str = "karpenter_nodeclaims_disrupted_total";
+
+#[test]
+fn a_stock_out_falls_back_within_the_claim_or_is_planned_around() {
+    let pools = [own_pool("zonal"), own_pool("total"), own_pool("hopeless")];
+    let plane = cluster(&[&pools[..], &[in_pool("zonal")]].concat());
+    let faults = ["stock-out,type=small,zone=a", "stock-out,type=medium", "stock-out,type=gpu"]
+        .map(|fault| format!("--simulate={fault}"));
+    let tonnage = start(&plane, &faults.each_ref().map(String::as_str));
+    plane.running("", 1);
+    assert_eq!((labels(&plane, "Node", ZONE), tonnage.logged("created nodeclaim").len()), ("b".into(), 1));
+
+    // One medium is planned. Two small ones cost far less than the large one that is next on its list.
+    let mut pair = deployment("total", 2, "");
+    pair["spec"]["template"]["spec"] =
+        in_pool("total").set("spec.containers.0.resources.requests", "cpu: 2")["spec"].clone();
+    plane.apply(&[pair]);
+    plane.running("", 3);
+    assert_eq!(labels(&plane, "Node", INSTANCE_TYPE), "small small small");
+    plane.event("InsufficientCapacityError", "total-");
+
+    plane.apply(&[in_pool("hopeless").with("nodeSelector: {family: fast}")]);
+    assert!(plane.event("FailedScheduling", "hopeless").contains("out of stock (gpu in a)"));
+    let tried = tonnage
+        .logged("out of stock")
+        .iter()
+        .map(|r| format!("{} {}", text(&r["instance_type"]), text(&r["zone"])))
+        .sorted()
+        .join(", ");
+    assert_eq!(tried, "gpu a, medium a, medium b, medium c, small a");
+    await_metric(&plane, &tonnage, DISRUPTED, &[r#"reason="insufficient_capacity""#], 2.0);
+}
+
+#[test]
+fn a_fallback_never_passes_the_pools_limit() {
+    let plane = cluster(&[pool("p").set("spec.limits", "cpu: 3"), pod("p", "cpu: 1")]);
+    let catalog = plane.path("close.csv");
+    std::fs::write(&catalog, "name,price:spot,allocatable:cpu,allocatable:memory\ntwo,1,2,1Gi\nthree,1.01,3,1Gi\n")
+        .unwrap();
+    let _tonnage = start(
+        &plane,
+        &[
+            "--catalog",
+            catalog.to_str().unwrap(),
+            "--simulate=slow-launch,type=two,delay=5s",
+            "--simulate=stock-out,type=two",
+        ],
+    );
+    the_only(&plane, "NodeClaim");
+    plane.patch("NodePool/p", "spec: {limits: {cpu: 2}}");
+    assert!(plane.event("FailedScheduling", "p").contains("raise limits.cpu to 3"));
+    assert_eq!(plane.list("Node").len(), 0);
+}
+
+#[test]
+fn a_slow_launch_blocks_nothing_else() {
+    let plane = cluster(&[own_pool("slow"), own_pool("quick"), in_pool("slow")]);
+    let _tonnage = start(&plane, &["--simulate", "slow-launch,pool=slow,delay=1h"]);
+    the_only(&plane, "NodeClaim");
+    plane.apply(&[in_pool("quick")]);
+    plane.running("app=quick", 1);
+    assert_eq!(
+        (labels(&plane, "NodeClaim", NODE_POOL), labels(&plane, "Node", NODE_POOL)),
+        ("quick slow".into(), "quick".into())
+    );
+}
+
+#[test]
+fn each_step_that_times_out_gets_its_pod_another_node() {
+    let names = ["hung", "dead", "sick", "flaky"];
+    let plane = cluster(&[names.map(own_pool), names.map(in_pool)].concat());
+    let tonnage = start(
+        &plane,
+        &[
+            "--simulate=slow-launch,pool=hung,delay=1h,times=1",
+            "--simulate=failed-boot,pool=dead,times=1",
+            "--simulate=never-ready,pool=sick,times=1",
+            "--simulate=launch-error,pool=flaky,times=2",
+            "--launch-timeout=10s",
+            "--registration-timeout=12s",
+            "--initialization-timeout=10s",
+        ],
+    );
+    plane.running("", 4);
+    for (pool, step) in [("hung", "launch"), ("dead", "registration"), ("sick", "initialization")] {
+        await_metric(
+            &plane,
+            &tonnage,
+            DISRUPTED,
+            &[&format!("nodepool=\"{pool}\""), &format!("\"{step}_timeout\"")],
+            1.0,
+        );
+    }
+    await_metric(&plane, &tonnage, "karpenter_cloudprovider_errors_total", &[], 2.0);
+    plane.wait_until("the failed machines to go", || {
+        ["NodeClaim", "Node"].map(|kind| labels(&plane, kind, NODE_POOL)) == ["dead flaky hung sick"; 2]
+    });
+}
+
+#[test]
+fn repeated_failures_to_register_show_on_the_pool() {
+    let plane = cluster(&[pool("p"), pod("p", "")]);
+    let _tonnage = start(&plane, &["--simulate=failed-boot", "--registration-timeout=1s"]);
+    plane.condition("NodePool/p", ["NodeRegistrationHealthy", "False", "RegistrationFailed"]);
+    plane.condition("NodePool/p", ["Ready", "True", "Ready"]);
+}
+
+#[test]
+fn initialisation_waits_for_startup_taints() {
+    let plane = cluster(&[pool("p").with("startupTaints: [{key: agent, effect: NoSchedule}]"), pod("p", "cpu: 1")]);
+    let _tonnage = start(&plane, &[]);
+    let node = name(&the_only(&plane, "Node")).to_owned();
+    assert!(
+        plane
+            .condition(&format!("NodeClaim/{node}"), ["Initialized", "Unknown", "StartupTaintsExist"])
+            .contains("agent")
+    );
+    assert!(plane.get("Pod/p").unwrap()["spec"]["nodeName"].is_null());
+    plane.patch(&format!("Node/{node}"), "spec: {taints: [{key: tonnage.dev/hold, effect: NoSchedule}]}");
+    plane.running("", 1);
+    assert_eq!(plane.list("NodeClaim").len(), 1);
+}
+
+#[test]
+fn a_standalone_claim_gets_the_cheapest_machine_that_suits_it() {
+    let mut claim = object("karpenter.sh/v1", "NodeClaim", "own", "");
+    claim["spec"] = pool("p")["spec"]["template"]["spec"].clone();
+    let classless = claim.clone().set("metadata", "name: classless").with("nodeClassRef: {name: absent}");
+    let plane = cluster(&[claim.with("resources: {requests: {cpu: 3}}"), classless]);
+    let _tonnage = start(&plane, &[]);
+    plane.condition("NodeClaim/own", ["Ready", "True", "Ready"]);
+    assert_eq!(labels(&plane, "Node", INSTANCE_TYPE), "medium");
+    assert!(plane.event("InsufficientCapacityError", "classless").contains("absent does not exist"));
+    assert_eq!(name(&the_only(&plane, "NodeClaim")), "own");
+}
+
+#[test]
+fn a_deleted_node_is_replaced_first_and_drained_within_its_budget() {
+    let budget =
+        object("policy/v1", "PodDisruptionBudget", "b", "").with("minAvailable: 2, selector: {matchLabels: {app: d}}");
+    let plane = cluster(&[pool("p"), deployment("d", 2, "cpu: 1"), budget]);
+    await_unschedulable(&plane, 2);
+    let _tonnage = start(&plane, &[]);
+    let (before, old) = (plane.running("", 2), name(&the_only(&plane, "Node")).to_owned());
+
+    plane.delete(&format!("Node/{old}"));
+    assert!(plane.event("FailedDraining", &old).contains("disruption budget"));
+    plane.wait_until("a node for the pods that cannot leave yet", || plane.list("Node").len() == 2);
+    assert_eq!(plane.running("", 2).iter().map(name).collect_vec(), before.iter().map(name).collect_vec());
+
+    plane.patch("PodDisruptionBudget/b", "spec: {minAvailable: 1}");
+    plane.wait_until("the old claim to go", || plane.get(&format!("NodeClaim/{old}")).is_none());
+    let new = the_only(&plane, "Node");
+    assert!(name(&new) != old && plane.running("", 2).iter().all(|pod| pod["spec"]["nodeName"] == name(&new)));
+}

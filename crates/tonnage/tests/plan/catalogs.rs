@@ -1,0 +1,67 @@
+use crate::*;
+
+fn demand() -> Vec<Value> {
+    vec![
+        deployment("d", 6, "cpu: 1").with("nodeSelector: {family: plain}"),
+        pod("p", "hugepages-2Mi: 2Mi, example.com/gpu: 0"),
+    ]
+}
+
+#[track_caller]
+fn assert_refused(catalog: &str, message: &str) {
+    let manifests = stream(&demand());
+    let outcome = tonnage(
+        &["plan", "-f", "in", "--catalog", "c.csv"],
+        &[("in", manifests.as_bytes()), ("c.csv", catalog.as_bytes())],
+    );
+    assert!(outcome.status == 2 && outcome.stderr.contains(message), "{message} is not in: {}", outcome.stderr);
+}
+
+#[test]
+fn a_catalog_saved_by_a_spreadsheet_gives_the_same_plan() {
+    let (header, rows) = CATALOG.split_once('\n').unwrap();
+    let european = format!("{}\n{}", header.replace(',', ";"), rows.replace(',', ";").replace('.', ","));
+    let variants = [
+        format!("\u{feff}sep=;\r\nPrices, as of May;;\r\n\r\n{};;;\r\n", european.replace('\n', "\r\n")),
+        format!("{}\n{rows}", header.to_uppercase()),
+        CATALOG.replace(',', "\t"),
+        CATALOG.replace(",0.19,", ",\"$0,19\",").replace('\n', ",\n").replacen(",\n", ",notes\n", 1),
+    ];
+    let clean = plan(&demand());
+    assert_eq!(clean.placed(), 7);
+    for variant in variants {
+        assert_eq!(plan_with(&variant, &[], &demand()), clean, "{variant}");
+    }
+}
+
+#[test]
+fn a_bad_catalog_names_line_column_and_cause() {
+    assert_refused(&CATALOG.replace("0.19", "cheap"), "c.csv:3: price:on-demand: \"cheap\" is not a price");
+    assert_refused(&CATALOG.replace("0.19", "-1").replace('\n', "\r\n\r\n"), "c.csv:5: price:on-demand");
+    assert_refused(&CATALOG.replace("0.19", "NaN"), "is not a price");
+    assert_refused(&CATALOG.replace("0.19", "\"1,234\""), "decimals or thousands");
+    assert_refused(&CATALOG.replace("0.19", "0,19"), "c.csv:3: the row has 13 cells");
+    assert_refused(&CATALOG.replace("16Gi", "16GB"), "c.csv:3: allocatable:memory: \"16GB\" is not a quantity");
+    assert_refused(&CATALOG.replace("large", "small"), "c.csv:4: name: small is already on line 2");
+    assert_refused(&CATALOG.replace("allocatable:cpu", "alocatable:cpu"), "c.csv:1: alocatable:cpu: the prefix");
+    assert_refused(&CATALOG.replace("price:on-demand", "cost"), "there is no price column");
+    assert_refused("", "there is no header row");
+}
+
+#[test]
+fn every_built_in_catalog_holds_the_examples_and_can_be_saved_as_a_file() {
+    let examples = repository().join("examples");
+    let planned = |catalog: &str, files| {
+        tonnage(&["plan", "-f", examples.to_str().unwrap(), "-o", "json", "--catalog", catalog], files)
+    };
+    let saved = ["generic", "aws", "azure", "kwok"].map(|name| (name, tonnage(&["catalog", "show", name], &[]).stdout));
+    let files = saved.each_ref().map(|(_, csv)| [("saved.csv", csv.as_bytes())]);
+    for ((name, _), file) in saved.iter().zip(&files) {
+        let [built_in, from_file] =
+            [planned(name, &[]), planned("saved.csv", file)].map(|outcome| Plan(outcome.stdout.parse().unwrap()));
+        assert_eq!((built_in.placed(), built_in.nodes()), (96, from_file.nodes()), "{name}");
+        assert_eq!(built_in.notes().contains("prices of Ju"), ["aws", "azure"].contains(name));
+    }
+    assert_eq!(planned(examples.join("catalog.csv").to_str().unwrap(), &[]).status, 0);
+    assert!(planned("gcp", &[]).stderr.contains("generic, aws, azure, kwok"));
+}

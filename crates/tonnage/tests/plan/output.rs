@@ -1,0 +1,75 @@
+use crate::*;
+
+fn mixed() -> [Value; 5] {
+    [
+        pool("general"),
+        node("old", 1, ""),
+        deployment("web", 5, "cpu: 1").with(&in_zone("a")),
+        pod("tiny", ""),
+        pod("huge", "cpu: 9"),
+    ]
+}
+
+const REASON: &str = "It is too large for NodePool general: it requests 9 cpu, and the nearest type, large, has 8 for pods; \
+    request 8 or less, or allow a larger type.";
+
+#[test]
+fn the_json_has_the_documented_form() {
+    let mut plan = plan(&mixed()).0;
+    let floor = plan["lowerBoundPerHour"].take().as_f64().unwrap();
+    assert!((0.237..=0.29).contains(&floor), "{floor}");
+    plan["newNodes"].as_array_mut().unwrap().sort_by_key(|node| node["instanceType"].to_string());
+    let node = |kind, price, count| {
+        format!(
+            "{{nodePool: general, instanceType: {kind}, zone: a, capacityType: on-demand, pricePerHour: {price}, \
+            pods: [{{workload: Deployment/default/web, count: {count}}}]}}"
+        )
+    };
+    let expected = format!(
+        "{{pricePerHour: 0.29, lowerBoundPerHour: null, newNodes: [{}, {}], removedNodes: [], skipped: {{}}, notes: [], \
+         existingNodes: [{{name: old, pods: [{{workload: Pod/default/tiny, count: 1}}]}}], \
+         unschedulable: [{{workload: Pod/default/huge, count: 1, reason: '{REASON}'}}]}}",
+        node("medium", 0.19, 4),
+        node("small", 0.1, 1),
+    );
+    assert_eq!(plan, yaml(&expected));
+}
+
+fn table(objects: &[Value]) -> String {
+    tonnage(&["plan", "-f", "in", "--catalog", "catalog.csv"], &[("in", stream(objects).as_bytes())]).stdout
+}
+
+#[test]
+fn the_table_reads_well() {
+    let mut objects = mixed();
+    objects[2]["spec"]["replicas"] = 8.into();
+    let expected = format!(
+        "\
+POOL     TYPE    CAPACITY   ZONES  NODES  PODS  PER HOUR
+general  medium  on-demand  a          2     8   $0.3800
+
+EXISTING NODE  PODS
+old               1
+
+2 new nodes for 8 pods: $0.3800 an hour, $277 a month.
+That is the cheapest possible.
+
+1 pod cannot be placed:
+  Pod/default/huge (1 pod)
+    {REASON}
+"
+    );
+    assert_eq!(table(&objects), expected);
+}
+
+#[test]
+fn names_cannot_drive_the_terminal() {
+    let printed = table(&[pod("p", "cpu: 99").set("metadata", r#"name: "a\e[2J\nb""#)]);
+    assert!(printed.contains(r"a\u{1b}[2J\nb"), "{printed}");
+}
+
+#[test]
+fn the_committed_definitions_are_those_of_the_types() {
+    let committed = std::fs::read_to_string(repository().join("deploy/crds.yaml")).unwrap();
+    assert!(tonnage(&["crds"], &[]).stdout == committed, "run `cargo run -- crds > deploy/crds.yaml`");
+}

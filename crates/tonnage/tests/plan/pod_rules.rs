@@ -1,0 +1,121 @@
+use crate::*;
+
+fn web(replicas: u32, rule: &str) -> Value {
+    deployment("web", replicas, "cpu: 100m").with(rule)
+}
+
+fn sorted(mut counts: [u64; 3]) -> [u64; 3] {
+    counts.sort_unstable();
+    counts
+}
+
+fn zones(names: &str) -> String {
+    format!("requirements: [{{key: {ZONE}, operator: In, values: [{names}]}}]")
+}
+
+#[test]
+fn anti_affinity_takes_one_domain_for_each_pod() {
+    assert_eq!(plan(&[web(4, &affinity("podAntiAffinity", "web", HOSTNAME))]).nodes().len(), 4);
+    let plan = plan(&[web(4, &affinity("podAntiAffinity", "web", ZONE))]);
+    assert_eq!(plan.by_zone("web"), [1, 1, 1]);
+    plan.leaves(1, &["anti-affinity", "a, b, c"]);
+}
+
+#[test]
+fn a_running_pods_anti_affinity_binds_newcomers() {
+    let loner = pod("loner", "").with("nodeName: n1").with(&affinity("podAntiAffinity", "web", ZONE));
+    let plan = plan(&[pool("p").with(&zones("a, b")), node("n1", 4, &format!("{ZONE}: a")), loner, web(2, "")]);
+    assert_eq!((plan.on_existing(), plan.by_zone("web")), (String::new(), [0, 2, 0]));
+}
+
+#[test]
+fn a_term_looks_only_in_its_namespaces() {
+    let apart = |scope: &str| {
+        let path = "spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution.0";
+        let loner = pod("loner", "").with(&affinity("podAntiAffinity", "web", HOSTNAME)).set(path, scope);
+        let namespace = object("v1", "Namespace", "shop", "").set("metadata.labels", "tier: front");
+        plan(&[namespace, loner, web(1, "").set("metadata", "namespace: shop")]).nodes().len() == 2
+    };
+    assert!(!apart("") && !apart("namespaceSelector: {matchLabels: {tier: back}}"));
+    assert!(apart("namespaces: [shop]") && apart("namespaceSelector: {}"));
+    assert!(apart("namespaceSelector: {matchLabels: {tier: front}}"));
+    assert!(apart("namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: shop}}"));
+}
+
+#[test]
+fn affinity_follows_its_target_even_if_that_is_pending_too() {
+    let database = pod("db", "cpu: 1").with(&in_zone("c"));
+    assert_eq!(plan(&[web(3, &affinity("podAffinity", "db", ZONE)), database.clone()]).by_zone("web"), [0, 0, 3]);
+    assert_eq!(plan(&[web(15, &affinity("podAffinity", "db", HOSTNAME)), database]).types(), "medium");
+    plan(&[web(1, &affinity("podAffinity", "db", ZONE))]).leaves(1, &["app=db", "none is running or planned"]);
+}
+
+#[test]
+fn a_group_that_attracts_itself_stays_in_one_domain() {
+    assert_eq!(sorted(plan(&[web(70, &affinity("podAffinity", "web", ZONE))]).by_zone("web")), [0, 0, 70]);
+}
+
+#[test]
+fn spread_counts_domains_that_have_no_node_yet() {
+    assert_eq!(sorted(plan(&[web(7, &spread("web", ZONE, ""))]).by_zone("web")), [2, 2, 3]);
+    assert_eq!(plan(&[web(6, &spread("web", HOSTNAME, "maxSkew: 2"))]).nodes().len(), 3);
+}
+
+#[test]
+fn spread_ignores_domains_where_no_node_can_be_launched_for_the_pod() {
+    let closed = pool("closed").with(&zones("c")).with("taints: [{key: k, effect: NoSchedule}]");
+    let spent = pool("spent").with(&zones("c")).set("spec", "limits: {cpu: 0}");
+    let plan = plan(&[pool("open").with(&zones("a, b")), closed, spent, web(6, &spread("web", ZONE, ""))]);
+    assert_eq!(plan.by_zone("web"), [3, 3, 0]);
+}
+
+#[test]
+fn spread_works_on_a_pools_own_key() {
+    let racks = pool("p").with("requirements: [{key: rack, operator: In, values: [r1, r2, r3, r4]}]");
+    assert_eq!(plan(&[racks, web(4, &spread("web", "rack", ""))]).nodes().len(), 4);
+    plan(&[web(4, &spread("web", "rack", ""))]).leaves(4, &["topology key rack"]);
+}
+
+#[test]
+fn too_few_domains_hold_each_to_the_skew() {
+    let plan = plan(&[web(5, &spread("web", ZONE, "minDomains: 4"))]);
+    assert_eq!(plan.by_zone("web"), [1, 1, 1]);
+    plan.leaves(2, &["minDomains 4"]);
+}
+
+#[test]
+fn match_label_keys_count_only_the_same_revision() {
+    let old = (0..3).map(|n| {
+        pod(&format!("old-{n}"), "").set("metadata.labels", "app: web, pod-template-hash: old").with("nodeName: n1")
+    });
+    let owned =
+        old.map(|pod| pod.set("metadata", "ownerReferences: [{kind: ReplicaSet, name: other-old}]")).collect_vec();
+    let zones = |keys| {
+        plan(&[&owned[..], &[node("n1", 0, &format!("{ZONE}: a")), web(3, &spread("web", ZONE, keys))]].concat())
+            .by_zone("web")
+    };
+    assert_eq!(zones("matchLabelKeys: [pod-template-hash]"), [1, 1, 1]);
+    assert_eq!(zones("")[0], 0);
+}
+
+#[test]
+fn inclusion_policies_decide_which_nodes_are_domains() {
+    let elsewhere = node("n1", 4, &format!("{ZONE}: z")).with("taints: [{key: k, effect: NoSchedule}]");
+    let placed =
+        |rule: &str, more: &str| plan(&[elsewhere.clone(), web(6, &spread("web", ZONE, rule)).with(more)]).placed();
+    assert_eq!((placed("", ""), placed("nodeTaintsPolicy: Honor", "")), (3, 6));
+    let plain = "nodeSelector: {family: plain}";
+    assert_eq!((placed("", plain), placed("nodeAffinityPolicy: Ignore", plain)), (6, 3));
+}
+
+#[test]
+fn soft_rules_are_kept_as_far_as_they_go() {
+    let anyway = web(6, &spread("web", ZONE, "whenUnsatisfiable: ScheduleAnyway"));
+    assert_eq!(plan(std::slice::from_ref(&anyway)).by_zone("web"), [2, 2, 2]);
+    assert_eq!(plan_with(CATALOG, &["--preference-policy=Ignore"], &[anyway]).types(), "small");
+
+    let term = format!("{{topologyKey: {ZONE}, labelSelector: {{matchLabels: {{app: web}}}}}}");
+    let rule = format!("preferredDuringSchedulingIgnoredDuringExecution: [{{weight: 1, podAffinityTerm: {term}}}]");
+    let apart = plan(&[web(5, &format!("affinity: {{podAntiAffinity: {{{rule}}}}}"))]);
+    assert_eq!(apart.all("zone"), "a b c");
+}

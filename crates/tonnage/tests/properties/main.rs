@@ -1,0 +1,12 @@
+//! What holds for every input, tried on seeded random ones. `TONNAGE_TEST_SEEDS` tries more.
+
+mod checker;
+mod exhaustive;
+mod random_rules;
+
+use serde_json::Value;
+use tonnage_testbed::manifests::*;
+
+fn seeds(default: u64) -> std::ops::Range<u64> {
+    0..std::env::var("TONNAGE_TEST_SEEDS").map_or(default, |count| count.parse().unwrap())
+}

@@ -1,0 +1,88 @@
+use tonnage_model::{Launch, NewNode, Placement, Plan, Snapshot, Target};
+use tonnage_solver::{check, solve};
+use tonnage_testbed::random;
+
+use crate::*;
+
+fn cluster(seed: u64, has_limits: bool) -> Snapshot {
+    snapshot(random::CATALOG, &[random::fixtures(), random::cluster(seed, "", has_limits)].concat())
+}
+
+#[test]
+fn every_plan_passes_the_checker_and_comes_out_the_same_again() {
+    let (mut placed, mut left) = (0, 0);
+    for seed in seeds(1000) {
+        let snapshot = cluster(seed, seed % 2 == 0);
+        let plan = solve(&snapshot);
+        assert_eq!(check(&snapshot, &plan), Ok(()), "seed {seed}");
+        assert_eq!(solve(&snapshot), plan, "seed {seed}");
+        for index in 0..plan.new_nodes.len() {
+            assert!(
+                plan.placements.iter().any(|placement| placement.target == Target::New(index)),
+                "seed {seed}: an empty node"
+            );
+        }
+        for reason in plan.unplaced.iter().map(|unplaced| &unplaced.reason) {
+            assert!(reason.ends_with('.') && reason.contains("; ") && !reason.contains("()"), "seed {seed}: {reason}");
+        }
+        (placed, left) = (placed + plan.placements.len(), left + plan.unplaced.len());
+    }
+    assert!(placed > left && left > placed / 20, "the inputs must try both outcomes: {placed} and {left}");
+}
+
+/// Every node that some pool could add.
+fn possible_nodes(snapshot: &Snapshot) -> Vec<NewNode> {
+    let mut nodes = Vec::new();
+    for (index, pool) in snapshot.pools.iter().enumerate() {
+        let has_racks = pool.requirements.0.iter().any(|requirement| requirement.key == "rack");
+        for (position, kind) in pool.catalog.types.iter().enumerate() {
+            for (offer, rack) in kind.offers.iter().flat_map(|offer| [(offer, "r1"), (offer, "r2")]) {
+                let (zone, capacity_type, price) = (offer.zone.clone(), offer.capacity_type, offer.price);
+                nodes.push(NewNode {
+                    pool: index,
+                    launch: Launch { instance_type: kind.name.clone(), zone, capacity_type, price },
+                    custom_labels: [("rack", rack)].into_iter().filter(|_| has_racks).collect(),
+                    instance_types: [position as u32].into(),
+                    zones: Vec::new(),
+                    min_values: Vec::new(),
+                    requests: Default::default(),
+                });
+            }
+        }
+    }
+    nodes
+}
+
+#[test]
+fn no_pod_is_left_out_that_one_more_step_could_place() {
+    for seed in seeds(1000) {
+        let snapshot = cluster(seed, seed % 2 == 0);
+        let plan = solve(&snapshot);
+        // Spread also counts domains with no node yet, which the checker cannot see.
+        let unspread =
+            plan.unplaced.iter().enumerate().filter(|(_, left)| snapshot.demands[left.demand].shape.spreads.is_empty());
+        for (at, left) in unspread {
+            let with = |node: Option<NewNode>, target| {
+                let mut longer: Plan = plan.clone();
+                longer.new_nodes.extend(node);
+                longer.placements.push(Placement { demand: left.demand, target, count: 1 });
+                longer.unplaced[at].count -= 1;
+                check(&snapshot, &longer).is_ok()
+            };
+            let mut known =
+                (0..snapshot.nodes.len()).map(Target::Existing).chain((0..plan.new_nodes.len()).map(Target::New));
+            let has_variety =
+                |target: &Target| matches!(target, Target::New(n) if !plan.new_nodes[*n].min_values.is_empty());
+            assert_eq!(
+                known.find(|target| !has_variety(target) && with(None, *target)),
+                None,
+                "seed {seed}: {}",
+                left.reason
+            );
+            let fresh = possible_nodes(&snapshot)
+                .into_iter()
+                .find(|node| with(Some(node.clone()), Target::New(plan.new_nodes.len())));
+            assert_eq!(fresh, None, "seed {seed}: {}", left.reason);
+        }
+    }
+}
