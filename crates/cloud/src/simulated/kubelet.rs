@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::future::ready;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -68,7 +69,8 @@ struct Served {
     devices: Option<String>,
     /// Some write for it failed or may have been missed, so it is looked at again on the next heartbeat.
     is_behind: bool,
-    has_gone_silent: bool,
+    /// It has reported nothing yet, or the node controller has given up on it.
+    is_silent: bool,
 }
 
 type Nodes = Mutex<HashMap<String, Served>>;
@@ -102,24 +104,27 @@ impl Kubelet {
 
     async fn follow_nodes(&self, nodes: &Nodes) {
         let events = watcher(Api::<Node>::all(self.client.clone()), watcher::Config::default()).default_backoff();
-        let noted = events.filter_map(async |event| match event.ok()? {
+        let joined = events.filter_map(|event| ready(event.ok().and_then(|event| self.note(event, nodes)))).boxed();
+        joined.for_each_concurrent(None, |(name, served)| self.tend_node(name, served, nodes)).await;
+    }
+
+    /// Returns the node if it is new.
+    fn note(&self, event: watcher::Event<Node>, nodes: &Nodes) -> Option<(String, Served)> {
+        let mut nodes = nodes.lock();
+        match event {
             watcher::Event::Apply(node) | watcher::Event::InitApply(node) if (self.serves)(&node) => {
-                let has_gone_silent =
-                    node.status.conditions.iter().any(|c| c.r#type == "Ready" && c.reason == "NodeStatusUnknown");
+                let ready = node.status.conditions.iter().find(|condition| condition.r#type == "Ready");
+                let is_silent = ready.is_none_or(|ready| ready.reason.starts_with("NodeStatus"));
                 let devices = annotation(&node.metadata, DEVICES).map(String::from);
-                let mut nodes = nodes.lock();
                 let known = nodes.get(&node.name_any()).map(|known| known.is_behind);
-                let served = Served { uid: node.uid()?, devices, is_behind: known == Some(true), has_gone_silent };
+                let served = Served { uid: node.uid()?, devices, is_behind: known == Some(true), is_silent };
                 nodes.insert(node.name_any(), served.clone());
                 // Its pods may have been seen before it was.
                 known.is_none().then(|| (node.name_any(), Served { is_behind: true, ..served }))
             }
-            watcher::Event::Apply(node) | watcher::Event::Delete(node) => {
-                nodes.lock().remove(&node.name_any()).and(None)
-            }
+            watcher::Event::Apply(node) | watcher::Event::Delete(node) => nodes.remove(&node.name_any()).and(None),
             _ => None,
-        });
-        noted.for_each_concurrent(None, async |(name, served)| self.tend_node(&name, served, nodes).await).await;
+        }
     }
 
     async fn follow_pods(&self, nodes: &Nodes) {
@@ -128,9 +133,8 @@ impl Kubelet {
         }
         let bound = watcher::Config::default().fields("spec.nodeName!=");
         let pods = watcher(Api::<Pod>::all(self.client.clone()), bound).default_backoff().applied_objects();
-        pods.filter_map(async |pod| pod.ok())
-            .for_each_concurrent(AT_ONCE, async |pod| self.tend_pod(pod, nodes).await)
-            .await;
+        let pods = pods.filter_map(|pod| ready(pod.ok())).boxed();
+        pods.for_each_concurrent(AT_ONCE, |pod| self.tend_pod(pod, nodes)).await;
     }
 
     async fn beat(&self, nodes: &Nodes) -> Infallible {
@@ -140,13 +144,12 @@ impl Kubelet {
                 (name.clone(), Served { is_behind: std::mem::take(&mut served.is_behind), ..served.clone() })
             };
             let all: Vec<_> = nodes.lock().iter_mut().map(take).collect();
-            stream::iter(all)
-                .for_each_concurrent(AT_ONCE, async |(name, served)| self.tend_node(&name, served, nodes).await)
-                .await;
+            stream::iter(all).for_each_concurrent(AT_ONCE, |(name, served)| self.tend_node(name, served, nodes)).await;
         }
     }
 
-    async fn tend_node(&self, name: &str, served: Served, nodes: &Nodes) {
+    async fn tend_node(&self, name: String, served: Served, nodes: &Nodes) {
+        let name = name.as_str();
         let result = async {
             let lease = json!({
                 "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
@@ -157,7 +160,7 @@ impl Kubelet {
             });
             let leases = Api::<Lease>::namespaced(self.client.clone(), "kube-node-lease");
             leases.patch(name, &PatchParams::apply("tonnage-kubelet").force(), &Patch::Apply(lease)).await?;
-            if served.has_gone_silent {
+            if served.is_silent {
                 self.report(name, json!({"conditions": [ready_condition(true)]})).await?;
             }
             if served.is_behind {

@@ -86,7 +86,9 @@ impl Simulated {
 
         let claims =
             Api::<kube::core::DeserializeGuard<NodeClaim>>::all(provider.client.clone()).list(&everything).await;
-        for claim in claims.map_err(|error| format!("cannot list NodeClaims: {error}"))?.into_iter().flat_map(|c| c.0) {
+        for claim in
+            claims.map_err(|error| format!("cannot list NodeClaims: {error}"))?.into_iter().filter_map(|c| c.0.ok())
+        {
             let was_launched = annotation(&claim.metadata, marks::PROVIDER) == Some(NAME)
                 && claim.metadata.deletion_timestamp.is_none()
                 && !nodes.iter().any(|node| node.metadata.name == claim.metadata.name);
