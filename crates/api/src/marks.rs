@@ -13,6 +13,8 @@ pub const HOLD: &str = "tonnage.dev/hold";
 pub const HELD_BY_CORDON: &str = "cordon";
 /// On a claim: the instance type and zone that the plan counted on, with a space between.
 pub const PLANNED: &str = "tonnage.dev/planned";
+/// On a claim: the pods that it was planned for.
+pub const PLANNED_PODS: &str = "tonnage.dev/planned-pods";
 /// On claims and nodes: the provider that made them.
 pub const PROVIDER: &str = "tonnage.dev/provider";
 

@@ -32,6 +32,11 @@ impl Error {
         if let Self::Refused { code, .. } = self { Some(*code) } else { None }
     }
 
+    /// Whether the call was understood and turned down, as by an admission policy.
+    pub fn is_refusal(&self) -> bool {
+        !self.is_passing() && !matches!(self.code(), Some(404 | 409))
+    }
+
     /// Whether the same call may well work in a moment.
     pub fn is_passing(&self) -> bool {
         self.code().is_none_or(|code| code == 429 || code >= 500)

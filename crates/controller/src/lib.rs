@@ -94,9 +94,11 @@ pub async fn run(client: kube::Client, provider: Arc<dyn Provider>, settings: Se
         ended = loops.join_next() => ended,
         () = synced => {
             placement::check_permission(&context).await;
+            provision::resume(&context);
             context.state.lock().synced = true;
             tracing::info!("caches are synced");
             lifecycle::start(&context);
+            loops.spawn(lifecycle::release_orphans(context.clone()));
             loops.spawn(events::run(context.clone()));
             loops.spawn(pools::run(context.clone()));
             loops.spawn(placement::run(context.clone()));

@@ -1,8 +1,6 @@
 //! A node that exists, or is on its way.
 
-use std::sync::Arc;
-
-use crate::{Labels, Name, Resources, Shape, Taint, keys};
+use crate::{Labels, Name, Residents, Resources, Taint, keys};
 
 #[derive(Clone, Debug, Default)]
 pub struct Node {
@@ -16,7 +14,7 @@ pub struct Node {
     /// Volumes that can be attached, by CSI driver. A driver without an entry has no limit.
     pub attach_limits: Resources,
     /// Pods that run here or are about to, daemons yet to arrive included.
-    pub residents: Vec<Resident>,
+    pub residents: Residents,
     /// On its way out: it takes no pods, and counts against no limit.
     pub departing: bool,
 }
@@ -25,11 +23,4 @@ impl Node {
     pub fn pool(&self) -> Option<&Name> {
         self.labels.get(keys::NODE_POOL)
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct Resident {
-    pub shape: Arc<Shape>,
-    /// Being deleted: it still takes room and repels, but no longer counts towards spread.
-    pub terminating: bool,
 }

@@ -1,5 +1,7 @@
 //! The solver's answer. Every index points into the snapshot that was solved.
 
+use std::sync::Arc;
+
 use crate::{CapacityType, Labels, MinValues, Name, Price, Resources};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,7 +37,7 @@ pub struct NewNode {
     /// The values chosen for the pool's custom keys.
     pub custom_labels: Labels,
     /// Positions in the pool's catalog of the types that would serve, cheapest first, the planned one among them.
-    pub instance_types: Vec<u32>,
+    pub instance_types: Arc<[u32]>,
     /// The zones in which any of those types would serve, the planned one first.
     pub zones: Vec<Name>,
     /// The pool's `minValues`, each lowered to what the types offer where the policy allows that.

@@ -22,6 +22,19 @@ pub struct Shape {
     pub spreads: Vec<Spread>,
 }
 
+impl Shape {
+    pub fn has_preferences(&self) -> bool {
+        self.node_rules.preferred.len() + self.preferred_affinity.len() + self.preferred_anti_affinity.len() > 0
+            || self.spreads.iter().any(|spread| !spread.required)
+    }
+
+    /// Every term by which it looks at other pods, required or not.
+    pub fn terms(&self) -> impl Iterator<Item = &PodTerm> {
+        let preferred = self.preferred_affinity.iter().chain(&self.preferred_anti_affinity).map(|p| &p.term);
+        self.affinity.iter().chain(&self.anti_affinity).chain(preferred).chain(self.spreads.iter().map(|s| &s.term))
+    }
+}
+
 /// The rules that depend on the node alone, whatever runs on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeRules {

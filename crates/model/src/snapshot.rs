@@ -51,10 +51,18 @@ impl Daemon {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Policy {
+    /// How hard to search: 0 takes the first valid plan, and each step up tries more.
+    pub effort: u32,
     pub preferences: PreferencePolicy,
     pub min_values: MinValuesPolicy,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { effort: 1, preferences: PreferencePolicy::default(), min_values: MinValuesPolicy::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

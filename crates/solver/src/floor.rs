@@ -13,10 +13,11 @@ use tonnage_model::Price;
 
 use crate::lp::Covering;
 use crate::pack::{Crowd, Entry, Kind, Packing, crowds, frontier, group};
-use crate::problem::{Interner, Mask, Test, fits};
+use crate::problem::{Class, Interner, Mask, Test, fits};
 
 /// The LP has a row for each resource of each type in it.
 const MOST_TYPES_IN_LP: usize = 48;
+const FEW_CLASSES: usize = 16;
 const PIVOTS: usize = 4000;
 
 struct Machine {
@@ -79,7 +80,15 @@ pub fn floor(packing: &Packing) -> Price {
     });
     let values = values.collect_vec();
     let total: f64 = entries.iter().zip(&values).map(|(entry, value)| f64::from(entry.count) * value).sum();
-    Price::from_dollars((total - worth_of_existing_room(packing, &entries, &values)) * (1.0 - 1e-9))
+    let bound = Price::from_dollars((total - worth_of_existing_room(packing, &entries, &values)) * (1.0 - 1e-9));
+    // Pods that no existing node accepts need at least one new one, which says more when they are few.
+    let outsiders = entries
+        .iter()
+        .map(|entry| &problem.classes[entry.class])
+        .filter(|class| !class.access.nodes.iter().any(|&node| fits(&class.request, problem.free_room(node))));
+    let cheapest =
+        |class: &Class| class.accepts.intersection(&class.fits).map(|o| problem.offerings.list[o].offer.price).min();
+    outsiders.take(FEW_CLASSES).filter_map(cheapest).fold(bound, Price::max)
 }
 
 /// Types that stand for all the others: each other one is no cheaper than one of these, and holds no more.
@@ -170,13 +179,14 @@ fn worth_of_existing_room(packing: &Packing, entries: &[Entry], values: &[f64]) 
             smallest[dimension] = smallest[dimension].min(asked);
         }
     }
-    let mut densest_on = vec![vec![0.0_f64; width]; problem.snapshot.nodes.len()];
+    let mut densest_on = vec![0.0_f64; width * problem.snapshot.nodes.len()];
     for (nodes, densest, smallest) in &densities {
-        for &node in nodes.iter().filter(|&&node| fits(smallest, &packing.room_at_start[node])) {
-            densest_on[node].iter_mut().zip(densest).for_each(|(most, density)| *most = most.max(*density));
+        for &node in nodes.iter().filter(|&&node| fits(smallest, problem.free_room(node))) {
+            densest_on[node * width..].iter_mut().zip(densest).for_each(|(most, density)| *most = most.max(*density));
         }
     }
-    let worths = densest_on.iter().zip(&packing.room_at_start).map(|(densest, room)| {
+    let worths = densest_on.chunks(width).enumerate().map(|(node, densest)| {
+        let room = problem.free_room(node);
         let by_resource = densest.iter().zip(room).filter(|(density, _)| density.is_finite());
         by_resource.map(|(density, &room)| density * room.max(0) as f64).fold(f64::INFINITY, f64::min)
     });

@@ -25,9 +25,23 @@ pub fn solve(snapshot: &Snapshot) -> Plan {
     if snapshot.demands.is_empty() {
         return Plan::default();
     }
-    let problem = problem::Problem::compile(snapshot);
-    let (packing, steps) = pack::pack(&problem);
-    report::plan(&packing, &steps)
+    let attempts = pack::Tuning::for_effort(snapshot.policy.effort);
+    let threads = if attempts.len() > 1 { std::thread::available_parallelism().map_or(1, usize::from) } else { 1 };
+    // Attempts are independent and ties go to the first, so the number of threads changes nothing.
+    let share = |first: usize| {
+        let problem = problem::Problem::compile(snapshot);
+        let own = attempts.iter().enumerate().skip(first).step_by(threads);
+        let packed = own.map(|(index, &tuning)| (index, pack::pack(&problem, tuning)));
+        let (index, (packing, steps)) = packed.min_by_key(|(_, (packing, _))| packing.rank())?;
+        Some(((packing.rank(), index), report::plan(&packing, &steps)))
+    };
+    std::thread::scope(|scope| {
+        let others: Vec<_> = (1..threads.min(attempts.len())).map(|first| scope.spawn(move || share(first))).collect();
+        let joined =
+            others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        let best = [share(0)].into_iter().chain(joined).flatten().min_by(|a, b| a.0.cmp(&b.0));
+        best.map(|(_, plan)| plan).unwrap_or_default()
+    })
 }
 
 /// A plan that has passed the checker. If the checker faults a workload, the others are planned without it.

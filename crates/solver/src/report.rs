@@ -1,6 +1,9 @@
 //! Turns a packing back into names.
 
+use std::rc::Rc;
+
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 use tonnage_model::{Launch, MinValues, Name, NewNode, Placement, Plan, Resources, Target, Unplaced};
 
 use crate::explain::Explainer;
@@ -44,8 +47,14 @@ pub fn plan(packing: &Packing, steps: &[Step]) -> Plan {
     }
     unplaced.sort_by_key(|entry| entry.demand);
 
-    let new_nodes = bins.iter().filter_map(|&bin| new_node(packing, bin)).collect();
-    Plan { new_nodes, placements, unplaced, lower_bound: floor(packing).min(packing.price()) }
+    // Nodes with the same pods are many, and their lists of types long.
+    let mut known = FxHashMap::default();
+    let new_nodes = bins.iter().filter_map(|&bin| {
+        let loads = packing.bins[bin].loads.iter().map(|load| (load.class, load.count, Rc::as_ptr(&load.within)));
+        known.entry((packing.bins[bin].offering, loads.collect_vec())).or_insert_with(|| new_node(packing, bin)).clone()
+    });
+    let new_nodes = new_nodes.collect();
+    Plan { new_nodes, placements, unplaced, lower_bound: floor(packing) }
 }
 
 fn new_node(packing: &Packing, bin: usize) -> Option<NewNode> {
@@ -116,7 +125,7 @@ fn zones(packing: &Packing, bin: usize, used: &[i64], options: &[usize]) -> Vec<
     }
 
     let listed: crate::problem::Mask = options.iter().map(|&option| offerings.list[option].position).collect();
-    let masks = node.loads.iter().map(|load| &load.within).unique_by(|mask| std::rc::Rc::as_ptr(mask)).collect_vec();
+    let masks = node.loads.iter().map(|load| &load.within).unique_by(|mask| Rc::as_ptr(mask)).collect_vec();
     let mut verdicts: Vec<(&Name, bool)> = Vec::new();
     for cell in sites.cells.iter().filter(|cell| cell.pool == home.pool) {
         let Some(first) = cell.offerings.minimum().map(|offering| &offerings.list[offering]) else { continue };

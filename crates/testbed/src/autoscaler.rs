@@ -39,23 +39,35 @@ impl Autoscaler {
         records.filter(|record| text(&record["message"]).starts_with(message)).collect()
     }
 
-    /// The status and body of `/metrics`, `/healthz` or `/readyz`.
-    pub fn get(&self, path: &str) -> Option<(u16, String)> {
-        let server = if path == "/metrics" { "metrics-port" } else { "health-probe-port" };
-        let listening = self.logged("listening").into_iter().find(|record| record["server"] == server)?;
-        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
-        let answer = agent.get(format!("http://{}{path}", text(&listening["address"]))).call().ok()?;
-        Some((answer.status().as_u16(), answer.into_body().with_config().limit(1 << 30).read_to_string().ok()?))
+    fn address(&self, flag: &str) -> Option<String> {
+        self.logged("listening")
+            .iter()
+            .find(|record| record["server"] == flag)
+            .map(|record| text(&record["address"]).into())
     }
 
-    /// The sum over the series of this name that have all of these labels, each written as `key="value"`.
-    pub fn metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
-        let (_, page) = self.get("/metrics")?;
-        let series =
-            page.lines().filter_map(|line| line.strip_prefix(name)).filter(|rest| rest.starts_with([' ', '{']));
-        let matching = series.filter(|rest| labels.iter().all(|label| rest.contains(label)));
-        matching.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok()).reduce(|sum, value| sum + value)
+    /// The status of `/healthz` or `/readyz`.
+    pub fn probe(&self, path: &str) -> Option<u16> {
+        Some(get(&self.address("health-probe-port")?, path)?.0)
     }
+
+    pub fn metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
+        metric_at(&self.address("metrics-port")?, name, labels)
+    }
+}
+
+fn get(address: &str, path: &str) -> Option<(u16, String)> {
+    let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
+    let answer = agent.get(format!("http://{address}{path}")).call().ok()?;
+    Some((answer.status().as_u16(), answer.into_body().with_config().limit(1 << 30).read_to_string().ok()?))
+}
+
+/// The sum over the series of this name that have all of these labels, each written as `key="value"`.
+pub fn metric_at(address: &str, name: &str, labels: &[&str]) -> Option<f64> {
+    let (_, page) = get(address, "/metrics")?;
+    let series = page.lines().filter_map(|line| line.strip_prefix(name)).filter(|rest| rest.starts_with([' ', '{']));
+    let matching = series.filter(|rest| labels.iter().all(|label| rest.contains(label)));
+    matching.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok()).reduce(|sum, value| sum + value)
 }
 
 impl Drop for Autoscaler {

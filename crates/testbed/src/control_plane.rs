@@ -51,7 +51,7 @@ pub struct ControlPlane {
     _seat: Seat,
 }
 
-fn free_ports<const N: usize>() -> Result<[u16; N]> {
+pub fn free_ports<const N: usize>() -> Result<[u16; N]> {
     let listeners = [(); N].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
     let ports = listeners.iter().map(|listener| Some(listener.as_ref().ok()?.local_addr().ok()?.port()));
     ports.collect::<Option<Vec<_>>>().and_then(|ports| ports.try_into().ok()).context("no free port on loopback")

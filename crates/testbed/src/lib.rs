@@ -11,6 +11,6 @@ mod processes;
 pub mod random;
 
 pub use api::{items, name, text};
-pub use autoscaler::Autoscaler;
-pub use control_plane::ControlPlane;
+pub use autoscaler::{Autoscaler, metric_at};
+pub use control_plane::{ControlPlane, free_ports};
 pub use processes::Process;

@@ -19,6 +19,9 @@ enum MinValues {
 
 #[derive(Args)]
 pub struct PolicyOptions {
+    /// Trades time for price: 0 is the quickest. From 1 to 20, each step searches more and never costs more
+    #[arg(long, env = "PLAN_EFFORT", value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(..=20))]
+    effort: u32,
     /// Whether preferred affinity and ScheduleAnyway spread are kept where they can be
     #[arg(long, env, value_name = "POLICY", default_value = "Respect", ignore_case = true)]
     preference_policy: Preferences,
@@ -30,6 +33,7 @@ pub struct PolicyOptions {
 impl PolicyOptions {
     pub fn policy(&self) -> Policy {
         Policy {
+            effort: self.effort,
             preferences: match self.preference_policy {
                 Preferences::Respect => PreferencePolicy::Respect,
                 Preferences::Ignore => PreferencePolicy::Ignore,

@@ -55,9 +55,13 @@ pub fn choices<'a>(claim: &NodeClaim, catalog: &'a Catalog) -> Result<Vec<Choice
     let requests = requests.transpose()?.unwrap_or_default();
     let planned = annotation(&claim.metadata, marks::PLANNED).and_then(|planned| planned.split_once(' '));
 
+    let given = claim.metadata.labels.as_ref().map(node_labels).unwrap_or_default();
+
     let mut found = Vec::new();
     for kind in &catalog.types {
-        let label = |key: &str| if key == keys::INSTANCE_TYPE { Some(&kind.name) } else { kind.labels.get(key) };
+        let label = |key: &str| {
+            if key == keys::INSTANCE_TYPE { Some(&kind.name) } else { kind.labels.get(key).or(given.get(key)) }
+        };
         if !requests.iter().all(|(resource, asked)| asked <= kind.allocatable.get(resource))
             || !of_type.iter().all(|requirement| requirement.allows(label(&requirement.key)))
         {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tonnage_model::{Demand, Labels, Name, NodeRules, Operator, Policy, Pool, Selector, Shape, Snapshot, keys};
 
+use super::sharing::Users;
 use super::{Host, Inventory, Key, Mount, PodRecord, Role};
 
 /// Which unbound pods count as demand.
@@ -46,7 +47,7 @@ pub(crate) struct Wanted {
 pub struct View {
     pub snapshot: Snapshot,
     /// For each of the snapshot's nodes.
-    pub hosts: Vec<Host>,
+    pub hosts: Arc<[Host]>,
     /// For each demand, its pods that exist, oldest first.
     pub pods: Vec<Vec<Key>>,
     pub ignored: Vec<Ignored>,
@@ -105,7 +106,7 @@ impl Inventory {
         let is_void =
             |host: &&Host| self.is_departing(host) || self.nominees(host).all(|(_, pod)| self.has_a_place(pod));
         for host in self.nominated_hosts().filter(is_void).cloned().collect::<Vec<_>>() {
-            self.drop_nominations(&host);
+            self.drop_nominations(&host, |_| true);
         }
     }
 
@@ -128,12 +129,34 @@ impl Inventory {
             .map(|(key, pod)| (Some(key), &pod.breed.workload, pod.shape(), &*pod.mounts, pod.has_resource_claims, 1));
         let wanted =
             self.wanted.iter().map(|w| (None, &w.workload, &w.shape, &*w.mounts, w.has_resource_claims, w.count));
-        for (key, workload, shape, mounts, has_resource_claims, count) in pods.chain(wanted) {
-            let (shape, fault) = self.storage.attach(shape, mounts);
-            let fault = fault.map(|reason| (WhyIgnored::Unsupported, reason));
-            if let Some((why, reason)) = refusal(&shape, has_resource_claims, pending).or(fault) {
-                view.ignored.push(Ignored { workload: workload.clone(), pod: key.cloned(), count, why, reason });
+        let all: Vec<_> = pods.chain(wanted).collect();
+        let mut users = Users::new(self, all.iter().map(|&(_, _, shape, mounts, _, count)| (&**shape, mounts, count)));
+        let has_zones = self.catalog.types.iter().flat_map(|kind| &kind.offers).any(|offer| !offer.zone.is_empty());
+        for (key, workload, bare, mounts, has_resource_claims, all) in all {
+            let (mut shape, fault) = self.storage.attach(bare, mounts);
+            let refused =
+                refusal(&shape, has_resource_claims, pending).or(fault.map(|reason| (WhyIgnored::Unsupported, reason)));
+            let (count, why, reason) = match refused {
+                Some((why, reason)) => (0, why, reason),
+                None => {
+                    let (count, reason) = users.admit(bare, mounts).unwrap_or((all, String::new()));
+                    (count, WhyIgnored::Unsupported, reason)
+                }
+            };
+            if count < all {
+                view.ignored.push(Ignored {
+                    workload: workload.clone(),
+                    pod: key.cloned(),
+                    count: all - count,
+                    why,
+                    reason,
+                });
+            }
+            if count == 0 {
                 continue;
+            }
+            if has_zones {
+                users.keep_together(bare, mounts, &mut shape);
             }
             let at = *positions.entry(Arc::as_ptr(&shape)).or_insert(view.pods.len());
             if at == view.pods.len() {

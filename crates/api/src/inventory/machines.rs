@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use tonnage_model::{Daemon, Effect, Labels, Name, Node, Resident, Resources, Shape, Taint, Toleration, keys};
+use tonnage_model::{
+    Daemon, Effect, Labels, Name, Node, Resident, Residents, Resources, Shape, Taint, Toleration, keys,
+};
 
 use super::{ClaimRecord, Host, Inventory, Key, NodeRecord, PodRecord};
 use crate::objects::{PodStatus, PodTemplate};
@@ -71,6 +73,8 @@ impl Inventory {
         let (claim, node) = self.parts_of(host);
         claim.is_some_and(ClaimRecord::is_deleting)
             || match node {
+                // Until it is matched with its claim, a node that has just appeared counts only as that claim.
+                Some(node) if claim.is_none() && node.has_taint(marks::UNREGISTERED) => true,
                 Some(node) => node.is_deleting || node.has_taint(marks::DISRUPTED),
                 None => !is_starting(claim, None),
             }
@@ -83,7 +87,11 @@ impl Inventory {
     }
 
     /// Every machine: those that have started first, then by name.
-    pub fn hosts(&self) -> Vec<Host> {
+    pub fn hosts(&self) -> Arc<[Host]> {
+        self.hosts.get_or_init(|| self.list_hosts().into()).clone()
+    }
+
+    fn list_hosts(&self) -> Vec<Host> {
         let of_nodes = self.nodes.keys().map(|name| self.host_of(name));
         let nodeless = self.claims.values().filter(|claim| self.nodes_of(claim).next().is_none());
         let all = of_nodes.chain(nodeless.map(|claim| Host::Claim(claim.name.clone())));
@@ -95,8 +103,8 @@ impl Inventory {
     /// The summed capacity of each pool's machines that stay, and their number as `nodes`.
     pub fn usage(&mut self) -> BTreeMap<Name, Resources> {
         let mut usage: BTreeMap<Name, Resources> = BTreeMap::new();
-        for host in self.hosts() {
-            let node = self.planned_node(&host);
+        for host in self.hosts().iter() {
+            let node = self.planned_node(host);
             if let Some(pool) = node.pool().filter(|_| !node.departing) {
                 let used = usage.entry(pool.clone()).or_default();
                 used.add_all(&node.capacity, 1);
@@ -140,7 +148,7 @@ impl Inventory {
 
     /// The machine with its nominees on it, and the daemons as of the last [`Self::daemons`].
     pub fn planned_node(&mut self, host: &Host) -> Arc<Node> {
-        self.built(host).planned.clone()
+        self.built.get(host).map(|built| built.planned.clone()).unwrap_or_else(|| self.built(host).planned.clone())
     }
 
     /// Whether some DaemonSet's pod is yet to be bound to the machine.
@@ -182,7 +190,7 @@ impl Inventory {
             capacity: node.map(|node| node.capacity.clone()).unwrap_or_default(),
             allocatable: node.map(|node| node.allocatable.clone()).unwrap_or_default(),
             attach_limits: self.attach_limits.get(name).cloned().unwrap_or_default(),
-            residents: Vec::new(),
+            residents: Residents::default(),
             departing: self.is_departing(host),
         };
         let Some(claim) = claim else { return bare };
@@ -212,7 +220,7 @@ impl Inventory {
             actual.residents.push(resident(pod));
             // A pod that is demand must not also count where it was.
             if !(planned.departing && self.will_move(pod)) {
-                planned.residents.extend(actual.residents.last().cloned());
+                planned.residents.push(actual.residents[actual.residents.len() - 1].clone());
             }
         }
         let expected = self.daemons.iter().filter(|daemon| {

@@ -5,9 +5,11 @@ mod demand;
 mod machines;
 mod pods;
 mod records;
+mod sharing;
 mod storage;
 mod stored;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -76,6 +78,8 @@ pub struct Inventory {
     /// Pods of workloads that do not exist yet.
     pub(crate) wanted: Vec<Wanted>,
     daemons: Vec<Daemon>,
+    /// Kept until a node or claim changes.
+    hosts: OnceCell<Arc<[Host]>>,
     /// Each machine as the solver sees it, kept until something about it changes.
     built: FxHashMap<Host, machines::Built>,
 }

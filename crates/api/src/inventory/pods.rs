@@ -182,6 +182,9 @@ impl Inventory {
         let node = Some(spec.node_name.clone()).filter(|node| !node.is_empty());
         let node = node.or_else(|| known.as_ref()?.node.clone());
         let was_unbound = known.as_ref().is_some_and(|known| known.node.is_none());
+        // Only a StatefulSet's pod stands for its replacement until it is gone.
+        let is_replaced = metadata.deletion_timestamp.is_some() && role != Role::Stateful;
+        let still_needs_room = !is_replaced && (!was_unbound || node.is_none());
         let has_inline_disk = spec.volumes.iter().any(|volume| {
             let disks = [&volume.aws_elastic_block_store, &volume.azure_disk, &volume.gce_persistent_disk];
             disks.into_iter().chain([&volume.iscsi, &volume.rbd]).any(Option::is_some)
@@ -203,7 +206,7 @@ impl Inventory {
             is_modelled: matches!(spec.scheduler_name.as_str(), "" | "default-scheduler")
                 && spec.resource_claims.is_empty()
                 && !has_inline_disk,
-            nominated: known.and_then(|known| known.nominated).filter(|_| !was_unbound || node.is_none()),
+            nominated: known.and_then(|known| known.nominated).filter(|_| still_needs_room),
             node,
         };
         self.put_pod(key, record);
@@ -295,13 +298,20 @@ impl Inventory {
         self.pods.nominees.keys()
     }
 
-    /// Makes the host's nominees demand again. Returns whether there were any.
-    pub fn drop_nominations(&mut self, host: &Host) -> bool {
+    /// Makes some of the host's nominees demand again. Returns whether there were any.
+    pub fn drop_nominations(&mut self, host: &Host, which: impl Fn(&PodRecord) -> bool) -> bool {
+        let mut listed = self.pods.nominees.remove(host).unwrap_or_default();
         let mut dropped = false;
-        for key in self.pods.nominees.remove(host).unwrap_or_default() {
-            let nominated = self.pods.all.get_mut(&key).map(|pod| &mut pod.nominated);
-            dropped |= nominated.and_then(|nominated| nominated.take_if(|own| own == host)).is_some();
-        }
+        listed.retain(|key| {
+            let Some(pod) = self.pods.all.get_mut(key).filter(|pod| pod.nominated.as_ref() == Some(host)) else {
+                return false;
+            };
+            if which(pod) {
+                (pod.nominated, dropped) = (None, true);
+            }
+            pod.nominated.is_some()
+        });
+        self.pods.nominees.extend((!listed.is_empty()).then(|| (host.clone(), listed)));
         self.built.remove(host);
         dropped
     }

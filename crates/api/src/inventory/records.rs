@@ -19,6 +19,8 @@ pub struct NodeRecord {
     pub uid: Name,
     pub version: Name,
     pub provider_id: Name,
+    /// Which of our providers made it, if any.
+    pub provider: Name,
     pub labels: Labels,
     /// As written, since a change must send the whole list back.
     pub taints: Vec<objects::Taint>,
@@ -45,6 +47,7 @@ impl NodeRecord {
             name: name_of(metadata),
             uid: metadata.uid.as_deref().unwrap_or_default().into(),
             version: metadata.resource_version.as_deref().unwrap_or_default().into(),
+            provider: annotation(metadata, marks::PROVIDER).unwrap_or_default().into(),
             provider_id: spec.provider_id.clone(),
             labels: metadata.labels.as_ref().map(node_labels).unwrap_or_default(),
             taints: spec.taints.clone(),
@@ -152,6 +155,7 @@ impl Inventory {
     }
 
     pub(super) fn forget_node(&mut self, name: &str) {
+        self.hosts.take();
         self.touch_node(name);
         let Some(old) = self.nodes.remove(name) else { return };
         if let Some(sharing) = self.nodes_by_provider_id.get_mut(&old.provider_id) {
@@ -200,6 +204,7 @@ impl Inventory {
     }
 
     pub(super) fn forget_claim(&mut self, name: &Name) {
+        self.hosts.take();
         self.built.remove(&Host::Claim(name.clone()));
         if let Some(id) = self.claims.remove(name).as_ref().and_then(ClaimRecord::provider_id) {
             self.claim_by_provider_id.remove(id);
@@ -217,6 +222,7 @@ impl Inventory {
     }
 
     fn edit_claim(&mut self, name: &Name, edit: impl FnOnce(&mut ClaimRecord)) {
+        self.hosts.take();
         self.built.remove(&Host::Claim(name.clone()));
         if let Some(record) = self.claims.get_mut(name) {
             edit(record);

@@ -127,12 +127,27 @@ pub(crate) struct Claim {
     fault: Option<&'static str>,
     /// Bound, and with nothing more for the scheduler to check.
     is_settled: bool,
+    pub(super) sharing: Sharing,
+}
+
+/// What follows when several pods mount one claim.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sharing {
+    Free,
+    /// The disk is yet to be made, in the zone of whichever pod comes first.
+    OneZone,
+    OnePod,
 }
 
 impl Claim {
     pub(super) fn of(claim: &PersistentVolumeClaim) -> Self {
         let ClaimSpec { storage_class_name, volume_name, access_modes } = &claim.spec;
         let old_class = annotation(&claim.metadata, "volume.beta.kubernetes.io/storage-class");
+        let sharing = match access_modes.first().map(Name::as_str) {
+            Some("ReadWriteOncePod") => Sharing::OnePod,
+            Some("ReadWriteOnce") if volume_name.is_empty() && access_modes.len() == 1 => Sharing::OneZone,
+            _ => Sharing::Free,
+        };
         let is_deleting = claim.metadata.deletion_timestamp.is_some();
         Self {
             class: old_class.map(Name::from).or_else(|| storage_class_name.clone()),
@@ -141,7 +156,8 @@ impl Claim {
             fault: is_deleting
                 .then_some("is being deleted")
                 .or((claim.status.phase == "Lost").then_some("has lost its volume")),
-            is_settled: claim.status.phase == "Bound" && !access_modes.iter().any(|mode| mode == "ReadWriteOncePod"),
+            is_settled: claim.status.phase == "Bound" && sharing != Sharing::OnePod,
+            sharing,
         }
     }
 }
@@ -193,7 +209,7 @@ impl Storage {
         })
     }
 
-    fn claim(&self, namespace: &Name, name: &Name) -> Option<&Claim> {
+    pub(super) fn claim(&self, namespace: &Name, name: &Name) -> Option<&Claim> {
         self.claims.get(&Key { namespace: namespace.clone(), name: name.clone() })
     }
 

@@ -35,7 +35,11 @@ pub async fn launch(context: &Context, claim: &ClaimRecord) -> Step {
         Ok(Ok(Some(machine))) => return record(context, claim, machine).await,
         Ok(Ok(None)) => {
             let message = "no offering that suits it is in stock, within its pool's limits and near the planned price";
-            return out_of_capacity(context, claim, message.into()).await;
+            let step = out_of_capacity(context, claim, message.into()).await?;
+            if planned_is_out(context, claim) {
+                context.batch.trigger_now();
+            }
+            return Ok(step);
         }
         Ok(Err(error)) if !left.is_zero() => {
             update(context, claim, |status| {
@@ -50,6 +54,13 @@ pub async fn launch(context: &Context, claim: &ClaimRecord) -> Step {
     let step = abandon(context, claim, "launch_timeout", &message).await?;
     note_registration(context, claim, Some(("LaunchFailed".into(), message)));
     Ok(step)
+}
+
+/// Whether a new plan would choose otherwise.
+fn planned_is_out(context: &Context, claim: &ClaimRecord) -> bool {
+    let catalog = context.provider.catalog();
+    let planned = choices(&claim.object, &catalog).into_iter().flatten().find(|choice| choice.is_planned);
+    planned.is_some_and(|planned| context.state.lock().stock.is_out(planned.kind, planned.offer))
 }
 
 async fn out_of_capacity(context: &Context, claim: &ClaimRecord, message: String) -> Step {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
+pub use termination::release_orphans;
 use tokio::sync::Notify;
 use tonnage_api::crd::NodeClaimStatus;
 use tonnage_api::objects::annotation;
@@ -94,7 +95,10 @@ async fn tend(context: Arc<Context>, name: Name, woken: Arc<Notify>) {
             };
             claim
         };
-        let result = Box::pin(step(&context, &claim)).await;
+        let result = match Box::pin(step(&context, &claim)).await {
+            Err(Error::Cluster(error)) if error.is_refusal() => Box::pin(refused(&context, &claim, error)).await,
+            result => result,
+        };
         drop(claim);
         match result {
             Ok(wait) => {
@@ -139,6 +143,34 @@ async fn step(context: &Context, claim: &ClaimRecord) -> Step {
     }
 }
 
+/// The timeouts hold for a step that the API server keeps refusing, too.
+async fn refused(context: &Context, claim: &ClaimRecord, error: cluster::Error) -> Step {
+    let settings = &context.settings;
+    let (timeout, reason) = match claim.provider_id() {
+        None => (settings.launch_timeout, "launch_timeout"),
+        Some(_) => (settings.registration_timeout, "registration_timeout"),
+    };
+    if claim.is_deleting() || claim.age() < timeout {
+        return Err(error.into());
+    }
+    if claim.has_reached("Registered") || runs_pods(context, claim) {
+        stop_counting_on(context, claim);
+        return Err(error.into());
+    }
+    abandon(context, claim, reason, &error.to_string()).await
+}
+
+/// Whether the machine has any pod but its daemons. Such a machine is never removed for failing to start.
+fn runs_pods(context: &Context, claim: &ClaimRecord) -> bool {
+    let inventory = &context.state.lock().inventory;
+    inventory.nodes_of(claim).flat_map(|node| inventory.pods_on(&node.name)).any(|(_, pod)| !pod.is_fixture())
+}
+
+/// Keeps the machine as it is, and lets the pods that wait for it get another.
+fn stop_counting_on(context: &Context, claim: &ClaimRecord) {
+    context.state.lock().inventory.give_up_waiting(&claim.name);
+}
+
 /// Writes the status as `edit` leaves it, if that is any different.
 async fn update(context: &Context, claim: &ClaimRecord, edit: impl FnOnce(&mut NodeClaimStatus)) -> Result<(), Error> {
     let mut status = claim.object.status.clone().unwrap_or_default();
@@ -151,14 +183,15 @@ async fn update(context: &Context, claim: &ClaimRecord, edit: impl FnOnce(&mut N
     Ok(())
 }
 
-/// Deletes a claim that will not give a working node, and plans for its pods at once.
+/// Deletes a claim that will not give a working node. Its pods are in the next plan.
 async fn abandon(context: &Context, claim: &ClaimRecord, reason: &'static str, detail: &str) -> Step {
     context.delete_claim(claim).await?;
     tracing::warn!(nodeclaim = %claim.name, reason, detail, "deleted a nodeclaim that gave no node");
     let label = |key| claim.labels.get(key).map_or("", Name::as_str);
     let labels = [reason, label(keys::NODE_POOL), label(keys::CAPACITY_TYPE), "", ""];
     context.metrics.claims_disrupted.with_label_values(&labels).inc();
-    if context.state.lock().inventory.drop_nominations(&Host::Claim(claim.name.clone())) {
+    // After a timeout, time has passed. A claim that failed at once could be planned and fail again without end.
+    if reason.ends_with("_timeout") {
         context.batch.trigger_now();
     }
     AGAIN

@@ -9,7 +9,7 @@ use tonnage_api::objects::Taint;
 use tonnage_api::{ClaimRecord, NodeRecord, marks, resources};
 use tonnage_model::{Name, keys};
 
-use super::{AGAIN, Step, WHEN_CHANGED, abandon, note_registration, update};
+use super::{AGAIN, Step, WHEN_CHANGED, abandon, note_registration, runs_pods, stop_counting_on, update};
 use crate::events::Subject;
 use crate::{Context, placement};
 
@@ -22,6 +22,7 @@ pub async fn register(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecor
             })
             .await?;
             // It is not known which of them is the machine, so none may be removed.
+            stop_counting_on(context, claim);
             return WHEN_CHANGED;
         }
         let left = context.settings.registration_timeout.saturating_sub(claim.age());
@@ -74,12 +75,14 @@ fn adoption(claim: &ClaimRecord, node: &NodeRecord) -> (Value, Vec<Taint>) {
     let mut labels = claim.object.labels().clone();
     labels.insert(keys::REGISTERED.into(), "true".into());
     labels.insert(spec.node_class_ref.label_key(), spec.node_class_ref.name.clone());
+    let mut annotations = claim.object.annotations().clone();
+    annotations.retain(|key, _| key != marks::PLANNED && key != marks::PLANNED_PODS);
     let others = node.finalizers.iter().map(String::as_str).filter(|other| *other != marks::FINALIZER);
     let mut owner = json!(claim.object.owner_ref(&()));
     owner["blockOwnerDeletion"] = true.into();
     let metadata = json!({
         "labels": labels,
-        "annotations": claim.object.annotations(),
+        "annotations": annotations,
         "finalizers": others.chain([marks::FINALIZER]).collect::<Vec<_>>(),
         "ownerReferences": [owner],
     });
@@ -110,11 +113,10 @@ pub async fn initialize(context: &Context, claim: &ClaimRecord, node: &NodeRecor
         let waited = waited.and_then(|waited| Duration::try_from(waited).ok()).unwrap_or_default();
         let left = context.settings.initialization_timeout.saturating_sub(waited);
         if left.is_zero() {
-            if context.state.lock().inventory.pods_on(&node.name).all(|(_, pod)| pod.is_fixture()) {
+            if !runs_pods(context, claim) {
                 return abandon(context, claim, "initialization_timeout", &message).await;
             }
-            // It runs somebody's pods, so it stays. Those that wait for it get another node.
-            context.state.lock().inventory.give_up_waiting(&claim.name);
+            stop_counting_on(context, claim);
         }
         update(context, claim, |status| status.conditions.set("Initialized", None, reason, &message)).await?;
         return if left.is_zero() { WHEN_CHANGED } else { Ok(left) };

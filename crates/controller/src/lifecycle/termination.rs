@@ -1,5 +1,6 @@
 //! Removes the machine of a deleted claim: taint, evict, terminate, release.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -68,6 +69,28 @@ pub async fn terminate(context: &Context, claim: &ClaimRecord) -> Step {
     let labels = [keys::NODE_POOL, keys::CAPACITY_TYPE, keys::ZONE].map(label);
     context.metrics.claims_terminated.with_label_values(&labels).inc();
     WHEN_CHANGED
+}
+
+/// Drains and lets go of our deleted nodes whose claim was removed by force, since no claim's task will.
+pub async fn release_orphans(context: Arc<Context>) -> String {
+    loop {
+        let orphans: Vec<_> = {
+            let inventory = &context.state.lock().inventory;
+            let deleted =
+                inventory.nodes().values().filter(|node| node.is_deleting && node.provider == context.provider.name());
+            deleted.filter(|node| inventory.claim_of(node).is_none()).cloned().collect()
+        };
+        for node in &orphans {
+            let release = async {
+                context.edit_node(node, closing).await?;
+                if evict_next_wave(&context, node).await == 0 { remove_node(&context, node).await } else { Ok(()) }
+            };
+            if let Err(error) = release.await {
+                tracing::warn!(node = %node.name, %error, "cannot release a node that has no claim");
+            }
+        }
+        tokio::time::sleep(RETRY_EVICTIONS).await;
+    }
 }
 
 fn closing(node: &NodeRecord) -> Option<Value> {

@@ -141,6 +141,9 @@ async fn pass(context: &Context, refused: &Mutex<FxHashSet<Name>>) -> bool {
     if expects_more || !busy.is_empty() {
         busy.extend(&verdict.waiting);
     }
+    // While bindings go through, a node that waits its turn is making progress.
+    let queued: Vec<_> =
+        ready.iter().filter(|(host, _)| busy.contains(host)).map(|(_, node)| node.name.clone()).collect();
     busy.extend(&awaiting_daemons);
     changes.extend(ready.into_iter().filter(|(host, _)| !busy.contains(host)).map(|(_, node)| (node, None)));
 
@@ -148,7 +151,11 @@ async fn pass(context: &Context, refused: &Mutex<FxHashSet<Name>>) -> bool {
     let bound = stream::iter(lanes).buffer_unordered(CALLS_AT_ONCE).collect::<Vec<_>>();
     let changes: Vec<_> = changes.iter().map(|(node, hold)| change_hold(context, node, *hold)).collect();
     let (bound, ()) = tokio::join!(bound, stream::iter(changes).buffer_unordered(CALLS_AT_ONCE).collect::<()>());
-    bound.contains(&true)
+    let has_bound = bound.contains(&true);
+    for node in queued.into_iter().filter(|_| has_bound) {
+        context.state.lock().holds.entry(node).and_modify(|since| *since = Instant::now());
+    }
+    has_bound
 }
 
 async fn change_hold(context: &Context, node: &NodeRecord, hold: Option<Hold>) {
@@ -209,14 +216,14 @@ fn expire_nominations(context: &Context, state: &mut State) {
         // The pods of a departing node wait for their eviction, not for the scheduler.
         inventory.has_started(host)
             && inventory.parts_of(host).1.is_some_and(|node| !node.is_held())
-            && inventory.nominees(host).all(|(_, pod)| pod.node.is_none())
+            && inventory.nominees(host).any(|(_, pod)| pod.node.is_none())
     };
     let since = |host: &Host| state.left_to_scheduler.get(host).copied().unwrap_or_else(Instant::now);
     let open = inventory.nominated_hosts().filter(is_open).map(|host| (host.clone(), since(host)));
     let (expired, waiting): (FxHashMap<_, _>, _) = open.partition(|(_, since)| since.elapsed() >= SCHEDULER_GRACE);
     state.left_to_scheduler = waiting;
     for host in expired.keys() {
-        if state.inventory.drop_nominations(host) {
+        if state.inventory.drop_nominations(host, |pod| pod.node.is_none()) {
             context.batch.trigger();
         }
     }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod claim;
+mod intent;
 mod report;
 
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use kube::ResourceExt;
 use kube::api::PostParams;
 use report::Reporter;
 use tonnage_api::crd::{NodeClaim, NodePool};
-use tonnage_api::{Host, Key, Pending, Stored, View};
+use tonnage_api::{Host, Key, Pending, Stored, View, marks};
 use tonnage_model::{Name, Plan, Target, keys};
 
 use crate::events::Subject;
@@ -22,6 +23,17 @@ use crate::{Context, lifecycle, pools};
 
 const CREATE_ATTEMPTS: u32 = 3;
 const TYPES_IN_LOG: usize = 5;
+
+fn pending(context: &Context) -> Pending {
+    Pending::Unschedulable { with_resource_claims: context.settings.plans_resource_claims }
+}
+
+/// Carries on with the plans that an earlier process made.
+pub fn resume(context: &Context) {
+    let inventory = &mut context.state.lock().inventory;
+    let view = inventory.view(pending(context), Vec::new(), context.settings.policy);
+    intent::restore(inventory, &view);
+}
 
 pub async fn run(context: Arc<Context>) -> String {
     let mut reporter = Reporter::default();
@@ -43,8 +55,7 @@ async fn provision(context: &Arc<Context>, reporter: &mut Reporter) {
                 Err(cause) => itertools::Either::Right((object.name_any(), cause)),
             });
         let (objects, pools): (Vec<_>, Vec<_>) = usable.into_iter().unzip();
-        let pending = Pending::Unschedulable { with_resource_claims: context.settings.plans_resource_claims };
-        (Arc::new(state.inventory.view(pending, pools, context.settings.policy)), objects, skipped)
+        (Arc::new(state.inventory.view(pending(context), pools, context.settings.policy)), objects, skipped)
     };
     reporter.found(context, &view, &objects, &skipped);
     if view.snapshot.demands.is_empty() {
@@ -80,7 +91,7 @@ fn reserve(
     objects: &[NodePool],
 ) -> Vec<Option<NodeClaim>> {
     let mut usage = state.inventory.usage();
-    let claims = plan.new_nodes.iter().map(|node| {
+    let claims = plan.new_nodes.iter().zip(intent::of_plan(view, plan)).map(|(node, intent)| {
         let (object, pool) = (&objects[node.pool], &view.snapshot.pools[node.pool]);
         let version =
             |pool: &NodePool| (pool.uid(), pool.metadata.generation, pool.metadata.deletion_timestamp.is_some());
@@ -99,7 +110,8 @@ fn reserve(
         let is_free =
             |name: &Name| !state.inventory.claims().contains_key(name) && !state.inventory.nodes().contains_key(name);
         let name = std::iter::repeat_with(|| claim::random_name(&pool.name)).find(is_free)?;
-        let claim = claim::for_node(&name, object, pool, node, context.provider.name());
+        let mut claim = claim::for_node(&name, object, pool, node, context.provider.name());
+        claim.annotations_mut().insert(marks::PLANNED_PODS.into(), intent);
         claim.store(&mut state.inventory).ok().map(|()| claim)
     });
     claims.collect()
@@ -157,7 +169,7 @@ async fn create(context: Arc<Context>, claim: NodeClaim) {
             let instance_types = types.iter().take(TYPES_IN_LOG).join(", ") + &more.unwrap_or_default();
             let pods = state.inventory.nominees(&Host::Claim(name.clone())).count();
             tracing::info!(nodeclaim = %name, nodepool = pool, pods, instance_types, "created nodeclaim");
-            let relaxed = &claim.annotations()[tonnage_api::marks::MIN_VALUES_RELAXED];
+            let relaxed = &claim.annotations()[marks::MIN_VALUES_RELAXED];
             context.metrics.claims_created.with_label_values(&["provisioned", pool, relaxed]).inc();
             if is_reserved && created.store(&mut state.inventory).is_ok() {
                 lifecycle::wake(&context, state, &name);

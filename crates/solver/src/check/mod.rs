@@ -48,10 +48,9 @@ pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
         }
         accounted[placement.demand] += placement.count;
     }
-    for (index, node) in launched.iter().enumerate() {
-        let requested = scheduler.requested(snapshot.nodes.len() + index);
-        if let Some((resource, _)) = requested.iter().find(|(resource, asked)| *asked > node.allocatable.get(resource))
-        {
+    for node in &launched {
+        let mut by_daemons = node.residents.requested().iter();
+        if let Some((resource, _)) = by_daemons.find(|(resource, asked)| *asked > node.allocatable.get(resource)) {
             return Err(format!("{} has too little {resource} for its daemons", node.name).into());
         }
     }

@@ -1,10 +1,10 @@
 //! kube-scheduler's filters, written plainly over the model's own strings.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use tonnage_model::{Name, Node, PodTerm, Resources, Shape, Snapshot, Spread, Taint, Volume, keys};
+use rustc_hash::{FxHashMap as HashMap, FxHashSet as HashSet};
+use tonnage_model::{Name, Node, PodTerm, Residents, Resources, Shape, Snapshot, Spread, Taint, Volume, keys};
 
 /// Why a node does not take a pod.
 #[derive(Clone, Debug, PartialEq)]
@@ -62,13 +62,17 @@ type Question<'a> = (&'a [PodTerm], &'a Name, Option<(&'a Spread, *const Shape)>
 pub struct Scheduler<'a> {
     snapshot: &'a Snapshot,
     nodes: Vec<&'a Node>,
-    requested: Vec<Resources>,
+    overview: Residents,
+    /// The pods that have been added. Those that were there before are read from the nodes.
     seats: Vec<Seat<'a>>,
+    added: Vec<Resources>,
     /// Positions in `seats`, rising.
     on_node: Vec<Vec<usize>>,
     with_label: HashMap<(&'a Name, &'a Name), Vec<usize>>,
-    /// For each anti-affinity term on a key wider than one node, the domains that hold a pod which has it.
+    /// For each anti-affinity term on a key wider than one node, the domains that hold an added pod which has it.
     repelling: HashMap<&'a PodTerm, HashSet<&'a Name>>,
+    /// For each pod, the keys and domains from which a resident repels it.
+    closed: RefCell<HashMap<*const Shape, HashSet<(&'a Name, &'a Name)>>>,
     censuses: RefCell<HashMap<Question<'a>, Census<'a>>>,
     domains: RefCell<HashMap<DomainQuestion<'a>, HashSet<&'a Name>>>,
 }
@@ -79,50 +83,54 @@ type DomainQuestion<'a> = (&'a Name, Vec<&'a Name>, bool, bool, &'a tonnage_mode
 impl<'a> Scheduler<'a> {
     /// The snapshot gives the namespaces. Nodes are known by their position in `nodes`.
     pub fn new(snapshot: &'a Snapshot, nodes: Vec<&'a Node>) -> Self {
-        let mut scheduler = Self {
-            snapshot,
-            requested: vec![Resources::default(); nodes.len()],
-            on_node: vec![Vec::new(); nodes.len()],
-            nodes: nodes.clone(),
-            seats: Vec::new(),
-            with_label: HashMap::new(),
-            repelling: HashMap::new(),
-            censuses: RefCell::default(),
-            domains: RefCell::default(),
-        };
-        for (node, resident) in
-            nodes.iter().enumerate().flat_map(|(at, node)| node.residents.iter().map(move |r| (at, r)))
-        {
-            scheduler.seat(Seat { node, pod: &resident.shape, count: 1, terminating: resident.terminating });
-        }
-        scheduler
+        let (seats, with_label, repelling, closed, censuses, domains) = Default::default();
+        let (added, on_node) = (vec![Resources::default(); nodes.len()], vec![Vec::new(); nodes.len()]);
+        let overview = Residents::overview(nodes.iter().map(|node| &node.residents));
+        Self { snapshot, nodes, overview, seats, added, on_node, with_label, repelling, closed, censuses, domains }
     }
 
     /// Adds pods, whether or not they pass.
     pub fn add(&mut self, pod: &'a Shape, node: usize, count: u32) {
-        if count > 0 {
-            self.seat(Seat { node, pod, count, terminating: false });
+        if count == 0 {
+            return;
         }
-    }
-
-    fn seat(&mut self, seat: Seat<'a>) {
-        self.requested[seat.node].add_all(&seat.pod.requests, seat.count.into());
-        self.on_node[seat.node].push(self.seats.len());
-        for label in seat.pod.labels.iter() {
+        self.added[node].add_all(&pod.requests, count.into());
+        self.on_node[node].push(self.seats.len());
+        for label in pod.labels.iter() {
             self.with_label.entry(label).or_default().push(self.seats.len());
         }
-        for term in seat.pod.anti_affinity.iter().filter(|term| term.topology_key != keys::HOSTNAME) {
-            self.repelling.entry(term).or_default().extend(self.nodes[seat.node].labels.get(&term.topology_key));
+        for term in pod.anti_affinity.iter().filter(|term| term.topology_key != keys::HOSTNAME) {
+            self.repelling.entry(term).or_default().extend(self.nodes[node].labels.get(&term.topology_key));
         }
-        self.seats.push(seat);
+        self.seats.push(Seat { node, pod, count, terminating: false });
     }
 
-    pub fn requested(&self, node: usize) -> &Resources {
-        &self.requested[node]
+    fn residents(&self, node: usize) -> impl Iterator<Item = Seat<'a>> {
+        self.nodes[node].residents.iter().map(move |r| Seat {
+            node,
+            pod: &r.shape,
+            count: 1,
+            terminating: r.terminating,
+        })
     }
 
-    fn neighbours(&self, node: usize) -> impl Iterator<Item = &Seat<'a>> {
-        self.on_node[node].iter().map(|&seat| &self.seats[seat])
+    fn residents_where(&self, test: impl Fn(&Residents) -> bool) -> impl Iterator<Item = Seat<'a>> {
+        let candidates = if test(&self.overview) { self.nodes.len() } else { 0 };
+        (0..candidates).filter(move |&node| test(&self.nodes[node].residents)).flat_map(|node| self.residents(node))
+    }
+
+    fn neighbours(&self, node: usize) -> impl Iterator<Item = Seat<'a>> {
+        self.residents(node).chain(self.on_node[node].iter().map(|&seat| self.seats[seat]))
+    }
+
+    fn closed_to(&self, pod: &Shape) -> HashSet<(&'a Name, &'a Name)> {
+        let residents = self.residents_where(Residents::may_avoid(&pod.labels));
+        let terms = residents.flat_map(|seat| seat.pod.anti_affinity.iter().map(move |term| (seat.node, term)));
+        let repelling =
+            terms.filter(|(_, term)| term.topology_key != keys::HOSTNAME && self.snapshot.term_selects(term, pod));
+        repelling
+            .filter_map(|(node, term)| Some((&term.topology_key, self.nodes[node].labels.get(&term.topology_key)?)))
+            .collect()
     }
 
     /// Whether one more such pod passes every filter on this node.
@@ -136,7 +144,8 @@ impl<'a> Scheduler<'a> {
             return Err(Misfit::Untolerated(taint.clone()));
         }
         for (resource, asked) in pod.requests.iter().filter(|(_, asked)| *asked > 0) {
-            let free = node.allocatable.get(resource).saturating_sub(self.requested[at].get(resource));
+            let taken = node.residents.requested().get(resource).saturating_add(self.added[at].get(resource));
+            let free = node.allocatable.get(resource).saturating_sub(taken);
             refuse(asked > free, Misfit::Short(resource.clone()))?;
         }
         for port in &pod.host_ports {
@@ -152,7 +161,7 @@ impl<'a> Scheduler<'a> {
     fn attaches(&self, pod: &Shape, at: usize) -> Result<(), Misfit> {
         for Volume { driver, .. } in &pod.volumes {
             let Some(limit) = self.nodes[at].attach_limits.stated(driver) else { continue };
-            let (mut shared, mut private) = (HashSet::new(), 0);
+            let (mut shared, mut private) = (HashSet::default(), 0);
             let mut mount = |pod: &Shape, count: u32| {
                 for volume in pod.volumes.iter().filter(|volume| volume.driver == *driver) {
                     match &volume.shared_as {
@@ -185,6 +194,11 @@ impl<'a> Scheduler<'a> {
             if is_present {
                 return Err(Misfit::AntiAffinity(key.clone()));
             }
+        }
+        let mut known = self.closed.borrow_mut();
+        let closed = known.entry(std::ptr::from_ref(pod)).or_insert_with(|| self.closed_to(pod));
+        if let Some((key, _)) = labels.iter().find(|label| closed.contains(label)) {
+            return Err(Misfit::Repelled(key.clone()));
         }
         let on_host =
             self.neighbours(at).flat_map(|seat| &seat.pod.anti_affinity).filter(|t| t.topology_key == keys::HOSTNAME);
@@ -238,6 +252,9 @@ impl<'a> Scheduler<'a> {
     fn census<T>(&self, question: Question<'a>, pod: &Shape, read: impl FnOnce(&HashMap<&'a Name, u32>) -> T) -> T {
         let (terms, key, spread) = question;
         let mut censuses = self.censuses.borrow_mut();
+        let is_new = !censuses.contains_key(&question);
+        let residents =
+            is_new.then(|| self.residents_where(Residents::may_match(&terms[0].selector))).into_iter().flatten();
         let census = censuses.entry(question).or_default();
         let unread: Vec<usize> = match terms[0].selector.anchors().next() {
             Some((label, values)) => {
@@ -248,7 +265,7 @@ impl<'a> Scheduler<'a> {
             None => (census.read..self.seats.len()).collect(),
         };
         census.read = self.seats.len();
-        for seat in unread.into_iter().map(|seat| &self.seats[seat]) {
+        for seat in residents.chain(unread.into_iter().map(|seat| self.seats[seat])) {
             let node = self.nodes[seat.node];
             let counts = spread.is_none_or(|(spread, _)| !seat.terminating && takes_part(pod, spread, node))
                 && terms.iter().all(|term| self.snapshot.term_selects(term, seat.pod));

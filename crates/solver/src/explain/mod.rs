@@ -7,7 +7,7 @@ mod pod_rules;
 mod supply;
 
 use itertools::Itertools;
-use tonnage_model::{Blocker, Name, Operator, Pool, Requirement, Selector, Snapshot, keys};
+use tonnage_model::{Blocker, Name, Operator, Pool, Requirement, Selector, keys};
 
 use crate::pack::Packing;
 use crate::problem::{Class, Mask, Mentions, Offerings, Problem, intersect, labellings};
@@ -36,7 +36,7 @@ fn narrow(open: &Mask, filter: &Mask, verdict: impl FnOnce() -> Verdict) -> Resu
 /// Why the pool offers no machine at all, if that is so.
 pub fn why_empty(pool: &Pool) -> Option<String> {
     let name = &pool.name;
-    let Some(custom) = labellings(pool, &Mentions::of(&Snapshot::default())).into_iter().next() else {
+    let Some(custom) = labellings(pool, &Mentions::default()).into_iter().next() else {
         return Some(format!("NodePool {name} has requirements that contradict each other; correct them."));
     };
     let machines = pool.catalog.types.iter().flat_map(|kind| kind.offers.iter().map(move |offer| (kind, offer)));

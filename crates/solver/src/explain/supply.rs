@@ -111,6 +111,7 @@ impl Explainer<'_, '_, '_> {
         let (variety, pool) = (&self.problem.variety, &self.problem.snapshot.pools[index]);
         let open = intersect(open, &self.problem.budgets.affordable);
         let in_cells = self.problem.sites.cells.iter().filter(|cell| cell.pool == index);
+        let in_cells = in_cells.filter(|cell| cell.offerings.intersection(&open).any(|o| self.affordable.contains(o)));
         let found = in_cells.map(|cell| variety.among(index, cell.offerings.intersection(&open)));
         let found = found.max_by_key(|found| found.iter().sum::<usize>()).unwrap_or_default();
         let unmet = pool.min_values.iter().zip(found).find(|(rule, found)| *found < rule.count);

@@ -2,10 +2,14 @@
 //!
 //! The relaxed optimum settles the bulk of a large node, and a depth-first search chooses the last few pods.
 
+use std::cmp::Reverse;
+
 use super::relaxed::relax;
 
 /// Items looked at by one search. Enough to be exact when a node holds only a few pods.
 const SEARCH_STEPS: usize = 3000;
+/// The share of the relaxed optimum at which a fill is not worth improving.
+const GOOD_ENOUGH: f64 = 0.999;
 /// Pods of each kind that the search may take back from the relaxed optimum.
 const GIVE_BACK: f64 = 1.0;
 
@@ -18,7 +22,10 @@ pub struct Item<'a> {
 
 pub struct Fill {
     pub counts: Vec<u32>,
+    /// If the search was skipped, a bound on what it could have found.
     pub value: f64,
+    /// The worth of one unit of each resource.
+    pub prices: Vec<f64>,
 }
 
 /// How many items of this size fit in the room, up to `most`.
@@ -36,14 +43,15 @@ pub fn best_fill(items: &[Item], room: &[i64], worthwhile: f64) -> Fill {
         items.iter().map(|item| if item.value > 0.0 { how_many(item.size, room, item.count) } else { 0 }).collect();
     let relaxed = relax(items, &bounds, room);
     if relaxed.value <= worthwhile {
-        return Fill { counts: vec![0; items.len()], value: 0.0 };
+        return Fill { counts: Vec::new(), value: relaxed.value, prices: relaxed.prices };
     }
     let worth = |size: &[i64]| size.iter().zip(&relaxed.prices).map(|(&size, price)| size as f64 * price).sum::<f64>();
     let candidates = (0..items.len()).filter(|&item| bounds[item] > 0);
     let mut order: Vec<_> = candidates.map(|item| (item, worth(items[item].size).max(1e-18))).collect();
     // Among equally good items the large go first, and the small fill the gaps.
-    let rank = |&(item, worth): &(usize, f64)| ((items[item].value / worth * 1e4).round(), worth);
-    order.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
+    order.sort_by_cached_key(|&(item, worth)| {
+        Reverse(((items[item].value / worth * 1e4 + 0.5) as u64, worth.to_bits()))
+    });
 
     let mut search = Search {
         items,
@@ -52,9 +60,12 @@ pub fn best_fill(items: &[Item], room: &[i64], worthwhile: f64) -> Fill {
         room: Vec::new(),
         counts: Vec::new(),
         steps: 0,
-        best: Fill { counts: vec![0; items.len()], value: 0.0 },
+        best: Fill { counts: Vec::new(), value: 0.0, prices: Vec::new() },
     };
     for give_back in [0.0, GIVE_BACK] {
+        if search.best.value >= relaxed.value * GOOD_ENOUGH {
+            break;
+        }
         (search.room, search.counts, search.steps) = (room.to_vec(), vec![0; items.len()], SEARCH_STEPS / 2);
         let mut value = 0.0;
         for &(item, _) in &order {
@@ -65,7 +76,7 @@ pub fn best_fill(items: &[Item], room: &[i64], worthwhile: f64) -> Fill {
         }
         search.descend(0, value, worth(&search.room));
     }
-    search.best
+    Fill { prices: relaxed.prices.clone(), ..search.best }
 }
 
 struct Search<'a> {
@@ -133,7 +144,10 @@ mod tests {
 
             let fill = best_fill(&items, &room, 0.0);
             assert!(fits(&fill.counts) && fill.counts.iter().zip(&items).all(|(n, item)| *n <= item.count));
-            assert!(best_fill(&items, &room, best - 1e-9).value > 0.0 || best == 0.0, "a worthwhile fill was skipped");
+            assert!(
+                !best_fill(&items, &room, best - 1e-9).counts.is_empty() || best == 0.0,
+                "a worthwhile fill was skipped"
+            );
             (found, possible) = (found + fill.value, possible + best);
         }
         assert!(found > 0.99 * possible, "{found} of {possible}");

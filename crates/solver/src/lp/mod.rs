@@ -6,6 +6,7 @@
 mod covering;
 mod knapsack;
 mod patterns;
+mod pricing;
 mod relaxed;
 
 pub use covering::Covering;

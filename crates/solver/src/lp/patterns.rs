@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Covering, Item, best_fill, how_many};
+use super::pricing::Pricer;
+use super::{Covering, Item, how_many};
 
-/// Stop once the mix is proven to be this close to the best one.
-const CLOSE_ENOUGH: f64 = 1.001;
+/// Value for cost below which a sweep stops looking.
+const WORTH_TRYING: f64 = 0.98;
 /// How far new fills are sought from the best values so far, rather than from the LP's own, which swing widely.
 const SMOOTHING: f64 = 0.7;
 
@@ -49,7 +50,16 @@ impl Master<'_> {
 }
 
 /// `kinds` hold the demand and each value as last known, or zero. `start` are patterns that served before.
-pub fn cheapest_patterns(kinds: &[Item], containers: &[Container], start: Vec<Pattern>, rounds: usize) -> Solution {
+/// The search stops once the mix is within `slack` of the cheapest, as a share of that and what is `spent`.
+pub fn cheapest_patterns(
+    kinds: &[Item],
+    containers: &[Container],
+    start: Vec<Pattern>,
+    sweeps: usize,
+    slack: f64,
+    spent: f64,
+) -> Solution {
+    let is_cold = start.is_empty();
     let dearest = containers.iter().map(|container| container.cost).fold(0.0, f64::max);
     let rows: Vec<_> = kinds.iter().map(|kind| (f64::from(kind.count), 2.0 * dearest)).collect();
     let mut master = Master { lp: Covering::new(&rows), containers, patterns: Vec::new(), known: FxHashSet::default() };
@@ -57,38 +67,41 @@ pub fn cheapest_patterns(kinds: &[Item], containers: &[Container], start: Vec<Pa
     (0..kinds.len()).filter_map(|kind| best_alone(kinds, containers, kind)).for_each(|pattern| master.add(pattern));
 
     let pivots = 20 * kinds.len() + 50;
-    let guess = |(index, kind): (usize, &Item)| {
-        if kind.value > 0.0 { kind.value } else { share_of_cost(kind, index, containers) }
-    };
-    let mut center: Vec<f64> = kinds.iter().enumerate().map(guess).collect();
-    let (mut bound, mut smoothing) = (0.0, 1.0);
+    let priced =
+        |values: &[f64]| kinds.iter().zip(values).map(|(kind, value)| f64::from(kind.count) * value).sum::<f64>();
+    let mut pricer = Pricer::new(kinds, containers);
+    let mut center = pooled_values(kinds, containers);
+    let (mut bound, mut smoothing) = (priced(&center), 1.0);
+    let mut first = kinds.iter().map(|kind| kind.value).collect::<Vec<_>>();
+    if is_cold {
+        // Even poor patterns are a better start than those of one kind alone.
+        let shares: Vec<_> =
+            kinds.iter().enumerate().map(|(index, kind)| share_of_cost(kind, index, containers)).collect();
+        pricer.sweep(&shares, 0.0).0.into_iter().for_each(|pattern| master.add(pattern));
+        first.clone_from(&center);
+    }
     master.lp.optimize(pivots);
-    for _ in 0..rounds {
+    for sweep in 0..sweeps {
+        if master.lp.objective() <= bound + slack * (bound + spent) {
+            break;
+        }
         let duals = master.lp.duals();
-        let values: Vec<f64> = center.iter().zip(&duals).map(|(c, d)| smoothing * c + (1.0 - smoothing) * d).collect();
-        let (mut best_return, mut improved) = (1e-12_f64, false);
-        for (index, container) in containers.iter().enumerate() {
-            let offered = kinds.iter().zip(&values).zip(&container.most);
-            let items: Vec<_> =
-                offered.map(|((kind, &value), &count)| Item { size: kind.size, value, count }).collect();
-            let fill = best_fill(&items, &container.room, container.cost * 0.98 * best_return.min(1.0));
-            best_return = best_return.max(fill.value / container.cost);
-            let pods: Vec<_> = fill.counts.into_iter().enumerate().filter(|(_, count)| *count > 0).collect();
-            if pods.iter().map(|&(kind, count)| duals[kind] * f64::from(count)).sum::<f64>()
-                > container.cost * 1.000_001
-            {
-                improved = true;
-                master.add(Pattern { container: index, pods });
-            }
+        let near = if sweep == 0 { &first } else { &center };
+        let values: Vec<f64> = near.iter().zip(&duals).map(|(c, d)| smoothing * c + (1.0 - smoothing) * d).collect();
+        let (patterns, best_return) = pricer.sweep(&values, WORTH_TRYING);
+        let mut improved = false;
+        for pattern in patterns {
+            let worth: f64 = pattern.pods.iter().map(|&(kind, count)| duals[kind] * f64::from(count)).sum();
+            improved |= worth > containers[pattern.container].cost * 1.000_001;
+            master.add(pattern);
         }
         // Scaled so that no fill found is worth more than its node, the values price the whole demand from below.
-        let total =
-            kinds.iter().zip(&values).map(|(kind, value)| f64::from(kind.count) * value).sum::<f64>() / best_return;
+        let total = priced(&values) / best_return;
         if total > bound {
             (bound, center) = (total, values.iter().map(|value| value / best_return).collect());
         }
         master.lp.optimize(pivots);
-        if master.lp.objective() <= bound * CLOSE_ENOUGH || (!improved && smoothing == 0.0) {
+        if !improved && smoothing == 0.0 {
             break;
         }
         smoothing = if improved { SMOOTHING } else { (smoothing - 0.35).max(0.0) };
@@ -97,8 +110,25 @@ pub fn cheapest_patterns(kinds: &[Item], containers: &[Container], start: Vec<Pa
     let mut mix: Vec<_> =
         master.lp.solution().map(|(column, level)| (master.patterns[column].clone(), level)).collect();
     mix.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let values = center.iter().zip(master.lp.duals()).map(|(c, d)| if bound > 0.0 { *c } else { d }).collect();
-    Solution { mix, values }
+    Solution { mix, values: center }
+}
+
+/// Each kind's value if all nodes' resources were one pool. No node holds more of this value than it costs.
+fn pooled_values(kinds: &[Item], containers: &[Container]) -> Vec<f64> {
+    let usable = || containers.iter().filter(|container| container.most.iter().any(|most| *most > 0));
+    let asked = |at: usize| kinds.iter().map(|kind| kind.size[at] as f64 * f64::from(kind.count)).sum::<f64>().max(1.0);
+    let demand: Vec<f64> = (0..kinds.first().map_or(0, |kind| kind.size.len())).map(asked).collect();
+    let pods: f64 = kinds.iter().map(|kind| f64::from(kind.count)).sum();
+    let dearest = usable().map(|container| container.cost).fold(0.0, f64::max);
+    // Each row is scaled to the number of pods, so that bytes and cores weigh alike.
+    let mut lp = Covering::new(&vec![(pods, 2.0 * dearest); demand.len()]);
+    for container in usable() {
+        let shares = container.room.iter().zip(&demand).map(|(&room, all)| (room as f64).min(*all) / all * pods);
+        lp.add_column(container.cost, shares.enumerate().collect());
+    }
+    lp.optimize(20 * demand.len());
+    let prices: Vec<f64> = lp.duals().iter().zip(&demand).map(|(dual, all)| dual * pods / all).collect();
+    kinds.iter().map(|kind| kind.size.iter().zip(&prices).map(|(&size, price)| size as f64 * price).sum()).collect()
 }
 
 /// What is left of an earlier pattern, now that there are fewer pods.

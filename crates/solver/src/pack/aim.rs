@@ -53,7 +53,7 @@ impl Packing<'_, '_> {
     }
 
     pub fn cells_of(&self, offerings: &Mask) -> Vec<usize> {
-        self.problem.sites.cells.iter().positions(|cell| !cell.offerings.is_disjoint(offerings)).collect()
+        offerings.ones().map(|offering| self.problem.sites.cell_of[offering]).dedup().collect::<Mask>().ones().collect()
     }
 
     pub fn survey_domains(&mut self) {

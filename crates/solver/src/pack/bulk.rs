@@ -16,12 +16,8 @@ use super::{Packing, Place};
 use crate::lp::{Container, Item, Pattern, cheapest_patterns};
 use crate::problem::{Interner, Mask, Test};
 
-const FIRST_LP_ROUNDS: usize = 30;
-const LATER_LP_ROUNDS: usize = 6;
 /// Value for cost at which a node is as good as the LP's own.
 const ON_TARGET: f64 = 0.995;
-/// The share of the LP's total cost that is spent before it is solved again.
-const ROUND_SHARE: f64 = 0.3;
 /// How many of the LP's patterns compete for a node when none comes out on target.
 const RIVALS: usize = 8;
 
@@ -44,10 +40,16 @@ impl Packing<'_, '_> {
         let cells = masks.iter().map(|mask| self.cells_of(mask)).collect_vec();
         let mut waiting =
             aimed.iter().filter_map(|(c, aim)| Some((*c, mask_ids.get_index_of(&Rc::as_ptr(&aim.buy))?))).collect_vec();
-        let models = frontier(self.problem, &self.by_cost, &masks, &self.demand_of(&waiting), true);
+        let models = frontier(
+            self.problem,
+            &self.by_cost,
+            &masks,
+            &self.demand_of(waiting.iter().map(|(class, _)| *class)),
+            true,
+        );
 
         let mut earlier = Vec::new();
-        for lp_rounds in std::iter::once(FIRST_LP_ROUNDS).chain(std::iter::repeat(LATER_LP_ROUNDS)) {
+        for sweeps in std::iter::once(self.tuning.sweeps[0]).chain(std::iter::repeat(self.tuning.sweeps[1])) {
             let affordable = self.problem.budgets.affordable_with(&self.balance);
             let mut allowances = FxHashMap::default();
             waiting.retain(|&(class, mask)| {
@@ -64,16 +66,16 @@ impl Packing<'_, '_> {
             }
             let mut round = self.begin_round(&waiting, &models);
             let containers = self.containers(&round, &cells, &allowances);
-            let mix = self.solve_round(&round, &containers, &earlier, lp_rounds);
+            let mix = self.solve_round(&round, &containers, &earlier, sweeps);
             earlier = mix.iter().map(|(pattern, _)| by_class(&round, pattern)).collect();
             let stuck = self.build_round(&mut round, &mix, &containers);
             waiting.retain(|(class, _)| !stuck.contains(class));
         }
     }
 
-    fn demand_of(&self, waiting: &[(usize, usize)]) -> Vec<i64> {
+    pub fn demand_of(&self, classes: impl Iterator<Item = usize>) -> Vec<i64> {
         let mut demand = vec![0_i64; self.problem.dimensions.len()];
-        for &(class, _) in waiting {
+        for class in classes {
             let asked = self.problem.classes[class]
                 .first_request
                 .iter()
@@ -94,9 +96,11 @@ impl Packing<'_, '_> {
             Entry { class: index, count: self.remaining[index], request: &class.request, mask, crowd }
         });
         let entries = entries.collect_vec();
-        let fewest_nodes = self.demand_of(waiting).into_iter().enumerate().map(|(dimension, asked)| {
-            asked as f64 / models.iter().map(|model| model.room[dimension]).fold(1, i64::max) as f64
-        });
+        let fewest_nodes = self.demand_of(waiting.iter().map(|(class, _)| *class)).into_iter().enumerate().map(
+            |(dimension, asked)| {
+                asked as f64 / models.iter().map(|model| model.room[dimension]).fold(1, i64::max) as f64
+            },
+        );
         let crowds = crowds(&entries, fewest_nodes.fold(0.0, f64::max));
         let kinds = group(&entries, &crowds);
         let queues = kinds.iter().map(|kind| {
@@ -147,7 +151,7 @@ impl Packing<'_, '_> {
         round: &Round,
         containers: &[Container],
         earlier: &[Pattern],
-        rounds: usize,
+        sweeps: usize,
     ) -> Vec<(Pattern, f64)> {
         let items = round.kinds.iter().zip(&round.queues).map(|(kind, queue)| {
             let total: f64 = queue.iter().map(|&class| self.values[class] * f64::from(self.remaining[class])).sum();
@@ -160,7 +164,9 @@ impl Packing<'_, '_> {
             let pods = pattern.pods.iter().filter_map(|(class, count)| Some((*kind_of.get(class)?, *count)));
             Pattern { container: pattern.container, pods: pods.collect() }
         });
-        let solution = cheapest_patterns(&items.collect_vec(), containers, start.collect(), rounds);
+        let items = items.collect_vec();
+        let solution =
+            cheapest_patterns(&items, containers, start.collect(), sweeps, self.tuning.slack, self.price().dollars());
 
         for ((kind, queue), value) in round.kinds.iter().zip(&round.queues).zip(solution.values) {
             for &class in queue {
@@ -186,7 +192,7 @@ impl Packing<'_, '_> {
                 built.inspect(|&bin| (spent, wanted[at]) = (spent + self.cost_of(bin), wanted[at] - 1.0)).is_some()
             });
         }
-        while spent == 0.0 || spent < total * ROUND_SHARE {
+        while spent == 0.0 || spent < total * self.tuning.round_share {
             let most_wanted =
                 (0..mix.len()).sorted_by(|a, b| wanted[*b].total_cmp(&wanted[*a])).take(RIVALS).collect_vec();
             let rivals = most_wanted.iter().map(|&at| &mix[at].0).collect_vec();

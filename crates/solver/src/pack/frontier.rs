@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::problem::{Mask, Problem, mask_of};
+use crate::problem::{Mask, Problem};
 
 /// Offerings that differ in their cell alone, such as one type in three zones.
 pub struct Model {
@@ -28,10 +28,14 @@ pub fn frontier(
     let mut by_look: FxHashMap<_, usize> = FxHashMap::default();
     for group in groups {
         let mut kept: Vec<Model> = Vec::new();
+        let Some((low, high)) = group.iter().copied().minmax().into_option() else { continue };
+        let touching = (0..masks.len()).filter(|&mask| masks[mask].count_ones(low..high + 1) > 0).collect_vec();
         for &offering in group.iter().filter(|&&offering| wanted.contains(offering)) {
             let room =
                 problem.offerings.room(offering).iter().zip(demand).map(|(room, all)| *room.min(all)).collect_vec();
-            let masks = mask_of(masks.len(), |mask| masks[mask].contains(offering));
+            let mut included = Mask::with_capacity(masks.len());
+            included.extend(touching.iter().copied().filter(|&mask| masks[mask].contains(offering)));
+            let masks = included;
             let beats = |other: &Model| {
                 let spares = |&(budget, amount): &(usize, i64)| {
                     charges(offering).iter().any(|&(b, own)| b == budget && own >= amount)

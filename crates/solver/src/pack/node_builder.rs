@@ -5,6 +5,7 @@ use itertools::Itertools;
 use super::Packing;
 use super::bulk::Round;
 use super::fitting::Terms;
+use super::frontier::Model;
 use crate::lp::{Item, Pattern, best_fill, how_many};
 
 /// How often the room that is left is offered to the waiting pods again.
@@ -21,9 +22,9 @@ impl Packing<'_, '_> {
         worth.sum::<f64>() / self.cost_of(bin)
     }
 
-    /// A pattern's offerings, the emptiest cell first, which keeps zones level.
-    fn offerings_for(&self, round: &Round, pattern: &Pattern) -> Vec<usize> {
-        let offerings = round.models[pattern.container].offerings.iter().copied();
+    /// A model's offerings, the emptiest cell first, which keeps zones level.
+    pub fn offerings_of(&self, model: &Model) -> Vec<usize> {
+        let offerings = model.offerings.iter().copied();
         let affordable = offerings.filter(|&offering| self.problem.budgets.affords(&self.balance, offering));
         affordable.sorted_by_key(|&offering| self.nodes_in_cell[self.problem.sites.cell_of[offering]]).collect()
     }
@@ -48,7 +49,7 @@ impl Packing<'_, '_> {
         let mut best: Option<(f64, usize, usize)> = None;
         for (at, pattern) in patterns.iter().enumerate() {
             let mut tried = 0;
-            for offering in self.offerings_for(round, pattern) {
+            for offering in self.offerings_of(&round.models[pattern.container]) {
                 let mark = self.mark();
                 if let Some(bin) = self.build(round, offering, &pattern.pods, None) {
                     let efficiency = self.efficiency(bin);
@@ -109,7 +110,7 @@ impl Packing<'_, '_> {
         Some(bin)
     }
 
-    fn put_as_aimed(&mut self, bin: usize, class: usize, most: u32) -> u32 {
+    pub fn put_as_aimed(&mut self, bin: usize, class: usize, most: u32) -> u32 {
         let Some(aim) = self.aims[class].clone().filter(|_| self.remaining[class] > 0) else { return 0 };
         self.put(bin, Terms { class, within: &aim.ride, soft: &aim.soft }, most)
     }

@@ -1,15 +1,16 @@
 //! Local search on the tail: takes the worst nodes apart, and keeps any new arrangement that is cheaper.
 
 use itertools::Itertools;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Packing;
 use super::fitting::Terms;
+use super::{Packing, exact};
 use crate::problem::Test;
 
 /// The most wasteful nodes, among which moves are sought.
 const TAIL: usize = 12;
-const PASSES: usize = 4;
+/// The existing nodes whose planned pods may be exchanged with those of the tail.
+const EXISTING: usize = 3;
 /// How many nodes of the tail are packed afresh together.
 const GROUP_SIZES: [usize; 3] = [2, 4, TAIL];
 
@@ -18,7 +19,7 @@ impl Packing<'_, '_> {
     pub fn polish(&mut self) -> bool {
         let start = self.mark();
         let anchors = self.anchors();
-        for _ in 0..PASSES {
+        for _ in 0..self.tuning.polish_passes {
             let before = self.mark();
             let tail = self.tail(&anchors);
             for (&from, &into) in tail.iter().cartesian_product(&tail).filter(|(from, into)| from != into) {
@@ -36,6 +37,7 @@ impl Packing<'_, '_> {
                     break;
                 }
             }
+            self.repack_exactly(&anchors);
             if self.mark() == before {
                 break;
             }
@@ -60,17 +62,40 @@ impl Packing<'_, '_> {
         anchors.collect()
     }
 
+    /// A class that has since aimed lower would not come back to where it is, so its nodes stay too.
+    fn is_movable(&self, bin: usize, anchors: &[bool]) -> bool {
+        let mut classes = self.bins[bin].loads.iter().map(|load| load.class);
+        classes.all(|class| !anchors[class] && self.remaining[class] == 0 && !self.has_lowered_aim[class])
+    }
+
+    /// Takes as much of the tail as can be searched in full, and with it the pods planned onto a few existing nodes.
+    fn repack_exactly(&mut self, anchors: &[bool]) {
+        let classes = &self.problem.classes;
+        let has_no_wishes =
+            |bin: &usize| self.bins[*bin].loads.iter().all(|load| !classes[load.class].shape.has_preferences());
+        let existing = (0..self.problem.snapshot.nodes.len()).filter(|&bin| !self.bins[bin].loads.is_empty());
+        let existing = existing.filter(|bin| self.is_movable(*bin, anchors) && has_no_wishes(bin)).take(EXISTING);
+        let (mut victims, mut counts) = (Vec::new(), FxHashMap::default());
+        for bin in self.tail(anchors).into_iter().chain(existing) {
+            let mut with_it = counts.clone();
+            self.bins[bin].loads.iter().for_each(|load| *with_it.entry(load.class).or_insert(0) += load.count);
+            if exact::is_small(with_it.values().copied()) {
+                counts = with_it;
+                victims.push(bin);
+            }
+        }
+        let existing = victims.iter().copied().filter(|&bin| self.bins[bin].offering.is_none()).collect_vec();
+        if victims.len() > existing.len() {
+            self.keep_if_cheaper(&victims, None, |packing, classes| {
+                let unaimed = classes.iter().copied().filter(|&class| packing.aims[class].is_none()).collect_vec();
+                packing.take_aim(&unaimed, false);
+                packing.pack_exactly(classes, &existing);
+            });
+        }
+    }
+
     fn tail(&self, anchors: &[bool]) -> Vec<usize> {
-        // A class that has since aimed lower would not come back to where it is, so its nodes stay too.
-        let is_free = |bin: &usize| {
-            self.bins[*bin].loads.iter().all(|load| {
-                let aim = self.aims[load.class].as_ref();
-                !anchors[load.class]
-                    && self.remaining[load.class] == 0
-                    && aim.is_some()
-                    && !self.has_lowered_aim[load.class]
-            })
-        };
+        let is_free = |bin: &usize| self.is_movable(*bin, anchors);
         let waste = self.planned().filter(is_free).map(|bin| (bin, self.cost_of(bin) * (1.0 - self.efficiency(bin))));
         waste.sorted_by(|a, b| b.1.total_cmp(&a.1)).take(TAIL).map(|(bin, _)| bin).collect()
     }
@@ -90,7 +115,7 @@ impl Packing<'_, '_> {
         let (mark, first_new) = (self.mark(), self.bins.len());
         let before: f64 = victims.iter().chain(&grown).map(|&bin| self.cost_of(bin)).sum();
         let mut classes = victims.iter().flat_map(|&bin| self.empty(bin)).map(|load| load.class).unique().collect_vec();
-        victims.iter().for_each(|&bin| self.close(bin));
+        victims.iter().filter(|&&bin| bin >= self.problem.snapshot.nodes.len()).for_each(|&bin| self.close(bin));
         classes.sort_by(|a, b| self.values[*b].total_cmp(&self.values[*a]));
         let values = classes.iter().map(|&class| self.values[class]).collect_vec();
 

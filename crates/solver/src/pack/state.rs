@@ -6,6 +6,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tonnage_model::Price;
 
+use super::Tuning;
 use super::aim::{Aim, Domains};
 use crate::problem::{HOST, Mask, NO_DOMAIN, Problem, Test};
 
@@ -56,6 +57,7 @@ enum Change {
 
 pub struct Packing<'p, 'a> {
     pub problem: &'p Problem<'a>,
+    pub tuning: Tuning,
     /// The existing nodes, then the planned ones.
     pub bins: Vec<Bin>,
     pub remaining: Vec<u32>,
@@ -71,8 +73,6 @@ pub struct Packing<'p, 'a> {
     pub aims: Vec<Option<Rc<Aim>>>,
     /// Classes that had pods placed under a better aim than their present one.
     pub has_lowered_aim: Vec<bool>,
-    /// The free room of each existing node before any pod was planned.
-    pub room_at_start: Vec<Vec<i64>>,
     pub domains: Domains,
     /// What one pod of each class is worth, by the last LP that saw it. Zero before that.
     pub values: Vec<f64>,
@@ -88,7 +88,7 @@ fn shift(count: &mut u32, by: i64) {
 }
 
 impl<'p, 'a> Packing<'p, 'a> {
-    pub fn new(problem: &'p Problem<'a>, scarcity: f64) -> Self {
+    pub fn new(problem: &'p Problem<'a>, tuning: Tuning, scarcity: f64) -> Self {
         let Problem { offerings, counters, sites, classes, budgets, .. } = problem;
         let prices = offerings.list.iter().map(|offering| offering.offer.price.dollars()).collect_vec();
         let mean_price = prices.iter().sum::<f64>() / prices.len().max(1) as f64;
@@ -111,6 +111,7 @@ impl<'p, 'a> Packing<'p, 'a> {
         });
         let mut packing = Self {
             problem,
+            tuning,
             bins: Vec::new(),
             remaining: vec![0; classes.len()],
             tallies: tallies.collect(),
@@ -125,7 +126,6 @@ impl<'p, 'a> Packing<'p, 'a> {
             cost,
             aims: vec![None; classes.len()],
             has_lowered_aim: vec![false; classes.len()],
-            room_at_start: Vec::new(),
             domains: Domains::default(),
             values: vec![0.0; classes.len()],
             may_borrow: true,
@@ -134,34 +134,18 @@ impl<'p, 'a> Packing<'p, 'a> {
         };
         classes.iter().enumerate().for_each(|(index, class)| packing.shift_waiting(index, class.count.into()));
         packing.admit_existing_nodes();
-        packing.room_at_start = packing.bins.iter().map(|bin| bin.free.clone()).collect();
         packing
     }
 
     fn admit_existing_nodes(&mut self) {
-        let Problem { snapshot, counters, sites, dimensions, .. } = self.problem;
+        let Problem { snapshot, counters, sites, neighbours, .. } = self.problem;
         let mut known = FxHashMap::default();
         for (bin, node) in snapshot.nodes.iter().enumerate() {
-            let free = dimensions.iter().map(|dimension| dimension.offered(&node.allocatable, &node.attach_limits));
-            self.push_bin(sites.of_node(bin), None, free.collect());
-            let mut attached = Vec::new();
-            for resident in &node.residents {
+            self.push_bin(sites.of_node(bin), None, self.problem.free_room(bin).to_vec());
+            for resident in node.residents.iter().take_while(|_| neighbours.contains(bin)) {
                 let shape = &*resident.shape;
-                let (request, raises) = known.entry(std::ptr::from_ref(shape)).or_insert_with(|| {
-                    (dimensions.iter().map(|d| d.asked(shape)).collect_vec(), counters.raised_by(snapshot, shape))
-                });
-                self.bins[bin]
-                    .free
-                    .iter_mut()
-                    .zip(&*request)
-                    .for_each(|(free, asked)| *free = free.saturating_sub(*asked));
-                for volume in shape.volumes.iter().filter(|volume| volume.shared_as.is_some()) {
-                    if !attached.contains(&volume) {
-                        attached.push(volume);
-                    } else if let Some(dimension) = self.problem.attachments_of(&volume.driver) {
-                        self.bins[bin].free[dimension] += 1;
-                    }
-                }
+                let raises =
+                    known.entry(std::ptr::from_ref(shape)).or_insert_with(|| counters.raised_by(snapshot, shape));
                 for &counter in raises.iter().filter(|&&c| !resident.terminating || counters.list[c].scope.is_none()) {
                     self.raise(bin, counter, 1);
                 }

@@ -9,10 +9,9 @@
 //! | Spread | the pods that it selects, on nodes in its scope | `Skew` |
 
 use std::slice;
-use std::sync::Arc;
 
 use itertools::Itertools;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use tonnage_model::{HostPort, Name, NodeRules, PodTerm, PreferencePolicy, Shape, Snapshot, Spread, keys};
 
 use super::Interner;
@@ -84,20 +83,13 @@ pub struct Counters<'a> {
 }
 
 impl<'a> Counters<'a> {
-    pub fn define(snapshot: &'a Snapshot) -> Self {
+    pub fn define(snapshot: &'a Snapshot, repellers: &[&'a Shape]) -> Self {
         let mut counters = Self::default();
         counters.keys.insert(&HOSTNAME);
         let soft = snapshot.policy.preferences == PreferencePolicy::Respect;
         counters.stated = snapshot.demands.iter().map(|demand| counters.state_rules(&demand.shape, soft)).collect();
 
-        let residents = snapshot.nodes.iter().flat_map(|node| &node.residents).map(|resident| &resident.shape);
-        let others = residents.chain(snapshot.daemons.iter().map(|daemon| &daemon.shape));
-        let mut seen = FxHashSet::default();
-        for shape in others.filter(|shape| !shape.anti_affinity.is_empty() || !shape.host_ports.is_empty()) {
-            if seen.insert(Arc::as_ptr(shape)) {
-                counters.define_repelling(shape, false);
-            }
-        }
+        repellers.iter().for_each(|shape| counters.define_repelling(shape, false));
         counters.define_shared_volumes(snapshot);
 
         counters.index = MatcherIndex::new(counters.matchers.iter().copied().collect());
@@ -184,7 +176,7 @@ impl<'a> Counters<'a> {
         if users.is_empty() {
             return;
         }
-        for resident in snapshot.nodes.iter().flat_map(|node| &node.residents) {
+        for resident in snapshot.nodes.iter().flat_map(|node| node.residents.iter()) {
             names(&resident.shape).for_each(|name| _ = users.entry(name).and_modify(|count| *count += 1));
         }
         for name in snapshot.demands.iter().flat_map(|demand| names(&demand.shape)).filter(|name| users[name] > 1) {

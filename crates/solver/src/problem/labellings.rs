@@ -4,7 +4,7 @@
 //! tried, which keeps the choice finite.
 
 use itertools::Itertools;
-use tonnage_model::{Labels, Name, NodeRules, Operator, Pool, Requirement, Snapshot};
+use tonnage_model::{Labels, Name, NodeRules, Operator, Pool, Requirement, Shape, Snapshot};
 
 use super::Interner;
 
@@ -13,6 +13,7 @@ const ALL_COMBINATIONS: usize = 32;
 const MOST_DOMAIN_COMBINATIONS: usize = 256;
 
 /// What the pods of a snapshot say about node labels.
+#[derive(Default)]
 pub struct Mentions<'a> {
     /// Each is a set of requirements that one pod would like a node to meet together.
     wishes: Vec<Vec<&'a Requirement>>,
@@ -20,7 +21,8 @@ pub struct Mentions<'a> {
 }
 
 impl<'a> Mentions<'a> {
-    pub fn of(snapshot: &'a Snapshot) -> Self {
+    /// `repellers` are the pods in place, or to come with each node, that have anti-affinity.
+    pub fn of(snapshot: &'a Snapshot, repellers: &[&'a Shape]) -> Self {
         let shapes = || snapshot.demands.iter().map(|demand| &*demand.shape);
         let rules: Interner<&NodeRules> = shapes().map(|shape| &shape.node_rules).collect();
         let mut wishes = Vec::new();
@@ -35,14 +37,7 @@ impl<'a> Mentions<'a> {
             }
             wishes.extend(required);
         }
-        let terms = shapes().flat_map(|shape| {
-            let preferred = shape.preferred_affinity.iter().chain(&shape.preferred_anti_affinity).map(|p| &p.term);
-            let spreads = shape.spreads.iter().map(|spread| &spread.term);
-            shape.affinity.iter().chain(&shape.anti_affinity).chain(preferred).chain(spreads)
-        });
-        let residents = snapshot.nodes.iter().flat_map(|node| &node.residents).map(|resident| &resident.shape);
-        let others = residents.chain(snapshot.daemons.iter().map(|daemon| &daemon.shape));
-        let terms = terms.chain(others.flat_map(|shape| &shape.anti_affinity));
+        let terms = shapes().flat_map(Shape::terms).chain(repellers.iter().flat_map(|shape| &shape.anti_affinity));
         Self { wishes, topology_keys: terms.map(|term| &term.topology_key).collect() }
     }
 }

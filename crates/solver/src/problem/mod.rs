@@ -6,6 +6,7 @@ mod counters;
 mod labellings;
 mod matchers;
 mod min_values;
+mod neighbours;
 mod offerings;
 mod sites;
 
@@ -15,12 +16,13 @@ pub use budgets::{BudgetKind, Budgets};
 pub use classes::{Class, Preference};
 pub use counters::{Counters, HOST, Rule, Subject, Test};
 use indexmap::IndexSet;
+use itertools::Itertools;
 pub use labellings::{Mentions, labellings};
 pub use min_values::Variety;
 pub use offerings::Offerings;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 pub use sites::{NO_DOMAIN, Sites};
-use tonnage_model::{Name, Resources, Shape, Snapshot};
+use tonnage_model::{Name, Node, Resources, Shape, Snapshot};
 
 /// A set of offerings, or of existing nodes.
 pub type Mask = fixedbitset::FixedBitSet;
@@ -76,6 +78,19 @@ impl Dimension {
         }
     }
 
+    fn free_on(&self, node: &Node) -> i64 {
+        let taken = match self {
+            Self::Resource(name) => node.residents.requested().get(name),
+            Self::Attachments { driver } => {
+                let own =
+                    node.residents.iter().flat_map(|resident| &resident.shape.volumes).filter(|v| v.driver == *driver);
+                let (shared, private): (Vec<_>, Vec<_>) = own.partition(|volume| volume.shared_as.is_some());
+                (shared.into_iter().unique().count() + private.len()) as i64
+            }
+        };
+        self.offered(&node.allocatable, &node.attach_limits).saturating_sub(taken)
+    }
+
     /// What a pod takes when it shares no volume with its neighbours.
     pub fn asked(&self, shape: &Shape) -> i64 {
         match self {
@@ -95,20 +110,47 @@ pub struct Problem<'a> {
     pub sites: Sites,
     pub classes: Vec<Class<'a>>,
     pub masks: MaskPool,
+    /// The existing nodes whose pods some rule may count.
+    pub neighbours: Mask,
+    free_rooms: Vec<i64>,
 }
 
 impl<'a> Problem<'a> {
     pub fn compile(snapshot: &'a Snapshot) -> Self {
         let dimensions = dimensions(snapshot);
-        let offerings = Offerings::list(snapshot, &dimensions);
+        let neighbours = neighbours::nodes_that_matter(snapshot);
+        let residents =
+            neighbours.ones().flat_map(|node| snapshot.nodes[node].residents.iter()).map(|resident| &*resident.shape);
+        let others = residents.chain(snapshot.daemons.iter().map(|daemon| &*daemon.shape));
+        let repellers = others.filter(|shape| !shape.anti_affinity.is_empty() || !shape.host_ports.is_empty());
+        let repellers = repellers.unique_by(|shape| std::ptr::from_ref(*shape)).collect_vec();
+        let free_rooms = snapshot.nodes.iter().flat_map(|node| dimensions.iter().map(|d| d.free_on(node))).collect();
+        let offerings = Offerings::list(snapshot, &dimensions, &Mentions::of(snapshot, &repellers));
         let budgets = Budgets::new(snapshot, &offerings);
         let variety = Variety::new(snapshot, &offerings);
-        let counters = Counters::define(snapshot);
+        let counters = Counters::define(snapshot, &repellers);
         let sites = Sites::survey(snapshot, &offerings, &counters);
         let (classes, masks) = Default::default();
-        let mut problem = Self { snapshot, dimensions, offerings, budgets, variety, counters, sites, classes, masks };
+        let mut problem = Self {
+            snapshot,
+            dimensions,
+            offerings,
+            budgets,
+            variety,
+            counters,
+            sites,
+            classes,
+            masks,
+            neighbours,
+            free_rooms,
+        };
         problem.classes = classes::classify(&problem);
         problem
+    }
+
+    /// What an existing node has left before any pod is planned.
+    pub fn free_room(&self, node: usize) -> &[i64] {
+        &self.free_rooms[node * self.dimensions.len()..][..self.dimensions.len()]
     }
 
     /// The dimension that counts a driver's volumes, if some pod to be placed has any.

@@ -59,11 +59,10 @@ fn machine_label<'a>(kind: &'a InstanceType, offer: &'a Offer, key: &str) -> Opt
 }
 
 impl<'a> Offerings<'a> {
-    pub fn list(snapshot: &'a Snapshot, dimensions: &[Dimension]) -> Self {
-        let mentions = Mentions::of(snapshot);
+    pub fn list(snapshot: &'a Snapshot, dimensions: &[Dimension], mentions: &Mentions) -> Self {
         let (mut list, mut all_labellings) = (Vec::new(), Vec::new());
         for (index, pool) in snapshot.pools.iter().enumerate() {
-            for labels in labellings(pool, &mentions) {
+            for labels in labellings(pool, mentions) {
                 let labelling = all_labellings.len();
                 for (position, kind) in pool.catalog.types.iter().enumerate() {
                     let allowed =

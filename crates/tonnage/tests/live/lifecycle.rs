@@ -155,3 +155,63 @@ fn a_deleted_node_is_replaced_first_and_drained_within_its_budget() {
     let new = the_only(&plane, "Node");
     assert!(name(&new) != old && plane.running("", 2).iter().all(|pod| pod["spec"]["nodeName"] == name(&new)));
 }
+
+#[test]
+fn a_node_that_may_not_be_adopted_times_out_too() {
+    let plane = cluster(&[pool("p"), pod("p", "")]);
+    veto(
+        &plane,
+        "{apiGroups: [''], resources: [nodes], operations: [UPDATE]}",
+        "!('karpenter.sh/registered' in object.metadata.labels)",
+    );
+    let tonnage = start(&plane, &["--registration-timeout=3s"]);
+    assert!(
+        text(&await_log(&plane, &tonnage, "deleted a nodeclaim", "registration_timeout")["detail"]).contains("denied")
+    );
+}
+
+#[test]
+fn a_pools_label_counts_where_the_catalog_leaves_it_blank() {
+    let plane = cluster(&[pool("p").set("spec.template.metadata.labels", "accelerator: none"), pod("p", "")]);
+    let catalog = plane.path("blank.csv");
+    std::fs::write(&catalog, "name,price:spot,allocatable:cpu,allocatable:memory,label:accelerator\nplain,1,1,1Gi,\n")
+        .unwrap();
+    let _tonnage = start(&plane, &["--catalog", catalog.to_str().unwrap()]);
+    plane.running("", 1);
+}
+
+#[test]
+fn a_node_whose_claim_was_removed_by_force_is_still_let_go() {
+    let plane = cluster(&[pool("p"), pod("p", "")]);
+    let tonnage = start(&plane, &[]);
+    plane.running("", 1);
+    drop(tonnage);
+    let name = name(&the_only(&plane, "Node")).to_owned();
+    plane.patch(&format!("NodeClaim/{name}"), "metadata: {finalizers: null}");
+    plane.delete(&format!("NodeClaim/{name}"));
+    plane.delete(&format!("Node/{name}"));
+    let _restarted = start(&plane, &[]);
+    plane.event("Evicted", "p");
+    plane.wait_until("the node to go", || plane.get(&format!("Node/{name}")).is_none());
+}
+
+#[test]
+fn the_replacement_of_an_evicted_pod_takes_the_room_that_was_kept_for_it() {
+    let lingering = deployment("d", 1, "cpu: 2").set("spec.template.metadata", "finalizers: [example.com/slow]");
+    let plane = cluster(&[pool("p"), lingering]);
+    let first = start(&plane, &[]);
+    let (pod, old) = (name(&plane.running("", 1)[0]).to_owned(), name(&the_only(&plane, "Node")).to_owned());
+    drop(first);
+
+    let tonnage = start(&plane, &["--simulate=slow-boot,delay=1h"]);
+    plane.patch(&format!("Node/{old}"), "spec: {taints: [{key: karpenter.sh/disrupted, effect: NoSchedule}]}");
+    let new = text(&await_log(&plane, &tonnage, "created nodeclaim", "")["nodeclaim"]).to_owned();
+    plane.delete(&format!("Pod/{pod}"));
+    let nominations = || {
+        plane
+            .list("Event?fieldSelector=reason=Nominated")
+            .into_iter()
+            .find(|event| event["involvedObject"]["name"] != pod)
+    };
+    assert!(text(&plane.wait_for("the replacement's nomination", nominations)["message"]).ends_with(&new));
+}

@@ -82,6 +82,26 @@ fn limited_to(plane: &ControlPlane, role: &str, rules: &str) -> String {
     format!("--kubeconfig={}", plane.path("limited.kubeconfig").display())
 }
 
+const POLICY: &str = "admissionregistration.k8s.io/v1";
+
+/// Makes the API server refuse the calls of this rule for which the CEL condition is false.
+fn veto(plane: &ControlPlane, rule: &str, condition: &str) {
+    let mut policy = object(POLICY, "ValidatingAdmissionPolicy", "veto", "");
+    let probes = "{apiGroups: [''], resources: [configmaps], operations: [CREATE]}";
+    policy["spec"]["matchConstraints"]["resourceRules"] =
+        [rule, probes].map(|rule| yaml(rule).set("", "apiVersions: ['*']")).into();
+    policy["spec"]["validations"] = serde_json::json!([{"expression": format!("object.metadata.name != 'probe' && (request.kind.kind == 'ConfigMap' || {condition})")}]);
+    plane.apply(&[
+        policy,
+        object(POLICY, "ValidatingAdmissionPolicyBinding", "veto", "")
+            .with("policyName: veto, validationActions: [Deny]"),
+    ]);
+    let probe = object("v1", "ConfigMap", "probe", "");
+    plane.wait_until("the policy to apply", || {
+        plane.call("POST", "/api/v1/namespaces/default/configmaps?dryRun=All", Some(&probe)).is_err()
+    });
+}
+
 #[track_caller]
 fn await_metric(plane: &ControlPlane, tonnage: &Autoscaler, metric: &str, labels: &[&str], value: f64) {
     let is_reached = || tonnage.metric(metric, labels).is_some_and(|found| (found - value).abs() < 1e-6);

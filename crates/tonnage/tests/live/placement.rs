@@ -9,16 +9,21 @@ fn await_taints(plane: &ControlPlane, expected: &[&str]) {
 }
 
 #[test]
-fn a_packing_with_no_slack_happens_exactly() {
+fn a_packing_with_no_slack_happens_exactly_even_across_a_restart() {
     let sizes = [("a", 6, "2500m"), ("b", 6, "1500m"), ("c", 6, "1100m"), ("d", 6, "900m"), ("e", 12, "1")];
     let mut workloads = sizes.map(|(name, replicas, cpu)| deployment(name, replicas, &format!("cpu: {cpu}")));
     workloads[4] = workloads[4].clone().with(&spread("e", ZONE, ""));
     let plane = cluster(&[&workloads[..], &[pool("p")]].concat());
     await_unschedulable(&plane, 36);
+    // The process that plans is not the one that binds.
+    let crashed = start(&plane, &["--simulate=slow-boot,delay=1h"]);
+    let planned = await_log(&plane, &crashed, "planned new nodes", "")["nodeclaims"].as_u64().unwrap() as usize;
+    plane.wait_until("every launch", || crashed.logged("launched nodeclaim").len() == planned);
+    drop(crashed);
     let tonnage = start(&plane, &["--simulate=slow-boot,zone=b,delay=2s"]);
     let pods = plane.running("", 36);
     await_metric(&plane, &tonnage, "karpenter_cluster_utilization_percent", &[r#"resource_type="cpu""#], 100.0);
-    assert_eq!(tonnage.logged("planned new nodes").len(), 1);
+    assert_eq!(tonnage.logged("planned new nodes").len(), 0);
     let zone_of =
         |pod: &Value| label(&plane.get(&format!("Node/{}", text(&pod["spec"]["nodeName"]))).unwrap(), ZONE).to_owned();
     assert_eq!(

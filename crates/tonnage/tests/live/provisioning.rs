@@ -28,7 +28,7 @@ fn the_shop_runs_on_the_nodes_of_its_plan() {
     plane.condition("NodePool/default", ["NodeRegistrationHealthy", "True", "NodeRegistrationHealthy"]);
     assert!(plane.event("Nominated", "storefront").contains("nodeclaim/default-"));
     assert_eq!(tonnage.logged("found provisionable pods")[0]["count"], 96);
-    assert_eq!((tonnage.get("/healthz").unwrap().0, tonnage.get("/readyz").unwrap().0), (200, 200));
+    assert_eq!((tonnage.probe("/healthz").unwrap(), tonnage.probe("/readyz").unwrap()), (200, 200));
 }
 
 #[test]
@@ -166,20 +166,12 @@ fn only_ready_pools_count_and_each_other_says_why() {
 
 #[test]
 fn one_failed_create_stops_no_other_and_is_tried_again() {
-    const POLICY: &str = "admissionregistration.k8s.io/v1";
-    let scope = "matchConstraints: {resourceRules: [{apiGroups: [karpenter.sh], apiVersions: [v1], operations: [CREATE], resources: [nodeclaims]}]}";
-    let plane = cluster(&[
-        object(POLICY, "ValidatingAdmissionPolicy", "veto", "")
-            .with(scope)
-            .with(r#"validations: [{expression: "!object.metadata.name.startsWith('vetoed')"}]"#),
-        object(POLICY, "ValidatingAdmissionPolicyBinding", "veto", "")
-            .with("policyName: veto, validationActions: [Deny]"),
-    ]);
-    let mut probe = object("karpenter.sh/v1", "NodeClaim", "vetoed", "");
-    probe["spec"] = pool("p")["spec"]["template"]["spec"].clone();
-    plane.wait_until("the policy to apply", || {
-        plane.call("POST", "/apis/karpenter.sh/v1/nodeclaims?dryRun=All", Some(&probe)).is_err()
-    });
+    let plane = cluster(&[]);
+    veto(
+        &plane,
+        "{apiGroups: [karpenter.sh], resources: [nodeclaims], operations: [CREATE]}",
+        "!object.metadata.name.startsWith('vetoed')",
+    );
     plane.apply(&[own_pool("vetoed"), own_pool("fine"), in_pool("vetoed"), in_pool("fine")]);
     let _tonnage = start(&plane, &[]);
     plane.running("app=fine", 1);
@@ -197,7 +189,7 @@ fn nothing_is_decided_until_every_cache_has_synced() {
     await_unschedulable(&plane, 1);
     let tonnage = Autoscaler::spawn(&plane, BINARY.as_ref(), &[&user, "--batch-idle-duration=1ms"]);
     plane.wait_until("the watch to fail twice", || tonnage.logged("a watch failed").len() >= 2);
-    assert_eq!((tonnage.get("/healthz").unwrap().0, tonnage.get("/readyz").unwrap().0), (200, 503));
+    assert_eq!((tonnage.probe("/healthz").unwrap(), tonnage.probe("/readyz").unwrap()), (200, 503));
     assert_eq!((tonnage.metric("karpenter_cluster_state_synced", &[]), plane.list("NodeClaim").len()), (Some(0.0), 0));
     limited_to(&plane, "rest", "{apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}");
     plane.running("", 1);

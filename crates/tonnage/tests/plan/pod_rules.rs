@@ -119,3 +119,10 @@ fn soft_rules_are_kept_as_far_as_they_go() {
     let apart = plan(&[web(5, &format!("affinity: {{podAntiAffinity: {{{rule}}}}}"))]);
     assert_eq!(apart.all("zone"), "a b c");
 }
+
+#[test]
+fn pods_with_a_choice_of_zones_leave_room_for_those_with_none() {
+    let loner = pod("loner", "cpu: 1").with(&affinity("podAntiAffinity", "web", ZONE));
+    assert_eq!(plan(&[loner.clone(), web(3, &in_zone("a"))]).placed(), 4);
+    assert_eq!(plan(&[loner, web(30, &spread("web", HOSTNAME, ""))]).placed(), 31);
+}

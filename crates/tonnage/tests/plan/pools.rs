@@ -102,3 +102,22 @@ fn without_a_pool_an_implicit_one_is_used_and_announced() {
     assert!(plan(&[pod("p", "")]).notes().contains("implicit"));
     assert_eq!(plan(&[pool("p"), pod("p", "")]).notes(), "");
 }
+
+fn doubling(market: &str, prices: [f64; 4]) -> String {
+    let rows = prices.iter().enumerate().map(|(at, price)| format!("c{},{price},{0},1Ti", 1 << at));
+    format!("name,price:{market},allocatable:cpu,allocatable:memory\n{}", rows.format("\n"))
+}
+
+#[test]
+fn at_equal_prices_smaller_nodes_leave_more_types_to_fall_back_on() {
+    let types = |prices| plan_with(&doubling("on-demand", prices), &[], &[deployment("d", 4, "cpu: 2")]).types();
+    assert_eq!(types([1.0, 2.0, 4.0, 8.0]), "c2 c2 c2 c2");
+    assert_eq!(types([1.0, 2.0, 4.0, 7.9]), "c8");
+}
+
+#[test]
+fn a_spot_node_is_kept_small_enough_for_several_types() {
+    let catalog = doubling("spot", [1.0, 1.9, 3.7, 7.0]);
+    assert_eq!(plan_with(&catalog, &[], &[deployment("d", 8, "cpu: 1")]).types(), "c2 c2 c2 c2");
+    assert_eq!(plan_with(&catalog, &[], &[pod("p", "cpu: 8")]).types(), "c8");
+}

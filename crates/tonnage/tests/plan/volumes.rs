@@ -70,10 +70,36 @@ fn attach_limits_hold_on_existing_nodes() {
 #[test]
 fn an_unusable_claim_is_named() {
     let user = pod("p", "").with(MOUNT);
-    plan(&[user.clone()]).leaves(1, &["PersistentVolumeClaim data does not exist"]);
+    plan(std::slice::from_ref(&user)).leaves(1, &["PersistentVolumeClaim data does not exist"]);
     plan(&[user.clone(), claim("data", ""), class("volumeBindingMode: Immediate")])
         .leaves(1, &["WaitForFirstConsumer"]);
     plan(&[user.clone(), claim("data", "storageClassName: other"), class("")]).leaves(1, &["StorageClass other"]);
     plan(&[user.clone(), claim("data", "").set("status", "phase: Lost")]).leaves(1, &["lost its volume"]);
     assert!(plan(&[user, claim("data", "")]).notes().contains("no StorageClass"));
+}
+
+#[test]
+fn pods_that_share_a_claim_obey_its_access_mode() {
+    let sharing = |mode: &str, rule: &str| {
+        plan(&[
+            class(""),
+            claim("data", &format!("accessModes: [{mode}]")),
+            deployment("d", 3, "cpu: 3").with(MOUNT).with(rule),
+        ])
+    };
+    sharing("ReadWriteOncePod", "").leaves(2, &["ReadWriteOncePod"]);
+    let anyway = spread("d", ZONE, "whenUnsatisfiable: ScheduleAnyway");
+    assert_eq!(sharing("ReadWriteMany", &anyway).by_zone("d"), [1, 1, 1]);
+    assert!(sharing("ReadWriteOnce", &anyway).by_zone("d").contains(&3));
+}
+
+#[test]
+fn a_pod_tied_to_a_zone_gets_it_before_its_free_siblings_choose() {
+    for zone in ["a", "b", "c"] {
+        let apart = database(3).with(&affinity("podAntiAffinity", "db", ZONE));
+        assert_eq!(
+            plan(&[class(""), apart, claim("data-db-0", "volumeName: pv"), volume("pv", ZONE, zone)]).all("zone"),
+            "a b c"
+        );
+    }
 }

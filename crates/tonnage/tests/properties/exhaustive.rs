@@ -45,7 +45,7 @@ fn optimum(machines: &[Machine], free: [u32; 2], pods: &[Pod]) -> u32 {
 }
 
 #[test]
-fn the_floor_is_never_above_the_optimum_and_the_plan_is_close_to_it() {
+fn the_floor_is_never_above_the_optimum_and_the_plan_reaches_it() {
     let (mut excess, mut shortfall, mut worst) = (0.0, 0.0, 1.0_f64);
     let count = seeds(400).end as f64;
     for seed in seeds(400) {
@@ -98,5 +98,5 @@ fn the_floor_is_never_above_the_optimum_and_the_plan_is_close_to_it() {
     println!(
         "on average the plan is {excess:.4} above the optimum and the floor {shortfall:.4} below; the worst plan is {worst:.3} times it"
     );
-    assert!(excess < 0.01 && shortfall < 0.2);
+    assert!(worst < 1.001 && shortfall < 0.2);
 }

@@ -30,6 +30,23 @@ fn every_plan_passes_the_checker_and_comes_out_the_same_again() {
     assert!(placed > left && left > placed / 20, "the inputs must try both outcomes: {placed} and {left}");
 }
 
+#[test]
+fn more_effort_never_gives_a_worse_plan() {
+    let mut improved = 0;
+    for seed in seeds(200) {
+        let mut snapshot = cluster(seed, false);
+        let ranks = [0, 1, 2, 5].map(|effort| {
+            snapshot.policy.effort = effort;
+            let plan = solve(&snapshot);
+            assert_eq!(check(&snapshot, &plan), Ok(()), "seed {seed}");
+            (plan.unplaced.iter().map(|left| left.count).sum::<u32>(), plan.price())
+        });
+        assert!(ranks[1..].is_sorted_by(|less, more| more <= less), "seed {seed}: {ranks:?}");
+        improved += u32::from(ranks[3] < ranks[0]);
+    }
+    assert!(improved > 0);
+}
+
 /// Every node that some pool could add.
 fn possible_nodes(snapshot: &Snapshot) -> Vec<NewNode> {
     let mut nodes = Vec::new();

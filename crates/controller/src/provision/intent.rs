@@ -1,0 +1,53 @@
+//! A claim's record of the pods that it was planned for.
+//!
+//! Nominations live in memory. Without this record, a restart would have to find a tight packing again on machines
+//! that are already chosen, and would buy more for the pods that it missed.
+
+use std::hash::BuildHasher;
+
+use itertools::Itertools;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use tonnage_api::objects::annotation;
+use tonnage_api::{Inventory, View, marks};
+use tonnage_model::{Plan, Shape, Target};
+
+/// Another version of Tonnage may compute another. Its pods are then simply planned afresh.
+fn fingerprint(shape: &Shape) -> String {
+    format!("{:x}", FxBuildHasher.hash_one(shape))
+}
+
+/// For each new node, its pods as `fingerprint:count`, with spaces between.
+pub fn of_plan(view: &View, plan: &Plan) -> Vec<String> {
+    let fingerprints = view.snapshot.demands.iter().map(|demand| fingerprint(&demand.shape)).collect_vec();
+    let mut counts = vec![std::collections::BTreeMap::new(); plan.new_nodes.len()];
+    for placement in &plan.placements {
+        if let Target::New(node) = placement.target {
+            *counts[node].entry(&fingerprints[placement.demand]).or_insert(0) += placement.count;
+        }
+    }
+    counts.into_iter().map(|pods| pods.iter().map(|(shape, count)| format!("{shape}:{count}")).join(" ")).collect()
+}
+
+/// Nominates waiting pods to the machines that were planned for them and have yet to take them.
+pub fn restore(inventory: &mut Inventory, view: &View) {
+    let mut waiting: FxHashMap<String, Vec<_>> = FxHashMap::default();
+    for (demand, pods) in view.snapshot.demands.iter().zip(&view.pods) {
+        waiting.entry(fingerprint(&demand.shape)).or_default().extend(pods.iter().rev());
+    }
+    for (host, machine) in view.hosts.iter().zip(&view.snapshot.nodes).filter(|(_, machine)| !machine.departing) {
+        let (Some(claim), node) = inventory.parts_of(host) else { continue };
+        let is_unfinished = !inventory.has_started(host) || node.is_some_and(|node| node.is_held());
+        let Some(intent) = annotation(&claim.object.metadata, marks::PLANNED_PODS).filter(|_| is_unfinished) else {
+            continue;
+        };
+        let present = machine.residents.iter().counts_by(|resident| fingerprint(&resident.shape));
+        let mut nominees = Vec::new();
+        for (shape, count) in intent.split(' ').filter_map(|entry| entry.split_once(':')) {
+            let missing = count.parse::<usize>().unwrap_or(0).saturating_sub(present.get(shape).copied().unwrap_or(0));
+            nominees.extend(
+                waiting.get_mut(shape).into_iter().flat_map(|pods| pods.split_off(pods.len().saturating_sub(missing))),
+            );
+        }
+        nominees.into_iter().for_each(|pod| inventory.nominate(pod, host));
+    }
+}

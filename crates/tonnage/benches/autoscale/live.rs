@@ -1,0 +1,132 @@
+//! Runs each scenario on a fresh control plane, with every pod pending before the autoscaler starts.
+//!
+//! This program plays kubelet for both autoscalers, so that neither is charged for it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use itertools::Itertools;
+use serde_json::Value;
+use tonnage_cloud::simulated::{Kubelet, is_fake};
+use tonnage_model::{Catalog, Labels};
+use tonnage_testbed::manifests::{self, Manifest};
+use tonnage_testbed::{Autoscaler, ControlPlane, Process, metric_at, text};
+
+use crate::offline::Outcome;
+use crate::scenario::Scenario;
+use crate::{TONNAGE, peer, print_table};
+
+const PATIENCE: Duration = Duration::from_secs(1800);
+/// The unit of CPU time in /proc.
+const TICKS_IN_A_SECOND: f64 = 100.0;
+const SOLVING: &str = "karpenter_scheduler_scheduling_duration_seconds_sum";
+
+/// Seconds to all bound, nodes, price, CPU seconds, peak MiB and seconds spent solving.
+type Figures = [f64; 6];
+
+/// The scenario on a KWOKNodeClass, with consolidation off so that only provisioning is measured.
+fn prepare(scenario: &Scenario) -> (ControlPlane, Vec<Value>) {
+    let mut plane = ControlPlane::start();
+    plane.patience = PATIENCE;
+    let on_kwok = |object: Value| match text(&object["kind"]) {
+        "NodePool" => object
+            .with("nodeClassRef: {group: karpenter.kwok.sh, kind: KWOKNodeClass, name: default}")
+            .set("spec.disruption", "consolidateAfter: Never"),
+        _ => object,
+    };
+    let objects = manifests::read(&scenario.file).into_iter().map(on_kwok).collect_vec();
+    plane.apply(&[manifests::node_class("default")]);
+    plane.apply(&objects);
+    let wanted = objects.iter().filter_map(|object| object["spec"]["replicas"].as_u64()).sum::<u64>() as usize;
+    let was_tried = |pod: &&Value| pod["status"]["conditions"][0]["reason"] == "Unschedulable";
+    plane.wait_until("every pod to be pending", || plane.list("Pod").iter().filter(was_tried).count() == wanted);
+    plane.in_background(|client| async { Kubelet { client, serves: is_fake, device_plugin: None }.run().await });
+    (plane, objects)
+}
+
+fn observe(plane: &ControlPlane, process: &Process, started: Instant, catalog: &Catalog) -> anyhow::Result<Figures> {
+    // Daemons come with their nodes, and are not what the autoscaler was asked to place.
+    let daemons = plane
+        .list("DaemonSet")
+        .iter()
+        .map(|set| text(&set["spec"]["template"]["metadata"]["labels"]["app"]).to_owned())
+        .join(",");
+    let unbound = format!("Pod?limit=1&fieldSelector=spec.nodeName=&labelSelector=app+notin+({daemons})");
+    plane.wait_until("every pod to be bound", || plane.list(&unbound).is_empty());
+    let seconds = started.elapsed().as_secs_f64();
+
+    let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", process.id()));
+    let (stat, status) = (read("stat")?, read("status")?);
+    let after_name = stat.rsplit(") ").next().unwrap_or_default();
+    let ticks: f64 = after_name.split(' ').skip(11).take(2).flat_map(str::parse::<f64>).sum();
+    let peak =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
+
+    let price = |claim: &Value| {
+        let labels: Labels =
+            claim["metadata"]["labels"].as_object()?.iter().map(|(key, value)| (key, text(value))).collect();
+        Some(catalog.offer_of(&labels)?.1.price.dollars())
+    };
+    let prices = plane
+        .wait_for("every claim to launch", || plane.list("NodeClaim").iter().map(price).collect::<Option<Vec<_>>>());
+    Ok([
+        seconds,
+        prices.len() as f64,
+        prices.iter().sum(),
+        ticks / TICKS_IN_A_SECOND,
+        peak.context("no VmHWM")? / 1024.0,
+        0.0,
+    ])
+}
+
+fn measure(scenario: &Scenario, karpenter: Option<&Path>) -> anyhow::Result<Figures> {
+    let catalog = Arc::new(tonnage_api::catalog::load(&scenario.catalog)?);
+    let (plane, objects) = prepare(scenario);
+    let started = Instant::now();
+    let (mut figures, solving) = if let Some(binary) = karpenter {
+        let pools = objects.into_iter().filter(|object| object["kind"] == "NodePool").map(serde_json::from_value);
+        let pools: Vec<_> = pools.map(|pool| anyhow::Ok(tonnage_api::pool(&pool?, catalog.clone())?)).try_collect()?;
+        let (process, address) = peer::start(&plane, binary, &pools)?;
+        (observe(&plane, &process, started, &catalog)?, metric_at(&address, SOLVING, &["provisioner"]))
+    } else {
+        let tonnage =
+            Autoscaler::spawn(&plane, TONNAGE.as_ref(), &["--catalog", &scenario.catalog, "--external-kubelet"]);
+        (observe(&plane, &tonnage.process, started, &catalog)?, tonnage.metric(SOLVING, &[]))
+    };
+    figures[5] = solving.context("no scheduling metric")?;
+    Ok(figures)
+}
+
+pub fn run(scenarios: &[Scenario], offline: &[Outcome], karpenter: Option<&Path>) -> anyhow::Result<()> {
+    let mut rows = Vec::new();
+    for (scenario, planned) in scenarios.iter().zip(offline) {
+        let mut add = |who: &str, figures: Figures, digits: [usize; 6], of_plan: String| {
+            let [a, b, c, d, e, f] = std::array::from_fn(|at| format!("{:.*}", digits[at], figures[at]));
+            rows.push([scenario.name.clone(), who.into(), a, b, c, of_plan, d, e, f]);
+        };
+        let (own, digits) = (measure(scenario, None)?, [1, 0, 2, 2, 0, 3]);
+        add("Tonnage", own, digits, format!("{:.3}", own[2] / planned.price));
+        if karpenter.is_some() {
+            let peer = measure(scenario, karpenter)?;
+            add("Karpenter", peer, digits, format!("{:.3}", peer[2] / planned.price));
+            add("Ratio", std::array::from_fn(|at| own[at] / peer[at]), [2, 2, 2, 3, 2, 4], String::new());
+        }
+    }
+    print_table(
+        [
+            "Scenario",
+            "Live",
+            "All bound, s",
+            "Nodes",
+            "$/hour",
+            "Price / offline plan",
+            "CPU s",
+            "Peak MiB",
+            "Solving, s",
+        ],
+        rows,
+    );
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! `cargo bench`: price, floor, time and memory, offline and on a real control plane. See docs/performance.md.
+
+mod generate;
+mod live;
+mod offline;
+mod one_pod;
+mod peer;
+mod scenario;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+const TONNAGE: &str = env!("CARGO_BIN_EXE_tonnage");
+
+#[derive(Parser)]
+#[command(name = "cargo bench --")]
+struct Arguments {
+    /// A folder of scenarios, each one YAML file. Without it, scenarios are generated
+    folder: Option<PathBuf>,
+    /// The catalog for scenarios that the folder's baseline.csv does not list
+    #[arg(long, default_value = "aws")]
+    catalog: String,
+    /// Only the scenarios with these names
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
+    /// The seed of the generated scenarios
+    #[arg(long, default_value = "1")]
+    seed: u64,
+    /// As for `tonnage plan`
+    #[arg(long, default_value = "1")]
+    effort: u32,
+    /// Also run each scenario on a real control plane
+    #[arg(long)]
+    live: bool,
+    /// A Karpenter binary with the KWOK provider, to run beside Tonnage. Implies --live
+    #[arg(long, value_name = "PATH")]
+    karpenter: Option<PathBuf>,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let mut table = comfy_table::Table::new();
+    println!("{}\n", table.load_preset(comfy_table::presets::ASCII_MARKDOWN).set_header(header).add_rows(rows));
+}
+
+fn main() -> anyhow::Result<()> {
+    if offline::act_as_meter()? {
+        return Ok(());
+    }
+    let (arguments, scratch) = (Arguments::parse(), tempfile::tempdir()?);
+    // Cargo starts a benchmark in its package, but paths are typed where Cargo was started.
+    std::env::var_os("PWD").map(std::env::set_current_dir).transpose()?;
+    let is_wanted = |name: &str| arguments.only.is_empty() || arguments.only.iter().any(|only| only == name);
+    let mut scenarios = match &arguments.folder {
+        Some(folder) => scenario::in_folder(folder, &arguments.catalog)?,
+        None => generate::all(scratch.path(), arguments.seed, is_wanted)?,
+    };
+    scenarios.retain(|scenario| is_wanted(&scenario.name));
+    let has_one_pod = arguments.folder.is_none() && is_wanted(one_pod::NAME);
+    anyhow::ensure!(has_one_pod || !scenarios.is_empty(), "there is no such scenario");
+
+    let results = offline::run(&scenarios, arguments.effort)?;
+    if has_one_pod {
+        one_pod::run(arguments.seed)?;
+    }
+    if arguments.live || arguments.karpenter.is_some() {
+        live::run(&scenarios, &results, arguments.karpenter.as_deref())?;
+    }
+    Ok(())
+}

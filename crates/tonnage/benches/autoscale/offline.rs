@@ -1,0 +1,152 @@
+//! Plans each scenario: the whole command in a process of its own, and the solver alone in this one.
+
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, anyhow, ensure};
+use itertools::Itertools;
+use tonnage_api::{Pending, catalog, files};
+use tonnage_model::Policy;
+use wait4::Wait4;
+
+use crate::scenario::Scenario;
+use crate::{TONNAGE, print_table};
+
+/// Each time is the median of this many runs.
+const RUNS: usize = 5;
+const METER: &str = "--meter";
+
+pub struct Outcome {
+    pub price: f64,
+    floor: f64,
+    pods: u32,
+    nodes: usize,
+    pub solve_seconds: f64,
+    command_seconds: f64,
+    peak_mib: f64,
+}
+
+/// A child's peak memory starts from its parent's, so commands are started by a fresh copy of this program.
+pub fn act_as_meter() -> anyhow::Result<bool> {
+    let arguments = std::env::args().skip(1).collect_vec();
+    let Some(arguments) = arguments.strip_prefix(&[METER.to_owned()]) else { return Ok(false) };
+    let started = Instant::now();
+    let ended = Command::new(TONNAGE).args(arguments).stdout(Stdio::null()).spawn()?.wait4()?;
+    ensure!(ended.status.success(), "tonnage left pods out, or failed");
+    println!("{} {}", started.elapsed().as_secs_f64(), ended.rusage.maxrss);
+    Ok(true)
+}
+
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let sorted = values.sorted_by(f64::total_cmp).collect_vec();
+    sorted[sorted.len() / 2]
+}
+
+/// The last result, and the median seconds.
+pub fn timed<T>(mut work: impl FnMut() -> T) -> (T, f64) {
+    let runs = (0..RUNS).map(|_| {
+        let started = Instant::now();
+        (work(), started.elapsed().as_secs_f64())
+    });
+    let (mut results, seconds): (Vec<_>, Vec<_>) = runs.unzip();
+    (results.swap_remove(RUNS - 1), median(seconds.into_iter()))
+}
+
+fn measure(scenario: &Scenario, effort: u32) -> anyhow::Result<Outcome> {
+    let run_command = |_| {
+        let mut meter = Command::new(std::env::current_exe()?);
+        meter.args([
+            METER,
+            "plan",
+            "-o",
+            "json",
+            "--effort",
+            &effort.to_string(),
+            "--catalog",
+            &scenario.catalog,
+            "-f",
+        ]);
+        let output = String::from_utf8(meter.arg(&scenario.file).stderr(Stdio::inherit()).output()?.stdout)?;
+        output.split_whitespace().flat_map(str::parse).collect_tuple().context("the command failed")
+    };
+    let commands: Vec<(f64, f64)> = (0..RUNS).map(run_command).try_collect()?;
+
+    let catalog = Arc::new(catalog::load(&scenario.catalog)?);
+    let loaded = files::load(std::slice::from_ref(&scenario.file), catalog.clone());
+    let mut inventory = loaded.map_err(|errors| anyhow!(errors.iter().join("\n")))?.inventory;
+    let pools: Vec<_> =
+        inventory.pools().values().map(|pool| tonnage_api::pool(pool, catalog.clone())).try_collect()?;
+    let policy = Policy { effort, ..Policy::default() };
+    let (plan, solve_seconds) =
+        timed(|| tonnage_solver::solve_checked(&inventory.view(Pending::Unbound, pools.clone(), policy).snapshot));
+    let plan = plan.map_err(|fault| anyhow!(fault.message))?;
+    Ok(Outcome {
+        price: plan.price().dollars(),
+        floor: plan.lower_bound.dollars(),
+        pods: plan.placements.iter().map(|placement| placement.count).sum(),
+        nodes: plan.new_nodes.len(),
+        solve_seconds,
+        command_seconds: median(commands.iter().map(|(seconds, _)| *seconds)),
+        peak_mib: commands.iter().map(|(_, bytes)| bytes / f64::from(1 << 20)).fold(0.0, f64::max),
+    })
+}
+
+pub fn run(scenarios: &[Scenario], effort: u32) -> anyhow::Result<Vec<Outcome>> {
+    let outcomes: Vec<_> =
+        scenarios.iter().map(|s| measure(s, effort).with_context(|| s.name.clone())).try_collect()?;
+    let both = || scenarios.iter().zip(&outcomes);
+    let speedup =
+        |scenario: &Scenario, outcome: &Outcome| Some(scenario.baseline.karpenter_seconds? / outcome.solve_seconds);
+    let ratio = |own: f64, other: Option<f64>| other.map_or_else(String::new, |other| format!("{:.4}", own / other));
+    let rows = both().map(|(scenario, outcome)| {
+        [
+            scenario.name.clone(),
+            outcome.pods.to_string(),
+            outcome.nodes.to_string(),
+            format!("{:.2}", outcome.price),
+            format!("{:.1}%", 100.0 * (outcome.price / outcome.floor - 1.0)),
+            format!("{:.0}", 1000.0 * outcome.solve_seconds),
+            format!("{:.0}", 1000.0 * outcome.command_seconds),
+            format!("{:.0}", outcome.peak_mib),
+            ratio(outcome.price, scenario.baseline.reference),
+            ratio(outcome.floor, scenario.baseline.floor),
+            speedup(scenario, outcome).map_or_else(String::new, |times| format!("{times:.0} ×")),
+        ]
+    });
+    if !scenarios.is_empty() {
+        print_table(
+            [
+                "Scenario",
+                "Pods",
+                "Nodes",
+                "$/hour",
+                "Above floor",
+                "Solve ms",
+                "Command ms",
+                "Peak MiB",
+                "Price / reference",
+                "Floor / baseline's",
+                "Faster than Karpenter",
+            ],
+            rows,
+        );
+    }
+    let logs = both().filter_map(|(scenario, outcome)| speedup(scenario, outcome)).map(f64::ln).collect_vec();
+    if !logs.is_empty() {
+        println!(
+            "Faster than Karpenter, as a geometric mean: {:.0} ×",
+            (logs.iter().sum::<f64>() / logs.len() as f64).exp()
+        );
+    }
+    let named = |name| both().find(|(scenario, _)| scenario.name == name).map(|(_, outcome)| outcome);
+    if let Some((small, large)) = named("services-5k").zip(named("services-50k")) {
+        let (solve, command) =
+            (large.solve_seconds / small.solve_seconds, large.command_seconds / small.command_seconds);
+        let memory = large.peak_mib / small.peak_mib;
+        println!(
+            "From services-5k to services-50k: {solve:.1} × the solve, {command:.1} × the command, {memory:.1} × the memory\n"
+        );
+    }
+    Ok(outcomes)
+}

@@ -1,0 +1,92 @@
+//! One new pod in a large cluster, against planning that cluster from empty.
+
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use itertools::Itertools;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tonnage_api::objects::{Amount, DaemonSet, Node, Pod};
+use tonnage_api::{Inventory, Key, Pending, Stored, catalog};
+use tonnage_model::{Policy, Target, keys};
+use tonnage_solver::solve_checked;
+use tonnage_testbed::manifests::{Manifest, snapshot};
+use tonnage_testbed::name;
+
+use crate::offline::timed;
+use crate::{generate, print_table};
+
+pub const NAME: &str = "one-pod";
+const PODS: u32 = 150_000;
+/// With these sizes the pods need about 5,000 nodes.
+const SIZES: &str = "{key: karpenter.k8s.aws/instance-cpu, operator: In, values: ['16', '32']}";
+
+fn store<K: Stored + DeserializeOwned>(inventory: &mut Inventory, object: &Value) -> anyhow::Result<()> {
+    Ok(K::deserialize(object)?.store(inventory)?)
+}
+
+fn pod_of(workload: &Value, pod_name: &str, node: &str) -> Value {
+    let mut pod = workload["spec"]["template"].clone();
+    (pod["metadata"]["name"], pod["spec"]["nodeName"]) = (pod_name.into(), node.into());
+    pod["metadata"]["ownerReferences"] = json!([{"kind": workload["kind"], "name": name(workload)}]);
+    pod
+}
+
+pub fn run(seed: u64) -> anyhow::Result<()> {
+    let objects = generate::cluster(seed, generate::service, PODS, SIZES);
+    let empty = snapshot(catalog::built_in("aws").context("no catalog")?.csv(), &objects);
+    let (plan, from_empty) = timed(|| solve_checked(&empty));
+    let plan = plan.map_err(|fault| anyhow!(fault.message))?;
+
+    let catalog = empty.pools[0].catalog.clone();
+    let mut inventory = Inventory::new(Arc::clone(&catalog));
+    let daemons = objects.iter().filter(|object| object["kind"] == "DaemonSet").collect_vec();
+    daemons.iter().try_for_each(|daemon| store::<DaemonSet>(&mut inventory, daemon))?;
+    for (index, new) in plan.new_nodes.iter().enumerate() {
+        let (node, kind) =
+            (format!("node-{index}"), catalog.types.iter().find(|kind| kind.name == new.launch.instance_type));
+        let kind = kind.context("an unknown type")?;
+        let labels = json!({keys::ZONE: new.launch.zone, keys::INSTANCE_TYPE: kind.name, keys::NODE_POOL: empty.pools[new.pool].name});
+        let object = json!({"metadata": {"name": node, "labels": labels}, "status": {"allocatable": Amount::all_of(&kind.allocatable)}});
+        store::<Node>(&mut inventory, &object)?;
+        daemons.iter().try_for_each(|daemon| {
+            store::<Pod>(&mut inventory, &pod_of(daemon, &format!("{}-{index}", name(daemon)), &node))
+        })?;
+    }
+    let by_name = objects.iter().into_group_map_by(|object| format!("Deployment/default/{}", name(object)));
+    for (at, placement) in plan.placements.iter().enumerate() {
+        let (Target::New(node) | Target::Existing(node)) = placement.target;
+        let workload = by_name[empty.demands[placement.demand].workload.as_str()][0];
+        (0..placement.count).try_for_each(|n| {
+            store::<Pod>(&mut inventory, &pod_of(workload, &format!("pod-{at}-{n}"), &format!("node-{node}")))
+        })?;
+    }
+
+    let has_rules = |object: &&Value| {
+        ["affinity", "topologySpreadConstraints"].map(|rule| !object["spec"]["template"]["spec"][rule].is_null())
+    };
+    let newcomers = [("Plain", [false; 2]), ("Zone spread and anti-affinity", [true; 2])].map(|(title, rules)| {
+        let workload = objects.iter().rfind(|object| has_rules(object) == rules).context("no such workload")?;
+        // Too large for the gaps, so that it needs a node and a floor too.
+        store::<Pod>(
+            &mut inventory,
+            &pod_of(workload, "new", "").set("spec.containers.0.resources.requests", "cpu: 14"),
+        )?;
+        let (answer, seconds) =
+            timed(|| solve_checked(&inventory.view(Pending::Unbound, empty.pools.clone(), Policy::default()).snapshot));
+        anyhow::ensure!(answer.is_ok_and(|answer| answer.placements.len() == 1), "the new pod was not placed");
+        Pod::forget(&mut inventory, &Key { namespace: "default".into(), name: "new".into() });
+        let [empty_ms, pod_ms] = [from_empty, seconds].map(|seconds| format!("{:.1}", 1000.0 * seconds));
+        Ok([
+            title.into(),
+            plan.new_nodes.len().to_string(),
+            PODS.to_string(),
+            empty_ms,
+            pod_ms,
+            format!("1/{:.0}", from_empty / seconds),
+        ])
+    });
+    let rows: Vec<_> = newcomers.into_iter().try_collect()?;
+    print_table(["One new pod", "Nodes", "Pods", "From empty, ms", "The pod, ms", "Share"], rows);
+    Ok(())
+}
