@@ -35,6 +35,14 @@ pub fn stable(key: &str) -> &str {
     DEPRECATED.iter().find(|(old, _)| *old == key).map_or(key, |(_, new)| new)
 }
 
+/// The one copy of a long key that nearly every node has, which saves memory and cache misses.
+pub(crate) fn shared(key: crate::Name) -> crate::Name {
+    [ZONE, REGION, INSTANCE_TYPE, CAPACITY_TYPE, INITIALIZED]
+        .into_iter()
+        .find(|known| key == *known)
+        .map_or(key, crate::Name::new_static)
+}
+
 /// Whether every node has a value of its own for this key.
 pub fn is_per_node(key: &str) -> bool {
     key == HOSTNAME || key == NODE_NAME

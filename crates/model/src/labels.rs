@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Name;
+use crate::{Name, keys};
 
 /// Key and value pairs, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -10,23 +10,20 @@ pub struct Labels(Vec<(Name, Name)>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Name> {
-        self.position(key).ok().map(|at| &self.0[at].1)
+        // Lists are short, and most keys differ in length, which is quicker to see than their order.
+        self.0.iter().find(|(own, _)| own == key).map(|(_, value)| value)
     }
 
     pub fn insert(&mut self, key: impl Into<Name>, value: impl Into<Name>) {
         let key = key.into();
-        match self.position(&key) {
+        match self.0.binary_search_by(|(own, _)| own.cmp(&key)) {
             Ok(at) => self.0[at].1 = value.into(),
-            Err(at) => self.0.insert(at, (key, value.into())),
+            Err(at) => self.0.insert(at, (keys::shared(key), value.into())),
         }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {
         self.0.iter().map(|(key, value)| (key, value))
-    }
-
-    fn position(&self, key: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(candidate, _)| candidate.as_str().cmp(key))
     }
 }
 

@@ -115,10 +115,17 @@ impl Inventory {
         self.drop_void_nominations();
         let daemons = self.daemons().to_vec();
         // Which pods will leave a departing node depends on budgets and the clock.
-        self.built.retain(|_, built| !built.planned.departing);
-        let hosts = self.hosts();
-        let nodes: Vec<_> = hosts.iter().map(|host| self.planned_node(host)).collect();
-        let departing: Vec<_> = nodes.iter().filter(|node| node.departing).map(|node| node.name.clone()).collect();
+        let (hosts, mut departing) = (self.hosts(), Vec::new());
+        let nodes = hosts.iter().map(|host| {
+            let node = self.planned_node(host);
+            if !node.departing {
+                return node;
+            }
+            departing.push(node.name.clone());
+            self.built.remove(host);
+            self.planned_node(host)
+        });
+        let nodes: Vec<_> = nodes.collect();
         let snapshot = Snapshot { nodes, pools, daemons, namespaces: self.namespace_labels(), policy, demands: vec![] };
         let mut view = View { snapshot, hosts, ..View::default() };
 

@@ -11,6 +11,9 @@ use tonnage_solver::{Misfit, Scheduler};
 /// Bindings for one look at the cluster. Few enough that the look is still fresh for the last.
 const MOST_BINDINGS: usize = 200;
 
+/// Of those, the pods of one shape that must go in order. A long lane would keep every other waiting for its end.
+const MOST_IN_ORDER: usize = 4;
+
 pub struct Candidate {
     pub pod: Key,
     pub uid: Name,
@@ -38,17 +41,28 @@ pub fn choose<'c>(cluster: &'c Snapshot, candidates: &'c [Candidate]) -> Verdict
     let mut scheduler = Scheduler::new(cluster, cluster.nodes.iter().map(AsRef::as_ref).collect());
     // As in the plan, pods that test a count go before those that only add to it.
     let mut open = candidates.iter().sorted_by_key(|c| ordered_terms(&c.shape).next().is_none()).collect_vec();
-    let mut chosen = Vec::new();
+    let (mut chosen, mut taken) = (Vec::new(), FxHashMap::<*const Shape, usize>::default());
+    let mut put_off: FxHashSet<&PodTerm> = FxHashSet::default();
     loop {
         let before = chosen.len();
         open.retain(|&candidate| {
             if chosen.len() == MOST_BINDINGS {
                 return true;
             }
+            let (shape, taken) = (&*candidate.shape, taken.entry(Arc::as_ptr(&candidate.shape)).or_default());
+            let must_wait = match ordered_terms(shape).next() {
+                Some(_) => *taken == MOST_IN_ORDER,
+                None => put_off.iter().any(|term| cluster.term_selects(term, shape)),
+            };
+            if must_wait {
+                put_off.extend(ordered_terms(shape));
+                return true;
+            }
             let verdict = scheduler.admits(&candidate.shape, candidate.node);
             if verdict.is_ok() {
                 scheduler.add(&candidate.shape, candidate.node, 1);
                 chosen.push(candidate);
+                *taken += 1;
             }
             matches!(verdict, Err(Misfit::Skew(_) | Misfit::Affinity(_)))
         });

@@ -133,8 +133,9 @@ fn within_limits(snapshot: &Snapshot, nodes: &[&Node]) -> Result<(), String> {
         node.labels.get(keys::INSTANCE_TYPE).filter(|_| is_reserved).cloned()
     };
     let mut taken = HashMap::new();
-    nodes.iter().filter_map(reserved_type).for_each(|name| *taken.entry(name).or_insert(0) += 1);
     let bought: HashSet<_> = new.iter().filter_map(reserved_type).collect();
+    let holders = nodes.iter().take_while(|_| !bought.is_empty());
+    holders.filter_map(reserved_type).for_each(|name| *taken.entry(name).or_insert(0) += 1);
     for kind in snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).filter(|kind| bought.contains(&kind.name)) {
         if kind.reserved_count.is_some_and(|count| taken[&kind.name] > count) {
             return Err(format!("more reserved {} machines are used than exist", kind.name));

@@ -1,6 +1,6 @@
 //! kube-scheduler's filters, written plainly over the model's own strings.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::fmt;
 
 use rustc_hash::{FxHashMap as HashMap, FxHashSet as HashSet};
@@ -62,7 +62,7 @@ type Question<'a> = (&'a [PodTerm], &'a Name, Option<(&'a Spread, *const Shape)>
 pub struct Scheduler<'a> {
     snapshot: &'a Snapshot,
     nodes: Vec<&'a Node>,
-    overview: Residents,
+    overview: OnceCell<Residents>,
     /// The pods that have been added. Those that were there before are read from the nodes.
     seats: Vec<Seat<'a>>,
     added: Vec<Resources>,
@@ -85,8 +85,19 @@ impl<'a> Scheduler<'a> {
     pub fn new(snapshot: &'a Snapshot, nodes: Vec<&'a Node>) -> Self {
         let (seats, with_label, repelling, closed, censuses, domains) = Default::default();
         let (added, on_node) = (vec![Resources::default(); nodes.len()], vec![Vec::new(); nodes.len()]);
-        let overview = Residents::overview(nodes.iter().map(|node| &node.residents));
-        Self { snapshot, nodes, overview, seats, added, on_node, with_label, repelling, closed, censuses, domains }
+        Self {
+            snapshot,
+            nodes,
+            overview: OnceCell::new(),
+            seats,
+            added,
+            on_node,
+            with_label,
+            repelling,
+            closed,
+            censuses,
+            domains,
+        }
     }
 
     /// Adds pods, whether or not they pass.
@@ -115,7 +126,10 @@ impl<'a> Scheduler<'a> {
     }
 
     fn residents_where(&self, test: impl Fn(&Residents) -> bool) -> impl Iterator<Item = Seat<'a>> {
-        let candidates = if test(&self.overview) { self.nodes.len() } else { 0 };
+        let overview =
+            || self.overview.get_or_init(|| Residents::overview(self.nodes.iter().map(|node| &node.residents)));
+        // The overview costs a few looks at every node, so it pays only in a long replay.
+        let candidates = if self.seats.len() < 8 || test(overview()) { self.nodes.len() } else { 0 };
         (0..candidates).filter(move |&node| test(&self.nodes[node].residents)).flat_map(|node| self.residents(node))
     }
 
@@ -234,11 +248,12 @@ impl<'a> Scheduler<'a> {
         let domains = known
             .entry((key, all_keys, spread.honors_affinity, spread.honors_taints, &pod.node_rules))
             .or_insert_with(|| {
-                self.nodes
-                    .iter()
-                    .filter(|node| takes_part(pod, spread, node))
-                    .filter_map(|node| node.labels.get(key))
-                    .collect()
+                let mut found = HashSet::default();
+                for node in &self.nodes {
+                    let domain = node.labels.get(key).filter(|domain| !found.contains(domain));
+                    found.extend(domain.filter(|_| takes_part(pod, spread, node)));
+                }
+                found
             });
         let question = (std::slice::from_ref(&spread.term), key, Some((spread, std::ptr::from_ref(pod))));
         let (here, lowest) = self.census(question, pod, |counts| {

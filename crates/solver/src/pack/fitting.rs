@@ -71,7 +71,7 @@ impl Packing<'_, '_> {
             return 0;
         }
         if !class.shared_volumes.is_empty() {
-            let left = self.with_new_volumes(bin, terms.class, node.free.clone(), -1);
+            let left = self.with_new_volumes(bin, terms.class, node.free.to_vec(), -1);
             let overdraws = left.iter().zip(&node.free).any(|(left, free)| left < free && *left < 0);
             most = if overdraws { 0 } else { how_many(&class.request, &left, most) };
         }

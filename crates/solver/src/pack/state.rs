@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use tonnage_model::Price;
 
 use super::Tuning;
@@ -27,7 +28,7 @@ pub struct Bin {
     /// `None` for an existing node.
     pub offering: Option<usize>,
     pub is_open: bool,
-    pub free: Vec<i64>,
+    pub free: SmallVec<[i64; 6]>,
     pub loads: Vec<Load>,
     /// The counters whose domain is the host.
     pub counts: FxHashMap<usize, u32>,
@@ -140,9 +141,10 @@ impl<'p, 'a> Packing<'p, 'a> {
     fn admit_existing_nodes(&mut self) {
         let Problem { snapshot, counters, sites, neighbours, .. } = self.problem;
         let mut known = FxHashMap::default();
+        self.bins.reserve(snapshot.nodes.len() + 1);
         for (bin, node) in snapshot.nodes.iter().enumerate() {
-            self.push_bin(sites.of_node(bin), None, self.problem.free_room(bin).to_vec());
-            for resident in node.residents.iter().take_while(|_| neighbours.contains(bin)) {
+            self.push_bin(sites.of_node[bin], None, self.problem.free_room(bin));
+            for resident in if neighbours.contains(bin) { &node.residents[..] } else { &[] } {
                 let shape = &*resident.shape;
                 let raises =
                     known.entry(std::ptr::from_ref(shape)).or_insert_with(|| counters.raised_by(snapshot, shape));
@@ -171,11 +173,7 @@ impl<'p, 'a> Packing<'p, 'a> {
 
     pub fn open(&mut self, offering: usize) -> usize {
         self.journal.push(Change::Opened);
-        self.push_bin(
-            self.problem.sites.cell_of[offering],
-            Some(offering),
-            self.problem.offerings.room(offering).to_vec(),
-        )
+        self.push_bin(self.problem.sites.cell_of[offering], Some(offering), self.problem.offerings.room(offering))
     }
 
     /// The bin must be empty.
@@ -229,7 +227,8 @@ impl<'p, 'a> Packing<'p, 'a> {
         }
     }
 
-    fn push_bin(&mut self, site: usize, offering: Option<usize>, free: Vec<i64>) -> usize {
+    fn push_bin(&mut self, site: usize, offering: Option<usize>, free: &[i64]) -> usize {
+        let free = SmallVec::from_slice(free);
         self.bins.push(Bin { site, offering, is_open: false, free, loads: Vec::new(), counts: FxHashMap::default() });
         self.set_open(self.bins.len() - 1, true);
         self.bins.len() - 1

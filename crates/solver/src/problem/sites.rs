@@ -1,6 +1,6 @@
 //! Where a node stands with respect to every rule between pods.
 //!
-//! Each existing node is a site. Offerings that no such rule can tell apart share a site, called a cell, so a
+//! Nodes that no such rule can tell apart share a site. For offerings that is called a cell, so a
 //! planned node may change its type within its cell without moving any count.
 
 use rustc_hash::FxHashMap;
@@ -27,11 +27,13 @@ pub struct Cell {
 }
 
 pub struct Sites {
-    /// The cells, then the existing nodes.
+    /// The cells, then the sites of existing nodes.
     pub list: Vec<Site>,
     pub cells: Vec<Cell>,
     /// The cell of each offering.
     pub cell_of: Vec<usize>,
+    /// The site of each existing node.
+    pub of_node: Vec<usize>,
     /// By topology key.
     pub domain_names: Vec<Interner<Name>>,
 }
@@ -81,17 +83,31 @@ impl Sites {
             }
             cells[cell].offerings.insert(o);
         }
-        for node in &snapshot.nodes {
-            let keys = counters.keys.iter().enumerate();
-            let domains: Vec<u32> = keys.map(|(key, name)| domain(key, node.labels.get(name))).collect();
-            let scopes = mask_of(scoped.len(), |scope| includes(&counters.scopes[scope], node, &domains));
-            list.push(Site { domains, scopes });
-        }
-        Self { list, cells, cell_of, domain_names }
-    }
-
-    pub fn of_node(&self, node: usize) -> usize {
-        self.cells.len() + node
+        let mut known: FxHashMap<Vec<u32>, usize> = FxHashMap::default();
+        let mut look = Vec::new();
+        let of_node = snapshot.nodes.iter().map(|node| {
+            look.clear();
+            look.extend(
+                counters
+                    .keys
+                    .iter()
+                    .enumerate()
+                    .map(|(key, name)| domain(key, (key != HOST).then(|| node.labels.get(name)).flatten())),
+            );
+            for scope in &counters.scopes {
+                look.push(includes(scope, node, &look).into());
+            }
+            known.get(&look).copied().unwrap_or_else(|| {
+                let (domains, scopes) = look.split_at(columns.len());
+                list.push(Site {
+                    domains: domains.to_vec(),
+                    scopes: mask_of(scopes.len(), |scope| scopes[scope] == 1),
+                });
+                *known.entry(look.clone()).or_insert(list.len() - 1)
+            })
+        });
+        let of_node = of_node.collect();
+        Self { list, cells, cell_of, of_node, domain_names }
     }
 }
 

@@ -13,10 +13,11 @@ use crate::scenario::Scenario;
 /// Makes the Deployment of this name, with at most this many pods.
 type Maker = fn(&mut Rng, &str, u32) -> Value;
 
-const SCENARIOS: [(&str, Maker, u32); 8] = [
+const SCENARIOS: [(&str, Maker, u32); 9] = [
     ("services-300", service, 300),
     ("services-5k", service, 5000),
     ("services-50k", service, 50_000),
+    ("hopeless-5k", service, 5000),
     ("diverse-5k", diverse, 5000),
     ("batch-1k", batch, 1000),
     ("training-8k", training, 8000),
@@ -99,6 +100,16 @@ fn rival(random: &mut Rng, name: &str, most: u32) -> Value {
     workload
 }
 
+/// Fifty pods that nothing can hold, each workload for a reason of its own.
+fn hopeless(index: u32) -> Value {
+    let name = format!("hopeless-{index}");
+    match index % 3 {
+        0 => deployment(&name, 50, &format!("cpu: {}", 1000 + index)),
+        1 => deployment(&name, 50, "cpu: 1").with(&format!("nodeSelector: {{team: {name}}}")),
+        _ => deployment(&name, 50, "cpu: 1").with(&affinity("podAffinity", &format!("absent-{index}"), ZONE)),
+    }
+}
+
 /// `more` narrows the general pool by further requirements.
 pub fn cluster(seed: u64, make: Maker, pods: u32, more: &str) -> Vec<Value> {
     let of_categories = |name, categories, more| {
@@ -127,7 +138,9 @@ pub fn cluster(seed: u64, make: Maker, pods: u32, more: &str) -> Vec<Value> {
 pub fn all(folder: &Path, seed: u64, is_wanted: impl Fn(&str) -> bool) -> anyhow::Result<Vec<Scenario>> {
     let scenarios = SCENARIOS.into_iter().filter(|(name, ..)| is_wanted(name)).map(|(name, make, pods)| {
         let file = folder.join(format!("{name}.yaml"));
-        std::fs::write(&file, cluster(seed, make, pods, "").iter().map(|object| format!("---\n{object}\n")).join(""))?;
+        let mut objects = cluster(seed, make, pods, "");
+        objects.extend((0..1000).filter(|_| name.starts_with("hopeless")).map(hopeless));
+        std::fs::write(&file, objects.iter().map(|object| format!("---\n{object}\n")).join(""))?;
         Ok(Scenario { name: name.into(), file, catalog: "aws".into(), ..Scenario::default() })
     });
     scenarios.collect()

@@ -46,7 +46,12 @@ fn prepare(scenario: &Scenario) -> (ControlPlane, Vec<Value>) {
     (plane, objects)
 }
 
-fn observe(plane: &ControlPlane, process: &Process, started: Instant, catalog: &Catalog) -> anyhow::Result<Figures> {
+fn observe(
+    plane: &ControlPlane,
+    process: &mut Process,
+    started: Instant,
+    catalog: &Catalog,
+) -> anyhow::Result<Figures> {
     // Daemons come with their nodes, and are not what the autoscaler was asked to place.
     let daemons = plane
         .list("DaemonSet")
@@ -54,7 +59,8 @@ fn observe(plane: &ControlPlane, process: &Process, started: Instant, catalog: &
         .map(|set| text(&set["spec"]["template"]["metadata"]["labels"]["app"]).to_owned())
         .join(",");
     let unbound = format!("Pod?limit=1&fieldSelector=spec.nodeName=&labelSelector=app+notin+({daemons})");
-    plane.wait_until("every pod to be bound", || plane.list(&unbound).is_empty());
+    plane.wait_until("every pod to be bound", || process.exit_status().is_some() || plane.list(&unbound).is_empty());
+    anyhow::ensure!(process.exit_status().is_none(), "the autoscaler ended:\n{}", process.log_tail(20));
     let seconds = started.elapsed().as_secs_f64();
 
     let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", process.id()));
@@ -83,17 +89,18 @@ fn observe(plane: &ControlPlane, process: &Process, started: Instant, catalog: &
 
 fn measure(scenario: &Scenario, karpenter: Option<&Path>) -> anyhow::Result<Figures> {
     let catalog = Arc::new(tonnage_api::catalog::load(&scenario.catalog)?);
+    eprintln!("Running {} on {}", if karpenter.is_some() { "Karpenter" } else { "Tonnage" }, scenario.name);
     let (plane, objects) = prepare(scenario);
     let started = Instant::now();
     let (mut figures, solving) = if let Some(binary) = karpenter {
         let pools = objects.into_iter().filter(|object| object["kind"] == "NodePool").map(serde_json::from_value);
         let pools: Vec<_> = pools.map(|pool| anyhow::Ok(tonnage_api::pool(&pool?, catalog.clone())?)).try_collect()?;
-        let (process, address) = peer::start(&plane, binary, &pools)?;
-        (observe(&plane, &process, started, &catalog)?, metric_at(&address, SOLVING, &["provisioner"]))
+        let (mut process, address) = peer::start(&plane, binary, &pools)?;
+        (observe(&plane, &mut process, started, &catalog)?, metric_at(&address, SOLVING, &["provisioner"]))
     } else {
-        let tonnage =
+        let mut tonnage =
             Autoscaler::spawn(&plane, TONNAGE.as_ref(), &["--catalog", &scenario.catalog, "--external-kubelet"]);
-        (observe(&plane, &tonnage.process, started, &catalog)?, tonnage.metric(SOLVING, &[]))
+        (observe(&plane, &mut tonnage.process, started, &catalog)?, tonnage.metric(SOLVING, &[]))
     };
     figures[5] = solving.context("no scheduling metric")?;
     Ok(figures)

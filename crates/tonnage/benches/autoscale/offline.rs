@@ -20,7 +20,8 @@ const METER: &str = "--meter";
 pub struct Outcome {
     pub price: f64,
     floor: f64,
-    pods: u32,
+    /// Placed, and of how many if that is not all.
+    pods: String,
     nodes: usize,
     pub solve_seconds: f64,
     command_seconds: f64,
@@ -33,7 +34,7 @@ pub fn act_as_meter() -> anyhow::Result<bool> {
     let Some(arguments) = arguments.strip_prefix(&[METER.to_owned()]) else { return Ok(false) };
     let started = Instant::now();
     let ended = Command::new(TONNAGE).args(arguments).stdout(Stdio::null()).spawn()?.wait4()?;
-    ensure!(ended.status.success(), "tonnage left pods out, or failed");
+    ensure!(matches!(ended.status.code(), Some(0 | 1)), "tonnage failed");
     println!("{} {}", started.elapsed().as_secs_f64(), ended.rusage.maxrss);
     Ok(true)
 }
@@ -81,10 +82,12 @@ fn measure(scenario: &Scenario, effort: u32) -> anyhow::Result<Outcome> {
     let (plan, solve_seconds) =
         timed(|| tonnage_solver::solve_checked(&inventory.view(Pending::Unbound, pools.clone(), policy).snapshot));
     let plan = plan.map_err(|fault| anyhow!(fault.message))?;
+    let placed: u32 = plan.placements.iter().map(|placement| placement.count).sum();
+    let left: u32 = plan.unplaced.iter().map(|unplaced| unplaced.count).sum();
     Ok(Outcome {
         price: plan.price().dollars(),
         floor: plan.lower_bound.dollars(),
-        pods: plan.placements.iter().map(|placement| placement.count).sum(),
+        pods: if left == 0 { placed.to_string() } else { format!("{placed} of {}", placed + left) },
         nodes: plan.new_nodes.len(),
         solve_seconds,
         command_seconds: median(commands.iter().map(|(seconds, _)| *seconds)),
@@ -102,7 +105,7 @@ pub fn run(scenarios: &[Scenario], effort: u32) -> anyhow::Result<Vec<Outcome>> 
     let rows = both().map(|(scenario, outcome)| {
         [
             scenario.name.clone(),
-            outcome.pods.to_string(),
+            outcome.pods.clone(),
             outcome.nodes.to_string(),
             format!("{:.2}", outcome.price),
             format!("{:.1}%", 100.0 * (outcome.price / outcome.floor - 1.0)),

@@ -10,7 +10,7 @@ use tonnage_api::objects::{Amount, DaemonSet, Node, Pod};
 use tonnage_api::{Inventory, Key, Pending, Stored, catalog};
 use tonnage_model::{Policy, Target, keys};
 use tonnage_solver::solve_checked;
-use tonnage_testbed::manifests::{Manifest, snapshot};
+use tonnage_testbed::manifests::{Manifest, node, snapshot};
 use tonnage_testbed::name;
 
 use crate::offline::timed;
@@ -18,7 +18,8 @@ use crate::{generate, print_table};
 
 pub const NAME: &str = "one-pod";
 const PODS: u32 = 150_000;
-/// With these sizes the pods need about 5,000 nodes.
+const NODES: usize = 5000;
+/// With these sizes the pods need nearly that many nodes. Small empty ones make up the rest.
 const SIZES: &str = "{key: karpenter.k8s.aws/instance-cpu, operator: In, values: ['16', '32']}";
 
 fn store<K: Stored + DeserializeOwned>(inventory: &mut Inventory, object: &Value) -> anyhow::Result<()> {
@@ -53,6 +54,12 @@ pub fn run(seed: u64) -> anyhow::Result<()> {
             store::<Pod>(&mut inventory, &pod_of(daemon, &format!("{}-{index}", name(daemon)), &node))
         })?;
     }
+    for index in plan.new_nodes.len()..NODES {
+        store::<Node>(
+            &mut inventory,
+            &node(&format!("node-{index}"), 2, &format!("{}: {}", keys::ZONE, plan.new_nodes[0].launch.zone)),
+        )?;
+    }
     let by_name = objects.iter().into_group_map_by(|object| format!("Deployment/default/{}", name(object)));
     for (at, placement) in plan.placements.iter().enumerate() {
         let (Target::New(node) | Target::Existing(node)) = placement.target;
@@ -79,7 +86,7 @@ pub fn run(seed: u64) -> anyhow::Result<()> {
         let [empty_ms, pod_ms] = [from_empty, seconds].map(|seconds| format!("{:.1}", 1000.0 * seconds));
         Ok([
             title.into(),
-            plan.new_nodes.len().to_string(),
+            inventory.nodes().len().to_string(),
             PODS.to_string(),
             empty_ms,
             pod_ms,

@@ -83,7 +83,7 @@ struct Timing {
     /// A batch closes after this long in any case
     #[arg(long, env, value_name = "TIME", default_value = "10s", value_parser = go_duration)]
     batch_max_duration: Duration,
-    /// The longest that a new node is kept for its planned pods
+    /// The longest that a new node is kept for its planned pods while none is being bound
     #[arg(long, env, value_name = "TIME", default_value = "2m", value_parser = go_duration)]
     hold_timeout: Duration,
     /// A claim with no machine at this age is deleted
