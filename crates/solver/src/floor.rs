@@ -13,7 +13,7 @@ use tonnage_model::Price;
 
 use crate::lp::Covering;
 use crate::pack::{Crowd, Entry, Kind, Packing, crowds, frontier, group};
-use crate::problem::{Class, Interner, Mask, Test, fits};
+use crate::problem::{Class, Interner, Mask, NO_DOMAIN, Rule, Test, fits};
 
 /// The LP has a row for each resource of each type in it.
 const MOST_TYPES_IN_LP: usize = 48;
@@ -55,7 +55,15 @@ pub fn floor(packing: &Packing) -> Price {
             mask_list.extend(is_new.then_some(&*class.accepts));
             // Spread over hosts caps a node only while another can be launched, so only anti-affinity is counted.
             let apart = class.rules.iter().filter(|rule| rule.weight.is_none() && rule.test == Test::Absent);
-            let crowd = apart.filter_map(|rule| Crowd::of(problem, rule)).next();
+            // One to a zone is one to a node too, as long as every node has a zone.
+            let is_everywhere = |rule: &&Rule| {
+                let key = problem.counters.list[rule.counter].key;
+                problem.sites.list[..problem.sites.cells.len()].iter().all(|cell| cell.domains[key] != NO_DOMAIN)
+            };
+            let crowd = apart
+                .filter(|rule| rule.counts_self)
+                .find(is_everywhere)
+                .map(|rule| Crowd { counter: rule.counter, cap: 1 });
             entries.push(Entry { class: index, count, request: &class.request, mask, crowd });
         }
     }

@@ -41,7 +41,7 @@ impl Column {
         };
         match prefix.to_lowercase().as_str() {
             _ if written.is_empty() => Err("nothing follows the colon".into()),
-            "price" => CapacityType::from_name(&lower)
+            "price" => CapacityType::from_name(&lower.replace([' ', '_'], "-"))
                 .map(Self::Price)
                 .ok_or_else(|| "the capacity type must be on-demand, spot or reserved".into()),
             "count" if lower == "reserved" => Ok(Self::ReservedCount),

@@ -19,6 +19,10 @@ use crate::field::{FieldError, ensure};
 use crate::objects::*;
 use crate::{InputError, Inventory, Key, Stored, convert};
 
+/// Kinds whose loss would make a plan wrong, so a near miss is an error rather than some other kind.
+const MISSPELLABLE: [&str; 9] =
+    ["Pod", "Node", "NodePool", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "CronJob"];
+
 pub struct Loaded {
     pub inventory: Inventory,
     /// How many objects of each kind play no part in a plan.
@@ -61,6 +65,7 @@ impl Manifests {
             Ok(text) => text,
             Err(error) => return self.errors.push(error),
         };
+        let read_before = self.objects_read;
         let result = documents::split(file, &text, &mut |document| {
             if let Err((object, error)) = self.add_document(&document, was_found) {
                 self.errors.push(InputError::new(
@@ -71,6 +76,9 @@ impl Manifests {
             }
             if self.errors.len() < limits::ERRORS { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
+        if self.objects_read == read_before && !was_found {
+            self.loaded.notes.push(format!("There is no object in {file}."));
+        }
         self.errors.extend(result.err().map(|error| InputError::new(file, Some(error.line), error.cause)));
     }
 
@@ -124,6 +132,12 @@ impl Manifests {
                 self.workloads.add(kind, workload)
             }
             other => {
+                let letters: String = other.chars().filter(char::is_ascii_alphabetic).collect();
+                if let Some(meant) =
+                    MISSPELLABLE.iter().find(|kind| **kind != other && kind.eq_ignore_ascii_case(&letters))
+                {
+                    return Err(FieldError::new("kind", format!("there is no {other:?}; write {meant}")));
+                }
                 *self.loaded.skipped.entry(other.into()).or_default() += 1;
                 Ok(())
             }

@@ -71,7 +71,7 @@ async fn provision(context: &Arc<Context>, reporter: &mut Reporter) {
         Err(error) => return tracing::error!(%error, "the solver failed, so nothing is launched"),
     };
     context.metrics.planned(&view, &plan, Some(started.elapsed()));
-    reporter.planned(&plan, started.elapsed());
+    reporter.planned(&view, &plan, started.elapsed());
 
     let state = &mut *context.state.lock();
     let claims = reserve(context, state, &view, &plan, &objects);

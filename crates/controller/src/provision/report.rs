@@ -91,7 +91,7 @@ impl Reporter {
         }
     }
 
-    pub fn planned(&mut self, plan: &Plan, took: Duration) {
+    pub fn planned(&mut self, view: &View, plan: &Plan, took: Duration) {
         if !plan.new_nodes.is_empty() {
             tracing::info!(
                 nodeclaims = plan.new_nodes.len(),
@@ -102,11 +102,12 @@ impl Reporter {
                 "planned new nodes"
             );
         }
-        for reason in plan.unplaced.iter().map(|unplaced| &unplaced.reason).unique().take(PODS_IN_LOG) {
+        for first in plan.unplaced.iter().unique_by(|unplaced| &unplaced.reason).take(PODS_IN_LOG) {
+            let (reason, workload) = (&first.reason, &view.snapshot.demands[first.demand].workload);
             if self.is_due(format!("unplaced {reason}"), MINUTE) {
                 let pods: u32 =
                     plan.unplaced.iter().filter(|other| other.reason == *reason).map(|other| other.count).sum();
-                tracing::warn!(pods, reason, "cannot place pods");
+                tracing::warn!(pods, %workload, reason, "cannot place pods");
             }
         }
     }

@@ -38,10 +38,15 @@ impl Explainer<'_, '_, '_> {
             }
             Dimension::Resource(resource) => format!(
                 "It is too large for NodePool {name}: it requests {}, and the nearest type, {}, has {left} for pods{}; \
-                 request {left} or less, or allow a larger type.",
+                 request {left} or less, or {}.",
                 Resources::describe(resource, asked[at]),
                 kind.name,
                 if room < kind.allocatable.get(resource) { " after DaemonSets" } else { "" },
+                if resource == keys::EPHEMERAL_STORAGE {
+                    "put your nodes' disk size in the catalog"
+                } else {
+                    "allow a larger type"
+                },
                 left = Resources::describe_amount(resource, room),
             ),
         };
@@ -76,6 +81,13 @@ impl Explainer<'_, '_, '_> {
         let Some((_, (budget, amount), offering)) = smallest else { return (Blocker::Limit, String::new()) };
         let (total, name) = (budgets.list[budget].total, &pool.name);
         let used = total.saturating_sub(balance[budget]);
+        let short = budgets.charges[offering].iter().filter(|&&(budget, amount)| amount > balance[budget]);
+        let mut raises = short.filter_map(|&(budget, amount)| {
+            let BudgetKind::Limit { resource } = &budgets.list[budget].kind else { return None };
+            let needed = budgets.list[budget].total.saturating_sub(balance[budget]).saturating_add(amount);
+            Some(format!("limits.{resource} to {}", Resources::quantity_of(resource, needed)))
+        });
+        let raises = raises.join(" and ");
         match &budgets.list[budget].kind {
             BudgetKind::Reservation { instance_type } => (
                 Blocker::StockOut,
@@ -87,20 +99,18 @@ impl Explainer<'_, '_, '_> {
             BudgetKind::Limit { resource } if resource == keys::NODES => (
                 Blocker::Limit,
                 format!(
-                    "NodePool {name} is at its limit of {total} nodes, with {used} running or planned; raise limits.nodes to {}.",
-                    used + 1
+                    "NodePool {name} is at its limit of {total} nodes, with {used} running or planned; raise {raises} for one more node."
                 ),
             ),
             BudgetKind::Limit { resource } => {
                 let shown = |amount| Resources::describe_amount(resource, amount);
                 let reason = format!(
                     "NodePool {name} would pass its limit of {} {resource}: {} is running or planned, and the smallest type \
-                     that fits, {}, adds {}; raise limits.{resource} to {}.",
+                     that fits, {}, adds {}; raise {raises} for one more node.",
                     shown(total),
                     shown(used),
                     self.problem.offerings.list[offering].kind.name,
                     shown(amount),
-                    Resources::quantity_of(resource, used.saturating_add(amount)),
                 );
                 (Blocker::Limit, reason)
             }

@@ -157,6 +157,10 @@ impl Packing<'_, '_> {
             }
         }
         let capacity_type = by_type.iter().find(|mask| !mask.is_disjoint(&open))?;
-        Some(Aim { buy: masks.share(intersect(&ride, capacity_type)), ride: masks.share(ride), soft })
+        let mut buy = intersect(&ride, capacity_type);
+        if !intersect(&open, capacity_type).is_subset(&self.narrow) {
+            buy.difference_with(&self.narrow);
+        }
+        Some(Aim { buy: masks.share(buy), ride: masks.share(ride), soft })
     }
 }

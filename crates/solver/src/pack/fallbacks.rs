@@ -7,15 +7,29 @@ use tonnage_model::CapacityType;
 use super::Packing;
 use super::fitting::Terms;
 use super::state::Load;
+use crate::problem::{Mask, Problem, fits};
 
 /// A node with fewer types than this is split if that costs nothing.
 const AMPLE: usize = 5;
-/// A spot node with fewer is split whatever that costs.
+/// A spot node is kept small enough for this many, whatever that costs, if its pods allow.
 const SEVERAL: usize = 3;
 /// The types tried for the first part.
 const TRIES: usize = 3;
 /// After this many nodes of one offering could not be split for free, the rest are taken to be alike.
 const PATIENCE: usize = 2;
+
+/// The spot offerings that, when full, too few others of their cell could stand in for.
+pub fn narrow_spot(problem: &Problem, by_cost: &[Vec<usize>]) -> Mask {
+    let offerings = &problem.offerings;
+    let mut narrow = offerings.none();
+    for cell in by_cost {
+        let stand_ins =
+            |own: usize| cell.iter().rev().filter(move |&&other| fits(offerings.room(own), offerings.room(other)));
+        let spot = cell.iter().copied().filter(|&own| offerings.list[own].offer.capacity_type == CapacityType::Spot);
+        narrow.extend(spot.filter(|&own| stand_ins(own).nth(SEVERAL - 1).is_none()));
+    }
+    narrow
+}
 
 impl Packing<'_, '_> {
     fn choices(&self, bin: usize) -> usize {
@@ -35,7 +49,8 @@ impl Packing<'_, '_> {
                 choices < SEVERAL && self.problem.offerings.list[offering].offer.capacity_type == CapacityType::Spot;
             let failed = failures.entry(offering).or_default();
             if must || (choices < AMPLE && *failed < PATIENCE) {
-                let parts = self.split(bin, choices, if must { u64::MAX } else { self.price_of(bin) });
+                let parts = must.then(|| self.split(bin, SEVERAL - 1, u64::MAX)).flatten();
+                let parts = parts.or_else(|| self.split(bin, choices, self.price_of(bin)));
                 *failed += usize::from(parts.is_none());
                 open.extend(parts.into_iter().flatten());
             }
@@ -56,7 +71,7 @@ impl Packing<'_, '_> {
         yields.sorted_by(|a, b| b.1.total_cmp(&a.1)).take(TRIES).map(|(offering, _)| offering).collect()
     }
 
-    /// Two nodes in its place, together at no more than `ceiling`, of which one has more choices and neither fewer.
+    /// Two nodes in its place, together at no more than `ceiling`, of which one has more than `choices`.
     fn split(&mut self, bin: usize, choices: usize, ceiling: u64) -> Option<[usize; 2]> {
         let whole = self.bins[bin].offering?;
         for smaller in self.smaller_types(bin) {

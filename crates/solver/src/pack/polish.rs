@@ -100,6 +100,10 @@ impl Packing<'_, '_> {
         waste.sorted_by(|a, b| b.1.total_cmp(&a.1)).take(TAIL).map(|(bin, _)| bin).collect()
     }
 
+    fn is_narrow(&self, bin: usize) -> bool {
+        self.bins[bin].offering.is_some_and(|offering| self.narrow.contains(offering))
+    }
+
     fn merge(&mut self, classes: &[usize], into: usize) {
         for &class in classes {
             let Some(aim) = self.aims[class].clone() else { return };
@@ -114,6 +118,7 @@ impl Packing<'_, '_> {
     fn keep_if_cheaper(&mut self, victims: &[usize], grown: Option<usize>, replace: impl Fn(&mut Self, &[usize])) {
         let (mark, first_new) = (self.mark(), self.bins.len());
         let before: f64 = victims.iter().chain(&grown).map(|&bin| self.cost_of(bin)).sum();
+        let was_narrow = grown.is_some_and(|bin| self.is_narrow(bin));
         let mut classes = victims.iter().flat_map(|&bin| self.empty(bin)).map(|load| load.class).unique().collect_vec();
         victims.iter().filter(|&&bin| bin >= self.problem.snapshot.nodes.len()).for_each(|&bin| self.close(bin));
         classes.sort_by(|a, b| self.values[*b].total_cmp(&self.values[*a]));
@@ -122,7 +127,8 @@ impl Packing<'_, '_> {
         replace(self, &classes);
         classes.iter().zip(values).for_each(|(&class, value)| self.values[class] = value);
         let after: f64 = (first_new..self.bins.len()).chain(grown).map(|bin| self.cost_of(bin)).sum();
-        if after >= before - 1e-9 || classes.iter().any(|&class| self.remaining[class] > 0) {
+        let has_narrowed = grown.is_some_and(|bin| self.is_narrow(bin)) && !was_narrow;
+        if after >= before - 1e-9 || has_narrowed || classes.iter().any(|&class| self.remaining[class] > 0) {
             self.roll_back(mark);
         }
     }

@@ -71,6 +71,8 @@ pub struct Packing<'p, 'a> {
     pub cost: Vec<f64>,
     /// Each cell's offerings that could be launched when planning began, by rising cost.
     pub by_cost: Vec<Vec<usize>>,
+    /// Spot offerings that are bought only for pods that fit no other.
+    pub narrow: Mask,
     pub aims: Vec<Option<Rc<Aim>>>,
     /// Classes that had pods placed under a better aim than their present one.
     pub has_lowered_aim: Vec<bool>,
@@ -100,6 +102,7 @@ impl<'p, 'a> Packing<'p, 'a> {
         let by_cost = sites.cells.iter().map(|cell| {
             cell.offerings.intersection(&launchable).sorted_by(|a, b| cost[*a].total_cmp(&cost[*b])).collect()
         });
+        let by_cost = by_cost.collect_vec();
         let zeros = |key: usize| vec![0; sites.domain_names[key].len()];
         let tallies = counters.list.iter().map(|counter| Tally {
             in_domain: zeros(counter.key),
@@ -123,7 +126,8 @@ impl<'p, 'a> Packing<'p, 'a> {
                 .collect(),
             nodes_in_cell: vec![0; sites.cells.len()],
             balance: budgets.opening_balance(),
-            by_cost: by_cost.collect(),
+            narrow: super::fallbacks::narrow_spot(problem, &by_cost),
+            by_cost,
             cost,
             aims: vec![None; classes.len()],
             has_lowered_aim: vec![false; classes.len()],

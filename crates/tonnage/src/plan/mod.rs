@@ -1,5 +1,6 @@
 //! `tonnage plan`.
 
+mod doubts;
 mod report;
 mod table;
 
@@ -66,6 +67,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     notes.extend(better_catalog(&inventory).filter(|_| options.catalog.is_none()));
     let pools = pools(&inventory, &catalog, &mut notes);
     let view = inventory.view(Pending::Unbound, pools, options.policy.policy());
+    notes.extend(doubts::about(&view.snapshot));
     let plan = tonnage_solver::solve_checked(&view.snapshot)
         .map_err(|fault| anyhow!("the plan failed its own check, which is a bug in Tonnage: {}", fault.message))?;
     let report = Report::new(&view, &plan, &skipped, &notes);

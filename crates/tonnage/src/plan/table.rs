@@ -8,6 +8,8 @@ use super::report::{Pods, Report};
 use crate::terminal::inert;
 
 const HOURS_IN_A_MONTH: f64 = 730.0;
+/// In percent.
+const LOOSE_GAP: f64 = 10.0;
 const MOST_EXISTING_ROWS: usize = 20;
 
 fn counted(count: usize, noun: &str) -> String {
@@ -60,8 +62,9 @@ fn summary(report: &Report) -> String {
     let closeness = match gap {
         _ if floor >= price * (1.0 - 1e-7) => "That is the cheapest possible.".into(),
         gap if gap.is_finite() => {
+            let caveat = if gap > LOOSE_GAP { " With few nodes or many rules, that floor is loose." } else { "" };
             format!(
-                "That is within {gap:.1}% of the cheapest possible, which is {} or more.",
+                "That is within {gap:.1}% of the cheapest possible, which is {} or more.{caveat}",
                 Price::from_dollars(floor)
             )
         }

@@ -69,6 +69,7 @@ fn every_bad_object_is_reported() {
         ),
         (pool("p").with(&format!("requirements: [{{key: {HOSTNAME}, operator: Exists}}]")), "a pool cannot set"),
         (node("n1", 1, "").with("taints: [{key: k, effect: Never}]"), "spec.taints[0].effect"),
+        (object("apps/v1", "deployment", "d", ""), "kind: there is no \"deployment\"; write Deployment"),
         (yaml("{apiVersion: v1, metadata: {name: x}}"), "kind: it is missing"),
     ];
     let (objects, causes): (Vec<_>, Vec<_>) = cases.into_iter().unzip();

@@ -5,7 +5,7 @@ fn mixed() -> [Value; 5] {
         pool("general"),
         node("old", 1, ""),
         deployment("web", 5, "cpu: 1").with(&in_zone("a")),
-        pod("tiny", ""),
+        pod("tiny", "memory: 1Mi"),
         pod("huge", "cpu: 9"),
     ]
 }

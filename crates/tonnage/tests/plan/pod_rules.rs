@@ -19,6 +19,7 @@ fn anti_affinity_takes_one_domain_for_each_pod() {
     let plan = plan(&[web(4, &affinity("podAntiAffinity", "web", ZONE))]);
     assert_eq!(plan.by_zone("web"), [1, 1, 1]);
     plan.leaves(1, &["anti-affinity", "a, b, c"]);
+    assert!(plan.0["lowerBoundPerHour"].as_f64().unwrap() > 0.2999);
 }
 
 #[test]

@@ -100,7 +100,7 @@ fn a_pool_with_no_types_names_the_requirement() {
 #[test]
 fn without_a_pool_an_implicit_one_is_used_and_announced() {
     assert!(plan(&[pod("p", "")]).notes().contains("implicit"));
-    assert_eq!(plan(&[pool("p"), pod("p", "")]).notes(), "");
+    assert_eq!(plan(&[pool("p"), pod("p", "cpu: 1")]).notes(), "");
 }
 
 fn doubling(market: &str, prices: [f64; 4]) -> String {
@@ -120,4 +120,21 @@ fn a_spot_node_is_kept_small_enough_for_several_types() {
     let catalog = doubling("spot", [1.0, 1.9, 3.7, 7.0]);
     assert_eq!(plan_with(&catalog, &[], &[deployment("d", 8, "cpu: 1")]).types(), "c2 c2 c2 c2");
     assert_eq!(plan_with(&catalog, &[], &[pod("p", "cpu: 8")]).types(), "c8");
+    assert_eq!(plan_with(&catalog, &[], &[deployment("d", 30, "cpu: 600m")]).nodes().len(), 10);
+    let too_few = catalog.lines().take(3).join("\n");
+    assert_eq!(plan_with(&too_few, &[], &[deployment("d", 4, "cpu: 1")]).types(), "c2 c2");
+}
+
+#[test]
+fn settings_that_can_have_no_effect_get_a_note() {
+    let mistyped = requiring("p", "key: karpenter.k8s.aws/instance-famly, operator: In, values: [m5]")
+        .set("spec.limits", "cpus: 10");
+    let notes = plan(&[mistyped, pod("p", "")]).notes();
+    assert!(["instance-famly", "has cpus", "request nothing"].iter().all(|words| notes.contains(words)), "{notes}");
+}
+
+#[test]
+fn the_fix_names_every_limit_that_the_next_node_would_pass() {
+    plan(&[limited("cpu: 2, memory: 8Gi"), deployment("d", 2, "cpu: 2")])
+        .leaves(1, &["limits.cpu to 4 and limits.memory to 16Gi"]);
 }
