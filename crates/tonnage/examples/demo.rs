@@ -61,14 +61,14 @@ fn print_bill(plane: &ControlPlane, tonnage: &Autoscaler) {
     let mut on_node: BTreeMap<String, usize> = BTreeMap::new();
     pods(plane).iter().for_each(|pod| *on_node.entry(text(&pod["spec"]["nodeName"]).into()).or_default() += 1);
     let launches = tonnage.logged("launched nodeclaim");
-    println!("\n{:15}{:14}{:12}{:>5}{:>10}", "NODE", "TYPE", "ZONE", "PODS", "PER HOUR");
+    println!("\n{:15}{:22}{:12}{:>5}{:>10}", "NODE", "TYPE", "ZONE", "PODS", "PER HOUR");
     let mut total = 0.0;
     for node in plane.list("Node") {
         let launch = launches.iter().find(|launch| launch["nodeclaim"] == name(&node));
         let price = launch.and_then(|launch| launch["price_per_hour"].as_f64()).unwrap_or_default();
         let [kind, zone] = [keys::INSTANCE_TYPE, keys::ZONE].map(|key| text(&node["metadata"]["labels"][key]));
         let pods = on_node.get(name(&node)).unwrap_or(&0);
-        println!("{:15}{kind:14}{zone:12}{pods:5}{:>10}", name(&node), format!("${price:.4}"));
+        println!("{:15}{kind:22}{zone:12}{pods:5}{:>10}", name(&node), format!("${price:.4}"));
         total += price;
     }
     println!("\nAll {} pods run, for ${total:.4} an hour.", on_node.values().sum::<usize>());
