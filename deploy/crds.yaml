@@ -788,3 +788,339 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeoverlays.karpenter.sh
+spec:
+  group: karpenter.sh
+  names:
+    categories:
+    - karpenter
+    kind: NodeOverlay
+    plural: nodeoverlays
+    shortNames:
+    - overlays
+    singular: nodeoverlay
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.weight
+      name: Weight
+      priority: 1
+      type: integer
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A correction to the catalog.
+        properties:
+          spec:
+            description: What to change about which offerings.
+            properties:
+              capacity:
+                additionalProperties:
+                  anyOf:
+                  - {}
+                  - {}
+                  pattern: >-
+                    ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                  x-kubernetes-int-or-string: true
+                description: Extended resources that the machines have and the catalog lacks.
+                type: object
+                x-kubernetes-validations:
+                - message: cpu, memory, ephemeral-storage and pods are restricted
+                  rule: self.all(x, !(x in ['cpu', 'memory', 'ephemeral-storage', 'pods']))
+              price:
+                description: The price for an hour, in place of the catalog's.
+                pattern: ^\d+(\.\d+)?$
+                type: string
+              priceAdjustment:
+                description: A signed amount or percentage to add to the catalog's price.
+                pattern: ^([+-]\d*\.?\d+|\+\d*\.?\d+%|-\d{1,2}(\.\d+)?%|-100%)$
+                type: string
+              requirements:
+                description: Conditions on the labels of an offering and its pool, which must all hold.
+                items:
+                  description: A condition on one node label.
+                  properties:
+                    key:
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: keys under karpenter.sh are restricted
+                        rule: "!self.find('^[^/]+').endsWith('karpenter.sh') || self in ['karpenter.sh/capacity-type', 'karpenter.sh/nodepool']"
+                      - message: kubernetes.io/hostname is restricted
+                        rule: self != 'kubernetes.io/hostname'
+                    operator:
+                      enum:
+                      - In
+                      - NotIn
+                      - Exists
+                      - DoesNotExist
+                      - Gt
+                      - Lt
+                      - Gte
+                      - Lte
+                      type: string
+                    values:
+                      items:
+                        type: string
+                      maxLength: 63
+                      pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - key
+                  - operator
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-type: atomic
+                x-kubernetes-validations:
+                - message: In needs at least one value
+                  rule: self.all(x, x.operator != 'In' || (has(x.values) && x.values.size() > 0))
+                - message: Gt, Lt, Gte and Lte take one whole number of zero or more
+                  rule: >-
+                    self.all(x, !(x.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (has(x.values) &&
+                    x.values.size() == 1 && int(x.values[0]) >= 0))
+                - message: NotIn needs a value
+                  rule: self.all(x, x.operator != 'NotIn' || (has(x.values) && x.values.size() > 0))
+              weight:
+                description: Where overlays meet, the heaviest applies.
+                format: int32
+                maximum: 10000.0
+                minimum: 1.0
+                type: integer
+            required:
+            - requirements
+            type: object
+            x-kubernetes-validations:
+            - message: set price or priceAdjustment, not both
+              rule: "!has(self.price) || !has(self.priceAdjustment)"
+          status:
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+        required:
+        - spec
+        title: NodeOverlay
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: capacitybuffers.autoscaling.x-k8s.io
+spec:
+  group: autoscaling.x-k8s.io
+  names:
+    categories:
+    - autoscaling
+    kind: CapacityBuffer
+    plural: capacitybuffers
+    shortNames:
+    - cb
+    singular: capacitybuffer
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.provisioningStrategy
+      name: Strategy
+      type: string
+    - jsonPath: .status.podTemplateRef.name
+      name: PodTemplate
+      type: string
+    - jsonPath: .status.replicas
+      name: Replicas
+      type: integer
+    - jsonPath: .status.conditions[*].reason
+      name: Reasons
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: Room that is kept free for pods yet to come.
+        properties:
+          spec:
+            description: The pod to keep room for, and how many times.
+            properties:
+              limits:
+                additionalProperties:
+                  anyOf:
+                  - {}
+                  - {}
+                  pattern: >-
+                    ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                  x-kubernetes-int-or-string: true
+                description: >-
+                  The most that the pods may request together. By itself, it asks for as many as
+                  fit.
+                type: object
+              percentage:
+                description: The least number of pods, as a share of the workload's replicas, rounded up.
+                format: int32
+                minimum: 0.0
+                type: integer
+              podTemplateRef:
+                description: A PodTemplate in the same namespace.
+                properties:
+                  name:
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              provisioningStrategy:
+                default: buffer.x-k8s.io/active-capacity
+                description: A buffer with any other strategy than the default is left alone.
+                type: string
+              replicas:
+                description: The least number of pods.
+                format: int32
+                minimum: 0.0
+                type: integer
+              scalableRef:
+                description: A workload in the same namespace, whose pod template is used.
+                properties:
+                  apiGroup:
+                    type: string
+                  kind:
+                    minLength: 1
+                    type: string
+                  name:
+                    minLength: 1
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - message: podTemplateRef needs replicas or limits
+              rule: "!has(self.podTemplateRef) || has(self.replicas) || has(self.limits)"
+            - message: set podTemplateRef or scalableRef, not both
+              rule: "!(has(self.podTemplateRef) && has(self.scalableRef))"
+          status:
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              podTemplateGeneration:
+                format: int64
+                type: integer
+              podTemplateRef:
+                properties:
+                  name:
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              provisioningStrategy:
+                type: string
+              replicas:
+                description: The number of pods that room is wanted for.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: CapacityBuffer
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

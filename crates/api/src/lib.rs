@@ -14,7 +14,9 @@ pub mod objects;
 mod text;
 
 pub use convert::{Choice, choices, go_duration, pool, resources, selector_of_requirements, taints};
+pub use convert::{Consolidation, Disruption, HASH_VERSION, disruption, duration_or_never, template_hash};
 pub use field::{FieldError, InputError};
 pub use inventory::{
-    ClaimRecord, Host, Ignored, Inventory, Key, NodeRecord, Pending, PodRecord, Role, Stored, View, WhyIgnored,
+    Allowance, Blueprint, Caution, ClaimRecord, Host, Ignored, Inventory, Kept, Key, NodeRecord, Obstacle, Pending,
+    PodRecord, Role, Stance, Stored, Survey, View, WhyIgnored, market_of,
 };

@@ -3,18 +3,30 @@
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";
 pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
+pub const POOL_HASH: &str = "karpenter.sh/nodepool-hash";
+pub const POOL_HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
+/// On a claim: when its drain ends, whatever its pods say.
+pub const DRAIN_DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
+pub const PRICE_OVERLAY_APPLIED: &str = "karpenter.sh/price-overlay-applied";
+pub const CAPACITY_OVERLAY_APPLIED: &str = "karpenter.sh/capacity-overlay-applied";
 pub const FINALIZER: &str = "karpenter.sh/termination";
 pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
 pub const DISRUPTED: &str = "karpenter.sh/disrupted";
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
-/// The taint that keeps a new node for its planned pods. As an annotation, it marks a cordon that does the same.
+/// The taint that keeps a node for its planned pods. As an annotation, it marks a cordon that does the same.
 pub const HOLD: &str = "tonnage.dev/hold";
 pub const HELD_BY_CORDON: &str = "cordon";
 /// On a claim: the instance type and zone that the plan counted on, with a space between.
 pub const PLANNED: &str = "tonnage.dev/planned";
 /// On a claim: the pods that it was planned for.
 pub const PLANNED_PODS: &str = "tonnage.dev/planned-pods";
+/// On a claim: the prices and pools that its plan saw, a hyphen, and a name for that plan.
+pub const COHORT: &str = "tonnage.dev/cohort";
+/// On a claim: the overlays that were in force for its pool, with spaces between.
+pub const OVERLAYS: &str = "tonnage.dev/overlays";
+/// On a claim that a move launched: the reason for the move.
+pub const REPLACES: &str = "tonnage.dev/replaces";
 /// On claims and nodes: the provider that made them.
 pub const PROVIDER: &str = "tonnage.dev/provider";
 
@@ -25,4 +37,9 @@ pub fn is_ephemeral(taint: &tonnage_model::Taint) -> bool {
         "node.kubernetes.io/unreachable" => taint.effect == tonnage_model::Effect::NoSchedule,
         key => key.starts_with("readiness.k8s.io/"),
     }
+}
+
+/// The annotations that state a template's hash.
+pub fn of_hash(hash: String) -> [(String, String); 2] {
+    [(POOL_HASH.into(), hash), (POOL_HASH_VERSION.into(), crate::HASH_VERSION.into())]
 }

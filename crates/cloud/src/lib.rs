@@ -3,6 +3,7 @@
 pub mod simulated;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use kube::api::{ApiResource, DynamicObject};
@@ -25,6 +26,11 @@ pub struct Machine {
     pub labels: Labels,
     pub capacity: Resources,
     pub allocatable: Resources,
+}
+
+pub struct Launched {
+    pub claim: String,
+    pub provider_id: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,7 +69,22 @@ pub trait Provider: Send + Sync {
     async fn launch(&self, order: Order<'_>) -> Result<Machine, Error>;
 
     /// Returns once the claim's machine, if it ever had one, is gone.
-    async fn terminate(&self, claim: &NodeClaim) -> Result<(), Error>;
+    async fn terminate(&self, claim: &str, provider_id: Option<&str>) -> Result<(), Error>;
+
+    /// Whether a machine that somebody else launched is one that it could manage.
+    fn recognizes(&self, provider_id: &str) -> bool;
+
+    /// False only on proof that the machine is gone.
+    async fn exists(&self, provider_id: &str) -> Result<bool, Error>;
+
+    /// The machines that it launched for this cluster. Those that have a Node may be left out.
+    async fn machines(&self) -> Result<Vec<Launched>, Error>;
+
+    /// How long a node may fail to be Ready before it is beyond hope.
+    fn repair_after(&self) -> Duration;
+
+    /// Carries on where an earlier process stopped. Nothing is written before this is called.
+    async fn resume(&self) -> Result<(), Error>;
 
     /// The provider's background work. It returns only with a reason to stop the whole program.
     async fn run(&self) -> String;

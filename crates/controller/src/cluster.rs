@@ -6,7 +6,7 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, Pat
 use kube::{Api, Client, Config};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tonnage_api::crd::{NodeClaim, NodePool};
+use tonnage_api::crd::{NodeClaim, NodeClaimStatus, NodePool};
 use tonnage_api::objects::Node;
 use tonnage_api::{ClaimRecord, Key, NodeRecord, Stored};
 use tonnage_model::Name;
@@ -34,7 +34,12 @@ impl Error {
 
     /// Whether the call was understood and turned down, as by an admission policy.
     pub fn is_refusal(&self) -> bool {
-        !self.is_passing() && !matches!(self.code(), Some(404 | 409))
+        !self.is_passing() && !self.is_outdated()
+    }
+
+    /// Whether the object has changed or gone, which its watch will report.
+    pub fn is_outdated(&self) -> bool {
+        matches!(self.code(), Some(404 | 409))
     }
 
     /// Whether the same call may well work in a moment.
@@ -118,11 +123,13 @@ impl Pace {
 pub struct Cluster {
     pub client: Client,
     pace: Pace,
+    /// Until when no other process can have become the leader. `None` if there is no election.
+    pub mandate: Mutex<Option<Instant>>,
 }
 
 impl Cluster {
     pub fn new(client: Client, per_second: u32, burst: u32) -> Self {
-        Self { client, pace: Pace::new(per_second, burst) }
+        Self { client, pace: Pace::new(per_second, burst), mandate: Mutex::default() }
     }
 
     pub fn all<K: kube::Resource<DynamicType = ()>>(&self) -> Api<K> {
@@ -131,7 +138,13 @@ impl Cluster {
 
     pub async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
         self.pace.turn().await;
+        self.ensure_mandate()?;
         bounded(call).await
+    }
+
+    pub fn ensure_mandate(&self) -> Result<(), Error> {
+        let has_lapsed = self.mandate.lock().is_some_and(|until| until <= Instant::now());
+        if has_lapsed { Err(Error::NoAnswer("the leader's lease was not renewed in time".into())) } else { Ok(()) }
     }
 }
 
@@ -165,6 +178,33 @@ impl Context {
             self.cluster.call(api.patch(&claim.name, &params, &Patch::Merge(patch))).await
         };
         self.note_claim(&claim.name, answer)
+    }
+
+    /// Writes the claim's status as `edit` leaves it, if that is any different.
+    pub async fn update_claim(
+        &self,
+        claim: &ClaimRecord,
+        edit: impl FnOnce(&mut NodeClaimStatus),
+    ) -> Result<(), Error> {
+        let mut status = claim.object.status.clone().unwrap_or_default();
+        edit(&mut status);
+        status.conditions.conclude(&NodeClaim::READY_WHEN, claim.object.metadata.generation);
+        if claim.object.status.as_ref() != Some(&status) {
+            self.patch_claim(claim, json!({"status": status})).await?;
+            self.metrics.conditions_changed("nodeclaim", claim.conditions(), &status.conditions);
+        }
+        Ok(())
+    }
+
+    pub fn claim(&self, name: &str) -> Option<ClaimRecord> {
+        self.state.lock().inventory.claims().get(name).cloned()
+    }
+
+    /// Deletes a claim of our own accord, and counts it. `reason` is the label of the metrics.
+    pub async fn remove_claim(&self, claim: &ClaimRecord, reason: &str) -> Result<(), Error> {
+        self.delete_claim(claim).await?;
+        self.metrics.claim_disrupted(&self.state.lock().inventory, claim, reason);
+        Ok(())
     }
 
     pub async fn delete_claim(&self, claim: &ClaimRecord) -> Result<(), Error> {

@@ -12,7 +12,7 @@ use kube::api::{ObjectMeta, PostParams};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
-use tonnage_api::Key;
+use tonnage_api::{Host, Inventory, Key};
 use tonnage_model::Name;
 
 use crate::Context;
@@ -56,6 +56,14 @@ impl Subject {
     pub fn pool(metadata: &ObjectMeta) -> Self {
         Self { kind: "NodePool", ..Self::claim(metadata) }
     }
+
+    pub fn overlay(metadata: &ObjectMeta) -> Self {
+        Self { api_version: "karpenter.sh/v1alpha1", kind: "NodeOverlay", ..Self::claim(metadata) }
+    }
+
+    pub fn buffer(metadata: &ObjectMeta) -> Self {
+        Self { api_version: "autoscaling.x-k8s.io/v1beta1", kind: "CapacityBuffer", ..Self::claim(metadata) }
+    }
 }
 
 type Entry = (Subject, &'static str, String);
@@ -81,6 +89,16 @@ impl Recorder {
 
     pub fn warning(&self, subject: Subject, reason: &'static str, message: String) {
         self.record((subject, reason, message), true);
+    }
+
+    /// A normal event on both the node and the claim.
+    pub fn on_machine(&self, inventory: &Inventory, host: &Host, reason: &'static str, message: &str) {
+        let (claim, node) = inventory.parts_of(host);
+        for subject in
+            [node.map(Subject::node), claim.map(|claim| Subject::claim(&claim.object.metadata))].into_iter().flatten()
+        {
+            self.normal(subject, reason, message.into());
+        }
     }
 
     fn record(&self, entry: Entry, is_warning: bool) {

@@ -3,10 +3,14 @@
 //! Watches fold every object into one [`State`] under one lock. Each loop reads that state, decides, and writes to
 //! the cluster, which is the only store.
 
+mod buffers;
 mod cluster;
+mod disruption;
 mod events;
+mod leadership;
 mod lifecycle;
 mod metrics;
+mod overlays;
 mod placement;
 mod pools;
 mod provision;
@@ -14,6 +18,7 @@ mod read_once;
 mod server;
 mod state;
 mod stock;
+mod upkeep;
 mod watch;
 
 use std::net::SocketAddr;
@@ -22,15 +27,36 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use cluster::{check_definitions, connect};
+pub use leadership::LeaseSettings;
 use parking_lot::Mutex;
 pub use read_once::read_cluster;
 use state::State;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
+use tonnage_api::Caution;
 use tonnage_cloud::Provider;
 use tonnage_model::Policy;
 
+/// The longest that a stop waits for holds and leases to be given up.
+const FAREWELL: Duration = Duration::from_secs(8);
+
+/// Karpenter's feature gates that switch on a part of the controller.
+#[derive(Clone, Copy, Default)]
+pub struct Gates {
+    pub node_repair: bool,
+    pub node_overlay: bool,
+    pub static_capacity: bool,
+    pub capacity_buffer: bool,
+}
+
 pub struct Settings {
+    pub gates: Gates,
+    /// `None` runs without an election.
+    pub lease: Option<LeaseSettings>,
+    pub caution: Caution,
+    /// Whether a node that is too full for one of its DaemonSets counts as drifted.
+    pub drifts_for_daemons: bool,
+    pub replacement_timeout: Duration,
     pub policy: Policy,
     pub batch_idle: Duration,
     pub batch_max: Duration,
@@ -60,51 +86,87 @@ struct Context {
     batch: provision::Batch,
     wake_placement: Notify,
     wake_pools: Notify,
+    wake_buffers: Notify,
     may_bind: AtomicBool,
 }
 
-/// Runs until something makes it unsafe to go on, and says what.
-pub async fn run(client: kube::Client, provider: Arc<dyn Provider>, settings: Settings) -> String {
-    let metrics = match metrics::Metrics::new() {
-        Ok(metrics) => metrics,
-        Err(error) => return format!("cannot set up metrics: {error}"),
-    };
+/// Runs until `stop`, or until something makes it unsafe to go on, which is the error.
+pub async fn run(
+    client: kube::Client,
+    provider: Arc<dyn Provider>,
+    settings: Settings,
+    stop: impl Future<Output = ()>,
+) -> Result<(), String> {
     let context = Arc::new(Context {
         cluster: cluster::Cluster::new(client, settings.writes_per_second, settings.write_burst),
         state: Mutex::new(State::new(provider.catalog())),
         events: events::Recorder::default(),
-        metrics,
+        metrics: metrics::Metrics::new().map_err(|error| format!("cannot set up metrics: {error}"))?,
         batch: provision::Batch::default(),
         wake_placement: Notify::new(),
         wake_pools: Notify::new(),
+        wake_buffers: Notify::new(),
         may_bind: AtomicBool::new(false),
         settings,
         provider,
     });
     let mut loops = JoinSet::new();
-    if let Err(reason) = server::start(&context, &mut loops).await {
-        return reason;
-    }
-    let provider = context.provider.clone();
-    loops.spawn(async move { provider.run().await });
+    server::start(&context, &mut loops).await?;
     let synced = watch::start(&context, &mut loops);
-
-    // Nothing is decided on a partial picture.
-    let ended = tokio::select! {
-        ended = loops.join_next() => ended,
-        () = synced => {
-            placement::check_permission(&context).await;
-            provision::resume(&context);
-            context.state.lock().synced = true;
-            tracing::info!("caches are synced");
-            lifecycle::start(&context);
-            loops.spawn(lifecycle::release_orphans(context.clone()));
-            loops.spawn(events::run(context.clone()));
-            loops.spawn(pools::run(context.clone()));
-            loops.spawn(placement::run(context.clone()));
-            loops.spawn(provision::run(context.clone()));
-            loops.join_next().await
+    let mut election = leadership::Election::new(&context);
+    let work = async {
+        // Nothing is decided on a partial picture.
+        synced.await;
+        context.state.lock().note_synced();
+        tracing::info!("caches are synced");
+        election.win().await;
+        tokio::select! {
+            reason = election.keep() => reason,
+            reason = lead(&context) => reason,
         }
     };
+    let result = tokio::select! {
+        reason = first_to_end(&mut loops) => Err(reason),
+        reason = work => Err(reason),
+        () = stop => Ok(()),
+    };
+    let _ = tokio::time::timeout(FAREWELL, step_down(&context, &mut election)).await;
+    result
+}
+
+async fn lead(context: &Arc<Context>) -> String {
+    let provider = context.provider.clone();
+    if let Err(error) = provider.resume().await {
+        return format!("the provider cannot resume its work: {error}");
+    }
+    placement::check_permission(context).await;
+    provision::resume(context);
+    context.state.lock().is_leading = true;
+    tracing::info!("acting as the leader");
+    lifecycle::start(context);
+    let mut loops = JoinSet::new();
+    loops.spawn(async move { provider.run().await });
+    loops.spawn(lifecycle::release_orphans(context.clone()));
+    loops.spawn(lifecycle::collect_machines(context.clone()));
+    loops.spawn(events::run(context.clone()));
+    loops.spawn(pools::run(context.clone()));
+    loops.spawn(placement::run(context.clone()));
+    loops.spawn(provision::run(context.clone()));
+    loops.spawn(buffers::run(context.clone()));
+    loops.spawn(upkeep::run(context.clone()));
+    loops.spawn(disruption::run(context.clone()));
+    first_to_end(&mut loops).await
+}
+
+async fn first_to_end(loops: &mut JoinSet<String>) -> String {
+    let ended = loops.join_next().await;
     ended.map_or_else(String::new, |ended| ended.unwrap_or_else(|error| format!("a loop failed: {error}")))
+}
+
+/// Leaves no node closed, since the next to lead may be a program that knows nothing of our holds.
+async fn step_down(context: &Context, election: &mut leadership::Election<'_>) {
+    if std::mem::take(&mut context.state.lock().is_leading) {
+        tokio::join!(placement::release_all(context), disruption::spare_all(context));
+    }
+    election.resign().await;
 }

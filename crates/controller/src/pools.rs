@@ -7,6 +7,7 @@ use std::time::Duration;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::{Value, json};
 use tonnage_api::crd::{Conditions, NodeClassRef, NodePool, NodePoolStatus};
+use tonnage_api::marks;
 use tonnage_api::objects::Amount;
 use tonnage_model::{Name, Pool, Resources, keys};
 
@@ -18,6 +19,9 @@ use crate::state::State;
 const SETTLE: Duration = Duration::from_millis(250);
 const RESYNC: Duration = Duration::from_secs(10);
 const REGISTRATION_HEALTHY: &str = "NodeRegistrationHealthy";
+
+/// False or absent. It is no part of Ready: a pool with a bad schedule still launches, and only removes nothing.
+const DISRUPTION_VALID: &str = "DisruptionValid";
 
 /// How a pool's last four claims ended: `None` if it registered, else the reason and message.
 #[derive(Default)]
@@ -75,6 +79,10 @@ fn conditions(context: &Context, state: &State, name: &Name, pool: &NodePool) ->
             conditions.set("ValidationSucceeded", Some(false), "NodePoolValidationFailed", &error.to_string())
         }
     }
+    match tonnage_api::disruption(pool) {
+        Ok(_) => conditions.remove(DISRUPTION_VALID),
+        Err(error) => conditions.set(DISRUPTION_VALID, Some(false), "InvalidDisruption", &error.to_string()),
+    }
     let class_name = pool.spec.template.spec.node_class_ref.name.as_str();
     let class = state.classes.get(class_name);
     match class_readiness(class, class_name) {
@@ -99,40 +107,60 @@ fn class_was_edited(state: &State, pool: &NodePool) -> bool {
     observed.is_some() && observed != class_generation(state, pool)
 }
 
-/// Each pool of our provider, as the solver sees it or with the reason why it cannot launch.
-///
-/// Readiness is judged here and now, since the stored condition may be a moment old.
-pub fn candidates(context: &Context, state: &mut State) -> Vec<(NodePool, Result<Pool, String>)> {
-    let catalog = state.stock.catalog();
-    let ours =
-        state.inventory.pools().iter().filter(|(_, pool)| context.serves(&pool.spec.template.spec.node_class_ref));
-    let judged = ours.map(|(name, pool)| {
-        let mut object = pool.clone();
-        object.status.get_or_insert_default().conditions = conditions(context, state, name, pool);
+pub fn ours<'s>(context: &Context, state: &'s State) -> impl Iterator<Item = (&'s Name, &'s NodePool)> {
+    state.inventory.pools().iter().filter(|(_, pool)| context.serves(&pool.spec.template.spec.node_class_ref))
+}
+
+/// Pools of our provider that may launch, as objects and as the solver sees them.
+#[derive(Default)]
+pub struct Usable {
+    pub objects: Vec<NodePool>,
+    pub pools: Vec<Pool>,
+    /// The name of each other one, and the cause.
+    pub skipped: Vec<(String, String)>,
+}
+
+/// The static pools, or the others. Readiness is judged here and now, since the stored condition may be a moment old.
+pub fn usable(context: &Context, state: &mut State, are_static: bool) -> Usable {
+    state.take_stock();
+    let mut usable = Usable::default();
+    for (name, stored) in ours(context, state).filter(|(_, pool)| pool.spec.replicas.is_some() == are_static) {
+        let mut object = stored.clone();
         let spec = &mut object.spec.template.spec;
-        let added: Vec<_> =
-            context.provider.taints().into_iter().filter(|t| !spec.taints.iter().any(|own| own.replaces(t))).collect();
-        spec.taints.extend(added);
+        let added = context.provider.taints().into_iter().filter(|t| !spec.taints.iter().any(|own| own.replaces(t)));
+        spec.taints.extend(added.collect::<Vec<_>>());
         let class = state.classes.get(spec.node_class_ref.name.as_str());
-        let unresolved = || class.and_then(|class| context.provider.check_class(class).err());
-        let pool = match object
-            .obstacle()
-            .or_else(|| Some(format!("its instance types cannot be resolved: {}", unresolved()?)))
-        {
-            Some(cause) => Err(cause),
-            None => tonnage_api::pool(&object, catalog.clone()).map_err(|error| error.to_string()),
+        let judge = || {
+            if object.metadata.deletion_timestamp.is_some() {
+                return Err("it is being deleted".into());
+            }
+            let unready = |reason: &str, message: String| format!("it is not Ready ({reason}: {message})");
+            let pool = tonnage_api::pool(&object, state.inventory.catalog_of(name));
+            let pool = pool.map_err(|error| unready("NodePoolValidationFailed", error.to_string()))?;
+            let class_name = &object.spec.template.spec.node_class_ref.name;
+            class_readiness(class, class_name).map_err(|(reason, message)| unready(&reason, message))?;
+            let unresolved = class.and_then(|class| context.provider.check_class(class).err());
+            unresolved.map_or(Ok(pool), |cause| Err(format!("its instance types cannot be resolved: {cause}")))
         };
-        (object, pool)
-    });
-    judged.collect()
+        match judge() {
+            Ok(pool) => {
+                // The provider's taints are no part of the template.
+                let hash = tonnage_api::template_hash(stored);
+                object.spec.template.metadata.annotations.extend(marks::of_hash(hash));
+                usable.objects.push(object);
+                usable.pools.push(pool);
+            }
+            Err(cause) => usable.skipped.push((name.to_string(), cause)),
+        }
+    }
+    usable
 }
 
 /// The first limit that one more machine of this capacity would pass.
 pub fn passed_limit(limits: &Resources, used: &Resources, capacity: &Resources) -> Option<Name> {
-    let added = |resource: &str| if resource == keys::NODES { 1 } else { capacity.get(resource) };
     limits
         .iter()
-        .find(|(name, limit)| used.get(name).saturating_add(added(name)) > *limit)
+        .find(|(name, limit)| used.get(name).saturating_add(capacity.charge(name)) > *limit)
         .map(|(name, _)| name.clone())
 }
 
@@ -144,9 +172,7 @@ fn status_patches(context: &Context) -> Vec<(Name, Value)> {
     for name in edited.collect::<Vec<_>>() {
         state.registrations.remove(&name);
     }
-    let ours =
-        state.inventory.pools().iter().filter(|(_, pool)| context.serves(&pool.spec.template.spec.node_class_ref));
-    let patches = ours.filter_map(|(name, pool)| {
+    let patches = ours(context, state).filter_map(|(name, pool)| {
         let mut used = usage.get(name).cloned().unwrap_or_default();
         [keys::CPU, keys::MEMORY, keys::PODS, keys::EPHEMERAL_STORAGE, keys::NODES]
             .iter()
@@ -159,7 +185,11 @@ fn status_patches(context: &Context) -> Vec<(Name, Value)> {
             conditions: conditions(context, state, name, pool),
         };
         (new != old).then_some(())?;
-        for kind in NodePool::READY_WHEN.into_iter().filter(|kind| old.conditions.holds(kind) != Some(false)) {
+        for kind in NodePool::READY_WHEN
+            .into_iter()
+            .chain([DISRUPTION_VALID])
+            .filter(|kind| old.conditions.holds(kind) != Some(false))
+        {
             if let Some(failed) = new.conditions.get(kind).filter(|condition| condition.status == "False") {
                 context.events.warning(Subject::pool(&pool.metadata), kind, failed.message.clone());
             }
@@ -180,12 +210,13 @@ pub async fn run(context: Arc<Context>) -> String {
     loop {
         for (name, patch) in status_patches(&context) {
             match context.cluster.call(api.patch_status(&name, &PatchParams::default(), &Patch::Merge(patch))).await {
-                Err(error) if !matches!(error.code(), Some(404 | 409)) => {
+                Err(error) if !error.is_outdated() => {
                     tracing::warn!(nodepool = %name, %error, "cannot write a NodePool's status");
                 }
                 _ => {}
             }
         }
+        crate::overlays::report(&context).await;
         tokio::time::sleep(SETTLE).await;
         let _ = tokio::time::timeout(RESYNC, context.wake_pools.notified()).await;
     }

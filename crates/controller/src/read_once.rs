@@ -7,12 +7,13 @@ use kube::api::ListParams;
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
-use tonnage_api::crd::{NodeClaim, NodePool};
+use tonnage_api::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
 use tonnage_api::files::Loaded;
 use tonnage_api::objects::*;
 use tonnage_api::{Inventory, Key, Stored};
 use tonnage_model::Catalog;
 
+use crate::buffers;
 use crate::cluster::{bounded, connect};
 
 const PAGE: u32 = 500;
@@ -26,7 +27,17 @@ pub async fn read_cluster(config: Config, catalog: Arc<Catalog>) -> Result<Loade
     }
     read!(false, DeserializeGuard<NodePool>, DeserializeGuard<NodeClaim>, Namespace, LimitRange, RuntimeClass);
     read!(false, DaemonSet, PodDisruptionBudget, StorageClass, PersistentVolume, PersistentVolumeClaim, CsiNode);
+    read!(false, DeserializeGuard<NodeOverlay>, DeserializeGuard<CapacityBuffer>);
     read!(true, Node, Pod);
+    for (key, buffer) in loaded.inventory.buffer_objects().clone().into_iter().filter(|(_, buffer)| buffer.is_active())
+    {
+        let source = buffers::find(&client, &buffer).await.map_err(|error| format!("CapacityBuffer {key}: {error}"))?;
+        let size = |source: buffers::Source| {
+            loaded.inventory.size_buffer(&buffer, &source.blueprint).map_err(|e| e.to_string())
+        };
+        let fault = source.map_err(|(_, cause)| cause).and_then(size).err();
+        loaded.notes.extend(fault.map(|cause| format!("CapacityBuffer {key} is left out: {cause}.")));
+    }
     Ok(loaded)
 }
 

@@ -10,6 +10,9 @@ use tokio::sync::Notify;
 use tonnage_api::{Host, Inventory, Key};
 use tonnage_model::{Catalog, Name};
 
+use crate::buffers::Progress;
+use crate::disruption::Moves;
+use crate::placement::Term;
 use crate::pools::Registrations;
 use crate::stock::Stock;
 
@@ -18,11 +21,17 @@ pub struct State {
     pub classes: BTreeMap<Name, DynamicObject>,
     pub stock: Stock,
     pub synced: bool,
+    pub is_leading: bool,
+    /// Whether Karpenter is known not to be acting, so that its claims are ours to manage.
+    pub may_adopt: bool,
+    pub moves: Moves,
+    /// Whether every buffer has been sized, and a plan has since had the chance to give it room.
+    pub buffers: Progress,
     pub started: Instant,
     /// Wakes the task of each claim.
     pub claim_tasks: FxHashMap<Name, Arc<Notify>>,
-    /// When this process began to hold each node. A hold that is not here is stale.
-    pub holds: FxHashMap<Name, Instant>,
+    /// By node. A hold that is not here is stale.
+    pub holds: FxHashMap<Name, Term>,
     /// Since when each host's nominees have been the scheduler's to place.
     pub left_to_scheduler: FxHashMap<Host, Instant>,
     /// When each pod that is not running yet was first given a place.
@@ -31,12 +40,26 @@ pub struct State {
 }
 
 impl State {
+    pub fn note_synced(&mut self) {
+        self.synced = true;
+        self.inventory.begin_watching();
+    }
+
+    /// Makes the inventory's catalog show what is in stock now.
+    pub fn take_stock(&mut self) {
+        self.inventory.set_catalog(self.stock.catalog());
+    }
+
     pub fn new(catalog: Arc<Catalog>) -> Self {
         Self {
             inventory: Inventory::new(catalog.clone()),
             classes: BTreeMap::new(),
             stock: Stock::new(catalog),
             synced: false,
+            is_leading: false,
+            may_adopt: false,
+            moves: Moves::default(),
+            buffers: Progress::Unsized,
             started: Instant::now(),
             claim_tasks: FxHashMap::default(),
             holds: FxHashMap::default(),

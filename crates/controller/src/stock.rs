@@ -8,10 +8,14 @@ use tonnage_model::{CapacityType, Catalog, InstanceType, Name, Offer};
 
 type Offering = (Name, Name, CapacityType);
 
+const DOUBT_LASTS_LONGER: u32 = 5;
+
 pub struct Stock {
     /// With each offer's `available` kept current.
     catalog: Arc<Catalog>,
     out_until: FxHashMap<Offering, Instant>,
+    /// Until when a move should not count on it.
+    doubtful_until: FxHashMap<Offering, Instant>,
 }
 
 fn offering(kind: &Name, offer: &Offer) -> Offering {
@@ -20,7 +24,7 @@ fn offering(kind: &Name, offer: &Offer) -> Offering {
 
 impl Stock {
     pub fn new(catalog: Arc<Catalog>) -> Self {
-        Self { catalog, out_until: FxHashMap::default() }
+        Self { catalog, out_until: FxHashMap::default(), doubtful_until: FxHashMap::default() }
     }
 
     pub fn is_out(&self, kind: &InstanceType, offer: &Offer) -> bool {
@@ -29,7 +33,16 @@ impl Stock {
 
     pub fn mark_out(&mut self, kind: &InstanceType, offer: &Offer, memory: Duration) {
         self.out_until.insert(offering(&kind.name, offer), Instant::now() + memory);
+        self.doubtful_until.insert(offering(&kind.name, offer), Instant::now() + memory * DOUBT_LASTS_LONGER);
         self.refresh();
+    }
+
+    /// Takes what was lately out of stock off sale. A move is optional, and one that fails has closed nodes in vain.
+    pub fn avoid_doubtful(&mut self, catalog: &mut Arc<Catalog>) {
+        self.doubtful_until.retain(|_, until| Instant::now() < *until);
+        if !self.doubtful_until.is_empty() {
+            withdraw(catalog, &self.doubtful_until);
+        }
     }
 
     pub fn catalog(&mut self) -> Arc<Catalog> {
@@ -42,10 +55,15 @@ impl Stock {
     }
 
     fn refresh(&mut self) {
-        for kind in &mut Arc::make_mut(&mut self.catalog).types {
-            for offer in &mut kind.offers {
-                offer.available = !self.out_until.contains_key(&offering(&kind.name, offer));
-            }
+        withdraw(&mut self.catalog, &self.out_until);
+    }
+}
+
+/// Leaves all but these offerings on sale.
+fn withdraw(catalog: &mut Arc<Catalog>, offerings: &FxHashMap<Offering, Instant>) {
+    for kind in &mut Arc::make_mut(catalog).types {
+        for offer in &mut kind.offers {
+            offer.available = !offerings.contains_key(&offering(&kind.name, offer));
         }
     }
 }

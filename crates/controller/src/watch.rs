@@ -12,12 +12,12 @@ use rustc_hash::FxHashSet;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tonnage_api::crd::{NodeClaim, NodePool};
+use tonnage_api::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
 use tonnage_api::objects::*;
 use tonnage_api::{FieldError, Host, Key, Stored};
 
 use crate::state::State;
-use crate::{Context, lifecycle};
+use crate::{Context, lifecycle, provision};
 
 /// Puts an object into the state, or with `None` takes it out.
 type Fold<K> = fn(&Arc<Context>, &mut State, &Key, Option<&K>) -> Result<(), FieldError>;
@@ -28,11 +28,20 @@ struct Watch<K> {
     config: watcher::Config,
     keys: fn(&State) -> Vec<Key>,
     fold: Fold<K>,
+    /// If it is not installed or may not be listed, there are taken to be none.
+    is_optional: bool,
 }
 
 fn stored<K: Resource<DynamicType = ()> + Stored>(context: &Context, fold: Fold<K>) -> Watch<K> {
     let (kind, config) = (K::kind(&()).into(), watcher::Config::default());
-    Watch { api: context.cluster.all(), kind, config, keys: |state| K::keys(&state.inventory), fold }
+    Watch {
+        api: context.cluster.all(),
+        kind,
+        config,
+        keys: |state| K::keys(&state.inventory),
+        fold,
+        is_optional: false,
+    }
 }
 
 /// The future completes once every kind has been listed in full.
@@ -58,9 +67,17 @@ pub fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> impl Future
         config: watcher::Config::default(),
         keys: |state| state.classes.keys().map(|name| Key { name: name.clone(), ..Key::default() }).collect(),
         fold: class,
+        is_optional: false,
     };
     follow!(Watch { config: unfinished, ..stored(context, pod) }, classes);
     follow!(stored(context, node), stored(context, claim), stored(context, pool));
+    follow!(Watch { is_optional: true, ..stored::<VolumeAttachment>(context, plain) });
+    if context.settings.gates.node_overlay {
+        follow!(Watch { is_optional: true, ..stored(context, overlay) });
+    }
+    if context.settings.gates.capacity_buffer {
+        follow!(Watch { is_optional: true, ..stored(context, buffer) });
+    }
     async {
         if futures::future::try_join_all(pending).await.is_err() {
             std::future::pending().await
@@ -72,7 +89,7 @@ async fn follow<K>(context: Arc<Context>, watch: Watch<K>, synced: oneshot::Send
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let Watch { api, kind, config, keys, fold } = watch;
+    let Watch { api, kind, config, keys, fold, is_optional } = watch;
     let apply = |key: &Key, object: Option<&K>| {
         if let Err(error) = fold(&context, &mut context.state.lock(), key, object) {
             tracing::error!(kind, name = %key, %error, "ignoring an object that cannot be read");
@@ -94,6 +111,13 @@ where
                 synced.take().map(|synced| synced.send(()));
             }
             Ok(watcher::Event::Delete(object)) => apply(&Key::of(object.meta()), None),
+            Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
+                if is_optional && matches!(status.code, 403 | 404) =>
+            {
+                if synced.take().map(|synced| synced.send(())).is_some() {
+                    tracing::warn!(kind, error = status.message, "going on without this kind until it can be listed");
+                }
+            }
             Err(error) => tracing::warn!(kind, %error, "a watch failed and will resume"),
         }
     }
@@ -113,8 +137,17 @@ fn pod(context: &Arc<Context>, state: &mut State, key: &Key, object: Option<&Pod
     plain(context, state, key, object)?;
     let after = state.inventory.pod(key);
     let before = before.filter(|before| after.is_none_or(|after| after.uid == before.uid));
-    if after.is_some_and(|pod| pod.is_waiting()) && !before.as_ref().is_some_and(|pod| pod.is_waiting()) {
-        context.batch.trigger();
+    if let Some(pod) = after.filter(|pod| pod.is_waiting() && !before.as_ref().is_some_and(|pod| pod.is_waiting())) {
+        match &pod.nominated {
+            Some(host) => {
+                provision::announce(context, &state.inventory, key, host);
+                context.wake_placement.notify_one();
+            }
+            None => context.batch.trigger(),
+        }
+    }
+    if let Some(pod) = after.filter(|pod| before.as_ref().and_then(|old| old.protected_until) != pod.protected_until) {
+        lifecycle::announce_protection(context, key, pod);
     }
     if let Some((before, after)) = before.as_ref().zip(after) {
         context.metrics.pod_changed(before, after, state.decided.get(key).copied());
@@ -194,4 +227,25 @@ fn class(
     context.batch.trigger();
     context.wake_pools.notify_one();
     Ok(())
+}
+
+fn overlay(
+    context: &Arc<Context>,
+    state: &mut State,
+    key: &Key,
+    object: Option<&DeserializeGuard<NodeOverlay>>,
+) -> Result<(), FieldError> {
+    context.batch.trigger();
+    context.wake_pools.notify_one();
+    plain(context, state, key, object)
+}
+
+fn buffer(
+    context: &Arc<Context>,
+    state: &mut State,
+    key: &Key,
+    object: Option<&DeserializeGuard<CapacityBuffer>>,
+) -> Result<(), FieldError> {
+    context.wake_buffers.notify_one();
+    plain(context, state, key, object)
 }

@@ -14,6 +14,11 @@ impl Labels {
         self.0.iter().find(|(own, _)| own == key).map(|(_, value)| value)
     }
 
+    /// Empty if there is no such label.
+    pub fn text(&self, key: &str) -> &str {
+        self.get(key).map_or("", Name::as_str)
+    }
+
     pub fn insert(&mut self, key: impl Into<Name>, value: impl Into<Name>) {
         let key = key.into();
         match self.0.binary_search_by(|(own, _)| own.cmp(&key)) {

@@ -13,6 +13,7 @@ mod price;
 mod quantity;
 mod residents;
 mod resources;
+mod review;
 mod snapshot;
 mod taint;
 
@@ -26,6 +27,7 @@ pub use price::Price;
 pub use quantity::{Quantity, QuantityError};
 pub use residents::{Resident, Residents};
 pub use resources::Resources;
+pub use review::{Candidate, Cohort, Move, PoolTerms, Reason, Review, Standing, Stay, Tenant, Thrift, Verdict};
 pub use snapshot::{Daemon, Demand, MinValuesPolicy, Policy, PreferencePolicy, Snapshot};
 pub use taint::{Effect, Taint, Toleration};
 

@@ -20,6 +20,27 @@ pub struct Node {
 }
 
 impl Node {
+    /// The same node with only the residents whose position passes the test.
+    pub fn keeping(&self, mut keeps: impl FnMut(usize) -> bool) -> Self {
+        let kept = self.residents.iter().enumerate().filter(|(position, _)| keeps(*position));
+        Self {
+            name: self.name.clone(),
+            labels: self.labels.clone(),
+            taints: self.taints.clone(),
+            capacity: self.capacity.clone(),
+            allocatable: self.allocatable.clone(),
+            attach_limits: self.attach_limits.clone(),
+            residents: kept.map(|(_, resident)| resident.clone()).collect(),
+            departing: self.departing,
+        }
+    }
+
+    /// Whether this much more fits beside its residents.
+    pub fn has_room_for(&self, requests: &Resources) -> bool {
+        let free = |name: &str| self.allocatable.get(name).saturating_sub(self.residents.requested().get(name));
+        requests.iter().all(|(name, asked)| asked == 0 || asked <= free(name))
+    }
+
     pub fn pool(&self) -> Option<&Name> {
         self.labels.get(keys::NODE_POOL)
     }

@@ -52,6 +52,16 @@ pub enum Target {
     New(usize),
 }
 
+impl Target {
+    /// In a list of the existing nodes followed by the new ones.
+    pub fn position(self, first_new: usize) -> usize {
+        match self {
+            Self::Existing(node) => node,
+            Self::New(node) => first_new + node,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Placement {
     pub demand: usize,

@@ -16,6 +16,15 @@ impl Price {
     }
 }
 
+/// Never below zero.
+impl std::ops::Sub for Price {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
 impl std::iter::Sum for Price {
     fn sum<I: Iterator<Item = Self>>(prices: I) -> Self {
         Self(prices.fold(0, |sum, price| sum.saturating_add(price.0)))

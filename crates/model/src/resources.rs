@@ -55,6 +55,17 @@ impl Resources {
         }
     }
 
+    /// What a machine of this capacity counts against a pool's limit on `resource`.
+    pub fn charge(&self, resource: &str) -> i64 {
+        if resource == keys::NODES { 1 } else { self.get(resource) }
+    }
+
+    /// Counts machines of this capacity in a pool's usage.
+    pub fn add_machines(&mut self, capacity: &Self, count: i64) {
+        self.add_all(capacity, count);
+        self.add(keys::NODES, count);
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Name, i64)> {
         self.0.iter().map(|(name, amount)| (name, *amount))
     }

@@ -1,15 +1,17 @@
 //! The whole question put to the solver.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{Labels, Name, Node, PodTerm, Pool, Shape, Taint};
+use crate::{Labels, Name, Node, PodTerm, Pool, Resident, Shape, Taint};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub demands: Vec<Demand>,
     /// In the order in which they should be filled. Shared, so that a snapshot copies no node.
     pub nodes: Vec<Arc<Node>>,
+    /// The nodes that stay, but must get none of the demand.
+    pub closed: BTreeSet<usize>,
     pub pools: Vec<Pool>,
     pub daemons: Vec<Daemon>,
     /// The labels of each namespace that has pods.
@@ -18,6 +20,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Adds pods to a node.
+    pub fn settle(&mut self, node: usize, shape: &Arc<Shape>, count: u32) {
+        let residents = &mut Arc::make_mut(&mut self.nodes[node]).residents;
+        (0..count).for_each(|_| residents.push(Resident { shape: shape.clone(), terminating: false }));
+    }
+
     /// Whether a pod of this shape is one that the term is about.
     pub fn term_selects(&self, term: &PodTerm, pod: &Shape) -> bool {
         let in_scope = term.namespaces.names.contains(&pod.namespace)

@@ -4,6 +4,7 @@
 //! gives one plan. `docs/architecture.md` describes the method.
 
 mod check;
+mod disrupt;
 mod explain;
 mod floor;
 mod lp;
@@ -13,7 +14,8 @@ mod report;
 
 use std::borrow::Cow;
 
-pub use check::{Fault, Misfit, Scheduler, check};
+pub use check::{Fault, Misfit, Scheduler, check, launch};
+pub use disrupt::{forecast, review};
 pub use explain::why_empty;
 use tonnage_model::{Blocker, Plan, Snapshot, Unplaced};
 

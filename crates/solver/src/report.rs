@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tonnage_model::{Launch, MinValues, Name, NewNode, Placement, Plan, Resources, Target, Unplaced};
+use tonnage_model::{Launch, MinValues, Name, NewNode, Placement, Plan, Price, Resources, Target, Unplaced};
 
 use crate::explain::Explainer;
 use crate::floor::floor;
@@ -54,7 +54,9 @@ pub fn plan(packing: &Packing, steps: &[Step]) -> Plan {
         known.entry((packing.bins[bin].offering, loads.collect_vec())).or_insert_with(|| new_node(packing, bin)).clone()
     });
     let new_nodes = new_nodes.collect();
-    Plan { new_nodes, placements, unplaced, lower_bound: floor(packing) }
+    // A move is judged against the nodes that it removes, and needs no floor.
+    let lower_bound = if packing.tuning.repacks { Price::default() } else { floor(packing) };
+    Plan { new_nodes, placements, unplaced, lower_bound }
 }
 
 fn new_node(packing: &Packing, bin: usize) -> Option<NewNode> {

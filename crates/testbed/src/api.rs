@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{ControlPlane, manifests};
 
 pub const POLL: Duration = Duration::from_millis(100);
-const CLUSTER_SCOPED: [&str; 15] = [
+const CLUSTER_SCOPED: [&str; 17] = [
     "Node",
     "Namespace",
     "PersistentVolume",
@@ -25,6 +25,8 @@ const CLUSTER_SCOPED: [&str; 15] = [
     "NodePool",
     "NodeClaim",
     "KWOKNodeClass",
+    "NodeOverlay",
+    "VolumeAttachment",
     "ValidatingAdmissionPolicy",
 ];
 
@@ -54,6 +56,10 @@ fn api_version(kind: &str) -> &'static str {
         "NodePool" | "NodeClaim" => "karpenter.sh/v1",
         "KWOKNodeClass" => "karpenter.kwok.sh/v1alpha1",
         "Deployment" | "DaemonSet" | "StatefulSet" => "apps/v1",
+        "NodeOverlay" => "karpenter.sh/v1alpha1",
+        "CapacityBuffer" => "autoscaling.x-k8s.io/v1beta1",
+        "VolumeAttachment" => "storage.k8s.io/v1",
+        "Lease" => "coordination.k8s.io/v1",
         "PodDisruptionBudget" => "policy/v1",
         _ => "v1",
     }
@@ -192,10 +198,11 @@ impl ControlPlane {
         }
     }
 
-    /// Installs those of a folder's CRDs that are in Karpenter's groups.
+    /// Installs those of a folder's CRDs that Karpenter has.
     pub fn install_definitions_from(&self, folder: &Path) {
         let files = std::fs::read_dir(folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
-        let own = files.flatten().filter(|file| file.file_name().to_string_lossy().starts_with("karpenter."));
+        let is_own = |name: &str| name.starts_with("karpenter.") || name.ends_with("_capacitybuffers.yaml");
+        let own = files.flatten().filter(|file| is_own(&file.file_name().to_string_lossy()));
         self.install_definitions(own.flat_map(|file| manifests::read(&file.path())).collect());
     }
 }

@@ -25,11 +25,18 @@ impl Autoscaler {
     #[track_caller]
     pub fn start(plane: &ControlPlane, binary: &Path, flags: &[&str]) -> Self {
         let mut started = Self::spawn(plane, binary, flags);
-        plane.wait_until("tonnage to sync", || {
+        plane.wait_until("tonnage to lead", || {
             assert_eq!(started.process.exit_status(), None, "tonnage has ended");
-            !started.logged("caches are synced").is_empty()
+            !started.logged("acting as the leader").is_empty()
         });
         started
+    }
+
+    /// Asks it to stop, as a kubelet would, and waits until it has. Dropping it kills it instead.
+    #[track_caller]
+    pub fn stop(mut self, plane: &ControlPlane) {
+        self.process.signal("TERM");
+        assert!(plane.wait_for("tonnage to stop", || self.process.exit_status()).success());
     }
 
     /// The log records so far whose message starts like this.

@@ -92,6 +92,12 @@ pub fn daemon_set(name: &str, requests: &str) -> Value {
     workload("DaemonSet", name, requests)
 }
 
+/// A PodDisruptionBudget of the same name for the pods labelled `app: APP`.
+pub fn pod_budget(app: &str, fields: &str) -> Value {
+    object("policy/v1", "PodDisruptionBudget", app, "")
+        .with(&format!("{fields}, selector: {{matchLabels: {{app: {app}}}}}"))
+}
+
 /// A Ready node. `labels` are fields.
 pub fn node(name: &str, cpu: u32, labels: &str) -> Value {
     let size = format!("{{cpu: {cpu}, memory: {}Gi, pods: 110}}", 4 * cpu);

@@ -24,8 +24,8 @@ struct Arguments {
 enum Command {
     /// Show which nodes the pods need and what they cost, from files or a live cluster. Changes nothing
     #[command(after_help = plan::EXIT_STATUS)]
-    Plan(plan::Options),
-    /// Launch nodes for pending pods, until stopped
+    Plan(Box<plan::Options>),
+    /// Launch nodes for pending pods and remove those that are not needed, until stopped
     Run(Box<run::Options>),
     /// Print the CustomResourceDefinitions that `run` needs, for `kubectl apply -f -`
     Crds,

@@ -1,7 +1,10 @@
 //! Flags that `plan` and `run` share.
 
+use std::time::Duration;
+
 use clap::{Args, ValueEnum};
-use tonnage_model::{MinValuesPolicy, Policy, PreferencePolicy};
+use tonnage_api::{Caution, go_duration};
+use tonnage_model::{CapacityType, Catalog, MinValuesPolicy, Policy, PreferencePolicy, Thrift};
 
 #[derive(Clone, Copy, ValueEnum)]
 #[value(rename_all = "PascalCase")]
@@ -42,6 +45,67 @@ impl PolicyOptions {
                 MinValues::Strict => MinValuesPolicy::Strict,
                 MinValues::BestEffort => MinValuesPolicy::BestEffort,
             },
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct GateOptions {
+    /// Name=true or Name=false, with commas between: SpotToSpotConsolidation, NodeRepair, NodeOverlay, StaticCapacity
+    /// and CapacityBuffer, which are off, and ReservedCapacity, which is on
+    #[arg(long, env, value_name = "GATES", value_delimiter = ',', value_parser = gate)]
+    feature_gates: Vec<(String, bool)>,
+}
+
+fn gate(text: &str) -> Result<(String, bool), String> {
+    match text.trim().split_once('=').and_then(|(name, value)| Some((name, value.to_lowercase().parse().ok()?))) {
+        Some((name, is_on)) => Ok((name.into(), is_on)),
+        None if text.trim().is_empty() => Ok(Default::default()),
+        None => Err(format!("{text:?} is not Name=true or Name=false")),
+    }
+}
+
+impl GateOptions {
+    /// `None` if it is not mentioned. Unknown names are ignored, as Karpenter ignores them.
+    pub fn get(&self, name: &str) -> Option<bool> {
+        self.feature_gates.iter().rfind(|(gate, _)| gate == name).map(|(_, is_on)| *is_on)
+    }
+
+    pub fn is_on(&self, name: &str) -> bool {
+        self.get(name) == Some(true)
+    }
+
+    pub fn catalog(&self, source: &str) -> anyhow::Result<Catalog> {
+        let mut catalog = tonnage_api::catalog::load(source)?;
+        for kind in catalog.types.iter_mut().filter(|_| self.get("ReservedCapacity") == Some(false)) {
+            kind.offers.retain(|offer| offer.capacity_type != CapacityType::Reserved);
+        }
+        Ok(catalog)
+    }
+}
+
+#[derive(Args)]
+pub struct ThriftOptions {
+    /// What evicting a pod must save, as a percentage of what its room costs
+    #[arg(long, env, value_name = "PERCENT", default_value = "4", value_parser = clap::value_parser!(u8).range(..=100))]
+    consolidation_min_saving: u8,
+    /// Pods that were moved are not moved again for this long, unless their node loses a pod
+    #[arg(long, env, value_name = "TIME", default_value = "30m", value_parser = go_duration)]
+    consolidation_cooldown: Duration,
+    /// Treat a pod that has no controller, and so would not come back, as do-not-disrupt when choosing nodes
+    #[arg(long, env)]
+    keep_bare_pods: bool,
+}
+
+impl ThriftOptions {
+    pub fn caution(&self, gates: &GateOptions) -> Caution {
+        let least_saving = f64::from(self.consolidation_min_saving) / 100.0;
+        Caution {
+            thrift: Thrift { least_saving, spot_to_spot: gates.is_on("SpotToSpotConsolidation") },
+            cooldown: self.consolidation_cooldown,
+            keeps_bare_pods: self.keep_bare_pods,
+            steers: true,
+            ..Caution::default()
         }
     }
 }

@@ -50,6 +50,15 @@ impl Conditions {
         self.holds(kind) == Some(true)
     }
 
+    /// Since when it has been true.
+    pub fn true_since(&self, kind: &str) -> Option<Timestamp> {
+        self.get(kind).filter(|condition| condition.status == "True").map(|condition| condition.last_transition_time.0)
+    }
+
+    pub fn remove(&mut self, kind: &str) {
+        self.0.retain(|condition| condition.r#type != kind);
+    }
+
     pub fn set_true(&mut self, kind: &str) {
         self.set(kind, Some(true), kind, "");
     }

@@ -47,7 +47,7 @@ pub struct NodeClaimSpec {
     /// Conditions on the node's labels, which must all hold.
     #[serde(default)]
     #[schemars(!default, length(max = 100))]
-    #[schemars(extend("x-kubernetes-list-type" = "atomic", "x-kubernetes-validations" = requirement_rules()))]
+    #[schemars(extend("x-kubernetes-list-type" = "atomic", "x-kubernetes-validations" = rules(REQUIREMENT_RULES)))]
     pub requirements: Vec<NodeRequirement>,
     /// Taints that the node keeps.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -69,20 +69,18 @@ pub struct NodeClaimSpec {
     pub resources: Option<ResourceRequests>,
 }
 
-fn requirement_rules() -> Value {
-    rules([
-        ("self.all(x, x.operator != 'In' || (has(x.values) && x.values.size() > 0))", "In needs at least one value"),
-        (
-            "self.all(x, !(x.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || \
+pub(super) const REQUIREMENT_RULES: [(&str, &str); 3] = [
+    ("self.all(x, x.operator != 'In' || (has(x.values) && x.values.size() > 0))", "In needs at least one value"),
+    (
+        "self.all(x, !(x.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || \
              (has(x.values) && x.values.size() == 1 && int(x.values[0]) >= 0))",
-            "Gt, Lt, Gte and Lte take one whole number of zero or more",
-        ),
-        (
-            "self.all(x, x.operator != 'In' || !has(x.minValues) || (has(x.values) && x.minValues <= x.values.size()))",
-            "minValues cannot exceed the number of values",
-        ),
-    ])
-}
+        "Gt, Lt, Gte and Lte take one whole number of zero or more",
+    ),
+    (
+        "self.all(x, x.operator != 'In' || !has(x.minValues) || (has(x.values) && x.minValues <= x.values.size()))",
+        "minValues cannot exceed the number of values",
+    ),
+];
 
 /// What the planned pods and daemons ask for together.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -164,4 +162,8 @@ pub struct NodeClaimStatus {
     pub last_pod_event_time: Option<String>,
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
+}
+
+impl NodeClaim {
+    pub const READY_WHEN: [&str; 3] = ["Launched", "Registered", "Initialized"];
 }

@@ -13,7 +13,7 @@ const SCHEDULE: &str = r"^(@(annually|yearly|monthly|weekly|daily|midnight|hourl
 /// Which nodes the pool may launch, and how many.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "karpenter.sh", version = "v1", kind = "NodePool", category = "karpenter")]
-#[kube(status = "NodePoolStatus", doc = "A source of new nodes.")]
+#[kube(derive = "Default", status = "NodePoolStatus", doc = "A source of new nodes.")]
 #[kube(scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.nodes"))]
 #[kube(printcolumn = r#"{"name": "NodeClass", "type": "string", "jsonPath": ".spec.template.spec.nodeClassRef.name"}"#)]
 #[kube(printcolumn = r#"{"name": "Nodes", "type": "string", "jsonPath": ".status.nodes"}"#)]

@@ -14,10 +14,10 @@ use tonnage_model::Catalog;
 use super::documents::{self, Document};
 use super::limits;
 use super::workloads::Workloads;
-use crate::crd::{NodeClaim, NodePool};
+use crate::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
 use crate::field::{FieldError, ensure};
 use crate::objects::*;
-use crate::{InputError, Inventory, Key, Stored, convert};
+use crate::{Blueprint, InputError, Inventory, Key, Stored, convert};
 
 /// Kinds whose loss would make a plan wrong, so a near miss is an error rather than some other kind.
 const MISSPELLABLE: [&str; 9] =
@@ -37,6 +37,7 @@ pub struct Manifests {
     workloads: Workloads,
     /// Written by hand, so they wait for the LimitRanges and classes that may come later.
     unadmitted: BTreeMap<Key, Pod>,
+    templates: BTreeMap<Key, PodTemplate>,
     errors: Vec<InputError>,
     objects_read: usize,
 }
@@ -54,8 +55,8 @@ impl Manifests {
         let mut inventory = Inventory::new(catalog.clone());
         inventory.storage.is_partial = true;
         let loaded = Loaded { inventory, skipped: BTreeMap::new(), notes: Vec::new() };
-        let (workloads, unadmitted) = Default::default();
-        Self { catalog, loaded, workloads, unadmitted, errors: Vec::new(), objects_read: 0 }
+        let (workloads, unadmitted, templates) = Default::default();
+        Self { catalog, loaded, workloads, unadmitted, templates, errors: Vec::new(), objects_read: 0 }
     }
 
     /// A file that was only found in a folder may be something else, such as a chart's values.
@@ -119,6 +120,13 @@ impl Manifests {
             "PodDisruptionBudget" if is_in(&["policy"])? => self.store::<PodDisruptionBudget>(document),
             "DaemonSet" if is_in(&["apps", "extensions"])? => self.store::<DaemonSet>(document),
             "NodeClaim" if is_in(&["karpenter.sh"])? => self.store::<NodeClaim>(document),
+            "CapacityBuffer" if is_in(&["autoscaling.x-k8s.io"])? => self.store::<CapacityBuffer>(document),
+            "PodTemplate" if is_in(&[""])? => {
+                let object: PodTemplateObject = self.named(document)?;
+                self.templates.insert(Key::namespaced(&object.metadata), object.template);
+                Ok(())
+            }
+            "NodeOverlay" if is_in(&["karpenter.sh"])? => self.store::<NodeOverlay>(document),
             "NodePool" if is_in(&["karpenter.sh"])? => {
                 let pool: NodePool = self.named(document)?;
                 convert::pool(&pool, self.catalog.clone())?;
@@ -172,6 +180,26 @@ impl Manifests {
         Ok(())
     }
 
+    fn size_buffers(&mut self) {
+        for (key, buffer) in self.loaded.inventory.buffer_objects().clone().into_iter().filter(|(_, b)| b.is_active()) {
+            let beside = |name: &str| Key { name: name.into(), ..key.clone() };
+            let blueprint = match (&buffer.spec.pod_template_ref, &buffer.spec.scalable_ref) {
+                (Some(found), _) => self
+                    .templates
+                    .get(&beside(&found.name))
+                    .cloned()
+                    .map(|template| Blueprint { template, replicas: 0 }),
+                (None, found) => {
+                    found.as_ref().and_then(|found| self.workloads.blueprint(&found.kind, beside(&found.name)))
+                }
+            };
+            let missing = || FieldError::new("spec", "its podTemplateRef or scalableRef names nothing in the input");
+            let sized =
+                blueprint.ok_or_else(missing).and_then(|found| self.loaded.inventory.size_buffer(&buffer, &found));
+            self.loaded.notes.extend(sized.err().map(|error| format!("CapacityBuffer {key} is left out: {error}.")));
+        }
+    }
+
     /// `source` names the whole input, for a fault that is in no one file.
     pub fn finish(mut self, source: &str) -> Result<Loaded, Vec<InputError>> {
         if self.errors.is_empty() && self.objects_read == 0 {
@@ -180,6 +208,7 @@ impl Manifests {
         if !self.errors.is_empty() {
             return Err(self.errors);
         }
+        self.size_buffers();
         let Loaded { inventory, notes, .. } = &mut self.loaded;
         let mut unknown_classes = BTreeSet::new();
         let admit = || {

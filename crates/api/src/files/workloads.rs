@@ -10,7 +10,7 @@ use super::limits;
 use crate::field::{FieldError, Under, ensure};
 use crate::inventory::{Mount, Wanted, mounts};
 use crate::objects::{ClaimTemplate, PodStatus, PodTemplate, Workload, WorkloadSpec};
-use crate::{Inventory, Key, PodRecord, convert};
+use crate::{Blueprint, Inventory, Key, PodRecord, convert};
 
 type Id = (Name, Key);
 
@@ -85,6 +85,11 @@ impl Workloads {
         let entry = Entry { owner, template, claim_templates, first_ordinal, replicas, is_suspended, held, revision };
         self.entries.insert(id, entry);
         Ok(())
+    }
+
+    pub fn blueprint(&self, kind: &str, key: Key) -> Option<Blueprint> {
+        let entry = self.entries.get(&(kind.into(), key))?;
+        Some(Blueprint { template: entry.template.clone(), replicas: entry.replicas })
     }
 
     /// The workload of the input that makes this pod. A ReplicaSet's pods are its Deployment's.

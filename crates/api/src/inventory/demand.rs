@@ -80,12 +80,10 @@ fn refusal(shape: &Shape, has_resource_claims: bool, pending: Pending) -> Option
 
 impl Inventory {
     /// Whether a pod on a departing node will come back elsewhere.
-    pub(super) fn will_move(&self, pod: &PodRecord) -> bool {
-        let Shape { namespace, labels, .. } = &**pod.shape();
-        let mut budgets = self.closed_budgets.iter().filter(|(key, _)| key.namespace == *namespace);
+    pub fn will_move(&self, pod: &PodRecord) -> bool {
         match pod.deleted {
             Some(_) => pod.role == Role::Stateful,
-            None => !pod.is_fixture() && !pod.is_protected() && !budgets.any(|(_, closed)| closed.matches(labels)),
+            None => !pod.is_fixture() && !pod.is_protected() && !self.is_under_closed_budget(pod.shape()),
         }
     }
 
@@ -113,7 +111,9 @@ impl Inventory {
     /// Nodes and pods as of one moment.
     pub fn view(&mut self, pending: Pending, pools: Vec<Pool>, policy: Policy) -> View {
         self.drop_void_nominations();
+        self.drop_void_vacancies();
         let daemons = self.daemons().to_vec();
+        let buffers = self.buffer_demands();
         // Which pods will leave a departing node depends on budgets and the clock.
         let (hosts, mut departing) = (self.hosts(), Vec::new());
         let nodes = hosts.iter().map(|host| {
@@ -126,7 +126,8 @@ impl Inventory {
             self.planned_node(host)
         });
         let nodes: Vec<_> = nodes.collect();
-        let snapshot = Snapshot { nodes, pools, daemons, namespaces: self.namespace_labels(), policy, demands: vec![] };
+        let namespaces = self.namespace_labels();
+        let snapshot = Snapshot { nodes, pools, daemons, namespaces, policy, ..Snapshot::default() };
         let mut view = View { snapshot, hosts, ..View::default() };
 
         let mut positions = FxHashMap::default();
@@ -173,6 +174,8 @@ impl Inventory {
             view.snapshot.demands[at].count += count;
             view.pods[at].extend(key.cloned());
         }
+        view.snapshot.demands.extend(buffers);
+        view.pods.resize(view.snapshot.demands.len(), Vec::new());
         view
     }
 

@@ -71,7 +71,7 @@ fn taints(claim: Option<&ClaimRecord>, node: Option<&NodeRecord>) -> Vec<Taint> 
 impl Inventory {
     pub fn is_departing(&self, host: &Host) -> bool {
         let (claim, node) = self.parts_of(host);
-        claim.is_some_and(ClaimRecord::is_deleting)
+        claim.is_some_and(|claim| claim.is_deleting() || claim.is_chosen)
             || match node {
                 // Until it is matched with its claim, a node that has just appeared counts only as that claim.
                 Some(node) if claim.is_none() && node.has_taint(marks::UNREGISTERED) => true,
@@ -106,9 +106,7 @@ impl Inventory {
         for host in self.hosts().iter() {
             let node = self.planned_node(host);
             if let Some(pool) = node.pool().filter(|_| !node.departing) {
-                let used = usage.entry(pool.clone()).or_default();
-                used.add_all(&node.capacity, 1);
-                used.add(keys::NODES, 1);
+                usage.entry(pool.clone()).or_default().add_machines(&node.capacity, 1);
             }
         }
         usage
@@ -156,11 +154,20 @@ impl Inventory {
         self.built(host).awaits_daemons
     }
 
+    /// The machine with only the pods that are bound to it, and room for the daemons yet to arrive.
+    pub fn actual_node(&mut self, host: &Host) -> Arc<Node> {
+        self.built(host).actual.clone()
+    }
+
+    /// The pod's shape with its volumes.
+    pub fn whole_shape(&self, pod: &PodRecord) -> Arc<Shape> {
+        self.storage.attach(pod.shape(), &pod.mounts).0
+    }
+
     /// The nodes that exist, with the pods that are bound to them: what kube-scheduler would see, holds aside.
     pub fn actual_nodes(&mut self) -> Vec<(Host, Arc<Node>)> {
-        self.daemons();
         let hosts: Vec<_> = self.nodes.keys().map(|name| self.host_of(name)).collect();
-        hosts.into_iter().map(|host| (host.clone(), self.built(&host).actual.clone())).collect()
+        hosts.into_iter().map(|host| (host.clone(), self.actual_node(&host))).collect()
     }
 
     /// The pod's whole shape, if Tonnage knows all that its scheduler would check.
@@ -208,10 +215,7 @@ impl Inventory {
     fn build(&self, host: &Host) -> Built {
         let mut planned = self.bare_node(host);
         let mut actual = planned.clone();
-        let resident = |pod: &PodRecord| Resident {
-            shape: self.storage.attach(pod.shape(), &pod.mounts).0,
-            terminating: pod.deleted.is_some(),
-        };
+        let resident = |pod: &PodRecord| Resident { shape: self.whole_shape(pod), terminating: pod.deleted.is_some() };
         let (mut has_volumes, mut arrived) = (false, FxHashSet::default());
         let node = self.parts_of(host).1;
         for (_, pod) in node.iter().flat_map(|node| self.pods_on(&node.name)) {
@@ -238,6 +242,13 @@ impl Inventory {
         for (_, pod) in self.nominees(host) {
             has_volumes |= !pod.mounts.is_empty();
             planned.residents.push(Resident { terminating: false, ..resident(pod) });
+        }
+        let vacancies = self.vacancies.get(host).into_iter().flatten().map(|vacancy| &vacancy.shape);
+        let buffers = self.buffers.values().flat_map(|buffer| {
+            std::iter::repeat_n(&buffer.shape, buffer.seats.get(host).map_or(0, |seats| *seats as usize))
+        });
+        for shape in vacancies.chain(buffers) {
+            planned.residents.push(Resident { shape: shape.clone(), terminating: false });
         }
         let awaits_daemons = !expected.is_empty();
         let is_same = !awaits_daemons && !planned.departing && planned.residents.len() == actual.residents.len();

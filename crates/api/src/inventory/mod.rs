@@ -1,29 +1,39 @@
 //! Everything known about a cluster, folded in one object at a time.
 
+mod activity;
+mod buffers;
 mod defaults;
 mod demand;
+mod guards;
 mod machines;
+mod market;
 mod pods;
 mod records;
 mod sharing;
 mod storage;
 mod stored;
+mod survey;
+mod vacancies;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+pub use activity::Allowance;
+pub use buffers::Blueprint;
 pub(crate) use demand::Wanted;
 pub use demand::{Ignored, Pending, View, WhyIgnored};
+pub use market::market_of;
 pub use pods::{PodRecord, Role};
 pub use records::{ClaimRecord, NodeRecord};
 use rustc_hash::FxHashMap;
 pub(crate) use storage::{Mount, mounts};
 pub use stored::Stored;
-use tonnage_model::{Catalog, Daemon, Labels, Name, Resources, Selector};
+pub use survey::{Caution, Kept, Obstacle, Stance, Survey};
+use tonnage_model::{Catalog, Daemon, Labels, Name, Resources};
 
-use crate::crd::NodePool;
+use crate::crd::{CapacityBuffer, NodeOverlay, NodePool};
 use crate::objects::PodTemplate;
 
 /// Names one object among those of its kind.
@@ -60,7 +70,7 @@ pub enum Host {
 
 #[derive(Default)]
 pub struct Inventory {
-    /// Tells what a claim that has no machine yet will become.
+    /// Before overlays.
     catalog: Arc<Catalog>,
     namespaces: BTreeMap<Name, Labels>,
     pools: BTreeMap<Name, NodePool>,
@@ -70,8 +80,16 @@ pub struct Inventory {
     nodes_by_provider_id: FxHashMap<Name, Vec<Name>>,
     attach_limits: BTreeMap<Name, Resources>,
     daemon_sets: BTreeMap<Key, PodTemplate>,
-    /// The selectors of the disruption budgets that never allow an eviction.
-    closed_budgets: BTreeMap<Key, Selector>,
+    pod_budgets: BTreeMap<Key, guards::PodBudget>,
+    overlays: BTreeMap<Name, NodeOverlay>,
+    /// Kept until the catalog, an overlay or a pool's spec changes.
+    market: OnceCell<market::Market>,
+    buffer_objects: BTreeMap<Key, CapacityBuffer>,
+    /// By workload name, for those whose template has been found.
+    buffers: BTreeMap<Name, buffers::Buffer>,
+    vacancies: BTreeMap<Host, Vec<vacancies::Vacancy>>,
+    activity: FxHashMap<Name, activity::Activity>,
+    watched_since: Option<jiff::Timestamp>,
     pub(crate) defaults: defaults::Defaults,
     pub(crate) storage: storage::Storage,
     pub(crate) pods: pods::Pods,
@@ -109,6 +127,10 @@ impl Inventory {
 
     pub fn claim_of(&self, node: &NodeRecord) -> Option<&ClaimRecord> {
         self.claims.get(self.claim_by_provider_id.get(&node.provider_id)?)
+    }
+
+    pub fn knows_machine(&self, provider_id: &str) -> bool {
+        self.claim_by_provider_id.contains_key(provider_id) || self.nodes_by_provider_id.contains_key(provider_id)
     }
 
     pub fn host_of(&self, node: &str) -> Host {

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tonnage_model::{Name, Resources, Shape};
+use tonnage_model::{Name, Resources, Shape, Taint};
 
 use super::{Host, Inventory, Key, Mount, mounts};
 use crate::field::{FieldError, Under};
 use crate::objects::{Pod, PodSpec, annotation, label};
 use crate::{convert, marks};
+
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
@@ -43,8 +46,13 @@ pub struct PodRecord {
     pub created: Timestamp,
     /// When its grace period ends, if it is being deleted.
     pub deleted: Option<Timestamp>,
-    /// Until when `do-not-disrupt` holds.
-    protected_until: Timestamp,
+    /// In seconds.
+    pub grace_period: u32,
+    /// Until when `do-not-disrupt` holds. `None` if it is not set, and the earliest time if it cannot be read.
+    pub protected_until: Option<Timestamp>,
+    deletion_cost: i32,
+    /// It stands in for a pod that was moved.
+    pub(super) is_successor: bool,
     pub(crate) breed: Arc<Breed>,
     pub(super) mounts: Box<[Mount]>,
     /// The scheduler has tried, found no room, and is not making any by preemption.
@@ -53,7 +61,8 @@ pub struct PodRecord {
     pub(super) has_resource_claims: bool,
     /// Whether the scheduler does nothing for it that Tonnage does not model.
     pub(super) is_modelled: bool,
-    pub(super) nominated: Option<Host>,
+    /// Where room is kept for it.
+    pub nominated: Option<Host>,
 }
 
 impl PodRecord {
@@ -72,12 +81,36 @@ impl PodRecord {
     }
 
     pub fn is_protected(&self) -> bool {
-        self.deleted.is_none() && Timestamp::now() < self.protected_until
+        self.deleted.is_none() && self.protected_until.is_some_and(|until| Timestamp::now() < until)
     }
 
     /// Whether it belongs to its node, and goes when the node does.
     pub fn is_fixture(&self) -> bool {
         matches!(self.role, Role::Daemon | Role::Static)
+    }
+
+    /// Whether it, or a successor, needs a place elsewhere if its node goes.
+    pub fn comes_back(&self) -> bool {
+        !self.is_fixture() && (self.deleted.is_none() || self.role == Role::Stateful)
+    }
+
+    /// Whether a drain evicts it. One that tolerates the drain's taint would come straight back.
+    pub fn is_evicted(&self) -> bool {
+        self.role != Role::Static && !self.shape().node_rules.tolerates(&Taint::no_schedule(marks::DISRUPTED))
+    }
+
+    pub fn has_controller(&self) -> bool {
+        self.breed.owner.is_some()
+    }
+
+    pub fn is_critical(&self) -> bool {
+        self.shape().priority >= CRITICAL_PRIORITY
+    }
+
+    /// How much its eviction weighs.
+    pub fn cost(&self) -> f64 {
+        let scaled = |value: i32, bits: u32| f64::from(value) / f64::from(1 << bits);
+        (1.0 + scaled(self.deletion_cost, 27) + scaled(self.shape().priority, 25)).clamp(0.0, 10.0)
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -104,6 +137,11 @@ pub(crate) struct Pods {
 }
 
 impl Pods {
+    /// Those that some pod has.
+    pub(super) fn live_breeds(&self) -> impl Iterator<Item = &Breed> {
+        self.breeds.iter().filter(|breed| Arc::strong_count(breed) > 1).map(AsRef::as_ref)
+    }
+
     fn share(&mut self, breed: Breed) -> Arc<Breed> {
         if let Some(known) = self.breeds.get(&breed) {
             return known.clone();
@@ -118,17 +156,14 @@ impl Pods {
     }
 }
 
-fn protected_until(pod: &Pod) -> Timestamp {
-    match annotation(&pod.metadata, marks::DO_NOT_DISRUPT) {
-        Some("true") => Timestamp::MAX,
-        Some(text) => match (convert::go_duration(text), &pod.status.start_time) {
-            (Ok(span), _) if span.is_zero() => Timestamp::MIN,
-            (Ok(span), Some(start)) => start.0.checked_add(span).unwrap_or(Timestamp::MAX),
-            (Ok(_), None) => Timestamp::MAX,
-            (Err(_), _) => Timestamp::MIN,
-        },
-        None => Timestamp::MIN,
-    }
+fn protected_until(pod: &Pod) -> Option<Timestamp> {
+    let text = annotation(&pod.metadata, marks::DO_NOT_DISRUPT).filter(|text| *text != "false")?;
+    let span = convert::go_duration(text).ok().filter(|span| !span.is_zero());
+    Some(match (span, &pod.status.start_time) {
+        (Some(span), Some(start)) => start.0.checked_add(span).unwrap_or(Timestamp::MAX),
+        (None, _) if text != "true" => Timestamp::MIN,
+        _ => Timestamp::MAX,
+    })
 }
 
 fn breed(pod: &Pod, key: &Key) -> Result<(Breed, Role), FieldError> {
@@ -173,7 +208,10 @@ impl Inventory {
         let key = Key::namespaced(&pod.metadata);
         let (breed, role) = breed(pod, &key)?;
         let uid: Name = pod.metadata.uid.as_deref().unwrap_or_default().into();
-        let known = self.take_pod(&key).filter(|known| !uid.is_empty() && known.uid == uid);
+        let mut known = self.take_pod(&key);
+        if let Some(gone) = known.take_if(|known| uid.is_empty() || known.uid != uid || pod.status.is_finished()) {
+            self.note_departure(&key, &gone);
+        }
         if pod.status.is_finished() {
             return Ok(());
         }
@@ -189,14 +227,22 @@ impl Inventory {
             let disks = [&volume.aws_elastic_block_store, &volume.azure_disk, &volume.gce_persistent_disk];
             disks.into_iter().chain([&volume.iscsi, &volume.rbd]).any(Option::is_some)
         });
-        let record = PodRecord {
+        if let Some(known) = known.as_ref().filter(|known| known.deleted.is_none() && is_replaced) {
+            self.note_departure(&key, known);
+        }
+        let is_new = known.is_none();
+        let has_arrived = node.is_some() && (is_new || was_unbound);
+        let mut record = PodRecord {
             uid,
             role,
             is_running: status.phase == "Running",
             is_ready: status.condition("Ready").is_some_and(|ready| ready.status == "True"),
             created: metadata.creation_timestamp.as_ref().map_or(Timestamp::MIN, |time| time.0),
             deleted: metadata.deletion_timestamp.as_ref().map(|time| time.0),
+            grace_period: spec.termination_grace_period_seconds.unwrap_or(30).clamp(0, u32::MAX.into()) as u32,
             protected_until: protected_until(pod),
+            deletion_cost: annotation(metadata, DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
+            is_successor: known.as_ref().is_some_and(|known| known.is_successor),
             breed: self.pods.share(breed),
             mounts: mounts(Some(&key.name), spec).into(),
             is_unschedulable: status.nominated_node_name.is_empty()
@@ -209,8 +255,22 @@ impl Inventory {
             nominated: known.and_then(|known| known.nominated).filter(|_| still_needs_room),
             node,
         };
-        self.put_pod(key, record);
+        let inherited = if is_new && record.deleted.is_none() { self.inherit(&key, &record) } else { None };
+        record.is_successor |= inherited.is_some();
+        if let Some(node) = record.node.as_ref().filter(|_| has_arrived && !record.is_fixture()) {
+            self.note_pod_event(node, false);
+        }
+        self.put_pod(key.clone(), record);
+        inherited.inspect(|host| self.nominate(&key, host));
         Ok(())
+    }
+
+    /// For a pod that is gone, or is being deleted and will be replaced at once.
+    pub(super) fn note_departure(&mut self, key: &Key, pod: &PodRecord) {
+        if let Some(node) = pod.node.as_ref().filter(|_| pod.comes_back()) {
+            self.note_pod_event(node, true);
+            self.vacate(key, pod);
+        }
     }
 
     fn put_pod(&mut self, key: Key, record: PodRecord) {
@@ -266,6 +326,7 @@ impl Inventory {
             && let Some(record) = self.take_pod(key)
         {
             self.put_pod(key.clone(), PodRecord { node: Some(node.clone()), nominated: None, ..record });
+            self.note_pod_event(node, false);
         }
     }
 
@@ -283,6 +344,13 @@ impl Inventory {
                 nominees.push(key.clone());
             }
             self.built.remove(host);
+        }
+    }
+
+    /// Gives up the room that is kept for the pod.
+    pub fn withdraw(&mut self, key: &Key) {
+        if let Some(host) = self.pods.all.get_mut(key).and_then(|pod| pod.nominated.take()) {
+            self.built.remove(&host);
         }
     }
 

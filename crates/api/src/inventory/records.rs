@@ -7,7 +7,7 @@ use kube::api::ObjectMeta;
 use tonnage_model::{Labels, Name, Resources, Taint, keys};
 
 use super::{Host, Inventory};
-use crate::convert::{Choice, choices, node_labels, resources, taints};
+use crate::convert::{Choice, choices, duration_or_never, node_labels, resources, taints};
 use crate::crd::{Conditions, NodeClaim};
 use crate::field::FieldError;
 use crate::marks;
@@ -29,7 +29,10 @@ pub struct NodeRecord {
     pub is_cordoned: bool,
     /// `None` if it has no such condition, as in a hand-written manifest.
     pub is_ready: Option<bool>,
+    /// Since when it has not been Ready.
+    pub unready_since: Option<Timestamp>,
     pub is_deleting: bool,
+    pub is_protected: bool,
     /// Whether the cordon is ours.
     pub is_held_by_cordon: bool,
     pub capacity: Resources,
@@ -55,12 +58,18 @@ impl NodeRecord {
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             is_cordoned: spec.unschedulable,
             is_ready: ready.map(|condition| condition.status == "True"),
+            unready_since: ready.filter(|c| c.status != "True").and_then(|c| Some(c.last_transition_time.as_ref()?.0)),
+            is_protected: annotation(metadata, marks::DO_NOT_DISRUPT) == Some("true"),
             is_deleting: metadata.deletion_timestamp.is_some(),
             is_held_by_cordon: annotation(metadata, marks::HOLD) == Some(marks::HELD_BY_CORDON),
             allocatable: if allocatable.is_empty() { capacity.clone() } else { allocatable.clone() },
             capacity: if capacity.is_empty() { allocatable } else { capacity },
             parsed_taints: taints("spec.taints", &spec.taints)?,
         })
+    }
+
+    pub fn pool(&self) -> Option<&Name> {
+        self.labels.get(keys::NODE_POOL)
     }
 
     pub fn has_taint(&self, key: &str) -> bool {
@@ -94,6 +103,8 @@ pub struct ClaimRecord {
     pub(super) startup_taints: Vec<Taint>,
     /// It has been starting for so long that its node is taken as it is.
     pub(super) is_overdue: bool,
+    /// A move of this process is about to remove it.
+    pub is_chosen: bool,
 }
 
 impl ClaimRecord {
@@ -120,6 +131,19 @@ impl ClaimRecord {
     pub fn age(&self) -> Duration {
         let created = self.object.metadata.creation_timestamp.as_ref();
         created.and_then(|time| Timestamp::now().duration_since(time.0).try_into().ok()).unwrap_or_default()
+    }
+
+    /// The age at which it expires.
+    pub fn lifetime(&self) -> Option<Duration> {
+        duration_or_never("", self.object.spec.expire_after.as_deref(), "Never").ok().flatten()
+    }
+
+    pub fn grace_period(&self) -> Option<Duration> {
+        duration_or_never("", self.object.spec.termination_grace_period.as_deref(), "Never").ok().flatten()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        annotation(&self.object.metadata, key)
     }
 
     fn expect(&mut self, choice: &Choice) {
@@ -184,6 +208,7 @@ impl Inventory {
             taints: taints("spec.taints", &claim.spec.taints)?,
             startup_taints: taints("spec.startupTaints", &claim.spec.startup_taints)?,
             is_overdue: known.is_some_and(|known| known.is_overdue),
+            is_chosen: known.is_some_and(|known| known.is_chosen),
         };
         record.object.metadata.managed_fields = None;
         if record.provider_id().is_some() {
@@ -192,7 +217,7 @@ impl Inventory {
             record.attach_limits = kind.map(|kind| kind.attach_limits.clone()).unwrap_or_default();
         } else if let Some(known) = known.filter(|_| claim.metadata.uid.is_some()) {
             record = ClaimRecord { object: record.object, ..known.clone() };
-        } else if let Some(choice) = choices(claim, &self.catalog)?.first() {
+        } else if let Some(choice) = choices(claim, &self.catalog_of(record.labels.text(keys::NODE_POOL)))?.first() {
             record.expect(choice);
         }
         self.forget_claim(&name);
@@ -219,6 +244,11 @@ impl Inventory {
     /// Stops counting on a claim's node to finish starting.
     pub fn give_up_waiting(&mut self, claim: &Name) {
         self.edit_claim(claim, |record| record.is_overdue = true);
+    }
+
+    /// Makes the machine count as departing before anything is written, or takes that back.
+    pub fn choose(&mut self, claim: &Name, is_chosen: bool) {
+        self.edit_claim(claim, |record| record.is_chosen = is_chosen);
     }
 
     fn edit_claim(&mut self, name: &Name, edit: impl FnOnce(&mut ClaimRecord)) {

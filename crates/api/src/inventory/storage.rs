@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tonnage_model::{Name, Operator, Requirement, Selector, Shape, Volume, keys};
 
-use super::Key;
+use super::{Inventory, Key, PodRecord};
 use crate::convert::node_terms;
 use crate::field::{FieldError, Under};
 use crate::objects::{ClaimSpec, PersistentVolume, PersistentVolumeClaim, PodSpec, StorageClass, annotation};
@@ -167,6 +167,8 @@ pub(crate) struct Storage {
     pub claims: BTreeMap<Key, Claim>,
     pub(super) volumes: BTreeMap<Name, Disk>,
     pub(super) classes: BTreeMap<Name, Class>,
+    /// The node and the volume of each VolumeAttachment.
+    pub(super) attachments: BTreeMap<Name, (Name, Name)>,
     /// Set for files, which seldom hold the cluster's classes and volumes. Those are then taken to bind anywhere.
     pub is_partial: bool,
 }
@@ -266,5 +268,23 @@ impl Storage {
                 Err(format!("{subject} is unbound and has no StorageClass; name one, or bind it to a volume."))
             }
         }
+    }
+}
+
+impl Inventory {
+    /// The volumes that are attached to the node, but for those of the pods that will not be drained.
+    pub fn attached_volumes(&self, node: &str, stays: impl Fn(&PodRecord) -> bool) -> Vec<&Name> {
+        let staying = self.pods_on(node).filter(|(_, pod)| stays(pod));
+        let in_use = staying.flat_map(|(key, pod)| {
+            pod.mounts.iter().filter_map(|mount| match mount {
+                Mount::Claim(name) | Mount::Template { name: Some(name), .. } => {
+                    self.storage.claim(&key.namespace, name)
+                }
+                _ => None,
+            })
+        });
+        let in_use: Vec<_> = in_use.map(|claim| &claim.volume).collect();
+        let attached = self.storage.attachments.values().filter(|(at, _)| at == node).map(|(_, volume)| volume);
+        attached.filter(|volume| !volume.is_empty() && !in_use.contains(volume)).collect()
     }
 }

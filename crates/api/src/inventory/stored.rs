@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use tonnage_model::{Name, Resources};
 
+use super::guards::PodBudget;
 use super::storage::{Claim, Class, Disk};
 use super::{Inventory, Key};
-use crate::convert::{label_selector, resources, shape, tolerations};
-use crate::crd::{NodeClaim, NodePool};
+use crate::convert::{resources, shape, tolerations};
+use crate::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
 use crate::field::{FieldError, Under, each};
 use crate::objects::*;
 
@@ -79,7 +80,16 @@ fn node_changed(inventory: &mut Inventory, key: &Key) {
     inventory.touch_node(&key.name);
 }
 
-in_map!(NodePool, pools, |pool| Ok(pool.clone()));
+fn market_changed(inventory: &mut Inventory, _: &Key) {
+    inventory.market.take();
+}
+
+fn buffer_changed(inventory: &mut Inventory, key: &Key) {
+    if !inventory.buffer_objects.get(key).is_some_and(CapacityBuffer::is_active) {
+        inventory.take_buffer(key);
+    }
+}
+
 in_map!(PersistentVolumeClaim, storage.claims, |claim| Ok(Claim::of(claim)), then volumes_changed);
 in_map!(PersistentVolume, storage.volumes, Disk::of, then volumes_changed);
 in_map!(StorageClass, storage.classes, |class| Ok(Class::of(class)), then volumes_changed);
@@ -110,12 +120,30 @@ in_map!(DaemonSet, daemon_sets, |set| {
     shape(Name::default(), &template.metadata, &template.spec, &PodStatus::default()).under("spec.template.spec")?;
     Ok(template.clone())
 });
-in_map!(PodDisruptionBudget, closed_budgets, |budget| {
-    let spec = &budget.spec;
-    let selector = spec.selector.as_ref().map(label_selector).transpose().under("spec.selector")?;
-    let is_closed = matches!(spec.max_unavailable.0.as_str(), "0" | "0%") || spec.min_available.0 == "100%";
-    Ok(selector.filter(|_| is_closed).unwrap_or_else(tonnage_model::Selector::nothing))
+in_map!(PodDisruptionBudget, pod_budgets, PodBudget::of);
+in_map!(NodeOverlay, overlays, |overlay| Ok(overlay.clone()), then market_changed);
+in_map!(CapacityBuffer, buffer_objects, |buffer| Ok(buffer.clone()), then buffer_changed);
+in_map!(VolumeAttachment, storage.attachments, |attachment| {
+    Ok((attachment.spec.node_name.clone(), attachment.spec.source.persistent_volume_name.clone()))
 });
+
+impl Stored for NodePool {
+    fn store(&self, inventory: &mut Inventory) -> Result<(), FieldError> {
+        if inventory.pools.insert(name_of(&self.metadata), self.clone()).is_none_or(|old| old.spec != self.spec) {
+            inventory.market.take();
+        }
+        Ok(())
+    }
+
+    fn forget(inventory: &mut Inventory, key: &Key) {
+        inventory.pools.remove(&key.name);
+        inventory.market.take();
+    }
+
+    fn keys(inventory: &Inventory) -> Vec<Key> {
+        inventory.pools.keys().map(MapKey::to_key).collect()
+    }
+}
 
 impl Stored for Pod {
     fn store(&self, inventory: &mut Inventory) -> Result<(), FieldError> {
@@ -123,7 +151,7 @@ impl Stored for Pod {
     }
 
     fn forget(inventory: &mut Inventory, key: &Key) {
-        inventory.take_pod(key);
+        inventory.take_pod(key).inspect(|pod| inventory.note_departure(key, pod));
     }
 
     fn keys(inventory: &Inventory) -> Vec<Key> {
@@ -138,6 +166,7 @@ impl Stored for Node {
 
     fn forget(inventory: &mut Inventory, key: &Key) {
         inventory.forget_node(&key.name);
+        inventory.activity.remove(&key.name);
     }
 
     fn keys(inventory: &Inventory) -> Vec<Key> {

@@ -12,11 +12,11 @@ mod workload;
 
 pub use common::{Amount, Amounts, Expression, LabelSelector, NodeSelector, NodeSelectorTerm, Status, Strings};
 pub use common::{annotation, label, name_of, namespace_of, slim_metadata};
-pub use node::{Node, NodeSpec, NodeStatus, Taint};
+pub use node::{Node, NodeCondition, NodeSpec, NodeStatus, Taint};
 pub use pod::*;
 pub use policy::{LimitRange, Namespace, PodDisruptionBudget, PriorityClass, RuntimeClass};
-pub use storage::{ClaimSpec, CsiNode, PersistentVolume, PersistentVolumeClaim, StorageClass};
-pub use workload::{DaemonSet, PodTemplate, Workload, WorkloadSpec};
+pub use storage::{ClaimSpec, CsiNode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment};
+pub use workload::{DaemonSet, PodTemplate, PodTemplateObject, Workload, WorkloadSpec};
 
 /// Declares structs in which every field is optional and camel-cased on the wire.
 macro_rules! parts {

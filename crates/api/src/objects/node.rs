@@ -1,16 +1,18 @@
 use k8s_openapi::api::core::v1;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tonnage_model::Name;
 
-use super::{Amounts, Status, kind, parts};
+use super::{Amounts, kind, parts};
 use crate::crd::QUALIFIED_NAME;
 
 kind! { pub struct Node as v1::Node { spec: NodeSpec, status: NodeStatus } }
 
 parts! {
     pub struct NodeSpec { #[serde(rename = "providerID")] provider_id: Name, unschedulable: bool, taints: Vec<Taint> }
-    pub struct NodeStatus { capacity: Amounts, allocatable: Amounts, conditions: Vec<Status> }
+    pub struct NodeStatus { capacity: Amounts, allocatable: Amounts, conditions: Vec<NodeCondition> }
+    pub struct NodeCondition { r#type: Name, status: Name, reason: Name, last_transition_time: Option<Time> }
 }
 
 /// Keeps off the pods that do not tolerate it.

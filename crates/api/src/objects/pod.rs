@@ -20,6 +20,7 @@ parts! {
         topology_spread_constraints: Vec<SpreadConstraint>,
         volumes: Vec<PodVolume>,
         host_network: bool,
+        termination_grace_period_seconds: Option<i64>,
         priority: Option<i32>,
         priority_class_name: Name,
         runtime_class_name: Name,

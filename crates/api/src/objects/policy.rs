@@ -7,12 +7,18 @@ kind! { pub struct Namespace as core::v1::Namespace {} }
 kind! { pub struct LimitRange as core::v1::LimitRange { spec: LimitRangeSpec } }
 kind! { pub struct RuntimeClass as node::v1::RuntimeClass { overhead: Overhead, scheduling: Scheduling } }
 kind! { pub struct PriorityClass as scheduling::v1::PriorityClass { value: i32, global_default: bool } }
-kind! { pub struct PodDisruptionBudget as policy::v1::PodDisruptionBudget { spec: BudgetSpec } }
+kind! { pub struct PodDisruptionBudget as policy::v1::PodDisruptionBudget { spec: BudgetSpec, status: BudgetStatus } }
 
 parts! {
     pub struct LimitRangeSpec { limits: Option<Vec<Limit>> }
     pub struct Limit { r#type: Name, default_request: Amounts, default: Amounts, max: Amounts, min: Amounts }
     pub struct Overhead { pod_fixed: Amounts }
     pub struct Scheduling { node_selector: Strings, tolerations: Vec<Toleration> }
-    pub struct BudgetSpec { selector: Option<LabelSelector>, min_available: Amount, max_unavailable: Amount }
+    pub struct BudgetSpec {
+        selector: Option<LabelSelector>,
+        min_available: Amount,
+        max_unavailable: Amount,
+        unhealthy_pod_eviction_policy: Name,
+    }
+    pub struct BudgetStatus { disruptions_allowed: Option<i32> }
 }

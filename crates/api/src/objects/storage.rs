@@ -6,6 +6,7 @@ use super::{Expression, NodeSelector, kind, parts};
 
 kind! { pub struct PersistentVolumeClaim as core::v1::PersistentVolumeClaim { spec: ClaimSpec, status: ClaimStatus } }
 kind! { pub struct PersistentVolume as core::v1::PersistentVolume { spec: VolumeSpec } }
+kind! { pub struct VolumeAttachment as storage::v1::VolumeAttachment { spec: AttachmentSpec } }
 kind! { pub struct CsiNode as storage::v1::CSINode { spec: CsiNodeSpec } }
 kind! {
     pub struct StorageClass as storage::v1::StorageClass {
@@ -28,6 +29,8 @@ parts! {
     pub struct VolumeAffinity { required: Option<NodeSelector> }
     pub struct Csi { driver: Name }
     pub struct Topology { match_label_expressions: Vec<Expression> }
+    pub struct AttachmentSpec { node_name: Name, source: AttachmentSource }
+    pub struct AttachmentSource { persistent_volume_name: Name }
     pub struct CsiNodeSpec { drivers: Option<Vec<CsiDriver>> }
     pub struct CsiDriver { name: Name, allocatable: Attachable }
     pub struct Attachable { count: Option<i64> }

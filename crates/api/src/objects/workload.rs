@@ -1,10 +1,12 @@
-use k8s_openapi::api::apps;
+use k8s_openapi::api::{apps, core};
 use kube::api::ObjectMeta;
 
 use super::common::slim_metadata;
 use super::{ClaimTemplate, PodSpec, Status, kind, parts};
 
 kind! { pub struct DaemonSet as apps::v1::DaemonSet { spec: DaemonSetSpec } }
+
+kind! { pub struct PodTemplateObject as core::v1::PodTemplate { template: PodTemplate } }
 
 parts! {
     pub struct DaemonSetSpec { template: PodTemplate }

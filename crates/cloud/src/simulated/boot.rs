@@ -13,7 +13,7 @@ use tonnage_api::objects::{Amount, Amounts, Node, Taint};
 use tonnage_api::{marks, resources};
 use tonnage_model::{Labels, Resources, keys};
 
-use super::{FAKE, NAME, TAINT, is_fake, is_ours};
+use super::{FAKE, NAME, SCHEME, TAINT, is_fake, is_ours};
 use crate::{Error, Machine};
 
 /// On a Node, the extended resources that wait for their device plugin.
@@ -44,7 +44,7 @@ impl Boot {
 
     pub fn machine(&self) -> Machine {
         Machine {
-            provider_id: format!("kwok://{}", self.name),
+            provider_id: format!("{SCHEME}{}", self.name),
             labels: self.labels.clone(),
             capacity: self.capacity.clone(),
             allocatable: self.allocatable.clone(),

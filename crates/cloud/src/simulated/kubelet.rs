@@ -54,6 +54,7 @@ struct Container {
     name: String,
     image: String,
     restart_policy: String,
+    lifecycle: Value,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -184,7 +185,13 @@ impl Kubelet {
         let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
         let pods = Api::<Pod>::namespaced(self.client.clone(), &namespace);
         let result = async {
-            if pod.metadata.deletion_timestamp.is_some() {
+            if let Some(deadline) = &pod.metadata.deletion_timestamp {
+                // A hook is taken to use the whole grace period.
+                let has_hook = pod.spec.containers.iter().any(|container| container.lifecycle["preStop"].is_object());
+                if has_hook && Timestamp::now() < deadline.0 {
+                    nodes.lock().entry(pod.spec.node_name.clone()).and_modify(|served| served.is_behind = true);
+                    return Ok(());
+                }
                 let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
                 return pods
                     .delete(&name, &DeleteParams { preconditions, ..Default::default() }.grace_period(0))

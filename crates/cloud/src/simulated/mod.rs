@@ -15,6 +15,7 @@ use boot::Boot;
 pub use faults::Fault;
 use faults::{Faults, Kind};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Preconditions};
+use kube::core::DeserializeGuard;
 use kube::{Api, Client, ResourceExt};
 pub use kubelet::Kubelet;
 use parking_lot::Mutex;
@@ -24,9 +25,13 @@ use tonnage_api::objects::{Node, Taint, annotation, label};
 use tonnage_api::{Key, go_duration, marks, resources};
 use tonnage_model::Catalog;
 
-use crate::{Error, Machine, Order, Provider};
+use crate::{Error, Launched, Machine, Order, Provider};
 
 const NAME: &str = "simulated";
+const SCHEME: &str = "kwok://";
+/// A user puts this annotation on a node to make its machine disappear.
+const VANISHED: &str = "tonnage.dev/simulated-vanished";
+const REPAIR_AFTER: Duration = Duration::from_secs(600);
 /// KWOK's mark for a node with no machine behind it.
 const FAKE: (&str, &str) = ("kwok.x-k8s.io/node", "fake");
 /// Keeps real workloads off simulated nodes, where they would look as if they ran.
@@ -59,6 +64,10 @@ fn is_ours(node: &Node) -> bool {
     is_fake(node) && annotation(&node.metadata, marks::PROVIDER) == Some(NAME)
 }
 
+fn has_vanished(node: &Node) -> bool {
+    annotation(&node.metadata, VANISHED) == Some("true")
+}
+
 fn refusal(real_node: &str) -> String {
     format!(
         "the cluster has a real node, {real_node}, and pods that land on simulated nodes never run; \
@@ -73,35 +82,15 @@ fn registration_delay(class: &DynamicObject) -> Result<Duration, String> {
 }
 
 impl Simulated {
-    /// Fails beside real nodes unless they are allowed. Machines that were booting before a restart boot again.
+    /// Fails beside real nodes unless they are allowed.
     pub async fn start(client: Client, catalog: Arc<Catalog>, mut options: Options) -> Result<Self, String> {
-        let everything = ListParams::default();
-        let nodes = Api::<Node>::all(client.clone()).list(&everything).await;
+        let nodes = Api::<Node>::all(client.clone()).list(&ListParams::default()).await;
         let nodes = nodes.map_err(|error| format!("cannot list nodes: {error}"))?;
         if let Some(real) = nodes.iter().find(|node| !is_fake(node)).filter(|_| !options.allows_real_nodes) {
             return Err(refusal(&real.name_any()));
         }
         let faults = Faults::new(std::mem::take(&mut options.faults));
-        let provider = Self { client, catalog, faults, options, booting: Mutex::default() };
-
-        let claims =
-            Api::<kube::core::DeserializeGuard<NodeClaim>>::all(provider.client.clone()).list(&everything).await;
-        for claim in
-            claims.map_err(|error| format!("cannot list NodeClaims: {error}"))?.into_iter().filter_map(|c| c.0.ok())
-        {
-            let was_launched = annotation(&claim.metadata, marks::PROVIDER) == Some(NAME)
-                && claim.metadata.deletion_timestamp.is_none()
-                && !nodes.iter().any(|node| node.metadata.name == claim.metadata.name);
-            let status =
-                claim.status.as_ref().filter(|s| s.provider_id.is_some() && !s.conditions.is_true("Registered"));
-            if let Some(status) = status.filter(|_| was_launched) {
-                let sizes = [&status.capacity, &status.allocatable].map(|all| resources("", all).unwrap_or_default());
-                let [capacity, allocatable] = sizes;
-                let (name, labels) = (claim.name_any(), claim.labels().iter().collect());
-                provider.boot(Boot { name, labels, capacity, allocatable }, Duration::ZERO);
-            }
-        }
-        Ok(provider)
+        Ok(Self { client, catalog, faults, options, booting: Mutex::default() })
     }
 
     fn boot(&self, boot: Boot, delay: Duration) {
@@ -118,8 +107,8 @@ impl Simulated {
         booting.insert(boot.name.clone(), (boot, task));
     }
 
-    async fn node_of(&self, claim: &NodeClaim) -> Result<Option<Node>, Error> {
-        Ok(Api::<Node>::all(self.client.clone()).get_opt(&claim.name_any()).await?)
+    async fn node_named(&self, name: &str) -> Result<Option<Node>, Error> {
+        Ok(Api::<Node>::all(self.client.clone()).get_opt(name).await?)
     }
 }
 
@@ -150,7 +139,7 @@ impl Provider for Simulated {
         if let Some((boot, _)) = self.booting.lock().get(&name) {
             return Ok(boot.machine());
         }
-        match self.node_of(order.claim).await? {
+        match self.node_named(&name).await? {
             Some(node) if is_ours(&node) => return Ok(Boot::of(&node).machine()),
             Some(_) => return Err(Error::Failed(format!("a node that it did not make is already named {name}"))),
             None => {}
@@ -172,13 +161,59 @@ impl Provider for Simulated {
         Ok(machine)
     }
 
-    async fn terminate(&self, claim: &NodeClaim) -> Result<(), Error> {
-        let booting = self.booting.lock().remove(&claim.name_any());
+    fn recognizes(&self, provider_id: &str) -> bool {
+        provider_id.starts_with(SCHEME)
+    }
+
+    async fn exists(&self, provider_id: &str) -> Result<bool, Error> {
+        let Some(name) = provider_id.strip_prefix(SCHEME) else { return Ok(false) };
+        let is_booting = self.booting.lock().get(name).is_some_and(|(_, task)| !task.is_finished());
+        Ok(is_booting || self.node_named(name).await?.is_some_and(|node| !has_vanished(&node)))
+    }
+
+    async fn machines(&self) -> Result<Vec<Launched>, Error> {
+        let booting = self.booting.lock();
+        let nodeless = booting.values().filter(|(_, task)| !task.is_finished());
+        Ok(nodeless
+            .map(|(boot, _)| Launched { claim: boot.name.clone(), provider_id: boot.machine().provider_id })
+            .collect())
+    }
+
+    fn repair_after(&self) -> Duration {
+        REPAIR_AFTER
+    }
+
+    /// Machines that were booting boot again.
+    async fn resume(&self) -> Result<(), Error> {
+        let everything = ListParams::default();
+        let nodes = Api::<Node>::all(self.client.clone()).list(&everything).await?;
+        let claims = Api::<DeserializeGuard<NodeClaim>>::all(self.client.clone()).list(&everything).await?;
+        for claim in claims.into_iter().filter_map(|claim| claim.0.ok()) {
+            let Some(status) = claim.status.as_ref().filter(|status| !status.conditions.is_true("Registered")) else {
+                continue;
+            };
+            let name = status.provider_id.as_ref().and_then(|id| id.strip_prefix(SCHEME)).filter(|name| {
+                annotation(&claim.metadata, marks::PROVIDER) == Some(NAME)
+                    && claim.metadata.deletion_timestamp.is_none()
+                    && !nodes.iter().any(|node| node.name_any() == *name)
+            });
+            if let Some(name) = name {
+                let sizes = [&status.capacity, &status.allocatable].map(|all| resources("", all).unwrap_or_default());
+                let ([capacity, allocatable], labels) = (sizes, claim.labels().iter().collect());
+                self.boot(Boot { name: name.into(), labels, capacity, allocatable }, Duration::ZERO);
+            }
+        }
+        Ok(())
+    }
+
+    async fn terminate(&self, claim: &str, provider_id: Option<&str>) -> Result<(), Error> {
+        let name = provider_id.and_then(|id| id.strip_prefix(SCHEME)).unwrap_or(claim);
+        let booting = self.booting.lock().remove(name);
         if let Some((_, task)) = booting {
             task.abort();
             let _ = task.await;
         }
-        let Some(node) = self.node_of(claim).await?.filter(is_ours) else { return Ok(()) };
+        let Some(node) = self.node_named(name).await?.filter(is_ours) else { return Ok(()) };
         let preconditions = Some(Preconditions { uid: node.uid(), resource_version: None });
         let only_this_one = DeleteParams { preconditions, ..DeleteParams::default() };
         match Api::<Node>::all(self.client.clone()).delete(&node.name_any(), &only_this_one).await {
@@ -190,7 +225,11 @@ impl Provider for Simulated {
     async fn run(&self) -> String {
         let kubelet = Kubelet {
             client: self.client.clone(),
-            serves: if self.options.has_external_kubelet { |_| false } else { is_ours },
+            serves: if self.options.has_external_kubelet {
+                |_| false
+            } else {
+                |node| is_ours(node) && !has_vanished(node)
+            },
             device_plugin: self.options.device_plugin.clone(),
         };
         tokio::select! {

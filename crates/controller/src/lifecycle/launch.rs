@@ -7,7 +7,7 @@ use tonnage_api::{Choice, ClaimRecord, choices, marks, resources};
 use tonnage_cloud::{Error as CloudError, Machine, Order};
 use tonnage_model::{CapacityType, keys};
 
-use super::{AGAIN, Step, abandon, note_registration, update};
+use super::{AGAIN, Step, abandon, note_registration, time_out};
 use crate::events::Subject;
 use crate::state::State;
 use crate::{Context, cluster, pools};
@@ -30,37 +30,36 @@ pub async fn launch(context: &Context, claim: &ClaimRecord) -> Step {
             };
         }
     };
+    let catalog = context.state.lock().inventory.catalog_of(claim.labels.text(keys::NODE_POOL));
+    let all = choices(&claim.object, &catalog).map_err(|error| error.to_string());
     let left = context.settings.launch_timeout.saturating_sub(claim.age());
-    let message = match tokio::time::timeout(left.max(LAST_CHANCE), first_in_stock(context, claim, &class)).await {
+    let message = match tokio::time::timeout(left.max(LAST_CHANCE), first_in_stock(context, claim, &class, &all)).await
+    {
         Ok(Ok(Some(machine))) => return record(context, claim, machine).await,
         Ok(Ok(None)) => {
             let message = "no offering that suits it is in stock, within its pool's limits and near the planned price";
             let step = out_of_capacity(context, claim, message.into()).await?;
-            if planned_is_out(context, claim) {
+            // Only then would a new plan choose otherwise.
+            let planned = all.iter().flatten().find(|choice| choice.is_planned);
+            if planned.is_some_and(|planned| context.state.lock().stock.is_out(planned.kind, planned.offer)) {
                 context.batch.trigger_now();
             }
             return Ok(step);
         }
         Ok(Err(error)) if !left.is_zero() => {
-            update(context, claim, |status| {
-                status.conditions.set("Launched", None, "LaunchFailed", &error.to_string())
-            })
-            .await?;
+            context
+                .update_claim(claim, |status| {
+                    status.conditions.set("Launched", None, "LaunchFailed", &error.to_string())
+                })
+                .await?;
             return Err(error.into());
         }
         Ok(Err(error)) => error.to_string(),
         Err(_) => "the provider did not answer".into(),
     };
-    let step = abandon(context, claim, "launch_timeout", &message).await?;
+    let step = time_out(context, claim, "launch_timeout", &message).await?;
     note_registration(context, claim, Some(("LaunchFailed".into(), message)));
     Ok(step)
-}
-
-/// Whether a new plan would choose otherwise.
-fn planned_is_out(context: &Context, claim: &ClaimRecord) -> bool {
-    let catalog = context.provider.catalog();
-    let planned = choices(&claim.object, &catalog).into_iter().flatten().find(|choice| choice.is_planned);
-    planned.is_some_and(|planned| context.state.lock().stock.is_out(planned.kind, planned.offer))
 }
 
 async fn out_of_capacity(context: &Context, claim: &ClaimRecord, message: String) -> Step {
@@ -72,15 +71,16 @@ async fn first_in_stock(
     context: &Context,
     claim: &ClaimRecord,
     class: &DynamicObject,
+    all: &Result<Vec<Choice<'_>>, String>,
 ) -> Result<Option<Machine>, CloudError> {
-    let catalog = context.provider.catalog();
-    let all = choices(&claim.object, &catalog).map_err(|error| CloudError::Failed(error.to_string()))?;
+    let all = all.as_ref().map_err(|cause| CloudError::Failed(cause.clone()))?;
     let planned = all.first().filter(|_| annotation(&claim.object.metadata, marks::PLANNED).is_some());
     let ceiling = planned.map_or(f64::INFINITY, |planned| planned.offer.price.dollars() * FALLBACK_MARKUP);
     for choice in all.iter().filter(|choice| choice.offer.price.dollars() <= ceiling) {
         if !take(&mut context.state.lock(), claim, choice) {
             continue;
         }
+        context.cluster.ensure_mandate().map_err(|error| CloudError::Failed(error.to_string()))?;
         let (kind, offer) = (choice.kind, choice.offer);
         let order = Order { claim: &claim.object, class, kind, offer, labels: choice.labels(&claim.object) };
         match context.metrics.time_provider(context.provider.name(), "Create", context.provider.launch(order)).await {
@@ -109,8 +109,7 @@ fn take(state: &mut State, claim: &ClaimRecord, choice: &Choice) -> bool {
         let pool = claim.pool().and_then(|pool| state.inventory.pools().get_key_value(pool));
         if let Some((name, limits)) = pool.map(|(name, pool)| (name.clone(), resources("", &pool.spec.limits))) {
             let mut used = state.inventory.usage().remove(&name).unwrap_or_default();
-            used.add_all(&counted, -1);
-            used.add(keys::NODES, -1);
+            used.add_machines(&counted, -1);
             if limits.is_err()
                 || pools::passed_limit(&limits.unwrap_or_default(), &used, &choice.kind.capacity).is_some()
             {
@@ -125,29 +124,33 @@ fn take(state: &mut State, claim: &ClaimRecord, choice: &Choice) -> bool {
 async fn record(context: &Context, claim: &ClaimRecord, machine: Machine) -> Step {
     let current = || {
         let gone = || cluster::Error::Refused { code: 404, message: "the claim is gone".into() };
-        context.state.lock().inventory.claims().get(&claim.name).cloned().ok_or_else(gone)
+        context.claim(&claim.name).ok_or_else(gone)
     };
     let labels: Map<_, _> =
         machine.labels.iter().map(|(key, value)| (key.to_string(), value.as_str().into())).collect();
-    context.patch_claim(&current()?, json!({"metadata": {"labels": labels}})).await?;
-    update(context, &current()?, |status| {
-        status.provider_id = Some(machine.provider_id.clone());
-        (status.capacity, status.allocatable) =
-            (Amount::all_of(&machine.capacity), Amount::all_of(&machine.allocatable));
-        status.conditions.set_true("Launched");
-        for next in ["Registered", "Initialized"] {
-            status.conditions.set(next, None, "NodeNotFound", "the node has not joined the cluster");
-        }
-    })
-    .await?;
+    let overlays = context.state.lock().inventory.overlay_marks(&machine.labels);
+    let annotations: Map<_, _> = overlays.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+    context.patch_claim(&current()?, json!({"metadata": {"labels": labels, "annotations": annotations}})).await?;
+    context
+        .update_claim(&current()?, |status| {
+            status.provider_id = Some(machine.provider_id.clone());
+            (status.capacity, status.allocatable) =
+                (Amount::all_of(&machine.capacity), Amount::all_of(&machine.allocatable));
+            status.conditions.set_true("Launched");
+            for next in ["Registered", "Initialized"] {
+                status.conditions.set(next, None, "NodeNotFound", "the node has not joined the cluster");
+            }
+        })
+        .await?;
     let label = |key| machine.labels.get(key).map(|value| value.as_str());
+    let price = context.state.lock().inventory.price_of(&machine.labels);
     tracing::info!(
         nodeclaim = %claim.name,
         provider_id = machine.provider_id,
         instance_type = label(keys::INSTANCE_TYPE),
         zone = label(keys::ZONE),
         capacity_type = label(keys::CAPACITY_TYPE),
-        price_per_hour = context.provider.catalog().offer_of(&machine.labels).map(|(_, offer)| offer.price.dollars()),
+        price_per_hour = price.map(|price| price.dollars()),
         "launched nodeclaim"
     );
     AGAIN

@@ -3,6 +3,8 @@
 //! Every claim has a task of its own, so that a slow one blocks nothing else. Each step reads the state afresh and
 //! is safe to repeat, so a restart carries on where the last process stopped.
 
+mod collection;
+mod drain;
 mod launch;
 mod startup;
 mod termination;
@@ -10,18 +12,17 @@ mod termination;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
-pub use termination::release_orphans;
+pub use collection::{collect_machines, release_orphans};
+pub use drain::announce_protection;
+use serde_json::{Value, json};
+pub use termination::deadline_patch;
 use tokio::sync::Notify;
-use tonnage_api::crd::NodeClaimStatus;
-use tonnage_api::objects::annotation;
-use tonnage_api::{ClaimRecord, Host, marks};
+use tonnage_api::{ClaimRecord, Host, NodeRecord, marks};
 use tonnage_model::{Name, keys};
 
 use crate::state::State;
-use crate::{Context, cluster};
+use crate::{Context, cluster, disruption};
 
-const READY_WHEN: [&str; 3] = ["Launched", "Registered", "Initialized"];
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
@@ -48,23 +49,26 @@ pub fn start(context: &Arc<Context>) {
 pub fn wake(context: &Arc<Context>, state: &mut State, claim: &Name) {
     if let Some(task) = state.claim_tasks.get(claim) {
         task.notify_one();
-    } else if state.synced && own_claim(context, state, claim).is_some() {
+    } else if own_claim(context, state, claim).is_some() {
         let task = Arc::new(Notify::new());
         state.claim_tasks.insert(claim.clone(), task.clone());
         tokio::spawn(tend(context.clone(), claim.clone(), task));
     }
 }
 
-/// A claim is ours if our provider launched it, or is asked to and nobody else has begun.
+/// A claim is ours if our provider launched it, is asked to and nobody else has begun, or may take it over.
+pub fn is_ours(context: &Context, state: &State, claim: &ClaimRecord) -> bool {
+    let is_untouched = || claim.provider_id().is_none() && !has_finalizer(claim) && !claim.is_deleting();
+    let is_adoptable = || state.may_adopt && claim.provider_id().is_none_or(|id| context.provider.recognizes(id));
+    claim.object.metadata.uid.is_some()
+        && context.serves(&claim.object.spec.node_class_ref)
+        && claim
+            .annotation(marks::PROVIDER)
+            .map_or_else(|| is_untouched() || is_adoptable(), |maker| maker == context.provider.name())
+}
+
 fn own_claim<'s>(context: &Context, state: &'s State, name: &Name) -> Option<&'s ClaimRecord> {
-    state.inventory.claims().get(name).filter(|claim| {
-        let metadata = &claim.object.metadata;
-        let is_untouched = || claim.provider_id().is_none() && !has_finalizer(claim) && !claim.is_deleting();
-        let maker = annotation(metadata, marks::PROVIDER);
-        metadata.uid.is_some()
-            && context.serves(&claim.object.spec.node_class_ref)
-            && maker.map_or_else(is_untouched, |maker| maker == context.provider.name())
-    })
+    state.inventory.claims().get(name).filter(|claim| state.is_leading && is_ours(context, state, claim))
 }
 
 /// Stops keeping pods for other programs' claims that show no sign of giving a node. We cannot time those out.
@@ -108,7 +112,7 @@ async fn tend(context: Arc<Context>, name: Name, woken: Arc<Notify>) {
                 }
             }
             Err(error) => {
-                if !matches!(&error, Error::Cluster(error) if matches!(error.code(), Some(404 | 409))) {
+                if !matches!(&error, Error::Cluster(error) if error.is_outdated()) {
                     tracing::warn!(nodeclaim = %name, %error, "a step failed and will be repeated");
                 }
                 tokio::time::sleep(backoff).await;
@@ -119,28 +123,48 @@ async fn tend(context: Arc<Context>, name: Name, woken: Arc<Notify>) {
 }
 
 async fn step(context: &Context, claim: &ClaimRecord) -> Step {
-    if claim.is_deleting() {
-        return if has_finalizer(claim) { termination::terminate(context, claim).await } else { WHEN_CHANGED };
-    }
     // The finalizer comes before the machine, so that no deletion can leave one behind.
-    if !has_finalizer(claim) || annotation(&claim.object.metadata, marks::PROVIDER).is_none() {
-        let others = claim.object.metadata.finalizers.iter().flatten().map(String::as_str);
-        let finalizers: Vec<_> = others.filter(|other| *other != marks::FINALIZER).chain([marks::FINALIZER]).collect();
-        let annotations = json!({marks::PROVIDER: context.provider.name()});
-        context.patch_claim(claim, json!({"metadata": {"finalizers": finalizers, "annotations": annotations}})).await?;
+    if claim.annotation(marks::PROVIDER).is_none() || (!has_finalizer(claim) && !claim.is_deleting()) {
+        let mut patch = json!({"metadata": {"annotations": {marks::PROVIDER: context.provider.name()}}});
+        if !claim.is_deleting() {
+            patch["metadata"]["finalizers"] = with_finalizer(claim.object.metadata.finalizers.iter().flatten());
+        }
+        context.patch_claim(claim, patch).await?;
+        claim.provider_id().inspect(|_| tracing::info!(nodeclaim = %claim.name, "adopted nodeclaim"));
         return AGAIN;
+    }
+    let nodes: Vec<_> = context.state.lock().inventory.nodes_of(claim).cloned().collect();
+    if let [node] = &nodes[..] {
+        let own = json!({"metadata": {"annotations": {marks::PROVIDER: context.provider.name()}}});
+        let is_adopted = |node: &NodeRecord| node.provider.is_empty() && node.labels.get(keys::REGISTERED).is_some();
+        context.edit_node(node, |node| is_adopted(node).then(|| own.clone())).await?;
+    }
+    if claim.is_deleting() {
+        return if has_finalizer(claim) { termination::terminate(context, claim, &nodes).await } else { WHEN_CHANGED };
     }
     if claim.provider_id().is_none() {
         return launch::launch(context, claim).await;
     }
-    let nodes: Vec<_> = context.state.lock().inventory.nodes_of(claim).cloned().collect();
+    let is_marked = |node: &NodeRecord| node.has_taint(marks::DISRUPTED) || claim.has_reached("DisruptionReason");
     match nodes.as_slice() {
         [node] if node.is_deleting => context.delete_claim(claim).await.map_err(Error::from).and(AGAIN),
+        [node] if is_marked(node) && !claim.is_chosen => {
+            disruption::spare(context, claim, node).await.map_err(Error::from).and(AGAIN)
+        }
         _ if !claim.has_reached("Registered") => startup::register(context, claim, &nodes).await,
-        [] => termination::collect(context, claim).await,
+        [] => collection::without_node(context, claim).await,
         [node, ..] if !claim.has_reached("Initialized") => startup::initialize(context, claim, node).await,
+        [node] if node.is_ready == Some(false) => collection::without_machine(context, claim).await,
         _ => WHEN_CHANGED,
     }
+}
+
+fn with_finalizer<'a>(finalizers: impl Iterator<Item = &'a String>) -> Value {
+    finalizers.map(String::as_str).filter(|own| *own != marks::FINALIZER).chain([marks::FINALIZER]).collect()
+}
+
+fn without_finalizer<'a>(finalizers: impl Iterator<Item = &'a String>) -> Value {
+    finalizers.map(String::as_str).filter(|own| *own != marks::FINALIZER).collect()
 }
 
 /// The timeouts hold for a step that the API server keeps refusing, too.
@@ -157,7 +181,7 @@ async fn refused(context: &Context, claim: &ClaimRecord, error: cluster::Error) 
         stop_counting_on(context, claim);
         return Err(error.into());
     }
-    abandon(context, claim, reason, &error.to_string()).await
+    time_out(context, claim, reason, &error.to_string()).await
 }
 
 /// Whether the machine has any pod but its daemons. Such a machine is never removed for failing to start.
@@ -171,30 +195,16 @@ fn stop_counting_on(context: &Context, claim: &ClaimRecord) {
     context.state.lock().inventory.give_up_waiting(&claim.name);
 }
 
-/// Writes the status as `edit` leaves it, if that is any different.
-async fn update(context: &Context, claim: &ClaimRecord, edit: impl FnOnce(&mut NodeClaimStatus)) -> Result<(), Error> {
-    let mut status = claim.object.status.clone().unwrap_or_default();
-    edit(&mut status);
-    status.conditions.conclude(&READY_WHEN, claim.object.metadata.generation);
-    if claim.object.status.as_ref() != Some(&status) {
-        context.patch_claim(claim, json!({"status": status})).await?;
-        context.metrics.conditions_changed("nodeclaim", claim.conditions(), &status.conditions);
-    }
-    Ok(())
-}
-
 /// Deletes a claim that will not give a working node. Its pods are in the next plan.
 async fn abandon(context: &Context, claim: &ClaimRecord, reason: &'static str, detail: &str) -> Step {
-    context.delete_claim(claim).await?;
+    context.remove_claim(claim, reason).await?;
     tracing::warn!(nodeclaim = %claim.name, reason, detail, "deleted a nodeclaim that gave no node");
-    let label = |key| claim.labels.get(key).map_or("", Name::as_str);
-    let labels = [reason, label(keys::NODE_POOL), label(keys::CAPACITY_TYPE), "", ""];
-    context.metrics.claims_disrupted.with_label_values(&labels).inc();
-    // After a timeout, time has passed. A claim that failed at once could be planned and fail again without end.
-    if reason.ends_with("_timeout") {
-        context.batch.trigger_now();
-    }
     AGAIN
+}
+
+/// The same, and plans at once. That is safe only after a wait: a claim that failed at once could fail without end.
+async fn time_out(context: &Context, claim: &ClaimRecord, reason: &'static str, detail: &str) -> Step {
+    abandon(context, claim, reason, detail).await.inspect(|_| context.batch.trigger_now())
 }
 
 /// `failure` is a condition's reason and message.

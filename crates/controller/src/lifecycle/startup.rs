@@ -7,9 +7,9 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use tonnage_api::objects::Taint;
 use tonnage_api::{ClaimRecord, NodeRecord, marks, resources};
-use tonnage_model::{Name, keys};
+use tonnage_model::keys;
 
-use super::{AGAIN, Step, WHEN_CHANGED, abandon, note_registration, runs_pods, stop_counting_on, update};
+use super::{AGAIN, Step, WHEN_CHANGED, note_registration, runs_pods, stop_counting_on, time_out, with_finalizer};
 use crate::events::Subject;
 use crate::{Context, placement};
 
@@ -17,10 +17,11 @@ pub async fn register(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecor
     let [node] = nodes else {
         if nodes.len() > 1 {
             let message = format!("{} nodes have its provider ID", nodes.len());
-            update(context, claim, |status| {
-                status.conditions.set("Registered", Some(false), "MultipleNodesFound", &message)
-            })
-            .await?;
+            context
+                .update_claim(claim, |status| {
+                    status.conditions.set("Registered", Some(false), "MultipleNodesFound", &message)
+                })
+                .await?;
             // It is not known which of them is the machine, so none may be removed.
             stop_counting_on(context, claim);
             return WHEN_CHANGED;
@@ -30,7 +31,7 @@ pub async fn register(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecor
             return Ok(left);
         }
         let message = "its node did not join the cluster in time";
-        let step = abandon(context, claim, "registration_timeout", message).await?;
+        let step = time_out(context, claim, "registration_timeout", message).await?;
         note_registration(context, claim, Some(("RegistrationFailed".into(), message.into())));
         return Ok(step);
     };
@@ -48,14 +49,15 @@ pub async fn register(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecor
     context
         .edit_node(node, |node| is_new(node).then(|| placement::with_hold(node, adoption(claim, node), hold)))
         .await?;
-    update(context, claim, |status| {
-        status.node_name = Some(node.name.to_string());
-        status.conditions.set_true("Registered");
-        status.conditions.set("Initialized", None, "NodeNotReady", "the node has only just registered");
-    })
-    .await?;
+    context
+        .update_claim(claim, |status| {
+            status.node_name = Some(node.name.to_string());
+            status.conditions.set_true("Registered");
+            status.conditions.set("Initialized", None, "NodeNotReady", "the node has only just registered");
+        })
+        .await?;
     tracing::info!(nodeclaim = %claim.name, node = %node.name, "registered nodeclaim");
-    let label = |key| claim.labels.get(key).map_or("", Name::as_str);
+    let label = |key| claim.labels.text(key);
     context.metrics.nodes_created.with_label_values(&[label(keys::NODE_POOL), label(keys::ZONE)]).inc();
     note_registration(context, claim, None);
     AGAIN
@@ -76,14 +78,15 @@ fn adoption(claim: &ClaimRecord, node: &NodeRecord) -> (Value, Vec<Taint>) {
     labels.insert(keys::REGISTERED.into(), "true".into());
     labels.insert(spec.node_class_ref.label_key(), spec.node_class_ref.name.clone());
     let mut annotations = claim.object.annotations().clone();
-    annotations.retain(|key, _| key != marks::PLANNED && key != marks::PLANNED_PODS);
-    let others = node.finalizers.iter().map(String::as_str).filter(|other| *other != marks::FINALIZER);
+    annotations.retain(|key, _| {
+        ![marks::PLANNED, marks::PLANNED_PODS, marks::COHORT, marks::REPLACES].contains(&key.as_str())
+    });
     let mut owner = json!(claim.object.owner_ref(&()));
     owner["blockOwnerDeletion"] = true.into();
     let metadata = json!({
         "labels": labels,
         "annotations": annotations,
-        "finalizers": others.chain([marks::FINALIZER]).collect::<Vec<_>>(),
+        "finalizers": with_finalizer(node.finalizers.iter()),
         "ownerReferences": [owner],
     });
     (json!({"metadata": metadata}), taints)
@@ -114,17 +117,17 @@ pub async fn initialize(context: &Context, claim: &ClaimRecord, node: &NodeRecor
         let left = context.settings.initialization_timeout.saturating_sub(waited);
         if left.is_zero() {
             if !runs_pods(context, claim) {
-                return abandon(context, claim, "initialization_timeout", &message).await;
+                return time_out(context, claim, "initialization_timeout", &message).await;
             }
             stop_counting_on(context, claim);
         }
-        update(context, claim, |status| status.conditions.set("Initialized", None, reason, &message)).await?;
+        context.update_claim(claim, |status| status.conditions.set("Initialized", None, reason, &message)).await?;
         return if left.is_zero() { WHEN_CHANGED } else { Ok(left) };
     }
     let label = json!({"metadata": {"labels": {keys::INITIALIZED: "true"}}});
     context.edit_node(node, |node| (!node.is_initialized()).then(|| label.clone())).await?;
     context.wake_placement.notify_one();
-    update(context, claim, |status| status.conditions.set_true("Initialized")).await?;
+    context.update_claim(claim, |status| status.conditions.set_true("Initialized")).await?;
     tracing::info!(nodeclaim = %claim.name, node = %node.name, "initialized nodeclaim");
     AGAIN
 }

@@ -1,154 +1,150 @@
-//! Removes the machine of a deleted claim: taint, evict, terminate, release.
+//! Removes the machine of a deleted claim: taint, drain, detach, terminate, release.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
-use kube::Api;
-use kube::api::PostParams;
 use serde_json::{Value, json};
-use tonnage_api::objects::{Node, Pod, Taint};
-use tonnage_api::{ClaimRecord, Key, NodeRecord, PodRecord, Role, marks};
-use tonnage_model::{Name, keys};
+use tonnage_api::objects::{Node, Taint};
+use tonnage_api::{ClaimRecord, Host, NodeRecord, marks};
 
-use super::{AGAIN, Error, Step, WHEN_CHANGED, abandon, update};
+use super::{AGAIN, Error, Step, WHEN_CHANGED, drain, without_finalizer};
 use crate::Context;
 use crate::cluster::same_object;
 use crate::events::Subject;
 
 const EXCLUDE_FROM_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-const RETRY_EVICTIONS: Duration = Duration::from_secs(2);
+pub const RETRY: Duration = Duration::from_secs(2);
 /// The scheduler may have chosen the node just before it was tainted, so an empty one is looked at again.
 const SHORTEST_DRAIN: SignedDuration = SignedDuration::from_secs(5);
-/// A pod that its kubelet has not finished by then never will be.
-const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(1);
-const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+const TERMINATING: &str = "InstanceTerminating";
 
-/// A registered claim whose Node is gone has nothing left to offer. The API server is asked first.
-pub async fn collect(context: &Context, claim: &ClaimRecord) -> Step {
-    let Some(name) = claim.object.status.as_ref().and_then(|status| status.node_name.as_ref()) else {
-        return WHEN_CHANGED;
-    };
-    match context.cluster.call(context.cluster.all::<Node>().get_opt(name)).await? {
-        Some(_) => WHEN_CHANGED,
-        None => abandon(context, claim, "garbage_collected", "its node is gone").await,
-    }
-}
-
-pub async fn terminate(context: &Context, claim: &ClaimRecord) -> Step {
-    let nodes: Vec<_> = context.state.lock().inventory.nodes_of(claim).cloned().collect();
-    for node in &nodes {
-        context.edit_node(node, closing).await?;
-    }
-    if !nodes.is_empty() && !claim.has_reached("Drained") {
-        let mut left = 0;
-        for node in &nodes {
-            left += evict_next_wave(context, node).await;
+/// `nodes` are those with the claim's provider ID.
+pub async fn terminate(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord]) -> Step {
+    if !claim.has_reached(TERMINATING) {
+        if let Some(wait) = empty(context, claim, nodes).await? {
+            return Ok(wait);
         }
-        let draining = claim.conditions().and_then(|conditions| conditions.get("Drained"));
-        let has_looked_again =
-            draining.is_some_and(|d| Timestamp::now().duration_since(d.last_transition_time.0) >= SHORTEST_DRAIN);
-        if left > 0 || !has_looked_again {
-            let message = "the node's pods are being evicted";
-            update(context, claim, |status| status.conditions.set("Drained", None, "Draining", message)).await?;
-            return Ok(RETRY_EVICTIONS);
-        }
-        update(context, claim, |status| status.conditions.set_true("Drained")).await?;
+        let claim = context.claim(&claim.name).unwrap_or_else(|| claim.clone());
+        context.update_claim(&claim, |status| status.conditions.set_true(TERMINATING)).await?;
         return AGAIN;
     }
-
-    context.metrics.time_provider(context.provider.name(), "Delete", context.provider.terminate(&claim.object)).await?;
-    let label = |key| claim.labels.get(key).map_or("", Name::as_str);
-    for node in &nodes {
-        remove_node(context, node).await?;
-        context.metrics.nodes_terminated.with_label_values(&[label(keys::NODE_POOL), label(keys::ZONE)]).inc();
+    context.cluster.ensure_mandate()?;
+    let ending = context.provider.terminate(&claim.name, claim.provider_id());
+    context.metrics.time_provider(context.provider.name(), "Delete", ending).await?;
+    for node in nodes {
+        if node.finalizers.iter().any(|own| own == marks::FINALIZER) || !node.is_deleting {
+            context.events.normal(Subject::node(node), "Finalized", "Its machine is gone".into());
+            remove_node(context, node).await?;
+            context.metrics.node_terminated(claim, node);
+        }
     }
-    context.patch_claim(claim, without_finalizer(claim.object.metadata.finalizers.iter().flatten())).await?;
+    // Somebody else's finalizer may keep the Node, and the claim shows why it has no machine.
+    if context.state.lock().inventory.nodes_of(claim).next().is_some() {
+        return WHEN_CHANGED;
+    }
+    let finalizers = without_finalizer(claim.object.metadata.finalizers.iter().flatten());
+    context.patch_claim(claim, json!({"metadata": {"finalizers": finalizers}})).await?;
     tracing::info!(nodeclaim = %claim.name, "terminated nodeclaim");
-    let labels = [keys::NODE_POOL, keys::CAPACITY_TYPE, keys::ZONE].map(label);
-    context.metrics.claims_terminated.with_label_values(&labels).inc();
+    context.events.normal(Subject::claim(&claim.object.metadata), "Finalized", "Its machine is gone".into());
+    context.metrics.claim_terminated(claim);
     WHEN_CHANGED
 }
 
-/// Drains and lets go of our deleted nodes whose claim was removed by force, since no claim's task will.
-pub async fn release_orphans(context: Arc<Context>) -> String {
-    loop {
-        let orphans: Vec<_> = {
-            let inventory = &context.state.lock().inventory;
-            let deleted =
-                inventory.nodes().values().filter(|node| node.is_deleting && node.provider == context.provider.name());
-            deleted.filter(|node| inventory.claim_of(node).is_none()).cloned().collect()
-        };
-        for node in &orphans {
-            let release = async {
-                context.edit_node(node, closing).await?;
-                if evict_next_wave(&context, node).await == 0 { remove_node(&context, node).await } else { Ok(()) }
-            };
-            if let Err(error) = release.await {
-                tracing::warn!(node = %node.name, %error, "cannot release a node that has no claim");
-            }
-        }
-        tokio::time::sleep(RETRY_EVICTIONS).await;
+/// When the drain ends whatever the pods say.
+fn deadline(claim: &ClaimRecord) -> Option<Timestamp> {
+    let deleted = claim.object.metadata.deletion_timestamp.as_ref()?.0;
+    let stated = claim.annotation(marks::DRAIN_DEADLINE).and_then(|text| text.parse().ok());
+    stated.or_else(|| deleted.checked_add(claim.grace_period()?).ok())
+}
+
+pub fn deadline_patch(deadline: Timestamp) -> Value {
+    json!({"metadata": {"annotations": {marks::DRAIN_DEADLINE: deadline.strftime("%FT%TZ").to_string()}}})
+}
+
+/// Gets the pods and then the volumes off the machine. Returns how long to wait if some are left.
+async fn empty(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord]) -> Result<Option<Duration>, Error> {
+    for node in nodes {
+        context.edit_node(node, closing).await?;
     }
+    let deadline = deadline(claim);
+    if let Some(deadline) = deadline.filter(|_| claim.annotation(marks::DRAIN_DEADLINE).is_none()) {
+        context.patch_claim(claim, deadline_patch(deadline)).await?;
+        let message = format!("All pods will be deleted by {}", deadline.strftime("%FT%TZ"));
+        let host = Host::Claim(claim.name.clone());
+        context.events.on_machine(&context.state.lock().inventory, &host, "TerminationGracePeriodExpiring", &message);
+        return Ok(Some(Duration::ZERO));
+    }
+    let is_down = nodes.iter().all(|node| node.is_ready == Some(false));
+    match claim.provider_id() {
+        _ if nodes.is_empty() => return Ok(None),
+        Some(id) if is_down && !context.provider.exists(id).await.unwrap_or(true) => return Ok(None),
+        _ => {}
+    }
+
+    let mut left = 0;
+    for node in nodes {
+        left += drain::next_wave(context, node, Some(claim), deadline).await;
+    }
+    let drained = claim.conditions().and_then(|conditions| conditions.get("Drained"));
+    let has_looked_again = drained.is_some_and(|drained| {
+        drained.status == "True" || Timestamp::now().duration_since(drained.last_transition_time.0) >= SHORTEST_DRAIN
+    });
+    if left > 0 || !has_looked_again {
+        let message = "the node's pods are being evicted";
+        context.update_claim(claim, |status| status.conditions.set("Drained", None, "Draining", message)).await?;
+        return Ok(Some(RETRY));
+    }
+
+    let attached = {
+        let inventory = &context.state.lock().inventory;
+        let each = nodes.iter().flat_map(|node| inventory.attached_volumes(&node.name, |pod| !drain::awaits(pod)));
+        each.sorted().join(", ")
+    };
+    let is_overdue = deadline.is_some_and(|deadline| deadline <= Timestamp::now());
+    let message = format!("Volumes are still attached: {attached}");
+    let edit = context.update_claim(claim, |status| {
+        status.conditions.set_true("Drained");
+        match (attached.is_empty(), is_overdue) {
+            (true, _) => status.conditions.set_true("VolumesDetached"),
+            (false, true) => {
+                status.conditions.set("VolumesDetached", Some(false), "TerminationGracePeriodElapsed", &message)
+            }
+            (false, false) => status.conditions.set("VolumesDetached", None, "AwaitingVolumeDetachment", &message),
+        }
+    });
+    edit.await?;
+    if !claim.has_reached("Drained") {
+        context.metrics.node_drained(claim);
+    }
+    if attached.is_empty() || is_overdue {
+        return Ok(None);
+    }
+    nodes
+        .iter()
+        .for_each(|node| context.events.normal(Subject::node(node), "AwaitingVolumeDetachment", message.clone()));
+    Ok(Some(RETRY))
 }
 
-fn closing(node: &NodeRecord) -> Option<Value> {
-    let taints: Vec<_> = node.taints.iter().cloned().chain([Taint::new(marks::DISRUPTED, "NoSchedule")]).collect();
+/// The patch that keeps pods and traffic off a node that is leaving.
+pub fn closing(node: &NodeRecord) -> Option<Value> {
+    let others = node.taints.iter().filter(|taint| taint.key != marks::DISRUPTED).cloned();
+    let taints: Vec<_> = others.chain([Taint::new(marks::DISRUPTED, "NoSchedule")]).collect();
     let patch = json!({"metadata": {"labels": {EXCLUDE_FROM_BALANCERS: "karpenter"}}, "spec": {"taints": taints}});
-    (!node.has_taint(marks::DISRUPTED)).then_some(patch)
+    (!node.has_taint(marks::DISRUPTED) || node.labels.get(EXCLUDE_FROM_BALANCERS).is_none()).then_some(patch)
 }
 
-fn without_finalizer<'a>(finalizers: impl Iterator<Item = &'a String>) -> Value {
-    json!({"metadata": {"finalizers": finalizers.filter(|own| *own != marks::FINALIZER).collect::<Vec<_>>()}})
-}
-
-async fn remove_node(context: &Context, node: &NodeRecord) -> Result<(), Error> {
+pub async fn remove_node(context: &Context, node: &NodeRecord) -> Result<(), Error> {
     let removal = async {
         context.cluster.call(context.cluster.all::<Node>().delete(&node.name, &same_object(&node.uid))).await?;
-        let is_ours = |node: &NodeRecord| node.finalizers.iter().any(|own| own == marks::FINALIZER);
-        context.edit_node(node, |node| is_ours(node).then(|| without_finalizer(node.finalizers.iter()))).await
+        let release = |node: &NodeRecord| {
+            let is_ours = node.finalizers.iter().any(|own| own == marks::FINALIZER);
+            is_ours.then(|| json!({"metadata": {"finalizers": without_finalizer(node.finalizers.iter())}}))
+        };
+        context.edit_node(node, release).await
     };
     match removal.await {
         Err(error) if error.code() == Some(404) => Ok(()),
         result => Ok(result?),
-    }
-}
-
-/// Returns how many pods the node still waits for.
-async fn evict_next_wave(context: &Context, node: &NodeRecord) -> usize {
-    let disrupted = tonnage_model::Taint::no_schedule(marks::DISRUPTED);
-    // One that tolerates the taint would come straight back. A protected one still holds the node.
-    let must_go = |pod: &PodRecord| {
-        let is_stuck = pod.deleted.is_some_and(|deleted| Timestamp::now().duration_since(deleted) > STUCK_AFTER);
-        pod.role != Role::Static && !is_stuck && (pod.is_protected() || !pod.shape().node_rules.tolerates(&disrupted))
-    };
-    let pods: Vec<(Key, PodRecord)> = {
-        let inventory = &context.state.lock().inventory;
-        inventory.pods_on(&node.name).filter(|(_, pod)| must_go(pod)).map(|(k, pod)| (k.clone(), pod.clone())).collect()
-    };
-    let wave = |pod: &PodRecord| (pod.shape().priority >= CRITICAL_PRIORITY, pod.role == Role::Daemon);
-    let first = pods.iter().map(|(_, pod)| wave(pod)).min();
-    let due = pods.iter().filter(|(_, pod)| Some(wave(pod)) == first && pod.deleted.is_none());
-    join_all(due.map(|(key, pod)| evict(context, node, key, pod))).await;
-    pods.len()
-}
-
-async fn evict(context: &Context, node: &NodeRecord, key: &Key, pod: &PodRecord) {
-    let blocked =
-        |cause: &str| context.events.warning(Subject::node(node), "FailedDraining", format!("Pod {key}: {cause}"));
-    if pod.is_protected() {
-        return blocked(&format!("it has the annotation {}", marks::DO_NOT_DISRUPT));
-    }
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": key.name},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}}});
-    let pods = Api::<Pod>::namespaced(context.cluster.client.clone(), &key.namespace);
-    let params = PostParams::default();
-    match context.cluster.call(pods.create_subresource::<_, Value>("eviction", &key.name, &params, &eviction)).await {
-        Ok(_) => {
-            context.events.normal(Subject::pod(key, &pod.uid), "Evicted", format!("Evicted from node {}", node.name))
-        }
-        Err(error) if matches!(error.code(), Some(404 | 409)) => {}
-        Err(error) => blocked(&error.to_string()),
     }
 }

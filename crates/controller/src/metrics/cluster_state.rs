@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use prometheus::GaugeVec;
 use tonnage_api::{Role, resources};
-use tonnage_model::{Labels, Name, Resources, keys};
+use tonnage_model::{Name, Reason, Resources, keys};
 
 use super::{Family, NO_LABELS, Result, seconds_since};
 use crate::Context;
@@ -11,10 +11,6 @@ use crate::state::State;
 
 const WELL_KNOWN: [&str; 7] =
     [keys::NODE_POOL, keys::CAPACITY_TYPE, keys::ZONE, keys::REGION, keys::ARCH, keys::OS, keys::INSTANCE_TYPE];
-
-fn value<'a>(labels: &'a Labels, key: &str) -> &'a str {
-    labels.get(key).map_or("", Name::as_str)
-}
 
 fn truth(holds: bool) -> &'static str {
     if holds { "true" } else { "false" }
@@ -38,7 +34,11 @@ pub fn describe(context: &Context, all: &Family) -> Result<()> {
     ] {
         all.gauge(&format!("karpenter_cluster_state_{name}"), help, &[])?.with_label_values(NO_LABELS).set(value);
     }
-    pools(context, state, all)?;
+    let leader = all.gauge("leader_election_master_status", "1 while this replica leads.", &["name"])?;
+    let lease = context.settings.lease.as_ref().map_or("", |lease| &lease.name);
+    leader.with_label_values(&[lease]).set(f64::from(state.is_leading));
+    pools(state, all)?;
+    budgets(state, all)?;
     if context.settings.reports_cluster_state {
         nodes(context, state, all)?;
         pods(state, all)?;
@@ -47,20 +47,38 @@ pub fn describe(context: &Context, all: &Family) -> Result<()> {
     Ok(())
 }
 
-fn pools(context: &Context, state: &mut State, all: &Family) -> Result<()> {
+fn pools(state: &mut State, all: &Family) -> Result<()> {
     let usage =
         all.gauge("karpenter_nodepools_usage", "Summed capacity of a pool's nodes.", &["nodepool", "resource_type"])?;
     let limit = all.gauge("karpenter_nodepools_limit", "A pool's limits.", &["nodepool", "resource_type"])?;
     let cost = all.gauge("karpenter_nodepools_cost_total", "Hourly price of a pool's machines.", &["nodepool"])?;
-    let (used, catalog) = (state.inventory.usage(), context.provider.catalog());
+    let used = state.inventory.usage();
     for (name, pool) in state.inventory.pools() {
         set_each(&usage, &[name], used.get(name).unwrap_or(&Resources::default()));
         set_each(&limit, &[name], &resources("", &pool.spec.limits).unwrap_or_default());
         cost.with_label_values(&[name]).set(0.0);
     }
     for claim in state.inventory.claims().values().filter(|claim| claim.provider_id().is_some()) {
-        if let Some((pool, (_, offer))) = claim.pool().zip(catalog.offer_of(&claim.labels)) {
-            cost.with_label_values(&[pool]).add(offer.price.dollars());
+        if let Some((pool, price)) = claim.pool().zip(state.inventory.price_of(&claim.labels)) {
+            cost.with_label_values(&[pool]).add(price.dollars());
+        }
+    }
+    Ok(())
+}
+
+fn budgets(state: &State, all: &Family) -> Result<()> {
+    let (labels, now) = (["nodepool", "reason"], jiff::Timestamp::now());
+    let allowed =
+        all.gauge("karpenter_nodepools_allowed_disruptions", "How many more nodes may leave now.", &labels)?;
+    let used =
+        all.gauge("karpenter_nodepools_nodes_consuming_budgets", "Nodes that are leaving or not Ready.", &labels)?;
+    let allowances = state.inventory.allowances(now);
+    for (name, pool) in state.inventory.pools() {
+        let (allowance, rules) = (allowances.get(name).copied().unwrap_or_default(), tonnage_api::disruption(pool));
+        for reason in Reason::ALL {
+            let left = rules.as_ref().map_or(0, |rules| allowance.left(rules, reason, now));
+            allowed.with_label_values(&[name, reason.as_str()]).set(left as f64);
+            used.with_label_values(&[name, reason.as_str()]).set(allowance.out_of_service as f64);
         }
     }
     Ok(())
@@ -95,7 +113,7 @@ fn nodes(context: &Context, state: &State, all: &Family) -> Result<()> {
     let (mut offered, mut asked) = (Resources::default(), Resources::default());
     for node in state.inventory.nodes().values() {
         let head = [&*node.name, "", truth(state.inventory.claim_of(node).is_some())];
-        let labels = head.into_iter().chain(keys.iter().map(|key| value(&node.labels, key))).collect_vec();
+        let labels = head.into_iter().chain(keys.iter().map(|key| node.labels.text(key))).collect_vec();
         let mut sums: [Resources; 6] = Default::default();
         (sums[0], sums[1]) = (node.allocatable.clone(), node.capacity.clone());
         sums[1].add_all(&node.allocatable, -1);
@@ -160,7 +178,7 @@ fn pods(state: &State, all: &Family) -> Result<()> {
             truth(node.is_some_and(|node| state.inventory.claim_of(node).is_some())),
         ];
         states
-            .with_label_values(&[&own[..], &place.map(|key| node.map_or("", |node| value(&node.labels, key)))].concat())
+            .with_label_values(&[&own[..], &place.map(|key| node.map_or("", |node| node.labels.text(key)))].concat())
             .set(1.0);
 
         let (age, decided) =

@@ -1,10 +1,12 @@
 //! Prometheus metrics, under Karpenter's names so that dashboards carry over.
 
 mod cluster_state;
+mod disruption;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+pub use disruption::move_kind;
 use jiff::Timestamp;
 use prometheus::core::Collector;
 use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder};
@@ -47,10 +49,8 @@ impl Family {
 pub struct Metrics {
     all: Family,
     pub claims_created: IntCounterVec,
-    pub claims_disrupted: IntCounterVec,
-    pub claims_terminated: IntCounterVec,
+    pub disruption: disruption::Disruption,
     pub nodes_created: IntCounterVec,
-    pub nodes_terminated: IntCounterVec,
     pub pods_bound: IntCounterVec,
     scheduling: HistogramVec,
     unschedulable: GaugeVec,
@@ -106,21 +106,14 @@ impl Metrics {
                 ),
             ))
         });
-        let disrupted = ["reason", "nodepool", "capacity_type", "consolidation_policy", "termination_mode"];
         Ok(Self {
             claims_created: counter(
                 "nodeclaims_created",
                 "Claims created.",
                 &["reason", "nodepool", "min_values_relaxed"],
             )?,
-            claims_disrupted: counter("nodeclaims_disrupted", "Claims that Tonnage deleted.", &disrupted)?,
-            claims_terminated: counter(
-                "nodeclaims_terminated",
-                "Claims finalised.",
-                &["nodepool", "capacity_type", "zone"],
-            )?,
+            disruption: disruption::Disruption::new(&all)?,
             nodes_created: counter("nodes_created", "Nodes registered.", &["nodepool", "zone"])?,
-            nodes_terminated: counter("nodes_terminated", "Nodes removed.", &["nodepool", "zone"])?,
             pods_bound: all.counter(
                 "tonnage_pods_bound_total",
                 "Pods that Tonnage bound to their planned node.",

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use bindings::Candidate;
 use futures::{StreamExt, stream};
 use hold::Hold;
-pub use hold::{begin_hold, with_hold};
+pub use hold::{Term, begin_hold, hold_again, with_hold};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::Api;
 use kube::api::PostParams;
@@ -67,13 +67,24 @@ pub async fn run(context: Arc<Context>) -> String {
     }
 }
 
+pub async fn release_all(context: &Context) {
+    context.may_bind.store(false, Ordering::Relaxed);
+    let held: Vec<_> = {
+        let state = &mut *context.state.lock();
+        state.holds.clear();
+        state.inventory.nodes().values().filter(|node| node.is_held()).cloned().collect()
+    };
+    futures::future::join_all(held.iter().map(|node| change_hold(context, node, None))).await;
+}
+
 /// The held nodes, and what to do about each.
 #[derive(Default)]
 struct Survey {
     /// Those whose hold must change whatever their pods do.
     changes: Vec<(NodeRecord, Option<Hold>)>,
     ready: Vec<(Host, NodeRecord)>,
-    awaiting_daemons: Vec<Host>,
+    /// Those that wait for their daemons, or for the pods of a move.
+    kept: Vec<Host>,
     cluster: Snapshot,
     candidates: Vec<Candidate>,
     /// Whether some other machine with nominees is yet to take them.
@@ -83,7 +94,7 @@ struct Survey {
 fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Survey {
     let mut survey = Survey::default();
     let timeout = context.settings.hold_timeout;
-    state.holds.retain(|_, since| since.elapsed() < timeout && context.may_bind.load(Ordering::Relaxed));
+    state.holds.retain(|_, term| !term.is_over(timeout, Instant::now()) && context.may_bind.load(Ordering::Relaxed));
     let held: Vec<_> = state.inventory.nodes().values().filter(|node| node.is_held()).cloned().collect();
     if !held.is_empty() {
         state.inventory.daemons();
@@ -93,8 +104,10 @@ fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Su
         if !state.holds.contains_key(&node.name) || state.inventory.is_departing(&host) {
             survey.changes.push((node, None));
         } else if node.is_initialized() {
-            if state.holds[&node.name].elapsed() < DAEMON_GRACE && state.inventory.awaits_daemons(&host) {
-                survey.awaiting_daemons.push(host.clone());
+            let term = state.holds[&node.name];
+            let is_young = term.is_first && term.renewed.elapsed() < DAEMON_GRACE;
+            if state.moves.keeps(&host) || (is_young && state.inventory.awaits_daemons(&host)) {
+                survey.kept.push(host.clone());
             }
             survey.ready.push((host, node));
         } else if Hold::on(&node) == Some(Hold::Taint) && Hold::fitting(&mut state.inventory, &host) == Hold::Cordon {
@@ -128,8 +141,9 @@ fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Su
 
 /// Returns whether any pod was bound, in which case there may be more to do at once.
 async fn pass(context: &Context, refused: &Mutex<FxHashSet<Name>>) -> bool {
-    let Survey { mut changes, ready, awaiting_daemons, cluster, candidates, expects_more } = {
+    let Survey { mut changes, ready, kept, cluster, candidates, expects_more } = {
         let state = &mut *context.state.lock();
+        state.inventory.drop_void_vacancies();
         expire_nominations(context, state);
         survey(context, state, &refused.lock())
     };
@@ -144,7 +158,7 @@ async fn pass(context: &Context, refused: &Mutex<FxHashSet<Name>>) -> bool {
     // While bindings go through, a node that waits its turn is making progress.
     let queued: Vec<_> =
         ready.iter().filter(|(host, _)| busy.contains(host)).map(|(_, node)| node.name.clone()).collect();
-    busy.extend(&awaiting_daemons);
+    busy.extend(&kept);
     changes.extend(ready.into_iter().filter(|(host, _)| !busy.contains(host)).map(|(_, node)| (node, None)));
 
     let lanes: Vec<_> = verdict.lanes.iter().map(|lane| bind_lane(context, &cluster, lane, refused)).collect();
@@ -153,16 +167,25 @@ async fn pass(context: &Context, refused: &Mutex<FxHashSet<Name>>) -> bool {
     let (bound, ()) = tokio::join!(bound, stream::iter(changes).buffer_unordered(CALLS_AT_ONCE).collect::<()>());
     let has_bound = bound.contains(&true);
     for node in queued.into_iter().filter(|_| has_bound) {
-        context.state.lock().holds.entry(node).and_modify(|since| *since = Instant::now());
+        context.state.lock().holds.entry(node).and_modify(|term| term.renewed = Instant::now());
     }
     has_bound
 }
 
 async fn change_hold(context: &Context, node: &NodeRecord, hold: Option<Hold>) {
+    // A move may have asked for the node since it was looked at.
+    let is_wanted =
+        |state: &State| state.holds.contains_key(&node.name) && state.moves.keeps(&state.inventory.host_of(&node.name));
     if hold.is_none() {
-        context.state.lock().holds.remove(&node.name);
+        let state = &mut *context.state.lock();
+        if !is_wanted(state) || state.inventory.is_departing(&state.inventory.host_of(&node.name)) {
+            state.holds.remove(&node.name);
+        }
     }
-    let edit = |node: &NodeRecord| node.is_held().then(|| with_hold(node, (json!({}), node.taints.clone()), hold));
+    let edit = |node: &NodeRecord| {
+        let is_due = node.is_held() && (hold.is_some() || !is_wanted(&context.state.lock()));
+        is_due.then(|| with_hold(node, (json!({}), node.taints.clone()), hold))
+    };
     match context.edit_node(node, edit).await {
         Ok(()) if hold.is_none() => tracing::debug!(node = %node.name, "released node"),
         Err(error) if error.code() != Some(404) => {
@@ -188,7 +211,7 @@ async fn bind_lane(
         if let Err(error) =
             context.cluster.call(pods.create_subresource::<_, Value>("binding", &pod.name, &params, &binding)).await
         {
-            if !matches!(error.code(), Some(404 | 409)) {
+            if !error.is_outdated() {
                 tracing::warn!(%pod, %node, %error, "cannot bind a pod");
             }
             if !error.is_passing() {

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tonnage_api::objects::annotation;
 use tonnage_api::{Inventory, View, marks};
-use tonnage_model::{Plan, Shape, Target};
+use tonnage_model::{Demand, Plan, Shape, Target};
 
 /// Another version of Tonnage may compute another. Its pods are then simply planned afresh.
 fn fingerprint(shape: &Shape) -> String {
@@ -17,8 +17,8 @@ fn fingerprint(shape: &Shape) -> String {
 }
 
 /// For each new node, its pods as `fingerprint:count`, with spaces between.
-pub fn of_plan(view: &View, plan: &Plan) -> Vec<String> {
-    let fingerprints = view.snapshot.demands.iter().map(|demand| fingerprint(&demand.shape)).collect_vec();
+pub fn of_plan(demands: &[Demand], plan: &Plan) -> Vec<String> {
+    let fingerprints = demands.iter().map(|demand| fingerprint(&demand.shape)).collect_vec();
     let mut counts = vec![std::collections::BTreeMap::new(); plan.new_nodes.len()];
     for placement in &plan.placements {
         if let Target::New(node) = placement.target {

@@ -47,7 +47,7 @@ impl Reporter {
                 tracing::info!(workload = %ignored.workload, reason = ignored.reason, "ignoring pods");
             }
         }
-        let count: usize = view.pods.iter().map(Vec::len).sum();
+        let count: usize = view.snapshot.demands.iter().map(|demand| demand.count as usize).sum();
         if count == 0 {
             return;
         }

@@ -38,6 +38,9 @@ pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
             Target::New(index) => snapshot.nodes.len() + index,
         };
         let demand = &snapshot.demands[placement.demand];
+        if snapshot.closed.contains(&node) {
+            return Err(format!("{} is placed on {}, which is closed", demand.workload, nodes[node].name).into());
+        }
         // Each filter can only turn against a pod as its own replicas pile up, so the first and last say it all.
         for count in [placement.count - 1, 1].into_iter().filter(|count| *count > 0) {
             scheduler.admits(&demand.shape, node).map_err(|misfit| Fault {
@@ -67,7 +70,7 @@ pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
 }
 
 /// The node that the launch would give, with its daemons on it.
-fn launch(snapshot: &Snapshot, index: usize, new: &NewNode) -> Result<Node, String> {
+pub fn launch(snapshot: &Snapshot, index: usize, new: &NewNode) -> Result<Node, String> {
     let (pool, wanted, name) = (&snapshot.pools[new.pool], &new.launch, format!("new node {index}"));
     let listed: Vec<_> = new.instance_types.iter().map(|&position| &pool.catalog.types[position as usize]).collect();
     let kind = listed.iter().find(|kind| kind.name == wanted.instance_type);

@@ -116,6 +116,26 @@ impl<'a> Scheduler<'a> {
         self.seats.push(Seat { node, pod, count, terminating: false });
     }
 
+    /// Adds each pod to its node, in whichever order lets it pass. Returns the positions of those that never do.
+    pub fn seat_all(&mut self, seats: &[(&'a Shape, usize)]) -> Vec<usize> {
+        let mut left: Vec<usize> = (0..seats.len()).collect();
+        loop {
+            let before = left.len();
+            left.retain(|&at| {
+                let (pod, node) = seats[at];
+                self.admits(pod, node).map(|()| self.add(pod, node, 1)).is_err()
+            });
+            if left.len() == before {
+                return left;
+            }
+        }
+    }
+
+    /// What the node's residents and the added pods take of a resource.
+    pub fn taken(&self, node: usize, resource: &str) -> i64 {
+        self.nodes[node].residents.requested().get(resource).saturating_add(self.added[node].get(resource))
+    }
+
     fn residents(&self, node: usize) -> impl Iterator<Item = Seat<'a>> {
         self.nodes[node].residents.iter().map(move |r| Seat {
             node,
@@ -158,8 +178,7 @@ impl<'a> Scheduler<'a> {
             return Err(Misfit::Untolerated(taint.clone()));
         }
         for (resource, asked) in pod.requests.iter().filter(|(_, asked)| *asked > 0) {
-            let taken = node.residents.requested().get(resource).saturating_add(self.added[at].get(resource));
-            let free = node.allocatable.get(resource).saturating_sub(taken);
+            let free = node.allocatable.get(resource).saturating_sub(self.taken(at, resource));
             refuse(asked > free, Misfit::Short(resource.clone()))?;
         }
         for port in &pod.host_ports {

@@ -174,6 +174,7 @@ impl Packing<'_, '_> {
                 let (sum, count) =
                     shares.fold((1e-9, 1e-9), |(sum, n), (own, mean)| (sum + *own as f64 / *mean as f64, n + 1.0));
                 self.values[class] = value * sum / count;
+                self.first_values[class].get_or_insert(self.values[class]);
             }
         }
         solution.mix

@@ -13,6 +13,7 @@ mod frontier;
 mod kinds;
 mod node_builder;
 mod polish;
+mod refill;
 mod rules;
 mod sequence;
 mod spare_room;
@@ -133,7 +134,11 @@ impl Packing<'_, '_> {
             }
             self.survey_domains();
             self.sort_hardest_first(&mut active);
-            self.fill_existing(&active);
+            if self.tuning.repacks {
+                self.refill_existing(&active)
+            } else {
+                self.fill_existing(&active)
+            }
             active.retain(|&class| self.remaining[class] > 0);
 
             self.take_aim(&active, true);

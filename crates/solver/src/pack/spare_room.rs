@@ -24,7 +24,7 @@ impl Packing<'_, '_> {
         });
     }
 
-    fn every_soft_rule(&self, class: usize) -> Vec<usize> {
+    pub fn every_soft_rule(&self, class: usize) -> Vec<usize> {
         let rules = self.problem.classes[class].preferences.iter().filter_map(|preference| match preference {
             Preference::Rule(at) => Some(*at),
             Preference::Offerings(_) => None,

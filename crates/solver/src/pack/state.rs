@@ -79,6 +79,8 @@ pub struct Packing<'p, 'a> {
     pub domains: Domains,
     /// What one pod of each class is worth, by the last LP that saw it. Zero before that.
     pub values: Vec<f64>,
+    /// The same by the first, which saw the whole demand.
+    pub first_values: Vec<Option<f64>>,
     /// Whether a spread may run ahead in one domain, counting on waiting pods to even it out.
     pub may_borrow: bool,
     /// The counters of each class's own spreads that it adds to.
@@ -133,6 +135,7 @@ impl<'p, 'a> Packing<'p, 'a> {
             has_lowered_aim: vec![false; classes.len()],
             domains: Domains::default(),
             values: vec![0.0; classes.len()],
+            first_values: vec![None; classes.len()],
             may_borrow: true,
             spreads: spreads.collect(),
             journal: Vec::new(),

@@ -9,15 +9,17 @@ pub struct Tuning {
     /// The share of the LP's total cost that is spent before it is solved again.
     pub round_share: f64,
     pub polish_passes: usize,
+    /// The pods are running ones that would be moved, so existing room is theirs only where it suits them.
+    pub repacks: bool,
 }
 
 impl Tuning {
-    const DEFAULT: Self = Self { sweeps: [10, 2], slack: 0.002, round_share: 0.3, polish_passes: 2 };
+    const DEFAULT: Self = Self { sweeps: [10, 2], slack: 0.002, round_share: 0.3, polish_passes: 2, repacks: false };
 
     /// The attempts for an effort. From 1 on, each list extends the one before, so more effort never costs more.
     pub fn for_effort(effort: u32) -> Vec<Self> {
         if effort == 0 {
-            return vec![Self { sweeps: [2, 1], slack: 0.01, round_share: 0.5, polish_passes: 0 }];
+            return vec![Self { sweeps: [2, 1], slack: 0.01, round_share: 0.5, polish_passes: 0, repacks: false }];
         }
         // Rounding decides the tail, so attempts that differ only a little still end in different places.
         let deeper = (1..effort as usize).map(|step| Self {
@@ -25,6 +27,7 @@ impl Tuning {
             slack: 0.002 / (1 + step) as f64,
             round_share: [0.1, 0.2, 0.15, 0.35][step % 4],
             polish_passes: 6,
+            repacks: false,
         });
         std::iter::once(Self::DEFAULT).chain(deeper).collect()
     }

@@ -1,7 +1,7 @@
 //! Everything that launches use up: pool limits and reservations.
 
 use rustc_hash::FxHashMap;
-use tonnage_model::{CapacityType, Name, Node, Resources, Snapshot, keys};
+use tonnage_model::{CapacityType, Name, Node, Snapshot, keys};
 
 use super::{Mask, Offerings, mask_of};
 
@@ -25,10 +25,6 @@ pub struct Budgets {
     pub affordable: Mask,
 }
 
-fn charge(resource: &str, capacity: &Resources) -> i64 {
-    if resource == keys::NODES { 1 } else { capacity.get(resource) }
-}
-
 impl Budgets {
     pub fn new(snapshot: &Snapshot, offerings: &Offerings) -> Self {
         let staying = || snapshot.nodes.iter().filter(|node| !node.departing);
@@ -37,9 +33,9 @@ impl Budgets {
         for (pool, members) in snapshot.pools.iter().zip(&offerings.of_pool) {
             for (resource, total) in pool.limits.iter() {
                 let nodes = staying().filter(|node| node.pool() == Some(&pool.name));
-                let left = nodes.fold(total, |left, node| left.saturating_sub(charge(resource, &node.capacity)));
+                let left = nodes.fold(total, |left, node| left.saturating_sub(node.capacity.charge(resource)));
                 for offering in members.ones() {
-                    charges[offering].push((list.len(), charge(resource, &offerings.list[offering].kind.capacity)));
+                    charges[offering].push((list.len(), offerings.list[offering].kind.capacity.charge(resource)));
                 }
                 list.push(Budget { kind: BudgetKind::Limit { resource: resource.clone() }, total, left });
             }

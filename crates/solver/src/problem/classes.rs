@@ -23,6 +23,8 @@ pub struct Access {
     pub offerings: Mask,
     /// The existing nodes that it may use, best liked first.
     pub nodes: Vec<usize>,
+    /// Those of them that meet every wish for a node that a new one could.
+    pub liked: Mask,
     preferences: Vec<(i32, Rc<Mask>)>,
 }
 
@@ -104,13 +106,14 @@ fn access(problem: &Problem, rules: &NodeRules) -> Access {
         preferences.push((SOFT_TAINT_WEIGHT, masks.share(offerings.of_pools(|pool| !discourages(&pool.taints)))));
     }
 
-    let open = mask_of(snapshot.nodes.len(), |index| {
+    let mut open = mask_of(snapshot.nodes.len(), |index| {
         let node = &snapshot.nodes[index];
         !node.departing
             && rules.selects(&node.labels)
             && rules.reaches_volumes(&node.labels)
             && rules.repelled_by(&node.taints).is_none()
     });
+    snapshot.closed.iter().for_each(|&node| open.remove(node));
     let mut nodes: Vec<usize> = open.ones().collect();
     nodes.sort_by_cached_key(|&index| {
         let node = &snapshot.nodes[index];
@@ -119,7 +122,17 @@ fn access(problem: &Problem, rules: &NodeRules) -> Access {
     });
 
     let selected = intersect(&offerings.selected_by(rules), &offerings.reaching_volumes(rules));
-    Access { offerings: intersect(&selected, &offerings.tolerated_by(rules)), nodes, preferences }
+    let offerings = intersect(&selected, &offerings.tolerated_by(rules));
+    // After those of the preferred terms, the list may end with the wish to stay off soft taints.
+    for (at, _) in preferences.iter().enumerate().filter(|(_, (_, liked))| !liked.is_disjoint(&offerings)) {
+        for &index in &nodes {
+            let node = &snapshot.nodes[index];
+            if respected.get(at).map_or_else(|| discourages(&node.taints), |wish| !wish.term.matches(&node.labels)) {
+                open.remove(index);
+            }
+        }
+    }
+    Access { offerings, nodes, liked: open, preferences }
 }
 
 /// The offerings with a daemon that the pod cannot share a node with.

@@ -27,7 +27,7 @@ const SOLVING: &str = "karpenter_scheduler_scheduling_duration_seconds_sum";
 type Figures = [f64; 6];
 
 /// The scenario on a KWOKNodeClass, with consolidation off so that only provisioning is measured.
-fn prepare(scenario: &Scenario) -> (ControlPlane, Vec<Value>) {
+pub fn prepare(scenario: &Scenario) -> (ControlPlane, Vec<Value>) {
     let mut plane = ControlPlane::start();
     plane.patience = PATIENCE;
     let on_kwok = |object: Value| match text(&object["kind"]) {
@@ -46,19 +46,34 @@ fn prepare(scenario: &Scenario) -> (ControlPlane, Vec<Value>) {
     (plane, objects)
 }
 
-fn observe(
+/// A query for the pods that an autoscaler is asked to place. Daemons come with their nodes.
+pub fn but_daemons(plane: &ControlPlane) -> String {
+    let sets = plane.list("DaemonSet");
+    let apps = sets.iter().map(|set| text(&set["spec"]["template"]["metadata"]["labels"]["app"])).join(",");
+    format!("labelSelector=app+notin+({apps})")
+}
+
+/// Of each claim's machine.
+pub fn prices(plane: &ControlPlane, catalog: &Catalog) -> Vec<f64> {
+    let price = |claim: &Value| {
+        let labels: Labels =
+            claim["metadata"]["labels"].as_object()?.iter().map(|(key, value)| (key, text(value))).collect();
+        Some(catalog.offer_of(&labels)?.1.price.dollars())
+    };
+    plane.wait_for("every claim to launch", || plane.list("NodeClaim").iter().map(price).collect())
+}
+
+pub fn start(plane: &ControlPlane, scenario: &Scenario) -> Autoscaler {
+    Autoscaler::spawn(plane, TONNAGE.as_ref(), &["--catalog", &scenario.catalog, "--external-kubelet"])
+}
+
+pub fn observe(
     plane: &ControlPlane,
     process: &mut Process,
     started: Instant,
     catalog: &Catalog,
 ) -> anyhow::Result<Figures> {
-    // Daemons come with their nodes, and are not what the autoscaler was asked to place.
-    let daemons = plane
-        .list("DaemonSet")
-        .iter()
-        .map(|set| text(&set["spec"]["template"]["metadata"]["labels"]["app"]).to_owned())
-        .join(",");
-    let unbound = format!("Pod?limit=1&fieldSelector=spec.nodeName=&labelSelector=app+notin+({daemons})");
+    let unbound = format!("Pod?limit=1&fieldSelector=spec.nodeName=&{}", but_daemons(plane));
     plane.wait_until("every pod to be bound", || process.exit_status().is_some() || plane.list(&unbound).is_empty());
     anyhow::ensure!(process.exit_status().is_none(), "the autoscaler ended:\n{}", process.log_tail(20));
     let seconds = started.elapsed().as_secs_f64();
@@ -70,13 +85,7 @@ fn observe(
     let peak =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
 
-    let price = |claim: &Value| {
-        let labels: Labels =
-            claim["metadata"]["labels"].as_object()?.iter().map(|(key, value)| (key, text(value))).collect();
-        Some(catalog.offer_of(&labels)?.1.price.dollars())
-    };
-    let prices = plane
-        .wait_for("every claim to launch", || plane.list("NodeClaim").iter().map(price).collect::<Option<Vec<_>>>());
+    let prices = prices(plane, catalog);
     Ok([
         seconds,
         prices.len() as f64,
@@ -93,13 +102,10 @@ fn measure(scenario: &Scenario, karpenter: Option<&Path>) -> anyhow::Result<Figu
     let (plane, objects) = prepare(scenario);
     let started = Instant::now();
     let (mut figures, solving) = if let Some(binary) = karpenter {
-        let pools = objects.into_iter().filter(|object| object["kind"] == "NodePool").map(serde_json::from_value);
-        let pools: Vec<_> = pools.map(|pool| anyhow::Ok(tonnage_api::pool(&pool?, catalog.clone())?)).try_collect()?;
-        let (mut process, address) = peer::start(&plane, binary, &pools)?;
+        let (mut process, address) = peer::start(&plane, binary, &objects, &catalog)?;
         (observe(&plane, &mut process, started, &catalog)?, metric_at(&address, SOLVING, &["provisioner"]))
     } else {
-        let mut tonnage =
-            Autoscaler::spawn(&plane, TONNAGE.as_ref(), &["--catalog", &scenario.catalog, "--external-kubelet"]);
+        let mut tonnage = start(&plane, scenario);
         (observe(&plane, &mut tonnage.process, started, &catalog)?, tonnage.metric(SOLVING, &[]))
     };
     figures[5] = solving.context("no scheduling metric")?;
@@ -111,7 +117,9 @@ pub fn run(scenarios: &[Scenario], offline: &[Outcome], karpenter: Option<&Path>
     for (scenario, planned) in scenarios.iter().zip(offline) {
         let mut add = |who: &str, figures: Figures, digits: [usize; 6], of_plan: String| {
             let [a, b, c, d, e, f] = std::array::from_fn(|at| format!("{:.*}", digits[at], figures[at]));
-            rows.push([scenario.name.clone(), who.into(), a, b, c, of_plan, d, e, f]);
+            let row = [scenario.name.clone(), who.into(), a, b, c, of_plan, d, e, f];
+            eprintln!("{}", row.join("  "));
+            rows.push(row);
         };
         let (own, digits) = (measure(scenario, None)?, [1, 0, 2, 2, 0, 3]);
         add("Tonnage", own, digits, format!("{:.3}", own[2] / planned.price));

@@ -1,11 +1,12 @@
 //! `cargo bench`: price, floor, time and memory, offline and on a real control plane. See docs/performance.md.
 
 mod generate;
+mod large;
 mod live;
 mod offline;
-mod one_pod;
 mod peer;
 mod scenario;
+mod settling;
 
 use std::path::PathBuf;
 
@@ -36,6 +37,10 @@ struct Arguments {
     /// A Karpenter binary with the KWOK provider, to run beside Tonnage. Implies --live
     #[arg(long, value_name = "PATH")]
     karpenter: Option<PathBuf>,
+    /// On a real control plane, measure consolidation instead: of the nodes that --karpenter launches, or else of
+    /// Tonnage's once every Deployment is halved
+    #[arg(long)]
+    consolidate: bool,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -59,14 +64,16 @@ fn main() -> anyhow::Result<()> {
         None => generate::all(scratch.path(), arguments.seed, is_wanted)?,
     };
     scenarios.retain(|scenario| is_wanted(&scenario.name));
-    let has_one_pod = arguments.folder.is_none() && is_wanted(one_pod::NAME);
-    anyhow::ensure!(has_one_pod || !scenarios.is_empty(), "there is no such scenario");
+    let has_large = arguments.folder.is_none() && is_wanted(large::NAME);
+    anyhow::ensure!(has_large || !scenarios.is_empty(), "there is no such scenario");
 
     let results = offline::run(&scenarios, arguments.effort)?;
-    if has_one_pod {
-        one_pod::run(arguments.seed)?;
+    if has_large {
+        large::run(arguments.seed)?;
     }
-    if arguments.live || arguments.karpenter.is_some() {
+    if arguments.consolidate {
+        settling::run(&scenarios, &results, arguments.karpenter.as_deref())?;
+    } else if arguments.live || arguments.karpenter.is_some() {
         live::run(&scenarios, &results, arguments.karpenter.as_deref())?;
     }
     Ok(())

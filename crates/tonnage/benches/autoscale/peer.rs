@@ -2,11 +2,12 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 use tonnage_api::objects::Amount;
-use tonnage_model::{InstanceType, Offer, Pool, keys};
+use tonnage_model::{Catalog, InstanceType, Offer, Pool, keys};
 use tonnage_testbed::{ControlPlane, Process, free_ports};
 
 /// What KWOK takes off every type.
@@ -38,9 +39,16 @@ fn instance_types(pools: &[Pool]) -> Value {
 }
 
 /// The process, and the address of its metrics.
-pub fn start(plane: &ControlPlane, binary: &Path, pools: &[Pool]) -> anyhow::Result<(Process, String)> {
+pub fn start(
+    plane: &ControlPlane,
+    binary: &Path,
+    objects: &[Value],
+    catalog: &Arc<Catalog>,
+) -> anyhow::Result<(Process, String)> {
+    let pools = objects.iter().filter(|object| object["kind"] == "NodePool").cloned().map(serde_json::from_value);
+    let pools: Vec<_> = pools.map(|pool| anyhow::Ok(tonnage_api::pool(&pool?, catalog.clone())?)).try_collect()?;
     let (types, [metrics, health]) = (plane.path("instance-types.json"), free_ports()?);
-    std::fs::write(&types, instance_types(pools).to_string())?;
+    std::fs::write(&types, instance_types(&pools).to_string())?;
     let mut command = Command::new(std::path::absolute(binary)?);
     command.env_clear().env("INSTANCE_TYPES_FILE_PATH", types).env("DISABLE_LEADER_ELECTION", "true");
     command.env("METRICS_PORT", metrics.to_string()).env("HEALTH_PROBE_PORT", health.to_string());

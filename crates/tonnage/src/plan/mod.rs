@@ -1,5 +1,6 @@
 //! `tonnage plan`.
 
+mod consolidation;
 mod doubts;
 mod report;
 mod table;
@@ -8,16 +9,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
 use report::Report;
+use tonnage_api::crd::{CapacityBuffer, NodeOverlay};
 use tonnage_api::files::{self, Loaded};
-use tonnage_api::{Inventory, Pending, catalog};
+use tonnage_api::{Caution, Inventory, Pending, Stored, catalog};
 use tonnage_model::{Catalog, Pool, keys};
 
 use crate::cluster::ClusterOptions;
-use crate::options::PolicyOptions;
+use crate::options::{GateOptions, PolicyOptions, ThriftOptions};
 use crate::terminal;
 
 pub const EXIT_STATUS: &str = "Exit status: 0 if every pod is placed, 1 if some cannot be, \
@@ -44,12 +46,22 @@ pub struct Options {
     #[command(flatten)]
     policy: PolicyOptions,
     #[command(flatten)]
+    gates: GateOptions,
+    #[command(flatten)]
     cluster: ClusterOptions,
+    /// Also show which nodes would be removed or replaced, what that saves, and why each other one stays
+    #[arg(long, help_heading = "Consolidation")]
+    consolidate: bool,
+    /// Count the nodes that are in no NodePool as this one's, which is `default` if there is none
+    #[arg(long, value_name = "NAME", requires = "consolidate", help_heading = "Consolidation")]
+    assume_pool: Option<String>,
+    #[command(flatten, next_help_heading = "Consolidation")]
+    thrift: ThriftOptions,
 }
 
 pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let source = options.catalog.as_deref().unwrap_or(DEFAULT_CATALOG);
-    let catalog = Arc::new(catalog::load(source)?);
+    let catalog = Arc::new(options.gates.catalog(source)?);
     let loaded = if options.files.is_empty() {
         Ok(read_cluster(&options.cluster, catalog.clone())?)
     } else {
@@ -65,12 +77,25 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         notes.insert(0, format!("The {source} catalog holds {}.", built_in.about()));
     }
     notes.extend(better_catalog(&inventory).filter(|_| options.catalog.is_none()));
+    apply_gates(&mut inventory, &options.gates, &mut notes);
     let pools = pools(&inventory, &catalog, &mut notes);
-    let view = inventory.view(Pending::Unbound, pools, options.policy.policy());
+    if let Some(name) = options.assume_pool.as_ref().filter(|name| pools.iter().all(|pool| pool.name != **name)) {
+        bail!(
+            "--assume-pool: there is no usable NodePool {name}; there is {}",
+            pools.iter().map(|pool| &pool.name).join(", ")
+        );
+    }
+    let mut view = inventory.view(Pending::Unbound, pools, options.policy.policy());
     notes.extend(doubts::about(&view.snapshot));
-    let plan = tonnage_solver::solve_checked(&view.snapshot)
+    let mut plan = tonnage_solver::solve_checked(&view.snapshot)
         .map_err(|fault| anyhow!("the plan failed its own check, which is a bug in Tonnage: {}", fault.message))?;
-    let report = Report::new(&view, &plan, &skipped, &notes);
+    let caution = Caution {
+        assumed_pool: options.assume_pool.as_deref().map(Into::into),
+        ..options.thrift.caution(&options.gates)
+    };
+    let moves =
+        options.consolidate.then(|| consolidation::extend(&inventory, &mut view, &mut plan, &caution, &mut notes));
+    let report = Report::new(&view, &plan, moves.as_ref(), &skipped, &notes);
     terminal::print(&match options.output {
         Format::Table => table::render(&report),
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
@@ -83,6 +108,21 @@ fn read_cluster(options: &ClusterOptions, catalog: Arc<Catalog>) -> anyhow::Resu
         let config = options.config().await.context("there is no -f, so a live cluster is read")?;
         tonnage_controller::read_cluster(config, catalog).await.map_err(|error| anyhow!("{error}"))
     })
+}
+
+/// Overlays and buffers count unless their gate is switched off, since whoever has them has switched it on.
+fn apply_gates(inventory: &mut Inventory, gates: &GateOptions, notes: &mut Vec<String>) {
+    fn forget_all<K: Stored>(inventory: &mut Inventory) {
+        K::keys(inventory).iter().for_each(|key| K::forget(inventory, key));
+    }
+    if gates.get("NodeOverlay") == Some(false) {
+        forget_all::<NodeOverlay>(inventory);
+    }
+    if gates.get("CapacityBuffer") == Some(false) {
+        forget_all::<CapacityBuffer>(inventory);
+    }
+    let rejected = inventory.overlays().keys().filter_map(|name| Some((name, inventory.rejection_of(name)?)));
+    notes.extend(rejected.map(|(name, (_, cause))| format!("NodeOverlay {name} is left out: {cause}.")));
 }
 
 fn better_catalog(inventory: &Inventory) -> Option<String> {
@@ -103,7 +143,7 @@ fn pools(inventory: &Inventory, catalog: &Arc<Catalog>, notes: &mut Vec<String>)
     let usable = inventory.pools().iter().filter_map(|(name, object)| {
         let pool = object
             .obstacle()
-            .map_or_else(|| tonnage_api::pool(object, catalog.clone()).map_err(|e| e.to_string()), Err);
+            .map_or_else(|| tonnage_api::pool(object, inventory.catalog_of(name)).map_err(|e| e.to_string()), Err);
         pool.inspect_err(|cause| notes.push(format!("NodePool {name} is skipped: {cause}."))).ok()
     });
     usable.collect_vec()

@@ -7,6 +7,8 @@ use serde::Serialize;
 use tonnage_api::View;
 use tonnage_model::{Plan, Target};
 
+use super::consolidation::{Consolidation, Verdict};
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report<'a> {
@@ -14,8 +16,9 @@ pub struct Report<'a> {
     pub lower_bound_per_hour: f64,
     pub new_nodes: Vec<NewNode<'a>>,
     pub existing_nodes: Vec<ExistingNode<'a>>,
-    /// A plan for pending pods removes none.
-    pub removed_nodes: [(); 0],
+    pub removed_nodes: &'a [Verdict],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consolidation: Option<&'a Consolidation>,
     pub unschedulable: Vec<Unschedulable<'a>>,
     pub skipped: &'a BTreeMap<String, usize>,
     pub notes: &'a [String],
@@ -58,7 +61,13 @@ pub fn summed<K: Ord>(counts: impl IntoIterator<Item = (K, u32)>) -> impl Iterat
 }
 
 impl<'a> Report<'a> {
-    pub fn new(view: &'a View, plan: &'a Plan, skipped: &'a BTreeMap<String, usize>, notes: &'a [String]) -> Self {
+    pub fn new(
+        view: &'a View,
+        plan: &'a Plan,
+        consolidation: Option<&'a Consolidation>,
+        skipped: &'a BTreeMap<String, usize>,
+        notes: &'a [String],
+    ) -> Self {
         let snapshot = &view.snapshot;
         let workload = |demand: usize| snapshot.demands[demand].workload.as_str();
         let mut pods: BTreeMap<Target, Vec<Pods>> = BTreeMap::new();
@@ -88,7 +97,8 @@ impl<'a> Report<'a> {
             lower_bound_per_hour: plan.lower_bound.dollars(),
             new_nodes,
             existing_nodes: existing_nodes.collect(),
-            removed_nodes: [],
+            removed_nodes: consolidation.map_or(&[], |found| &found.removed_nodes),
+            consolidation,
             unschedulable: unschedulable
                 .map(|((workload, reason), count)| Unschedulable { workload, count, reason })
                 .collect(),

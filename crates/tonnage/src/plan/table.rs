@@ -4,6 +4,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use itertools::Itertools;
 use tonnage_model::Price;
 
+use super::consolidation::Consolidation;
 use super::report::{Pods, Report};
 use crate::terminal::inert;
 
@@ -11,6 +12,8 @@ const HOURS_IN_A_MONTH: f64 = 730.0;
 /// In percent.
 const LOOSE_GAP: f64 = 10.0;
 const MOST_EXISTING_ROWS: usize = 20;
+const MOST_NAMES: usize = 4;
+const MOST_KEPT: usize = 50;
 
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
@@ -79,6 +82,57 @@ fn summary(report: &Report) -> String {
     )
 }
 
+fn some_of(names: &[String]) -> String {
+    let more = names.len().checked_sub(MOST_NAMES + 1).map(|more| format!(" and {} more", more + 1));
+    names.iter().take(MOST_NAMES).join(", ") + &more.unwrap_or_default()
+}
+
+fn signed(dollars: f64) -> String {
+    format!("{}{}", if dollars < 0.0 { "-" } else { "" }, Price::from_dollars(dollars.abs()))
+}
+
+fn moves(report: &Report, found: &Consolidation) -> String {
+    let rows = found.moves.iter().map(|one| {
+        let types = one.new_nodes.iter().map(|&at| report.new_nodes[at].instance_type).sorted().dedup_with_count();
+        let types = types.map(|(count, kind)| format!("{count} {kind}")).collect_vec();
+        let launched = if types.is_empty() { "nothing".into() } else { some_of(&types) };
+        let (wave, removed) = (one.wave.to_string(), some_of(&one.removed_nodes));
+        [wave, one.reason.into(), removed, launched, one.evictions.to_string(), signed(one.saving_per_hour)]
+    });
+    table(["WAVE", "REASON", "REMOVE", "LAUNCH", "EVICTIONS", "SAVES PER HOUR"], 4, rows)
+}
+
+fn kept_nodes(found: &Consolidation) -> String {
+    let dearest_first = found.kept_nodes.iter().sorted_by(|a, b| b.price_per_hour.total_cmp(&a.price_per_hour));
+    let rows =
+        dearest_first.take(MOST_KEPT).map(|node| [node.name.clone(), signed(node.price_per_hour), node.reason.clone()]);
+    let more = found.kept_nodes.len().checked_sub(MOST_KEPT + 1);
+    let more = more.map(|more| [format!("{} more", more + 1), String::new(), "-o json lists them all.".into()]);
+    table(["NODE THAT STAYS", "PER HOUR", "WHY"], 3, rows.chain(more))
+}
+
+fn bill(report: &Report, found: &Consolidation) -> String {
+    let (now, after) = (found.current_price_per_hour, found.final_price_per_hour);
+    let line = |title: &str, price: f64| {
+        format!("{title}{} an hour, ${:.0} a month.", signed(price), price * HOURS_IN_A_MONTH)
+    };
+    let saving: f64 = found.moves.iter().map(|one| one.saving_per_hour).sum();
+    let outcome = match found.moves.len() {
+        0 => "There is no move to make.".into(),
+        moves => format!(
+            "{} of {} would save {} an hour, {:.0}% of the bill, for {}.",
+            counted(moves, "move"),
+            counted(report.removed_nodes.len(), "node"),
+            signed(saving),
+            100.0 * saving / now.max(1e-9),
+            counted(found.moves.iter().map(|one| one.evictions as usize).sum(), "eviction"),
+        ),
+    };
+    let pending = after - now + saving;
+    let pending = (pending > 1e-7).then(|| format!("New nodes for pending pods add {} an hour.", signed(pending)));
+    [line("Now:   ", now), line("After: ", after), outcome].into_iter().chain(pending).join("\n")
+}
+
 fn unschedulable(report: &Report) -> String {
     let pods = report.unschedulable.iter().map(|left| left.count as usize).sum();
     let mut each = report.unschedulable.iter().map(|left| {
@@ -94,7 +148,9 @@ pub fn render(report: &Report) -> String {
     let sections = [
         (!report.new_nodes.is_empty()).then(|| new_nodes(report)),
         (!report.existing_nodes.is_empty()).then(|| existing_nodes(report)),
-        Some(summary(report)),
+        report.consolidation.filter(|found| !found.moves.is_empty()).map(|found| moves(report, found)),
+        report.consolidation.filter(|found| !found.kept_nodes.is_empty()).map(kept_nodes),
+        Some(report.consolidation.map_or_else(|| summary(report), |found| bill(report, found))),
         (!report.unschedulable.is_empty()).then(|| unschedulable(report)),
         (!notes.is_empty()).then_some(notes),
     ];

@@ -7,7 +7,6 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, ValueEnum, value_parser};
 use compatibility::CompatibilityOptions;
@@ -15,13 +14,16 @@ use kube::api::ApiResource;
 use logs::LogOptions;
 use tokio::signal::unix::{SignalKind, signal};
 use tonnage_api::crd::KWOKNodeClass;
-use tonnage_api::{Key, catalog, go_duration};
+use tonnage_api::{Caution, Key, go_duration};
 use tonnage_cloud::simulated::{self, Fault, Simulated};
-use tonnage_controller::Settings;
-use tonnage_model::{CapacityType, Catalog};
+use tonnage_controller::{Gates, LeaseSettings, Settings};
+use tonnage_model::Catalog;
 
 use crate::cluster::ClusterOptions;
-use crate::options::PolicyOptions;
+use crate::options::{GateOptions, PolicyOptions, ThriftOptions};
+
+/// A node's pods must have stayed as they are for this long before it is consolidated, so that a burst can end.
+const SETTLE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Provider {
@@ -57,6 +59,13 @@ pub struct Options {
     #[command(flatten)]
     compatibility: CompatibilityOptions,
     #[command(flatten)]
+    gates: GateOptions,
+    #[command(flatten)]
+    thrift: ThriftOptions,
+    /// Count a node that is too full for one of its DaemonSets as drifted, if its pool has a type that would fit it
+    #[arg(long, env)]
+    drift_for_daemonsets: bool,
+    #[command(flatten)]
     cluster: ClusterOptions,
     /// Calls to the API server in a second
     #[arg(long, env, value_name = "N", default_value = "200", value_parser = value_parser!(u32).range(1..))]
@@ -66,6 +75,8 @@ pub struct Options {
     kube_client_burst: u32,
     #[command(flatten)]
     timing: Timing,
+    #[command(flatten)]
+    election: Election,
     #[command(flatten)]
     serving: Serving,
     #[command(flatten)]
@@ -95,9 +106,56 @@ struct Timing {
     /// A node that is not initialised this long after it registered is removed, if it runs only daemons
     #[arg(long, env, value_name = "TIME", default_value = "30m", value_parser = go_duration)]
     initialization_timeout: Duration,
+    /// A move whose replacements are not ready after this long is rolled back
+    #[arg(long, env, value_name = "TIME", default_value = "10m", value_parser = go_duration)]
+    replacement_timeout: Duration,
     /// How long an offering that was out of stock is avoided
     #[arg(long, env, value_name = "TIME", default_value = "3m", value_parser = go_duration)]
     stock_out_duration: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Leader election")]
+struct Election {
+    /// Take no Lease. Nothing then keeps a second copy, or Karpenter, from acting at the same time
+    #[arg(long, env, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1)]
+    #[arg(action = ArgAction::Set, value_parser = switch, hide_possible_values = true)]
+    disable_leader_election: bool,
+    /// The name of Karpenter's Lease
+    #[arg(long, env, value_name = "NAME", default_value = KARPENTER_LEASE, value_parser = lease_name)]
+    leader_election_name: String,
+    /// Where the Leases are [default: where Karpenter's is found, else the pod's namespace or kube-system]
+    #[arg(long, env, value_name = "NAME", default_value = "", hide_default_value = true, value_parser = lease_name)]
+    leader_election_namespace: String,
+}
+
+const KARPENTER_LEASE: &str = "karpenter-leader-election";
+
+/// A chart may pass an empty variable.
+fn switch(text: &str) -> Result<bool, &'static str> {
+    match text.to_lowercase().as_str() {
+        "true" | "1" | "t" => Ok(true),
+        "false" | "0" | "f" | "" => Ok(false),
+        _ => Err("write true or false"),
+    }
+}
+
+fn lease_name(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.');
+    if is_valid { Ok(text.into()) } else { Err("a name has only lower-case letters, digits, - and .") }
+}
+
+impl Election {
+    fn settings(&self, home: &str) -> Option<LeaseSettings> {
+        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let host = std::env::var("HOSTNAME").unwrap_or("tonnage".into());
+        (!self.disable_leader_election).then(|| LeaseSettings {
+            name: given(&self.leader_election_name).unwrap_or(KARPENTER_LEASE.into()),
+            namespace: given(&self.leader_election_namespace),
+            home: home.into(),
+            host,
+        })
+    }
 }
 
 #[derive(Args)]
@@ -142,12 +200,22 @@ fn namespaced(text: &str) -> Result<Key, &'static str> {
 }
 
 impl Options {
-    fn settings(&self) -> Settings {
+    fn settings(&self, config: &kube::Config) -> Settings {
         let Self { timing, serving, .. } = self;
         let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let address =
             serving.bind_address.unwrap_or(if is_in_pod { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST }.into());
         Settings {
+            gates: Gates {
+                node_repair: self.gates.is_on("NodeRepair"),
+                node_overlay: self.gates.is_on("NodeOverlay"),
+                static_capacity: self.gates.is_on("StaticCapacity"),
+                capacity_buffer: self.gates.is_on("CapacityBuffer"),
+            },
+            lease: self.election.settings(if is_in_pod { &config.default_namespace } else { "kube-system" }),
+            caution: Caution { settle: SETTLE, ..self.thrift.caution(&self.gates) },
+            drifts_for_daemons: self.drift_for_daemonsets,
+            replacement_timeout: timing.replacement_timeout,
             policy: self.policy.policy(),
             batch_idle: timing.batch_idle_duration,
             batch_max: timing.batch_max_duration,
@@ -169,29 +237,27 @@ impl Options {
 
 pub fn execute(options: Options) -> anyhow::Result<()> {
     options.logs.install()?;
-    let mut catalog = catalog::load(&options.catalog)?;
-    if !options.compatibility.review()? {
-        catalog
-            .types
-            .iter_mut()
-            .for_each(|kind| kind.offers.retain(|offer| offer.capacity_type != CapacityType::Reserved));
-    }
+    options.compatibility.warn();
+    let catalog = Arc::new(options.gates.catalog(&options.catalog)?);
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        // Every step is safe to cut off, since the next start carries on from what the cluster holds.
-        tokio::select! {
-            failure = serve(options, Arc::new(catalog)) => failure,
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
-        }
+        let mut stop = std::pin::pin!(async {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        });
+        let (client, provider, settings) = tokio::select! {
+            connected = connect(options, catalog) => connected?,
+            () = &mut stop => return Ok(()),
+        };
+        tonnage_controller::run(client, Arc::new(provider), settings, stop).await.map_err(anyhow::Error::msg)
     });
     runtime.shutdown_background();
     result
 }
 
-async fn serve(options: Options, catalog: Arc<Catalog>) -> anyhow::Result<()> {
-    let (settings, config) = (options.settings(), options.cluster.config().await?);
+async fn connect(options: Options, catalog: Arc<Catalog>) -> anyhow::Result<(kube::Client, Simulated, Settings)> {
+    let config = options.cluster.config().await?;
+    let settings = options.settings(&config);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = %config.cluster_url, catalog = options.catalog, "starting");
     let client = tonnage_controller::connect(config).await.map_err(anyhow::Error::msg)?;
     let provider = match options.provider {
@@ -207,5 +273,5 @@ async fn serve(options: Options, catalog: Arc<Catalog>) -> anyhow::Result<()> {
             Simulated::start(client.clone(), catalog, simulation).await.map_err(anyhow::Error::msg)?
         }
     };
-    Err(anyhow!(tonnage_controller::run(client, Arc::new(provider), settings).await))
+    Ok((client, provider, settings))
 }

@@ -138,8 +138,7 @@ fn a_standalone_claim_gets_the_cheapest_machine_that_suits_it() {
 
 #[test]
 fn a_deleted_node_is_replaced_first_and_drained_within_its_budget() {
-    let budget =
-        object("policy/v1", "PodDisruptionBudget", "b", "").with("minAvailable: 2, selector: {matchLabels: {app: d}}");
+    let budget = pod_budget("d", "minAvailable: 2");
     let plane = cluster(&[pool("p"), deployment("d", 2, "cpu: 1"), budget]);
     await_unschedulable(&plane, 2);
     let _tonnage = start(&plane, &[]);
@@ -150,7 +149,7 @@ fn a_deleted_node_is_replaced_first_and_drained_within_its_budget() {
     plane.wait_until("a node for the pods that cannot leave yet", || plane.list("Node").len() == 2);
     assert_eq!(plane.running("", 2).iter().map(name).collect_vec(), before.iter().map(name).collect_vec());
 
-    plane.patch("PodDisruptionBudget/b", "spec: {minAvailable: 1}");
+    plane.patch("PodDisruptionBudget/d", "spec: {minAvailable: 1}");
     plane.wait_until("the old claim to go", || plane.get(&format!("NodeClaim/{old}")).is_none());
     let new = the_only(&plane, "Node");
     assert!(name(&new) != old && plane.running("", 2).iter().all(|pod| pod["spec"]["nodeName"] == name(&new)));
@@ -185,7 +184,7 @@ fn a_node_whose_claim_was_removed_by_force_is_still_let_go() {
     let plane = cluster(&[pool("p"), pod("p", "")]);
     let tonnage = start(&plane, &[]);
     plane.running("", 1);
-    drop(tonnage);
+    tonnage.stop(&plane);
     let name = name(&the_only(&plane, "Node")).to_owned();
     plane.patch(&format!("NodeClaim/{name}"), "metadata: {finalizers: null}");
     plane.delete(&format!("NodeClaim/{name}"));
@@ -198,13 +197,13 @@ fn a_node_whose_claim_was_removed_by_force_is_still_let_go() {
 #[test]
 fn the_replacement_of_an_evicted_pod_takes_the_room_that_was_kept_for_it() {
     let lingering = deployment("d", 1, "cpu: 2").set("spec.template.metadata", "finalizers: [example.com/slow]");
-    let plane = cluster(&[pool("p"), lingering]);
+    let plane = cluster(&[pool("p"), lingering, pod_budget("d", "minAvailable: 1")]);
     let first = start(&plane, &[]);
     let (pod, old) = (name(&plane.running("", 1)[0]).to_owned(), name(&the_only(&plane, "Node")).to_owned());
-    drop(first);
+    first.stop(&plane);
 
     let tonnage = start(&plane, &["--simulate=slow-boot,delay=1h"]);
-    plane.patch(&format!("Node/{old}"), "spec: {taints: [{key: karpenter.sh/disrupted, effect: NoSchedule}]}");
+    plane.delete(&format!("Node/{old}"));
     let new = text(&await_log(&plane, &tonnage, "created nodeclaim", "")["nodeclaim"]).to_owned();
     plane.delete(&format!("Pod/{pod}"));
     let nominations = || {

@@ -1,4 +1,4 @@
-//! One new pod in a large cluster, against planning that cluster from empty.
+//! One new pod in a large cluster, and one look for moves in it, each against planning that cluster from empty.
 
 use std::sync::Arc;
 
@@ -6,9 +6,10 @@ use anyhow::{Context, anyhow};
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tonnage_api::crd::NodePool;
 use tonnage_api::objects::{Amount, DaemonSet, Node, Pod};
-use tonnage_api::{Inventory, Key, Pending, Stored, catalog};
-use tonnage_model::{Policy, Target, keys};
+use tonnage_api::{Caution, Inventory, Key, Pending, Stored, catalog};
+use tonnage_model::{InstanceType, Policy, Price, Snapshot, Target, keys};
 use tonnage_solver::solve_checked;
 use tonnage_testbed::manifests::{Manifest, node, snapshot};
 use tonnage_testbed::name;
@@ -16,7 +17,7 @@ use tonnage_testbed::name;
 use crate::offline::timed;
 use crate::{generate, print_table};
 
-pub const NAME: &str = "one-pod";
+pub const NAME: &str = "large";
 const PODS: u32 = 150_000;
 const NODES: usize = 5000;
 /// With these sizes the pods need nearly that many nodes. Small empty ones make up the rest.
@@ -43,13 +44,16 @@ pub fn run(seed: u64) -> anyhow::Result<()> {
     let mut inventory = Inventory::new(Arc::clone(&catalog));
     let daemons = objects.iter().filter(|object| object["kind"] == "DaemonSet").collect_vec();
     daemons.iter().try_for_each(|daemon| store::<DaemonSet>(&mut inventory, daemon))?;
+    let mut nodes = Vec::new();
     for (index, new) in plan.new_nodes.iter().enumerate() {
         let (node, kind) =
             (format!("node-{index}"), catalog.types.iter().find(|kind| kind.name == new.launch.instance_type));
         let kind = kind.context("an unknown type")?;
-        let labels = json!({keys::ZONE: new.launch.zone, keys::INSTANCE_TYPE: kind.name, keys::NODE_POOL: empty.pools[new.pool].name});
+        let labels = json!({keys::ZONE: new.launch.zone, keys::INSTANCE_TYPE: kind.name, keys::NODE_POOL: empty.pools[new.pool].name,
+            keys::CAPACITY_TYPE: new.launch.capacity_type.as_str()});
         let object = json!({"metadata": {"name": node, "labels": labels}, "status": {"allocatable": Amount::all_of(&kind.allocatable)}});
         store::<Node>(&mut inventory, &object)?;
+        nodes.push(object);
         daemons.iter().try_for_each(|daemon| {
             store::<Pod>(&mut inventory, &pod_of(daemon, &format!("{}-{index}", name(daemon)), &node))
         })?;
@@ -95,5 +99,55 @@ pub fn run(seed: u64) -> anyhow::Result<()> {
     });
     let rows: Vec<_> = newcomers.into_iter().try_collect()?;
     print_table(["One new pod", "Nodes", "Pods", "From empty, ms", "The pod, ms", "Share"], rows);
+
+    // The same pods, on nodes a third of which have twice the price and room that they need.
+    objects
+        .iter()
+        .filter(|object| object["kind"] == "NodePool")
+        .try_for_each(|pool| store::<NodePool>(&mut inventory, pool))?;
+    let mut rows = vec![look_for_moves("Well packed", &mut inventory, &empty, from_empty)];
+    for (index, mut object) in nodes.into_iter().enumerate().step_by(3) {
+        let own = catalog
+            .types
+            .iter()
+            .find(|kind| kind.name == plan.new_nodes[index].launch.instance_type)
+            .context("no type")?;
+        let is_double = |kind: &&InstanceType| {
+            own.allocatable.iter().all(|(name, amount)| kind.allocatable.get(name) >= amount)
+                && kind.allocatable.get(keys::CPU) >= 2 * own.allocatable.get(keys::CPU)
+        };
+        let double =
+            catalog.types.iter().filter(is_double).min_by_key(|kind| kind.offers.iter().map(|offer| offer.price).max());
+        let double = double.context("no larger type")?;
+        object["metadata"]["labels"][keys::INSTANCE_TYPE] = double.name.as_str().into();
+        object["status"]["allocatable"] = json!(Amount::all_of(&double.allocatable));
+        store::<Node>(&mut inventory, &object)?;
+    }
+    rows.push(look_for_moves("A third oversized", &mut inventory, &empty, from_empty));
+    print_table(
+        ["Consolidation pass", "From empty, ms", "The pass, ms", "Ratio", "Nodes removed", "Saved, $/hour"],
+        rows,
+    );
     Ok(())
+}
+
+/// Snapshot, survey and review, under the default budget.
+fn look_for_moves(title: &str, inventory: &mut Inventory, empty: &Snapshot, from_empty: f64) -> [String; 6] {
+    let caution = Caution { steers: true, ..Caution::default() };
+    let ((verdict, survey), seconds) = timed(|| {
+        let view = inventory.view(Pending::Unbound, empty.pools.clone(), Policy::default());
+        let survey = inventory.survey(view, &caution, |_| true, |_| None);
+        (tonnage_solver::review(&survey.review), survey)
+    });
+    let removed = verdict.moves.iter().flat_map(|one| &one.removed).map(|&at| survey.review.candidates[at].price);
+    let saving = removed.clone().sum::<Price>() - verdict.moves.iter().map(|one| one.plan.price()).sum();
+    let [empty_ms, pass_ms] = [from_empty, seconds].map(|seconds| format!("{:.0}", 1000.0 * seconds));
+    [
+        title.into(),
+        empty_ms,
+        pass_ms,
+        format!("{:.2}", seconds / from_empty),
+        removed.count().to_string(),
+        format!("{:.2}", saving.dollars()),
+    ]
 }

@@ -1,0 +1,138 @@
+//! Five-field cron in UTC, as disruption budgets use it.
+
+use std::time::Duration;
+
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+
+const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
+const FIELDS: [(&str, u32, u32, &[&str]); 5] = [
+    ("minute", 0, 59, &[]),
+    ("hour", 0, 23, &[]),
+    ("day of the month", 1, 31, &[]),
+    ("month", 1, 12, &MONTHS),
+    ("day of the week", 0, 6, &WEEKDAYS),
+];
+/// Set in a field that was written as `*` or `?`.
+const ANY: u64 = 1 << 63;
+
+/// For each field, a bit for each value that it allows.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Schedule([u64; 5]);
+
+fn field(text: &str, (name, least, most, words): (&str, u32, u32, &[&str])) -> Result<u64, String> {
+    let number = |text: &str| {
+        let named = words.iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| least + at as u32);
+        let value = named.or_else(|| text.parse().ok()).filter(|value| (least..=most).contains(value));
+        value.ok_or_else(|| format!("the {name} {text:?} is not from {least} to {most}"))
+    };
+    text.split(',').try_fold(0, |bits, part| {
+        let (range, step) = part.split_once('/').map_or((part, None), |(range, step)| (range, Some(step)));
+        let every = step.map_or(Some(1), |step| step.parse::<usize>().ok().filter(|step| *step > 0));
+        let every = every.ok_or_else(|| format!("the step in the {name} {part:?} is not a positive number"))?;
+        let (first, last, any) = match range.split_once('-') {
+            _ if range == "*" || range == "?" => (least, most, if every == 1 { ANY } else { 0 }),
+            Some((first, last)) => (number(first)?, number(last)?, 0),
+            None => (number(range)?, if step.is_some() { most } else { number(range)? }, 0),
+        };
+        if first > last {
+            return Err(format!("the {name} {range:?} runs backwards"));
+        }
+        Ok((first..=last).step_by(every).fold(bits | any, |bits, value| bits | 1 << value))
+    })
+}
+
+impl std::str::FromStr for Schedule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let spelled = match text.trim() {
+            "@yearly" | "@annually" => "0 0 1 1 *",
+            "@monthly" => "0 0 1 * *",
+            "@weekly" => "0 0 * * 0",
+            "@daily" | "@midnight" => "0 0 * * *",
+            "@hourly" => "0 * * * *",
+            other => other,
+        };
+        let parts: Vec<_> = spelled.split_whitespace().collect();
+        if parts.len() != FIELDS.len() {
+            return Err(format!("{text:?} is neither five cron fields, in UTC, nor a macro such as @daily"));
+        }
+        let mut bits = [0; 5];
+        for (at, part) in parts.into_iter().enumerate() {
+            bits[at] = field(part, FIELDS[at])?;
+        }
+        Ok(Self(bits))
+    }
+}
+
+impl Schedule {
+    fn allows(&self, field: usize, value: i8) -> bool {
+        self.0[field] >> value & 1 == 1
+    }
+
+    fn fires_on(&self, date: Date) -> bool {
+        let (day, weekday) = (self.allows(2, date.day()), self.allows(4, date.weekday().to_sunday_zero_offset()));
+        // As in every cron, a day and a weekday that are both given are alternatives.
+        self.allows(3, date.month()) && if (self.0[2] | self.0[4]) & ANY != 0 { day && weekday } else { day || weekday }
+    }
+
+    /// Whether it fired at `now`, or less than `duration` before.
+    pub fn is_active(&self, duration: Duration, now: Timestamp) -> bool {
+        let now = TimeZone::UTC.to_datetime(now);
+        let span = SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX);
+        let days = std::iter::successors(Some(now.date()), |date| date.yesterday().ok());
+        let days = days.take(duration.as_secs() as usize / 86_400 + 2).filter(|date| self.fires_on(*date));
+        let of_day = || (0..24 * 60).rev().map(|at| ((at / 60) as i8, (at % 60) as i8));
+        let times = || of_day().filter(|(hour, minute)| self.allows(1, *hour) && self.allows(0, *minute));
+        let mut firings = days.flat_map(|date| times().map(move |(hour, minute)| date.at(hour, minute, 0, 0)));
+        firings.find(|firing| *firing <= now).is_some_and(|latest| now.duration_since(latest) < span)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_opens_at_each_firing_and_excludes_its_end() {
+        // 2026-12-25 is a Friday.
+        for (schedule, minutes, now, is_active) in [
+            ("0 9 * * mon-fri", 480, "2026-12-25T09:00:00Z", true),
+            ("0 9 * * mon-fri", 480, "2026-12-25T16:59:59Z", true),
+            ("0 9 * * mon-fri", 480, "2026-12-25T17:00:00Z", false),
+            ("0 9 * * mon-fri", 480, "2026-12-25T08:59:59Z", false),
+            ("0 9 * * mon-fri", 480, "2026-12-26T10:00:00Z", false),
+            ("50 23 * * *", 20, "2026-12-26T00:05:00Z", true),
+            ("0 0 1 * FRI", 60, "2026-12-25T00:30:00Z", true),
+            ("0 0 1 * FRI", 60, "2026-12-01T00:30:00Z", true),
+            ("0 0 1 * ?", 60, "2026-12-25T00:30:00Z", false),
+            ("10/20 * * dec *", 1, "2026-12-25T07:50:30Z", true),
+            ("*/15,7 * * * *", 1, "2026-12-25T07:08:00Z", false),
+            ("@yearly", 525_600, "2026-12-25T00:00:00Z", true),
+            ("@weekly", 1440, "2026-12-27T23:59:00Z", true),
+            ("0 0 30 2 *", 100_000_000, "2026-12-25T00:00:00Z", false),
+        ] {
+            let parsed: Schedule = schedule.parse().unwrap();
+            let found = parsed.is_active(Duration::from_secs(60 * minutes), now.parse().unwrap());
+            assert_eq!(found, is_active, "{schedule} at {now}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_names_its_field() {
+        for (schedule, cause) in [
+            ("61 * * * *", "minute \"61\""),
+            ("* * * * 7", "day of the week"),
+            ("* 5-3 * * *", "backwards"),
+            ("*/0 * * * *", "step"),
+            ("* * * * * *", "five cron fields"),
+            ("@every 5m", "five cron fields"),
+            ("* * ,1 * *", "day of the month"),
+        ] {
+            assert!(schedule.parse::<Schedule>().unwrap_err().contains(cause), "{schedule}");
+        }
+    }
+}

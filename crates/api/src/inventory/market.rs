@@ -1,0 +1,173 @@
+//! The catalog as each pool sees it, once overlays are applied.
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHasher};
+use tonnage_model::{Catalog, Labels, Name, Pool, Price, Snapshot, keys};
+
+use super::Inventory;
+use crate::convert::{Overlay, node_labels, overlay};
+use crate::field::FieldError;
+use crate::{crd, marks};
+
+#[derive(Default)]
+pub(super) struct Market {
+    /// By pool, for those that some overlay changes: the catalog, and those overlays.
+    of_pool: BTreeMap<Name, (Arc<Catalog>, Vec<Name>)>,
+    /// By overlay: a condition's reason and message.
+    rejected: BTreeMap<Name, (&'static str, String)>,
+}
+
+/// One thing that an overlay sets, by pool and type: an offer's price, or a resource.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Slot {
+    Price(usize),
+    Resource(Name),
+}
+
+fn slots(overlay: &Overlay, pool: &Labels, catalog: &Catalog) -> Vec<(usize, Slot)> {
+    let mut slots = Vec::new();
+    for (position, kind) in catalog.types.iter().enumerate() {
+        let selects = |offer| {
+            let labels = kind.node_labels(offer);
+            overlay.requirements.0.iter().all(|rule| rule.allows(labels.get(&rule.key).or(pool.get(&rule.key))))
+        };
+        let offers = kind.offers.iter().positions(selects).collect_vec();
+        let added = overlay.capacity.iter().filter(|(name, _)| !offers.is_empty() && kind.capacity.get(name) == 0);
+        slots.extend(added.map(|(name, _)| (position, Slot::Resource(name.clone()))));
+        slots.extend(offers.iter().filter(|_| overlay.price.is_some()).map(|&offer| (position, Slot::Price(offer))));
+    }
+    slots
+}
+
+impl Market {
+    fn new(inventory: &Inventory) -> Self {
+        let mut market = Self::default();
+        let checked = inventory.overlays.iter().filter_map(|(name, object)| {
+            let note = |error: &FieldError| _ = market.rejected.insert(name.clone(), (INVALID, error.to_string()));
+            overlay(object).inspect_err(note).ok()
+        });
+        // Of two that clash, the later name wins.
+        let overlays = checked.sorted_by_key(|overlay| (overlay.weight, overlay.name.clone())).rev().collect_vec();
+        let pools = inventory.pools.iter().take_while(|_| !overlays.is_empty()).map(|(name, pool)| {
+            let mut labels = node_labels(&pool.spec.template.metadata.labels);
+            labels.insert(keys::NODE_POOL, name.clone());
+            (name, labels)
+        });
+        let (pools, base) = (pools.collect_vec(), &inventory.catalog);
+        let mut set_by: FxHashMap<(&Name, (usize, Slot)), &Overlay> = FxHashMap::default();
+        for overlay in &overlays {
+            let own =
+                pools.iter().flat_map(|(name, labels)| slots(overlay, labels, base).into_iter().map(|s| (*name, s)));
+            let own = own.collect_vec();
+            let rival =
+                own.iter().find_map(|slot| Some((slot, set_by.get(slot).filter(|o| o.weight == overlay.weight)?)));
+            if let Some(((_, (kind, _)), rival)) = rival {
+                let kind = &base.types[*kind].name;
+                let message = format!("spec.weight: NodeOverlay {} has the same, and also changes {kind}", rival.name);
+                market.rejected.insert(overlay.name.clone(), ("Conflict", message));
+                continue;
+            }
+            for slot in own {
+                if let std::collections::hash_map::Entry::Vacant(free) = set_by.entry(slot) {
+                    let (pool, (kind, slot)) = free.key();
+                    market.apply(base, pool, *kind, slot, overlay);
+                    free.insert(overlay);
+                }
+            }
+        }
+        market
+    }
+
+    fn apply(&mut self, base: &Arc<Catalog>, pool: &Name, kind: usize, slot: &Slot, overlay: &Overlay) {
+        let (catalog, names) = self.of_pool.entry(pool.clone()).or_insert_with(|| (base.clone(), Vec::new()));
+        names.extend((!names.contains(&overlay.name)).then(|| overlay.name.clone()));
+        let kind = &mut Arc::make_mut(catalog).types[kind];
+        match slot {
+            Slot::Price(offer) => {
+                let price = &mut kind.offers[*offer].price;
+                *price = overlay.price.map_or(*price, |repricing| repricing.apply(*price));
+            }
+            Slot::Resource(name) => {
+                kind.capacity.add(name, overlay.capacity.get(name));
+                kind.allocatable.add(name, overlay.capacity.get(name));
+            }
+        }
+    }
+}
+
+const INVALID: &str = "RuntimeValidation";
+
+/// A fingerprint of all that a plan's choice of machines depends on, pods and nodes aside.
+pub fn market_of(snapshot: &Snapshot) -> String {
+    let mut hasher = FxHasher::default();
+    for Pool { name, weight, catalog, labels, requirements, min_values, taints, limits } in &snapshot.pools {
+        (name, weight, labels, requirements, taints, limits).hash(&mut hasher);
+        min_values.iter().for_each(|rule| (&rule.key, rule.count).hash(&mut hasher));
+        for kind in &catalog.types {
+            kind.allocatable.hash(&mut hasher);
+            kind.offers.iter().for_each(|offer| (offer.price, offer.available).hash(&mut hasher));
+        }
+    }
+    format!("{:x}", hasher.finish())
+}
+
+impl Inventory {
+    fn market(&self) -> &Market {
+        self.market.get_or_init(|| Market::new(self))
+    }
+
+    /// Replaces the catalog, as when something goes out of stock.
+    pub fn set_catalog(&mut self, catalog: Arc<Catalog>) {
+        if !Arc::ptr_eq(&self.catalog, &catalog) {
+            self.catalog = catalog;
+            self.market.take();
+        }
+    }
+
+    /// For a machine of no pool, pass the empty name.
+    pub fn catalog_of(&self, pool: &str) -> Arc<Catalog> {
+        self.market().of_pool.get(pool).map_or(&self.catalog, |(catalog, _)| catalog).clone()
+    }
+
+    pub fn overlays(&self) -> &BTreeMap<Name, crd::NodeOverlay> {
+        &self.overlays
+    }
+
+    /// Why the overlay is not in force, as a condition's reason and message.
+    pub fn rejection_of(&self, overlay: &str) -> Option<&(&'static str, String)> {
+        self.market().rejected.get(overlay)
+    }
+
+    /// The first of a claim's overlays that has since become invalid. Its machine was chosen at that one's prices.
+    pub(super) fn broken_overlay<'a>(&self, names: &'a str) -> Option<&'a str> {
+        names.split(' ').find(|name| self.rejection_of(name).is_some_and(|(reason, _)| *reason == INVALID))
+    }
+
+    /// The annotations that record what overlays did for a machine with these labels.
+    pub fn overlay_marks(&self, labels: &Labels) -> Vec<(&'static str, String)> {
+        let Some((catalog, names)) = self.market().of_pool.get(labels.text(keys::NODE_POOL)) else { return Vec::new() };
+        let mut found = vec![(marks::OVERLAYS, names.join(" "))];
+        if let Some(((kind, offer), (plain_kind, plain))) = catalog.offer_of(labels).zip(self.catalog.offer_of(labels))
+        {
+            found.extend((offer.price != plain.price).then(|| (marks::PRICE_OVERLAY_APPLIED, "true".into())));
+            found.extend(
+                (kind.capacity != plain_kind.capacity).then(|| (marks::CAPACITY_OVERLAY_APPLIED, "true".into())),
+            );
+        }
+        found
+    }
+
+    /// What a machine costs. One in a zone that the catalog lacks is priced as in any other, and on demand by default.
+    pub fn price_of(&self, labels: &Labels) -> Option<Price> {
+        let catalog = self.catalog_of(labels.text(keys::NODE_POOL));
+        let name = labels.get(keys::INSTANCE_TYPE)?;
+        let capacity_type = labels.get(keys::CAPACITY_TYPE).map_or("on-demand", Name::as_str);
+        let offers = catalog.types.iter().find(|kind| kind.name == *name)?.offers.iter();
+        let offers = offers.filter(|offer| offer.capacity_type.as_str() == capacity_type);
+        offers.min_by_key(|offer| offer.zone != labels.text(keys::ZONE)).map(|offer| offer.price)
+    }
+}

@@ -1,0 +1,65 @@
+//! Room that is kept for pods which do not exist yet.
+//!
+//! An evicted pod comes back as a new one. Between the two, its nomination is a vacancy, which the next pod of the
+//! same controller inherits.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tonnage_model::{Name, Shape};
+
+use super::{Host, Inventory, Key, PodRecord, Role};
+
+/// A Job waits ten seconds or more before it replaces a pod.
+const LASTS: Duration = Duration::from_secs(30);
+
+/// The namespace and controller of a pod, and for a StatefulSet's its name, which decides its volumes.
+type Lineage = (Name, (Name, Name), Option<Name>);
+
+pub(super) struct Vacancy {
+    lineage: Lineage,
+    pub shape: Arc<Shape>,
+    since: Instant,
+}
+
+fn lineage(key: &Key, pod: &PodRecord) -> Option<Lineage> {
+    Some((key.namespace.clone(), pod.breed.owner.clone()?, (pod.role == Role::Stateful).then(|| key.name.clone())))
+}
+
+impl Inventory {
+    /// For a pod that leaves its node.
+    pub(super) fn vacate(&mut self, key: &Key, pod: &PodRecord) {
+        if let Some((host, lineage)) = pod.nominated.as_ref().filter(|_| pod.node.is_some()).zip(lineage(key, pod)) {
+            let shape = self.whole_shape(pod);
+            self.vacancies.entry(host.clone()).or_default().push(Vacancy { lineage, shape, since: Instant::now() });
+            self.built.remove(host);
+        }
+    }
+
+    /// Takes the oldest vacancy that a new pod is the successor to.
+    pub(super) fn inherit(&mut self, key: &Key, pod: &PodRecord) -> Option<Host> {
+        let own = lineage(key, pod).filter(|_| !self.vacancies.is_empty())?;
+        let firsts = self.vacancies.iter().filter_map(|(host, all)| {
+            all.iter().position(|vacancy| vacancy.lineage == own).map(|at| (all[at].since, host, at))
+        });
+        let (host, at) = firsts.min().map(|(_, host, at)| (host.clone(), at))?;
+        self.vacancies.get_mut(&host)?.remove(at);
+        self.built.remove(&host);
+        Some(host)
+    }
+
+    pub fn drop_void_vacancies(&mut self) {
+        for (host, mut all) in std::mem::take(&mut self.vacancies) {
+            let (before, is_departing) = (all.len(), self.is_departing(&host));
+            all.retain(|vacancy| vacancy.since.elapsed() < LASTS && !is_departing);
+            if all.len() < before {
+                self.built.remove(&host);
+            }
+            self.vacancies.extend((!all.is_empty()).then_some((host, all)));
+        }
+    }
+
+    pub fn vacancies_on(&self, host: &Host) -> usize {
+        self.vacancies.get(host).map_or(0, Vec::len)
+    }
+}

@@ -1,0 +1,127 @@
+//! The disruption loop: survey, review, and begin each move.
+
+mod begin;
+mod carry_out;
+mod look;
+mod moves;
+mod report;
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+pub use carry_out::{spare, spare_all};
+use jiff::Timestamp;
+pub use moves::Moves;
+use report::Reporter;
+use tonnage_api::crd::NodePool;
+use tonnage_api::{Caution, ClaimRecord, Host, Survey, market_of};
+use tonnage_model::{Reason, Review};
+
+use crate::buffers::Progress;
+use crate::state::State;
+use crate::upkeep::Standards;
+use crate::{Context, lifecycle, pools, provision};
+
+const TICK: Duration = Duration::from_secs(1);
+/// In a large cluster, it takes no more than this share of the time.
+const IDLE_FOR_EACH_BUSY: u32 = 4;
+/// A cluster that looks the same is reviewed again this often, since its nodes have aged.
+const RESYNC: Duration = Duration::from_secs(300);
+/// With this much budget free, a move packs as well as it ever will.
+const ENOUGH_FOR_A_MOVE: usize = 32;
+
+/// The last review that found no move.
+struct Idle {
+    fingerprint: u64,
+    since: Instant,
+    resume_at: usize,
+}
+
+pub async fn run(context: Arc<Context>) -> String {
+    let (mut reporter, mut idle) = (Reporter::default(), None);
+    loop {
+        let started = Instant::now();
+        if context.state.lock().buffers == Progress::Seated {
+            begin::static_drift(&context);
+            pass(&context, &mut reporter, &mut idle).await;
+        }
+        tokio::time::sleep(TICK.max(started.elapsed() * IDLE_FOR_EACH_BUSY)).await;
+    }
+}
+
+/// The condition is written a moment after the cause, and may outlast it by a moment.
+fn drifted_since(state: &State, standards: &Standards, claim: &ClaimRecord) -> Option<Timestamp> {
+    claim.conditions()?.true_since("Drifted").filter(|_| standards.drift(state, claim).is_some())
+}
+
+fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
+    let usable = pools::usable(context, state, false);
+    let view = state.inventory.view(provision::pending(context), usable.pools, context.settings.policy);
+    let caution = Caution { steers: context.may_bind.load(Ordering::Relaxed), ..context.settings.caution.clone() };
+    let standards = Standards::new(context, state);
+    let is_ours = |claim: Option<&ClaimRecord>| claim.is_some_and(|claim| lifecycle::is_ours(context, state, claim));
+    let mut survey = state.inventory.survey(view, &caution, is_ours, |claim| drifted_since(state, &standards, claim));
+
+    survey.retain(|candidate, host| {
+        let is_resting = matches!(host, Host::Claim(claim) if state.moves.is_resting(claim, &candidate.pool));
+        (is_resting && candidate.reason != Reason::Empty).then_some("A move has failed a short while ago.")
+    });
+    // A move of the few nodes that a half-spent budget allows would pack badly, and its nodes would stay.
+    let allowances = state.inventory.allowances(Timestamp::now());
+    for (pool, terms) in &mut survey.review.pools {
+        let is_busy =
+            state.moves.has_begun_lately(pool) && allowances.get(pool).is_some_and(|now| now.out_of_service > 0);
+        for reason in [Reason::Drifted, Reason::Underutilized].into_iter().filter(|_| is_busy) {
+            let waiting = survey.review.candidates.iter().filter(|c| c.pool == *pool && c.reason == reason).count();
+            let allowed = &mut terms.allowed[reason as usize];
+            *allowed = if *allowed < waiting.min(ENOUGH_FOR_A_MOVE) { 0 } else { *allowed };
+        }
+    }
+    survey.review.snapshot.pools.iter_mut().for_each(|pool| state.stock.avoid_doubtful(&mut pool.catalog));
+    (survey, usable.objects)
+}
+
+fn fingerprint(review: &Review) -> u64 {
+    let (mut hasher, snapshot) = (rustc_hash::FxHasher::default(), &review.snapshot);
+    (market_of(snapshot), &snapshot.closed, &review.standings, review.steers).hash(&mut hasher);
+    snapshot.daemons.iter().for_each(|daemon| daemon.shape.hash(&mut hasher));
+    for node in &snapshot.nodes {
+        (&node.labels, &node.taints, &node.allocatable, node.residents.requested(), node.departing).hash(&mut hasher);
+    }
+    review.candidates.iter().for_each(|candidate| (candidate.node, candidate.reason).hash(&mut hasher));
+    review.pools.values().for_each(|terms| (terms.allowed, terms.balance.is_some()).hash(&mut hasher));
+    hasher.finish()
+}
+
+async fn pass(context: &Arc<Context>, reporter: &mut Reporter, idle: &mut Option<Idle>) {
+    let started = Instant::now();
+    let (mut survey, objects) = survey(context, &mut context.state.lock());
+    reporter.surveyed(context, &survey);
+    let fingerprint = fingerprint(&survey.review);
+    let is_same = |idle: &Idle| idle.fingerprint == fingerprint && idle.since.elapsed() < RESYNC && idle.resume_at == 0;
+    if survey.review.candidates.is_empty() || idle.as_ref().is_some_and(is_same) {
+        return;
+    }
+    survey.review.resume_at = idle.take().map_or(0, |idle| idle.resume_at);
+    let reviewed = tokio::task::spawn_blocking(move || (tonnage_solver::review(&survey.review), survey)).await;
+    let (verdict, survey) = match reviewed {
+        Ok(reviewed) => reviewed,
+        Err(error) => {
+            *idle = Some(Idle { fingerprint, since: Instant::now(), resume_at: 0 });
+            return tracing::error!(%error, "the solver failed, so nothing is removed");
+        }
+    };
+    reporter.reviewed(context, &survey, &verdict, started.elapsed());
+    if verdict.moves.is_empty() {
+        *idle = Some(Idle { fingerprint, since: Instant::now(), resume_at: verdict.resume_at });
+    }
+    let state = &mut *context.state.lock();
+    // Each was planned on what the ones before it leave.
+    for planned in &verdict.moves {
+        if !begin::planned(context, state, &survey, &objects, planned) {
+            break;
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! Leader election, on two Leases.
+//!
+//! Tonnage's own keeps its replicas apart. Karpenter's keeps Karpenter out, and is taken only if Tonnage can serve
+//! every pool: otherwise taking it would leave the other pools with no autoscaler.
+
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::Api;
+use kube::api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams};
+use serde_json::json;
+use tonnage_api::crd::NodeClassRef;
+use tonnage_model::Name;
+
+use crate::cluster::Error;
+use crate::{Context, lifecycle};
+
+const OWN: &str = "tonnage-leader-election";
+const DURATION_SECONDS: i32 = 15;
+/// A leader writes nothing this long after it last asked for a renewal, well before anybody may take over.
+const MANDATE: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(2);
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct LeaseSettings {
+    /// Of Karpenter's Lease.
+    pub name: String,
+    pub namespace: Option<String>,
+    /// Where Leases go if no namespace is given and Karpenter has none anywhere.
+    pub home: String,
+    /// The start of the name under which this process holds them.
+    pub host: String,
+}
+
+/// One Lease, and what has been seen of it.
+struct Seat {
+    name: String,
+    namespace: String,
+    /// The version last seen, and since when. Clocks differ, so a Lease runs out by our own.
+    seen: Option<(Option<String>, Instant)>,
+    is_ours: bool,
+}
+
+async fn promptly<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    Ok(tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| Error::NoAnswer("it was silent".into()))??)
+}
+
+impl Seat {
+    fn new(name: &str, namespace: &str) -> Self {
+        Self { name: name.into(), namespace: namespace.into(), seen: None, is_ours: false }
+    }
+
+    fn api(&self, context: &Context) -> Api<Lease> {
+        Api::namespaced(context.cluster.client.clone(), &self.namespace)
+    }
+
+    /// Renews it, or with `may_take` takes it if it is free. Returns who else has it.
+    async fn contend(&mut self, context: &Context, identity: &str, may_take: bool) -> Result<Option<String>, Error> {
+        let (api, now) = (self.api(context), Some(MicroTime(Timestamp::now())));
+        let found = promptly(api.get_opt(&self.name)).await?.unwrap_or_default();
+        let (version, old) = (found.metadata.resource_version, found.spec.unwrap_or_default());
+        let since = self.seen.take().filter(|(seen, _)| *seen == version).map_or_else(Instant::now, |(_, since)| since);
+        self.seen = Some((version.clone(), since));
+        let holder = old.holder_identity.filter(|holder| !holder.is_empty());
+        let lasts = Duration::from_secs(old.lease_duration_seconds.unwrap_or(DURATION_SECONDS).max(0) as u64);
+        let was_ours = holder.as_deref() == Some(identity);
+        // Once another has had it, our picture of what is under way is no longer whole.
+        if !was_ours && holder.is_some() && (self.is_ours || since.elapsed() < lasts) {
+            self.is_ours = false;
+            return Ok(holder);
+        }
+        if !was_ours && !may_take {
+            return Ok(None);
+        }
+        let spec = LeaseSpec {
+            holder_identity: Some(identity.into()),
+            lease_duration_seconds: Some(DURATION_SECONDS),
+            acquire_time: if was_ours { old.acquire_time } else { now.clone() },
+            renew_time: now,
+            lease_transitions: Some(old.lease_transitions.map_or(0, |count| count.saturating_add((!was_ours).into()))),
+            ..LeaseSpec::default()
+        };
+        let metadata = ObjectMeta { name: Some(self.name.clone()), resource_version: version, ..ObjectMeta::default() };
+        let lease = Lease { metadata, spec: Some(spec) };
+        match lease.metadata.resource_version {
+            Some(_) => promptly(api.patch(&self.name, &PatchParams::default(), &Patch::Merge(&lease))).await?,
+            None => promptly(api.create(&PostParams::default(), &lease)).await?,
+        };
+        self.is_ours = true;
+        Ok(None)
+    }
+
+    async fn leave(&mut self, context: &Context, identity: &str) {
+        let api = self.api(context);
+        if std::mem::take(&mut self.is_ours)
+            && let Ok(Lease { metadata, spec: Some(spec) }) = promptly(api.get(&self.name)).await
+            && spec.holder_identity.as_deref() == Some(identity)
+        {
+            let free = json!({"metadata": {"resourceVersion": metadata.resource_version},
+                "spec": {"holderIdentity": "", "leaseDurationSeconds": 1}});
+            let _ = promptly(api.patch(&self.name, &PatchParams::default(), &Patch::Merge(free))).await;
+        }
+    }
+}
+
+pub struct Election<'c> {
+    context: &'c std::sync::Arc<Context>,
+    /// Our own, and Karpenter's. `None` if there is no election.
+    seats: Option<[Seat; 2]>,
+    identity: String,
+    /// What was last logged, so that it is not logged again.
+    said: [String; 2],
+}
+
+impl<'c> Election<'c> {
+    pub fn new(context: &'c std::sync::Arc<Context>) -> Self {
+        let lease = context.settings.lease.as_ref();
+        let seats = lease.map(|lease| {
+            [OWN, &lease.name].map(|name| Seat::new(name, lease.namespace.as_ref().unwrap_or(&lease.home)))
+        });
+        Self {
+            context,
+            seats,
+            identity: lease.map(|lease| format!("{}_{:016x}", lease.host, fastrand::u64(..))).unwrap_or_default(),
+            said: Default::default(),
+        }
+    }
+
+    /// The pools that no provider of ours serves, as `name (Kind)`, or failing those one such claim.
+    fn foreign_pools(&self) -> String {
+        let inventory = &self.context.state.lock().inventory;
+        let describe = |(name, class): (&Name, &NodeClassRef)| {
+            (!self.context.serves(class)).then(|| format!("{name} ({})", class.kind))
+        };
+        let pools = inventory.pools().iter().map(|(name, pool)| (name, &pool.spec.template.spec.node_class_ref));
+        let mut claims = inventory.claims().iter().map(|(name, claim)| (name, &claim.object.spec.node_class_ref));
+        let pools = Some(pools.filter_map(describe).join(", ")).filter(|pools| !pools.is_empty());
+        pools.or_else(|| claims.find_map(describe)).unwrap_or_default()
+    }
+
+    fn allow_adoption(&self, is_allowed: bool) {
+        if std::mem::replace(&mut self.context.state.lock().may_adopt, is_allowed) != is_allowed {
+            lifecycle::start(self.context);
+        }
+    }
+
+    /// One try at both Leases. Returns who is in the way.
+    async fn round(&mut self) -> Result<Option<String>, Error> {
+        let (context, asked, foreign) = (self.context, Instant::now(), self.foreign_pools());
+        if foreign.is_empty() {
+            self.find_shared().await?;
+        }
+        let Some([own, shared]) = &mut self.seats else { return Ok(None) };
+        if std::mem::replace(&mut self.said[0], foreign.clone()) != foreign && !foreign.is_empty() {
+            tracing::warn!(
+                lease = shared.name,
+                nodepools = foreign,
+                "refusing to take Karpenter's lease, since these pools have a NodeClass kind that Tonnage does not \
+                 serve; Karpenter must keep running for them, and its claims are not adopted"
+            );
+        }
+        let describe = |seat: &Seat, holder: String| format!("{holder} has the Lease {}/{}", seat.namespace, seat.name);
+        let mut rival = own.contend(context, &self.identity, true).await?.map(|holder| describe(own, holder));
+        if foreign.is_empty() {
+            let holder = shared.contend(context, &self.identity, rival.is_none()).await?;
+            rival = rival.or(holder.map(|holder| describe(shared, holder)));
+        } else {
+            context.state.lock().may_adopt = false;
+            shared.leave(context, &self.identity).await;
+        }
+        *context.cluster.mandate.lock() = Some(if rival.is_none() { asked + MANDATE } else { asked });
+        self.allow_adoption(rival.is_none() && foreign.is_empty());
+        Ok(rival)
+    }
+
+    /// Karpenter keeps its Lease in its own namespace, which need not be ours.
+    async fn find_shared(&mut self) -> Result<(), Error> {
+        let is_given = self.context.settings.lease.as_ref().is_some_and(|lease| lease.namespace.is_some());
+        let Some([_, shared]) = self.seats.as_mut().filter(|[_, shared]| !is_given && !shared.is_ours) else {
+            return Ok(());
+        };
+        let named = ListParams::default().fields(&format!("metadata.name={}", shared.name));
+        match promptly(self.context.cluster.all::<Lease>().list(&named)).await {
+            Ok(found) => {
+                let latest =
+                    found.into_iter().max_by_key(|lease| lease.spec.as_ref().and_then(|spec| spec.renew_time.clone()));
+                shared.namespace =
+                    latest.and_then(|lease| lease.metadata.namespace).unwrap_or(shared.namespace.clone());
+                Ok(())
+            }
+            Err(error) if error.code() == Some(403) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn win(&mut self) {
+        if self.seats.is_none() {
+            return self.allow_adoption(self.foreign_pools().is_empty());
+        }
+        loop {
+            let obstacle = match self.round().await {
+                Ok(None) => return,
+                Ok(Some(rival)) => rival,
+                // A role without Leases still works, as long as nothing shows that it is not alone.
+                Err(error) if error.code() == Some(403) && self.said[1].is_empty() => {
+                    tracing::warn!(%error, "running without leader election, so run one copy; no claim is adopted");
+                    self.resign().await;
+                    (self.seats, *self.context.cluster.mandate.lock()) = (None, None);
+                    return;
+                }
+                Err(error) => error.to_string(),
+            };
+            if std::mem::replace(&mut self.said[1], obstacle.clone()) != obstacle {
+                tracing::info!(obstacle, "waiting to become the leader");
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    /// Returns once another has taken over. While the API server is away, writes merely pause.
+    pub async fn keep(&mut self) -> String {
+        loop {
+            tokio::time::sleep(RETRY).await;
+            match self.round().await {
+                Ok(Some(rival)) => return format!("no longer the leader: {rival}"),
+                Ok(None) => {}
+                Err(error) => tracing::warn!(%error, "cannot renew the leader's lease"),
+            }
+        }
+    }
+
+    pub async fn resign(&mut self) {
+        *self.context.cluster.mandate.lock() = Some(Instant::now());
+        for seat in self.seats.iter_mut().flatten().rev() {
+            seat.leave(self.context, &self.identity).await;
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Evicts a node's pods in waves: ordinary pods, ordinary daemons, critical pods, critical daemons.
+
+use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use kube::Api;
+use kube::api::PostParams;
+use serde_json::{Value, json};
+use tonnage_api::objects::Pod;
+use tonnage_api::{ClaimRecord, Key, NodeRecord, PodRecord, Role, marks};
+
+use crate::Context;
+use crate::cluster::same_object;
+use crate::events::Subject;
+
+/// A pod that its kubelet has not finished by then never will be.
+const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(1);
+
+fn is_long_past(time: Option<Timestamp>) -> bool {
+    time.is_some_and(|time| Timestamp::now().duration_since(time) > STUCK_AFTER)
+}
+
+/// Whether a drain waits for the pod to go. A protected one holds the node even if it would not be evicted.
+pub fn awaits(pod: &PodRecord) -> bool {
+    pod.role != Role::Static && !is_long_past(pod.deleted) && (pod.is_protected() || pod.is_evicted())
+}
+
+/// Says what a pod's `do-not-disrupt` has been taken to mean, where that is not plain.
+pub fn announce_protection(context: &Context, key: &Key, pod: &PodRecord) {
+    let subject = Subject::pod(key, &pod.uid);
+    match pod.protected_until {
+        Some(until) if until == Timestamp::MIN => {
+            let message =
+                format!("{} is ignored, since it is neither true nor a duration such as 30m", marks::DO_NOT_DISRUPT);
+            context.events.warning(subject, "InvalidDoNotDisruptAnnotation", message);
+        }
+        Some(until) if until != Timestamp::MAX && pod.is_protected() => {
+            context.events.normal(
+                subject,
+                "DoNotDisruptUntil",
+                format!("Protected until {}", until.strftime("%FT%TZ")),
+            );
+        }
+        _ => {}
+    }
+}
+
+/// Returns how many pods the node still waits for.
+pub async fn next_wave(
+    context: &Context,
+    node: &NodeRecord,
+    claim: Option<&ClaimRecord>,
+    deadline: Option<Timestamp>,
+) -> usize {
+    let (pods, is_steered) = {
+        let state = context.state.lock();
+        let pods = state.inventory.pods_on(&node.name).filter(|(_, pod)| awaits(pod));
+        let pods: Vec<(Key, PodRecord)> = pods.map(|(key, pod)| (key.clone(), pod.clone())).collect();
+        (pods, claim.is_some_and(|claim| state.moves.steers(&claim.name)))
+    };
+    let reason =
+        claim.and_then(|claim| claim.conditions()?.get("DisruptionReason")).map_or("Forceful", |found| &found.reason);
+    let wave = |pod: &PodRecord| (pod.is_critical(), pod.role == Role::Daemon);
+    // A critical pod that found every node held would preempt others.
+    let first = pods.iter().map(|(_, pod)| wave(pod)).min().filter(|(is_critical, _)| !is_critical || !is_steered);
+    let seconds_left = deadline.map(|deadline| deadline.duration_since(Timestamp::now()).as_secs());
+    let each = pods.iter().map(|(key, pod)| async move {
+        match seconds_left.filter(|left| *left < pod.grace_period.into() || *left <= 0) {
+            Some(left)
+                if pod.deleted.is_none_or(|end| {
+                    Some(end - SignedDuration::from_secs(2)) > deadline.max(Some(Timestamp::now()))
+                }) =>
+            {
+                delete(context, node, (key, pod), left.max(1) as u32, reason).await
+            }
+            _ if Some(wave(pod)) == first && pod.deleted.is_none() => evict(context, node, (key, pod), reason).await,
+            _ => {}
+        }
+    });
+    join_all(each).await;
+    if is_long_past(deadline) { 0 } else { pods.len() }
+}
+
+fn note_failure(context: &Context, node: &NodeRecord, key: &Key, cause: &str) {
+    context.events.warning(Subject::node(node), "FailedDraining", format!("Pod {key}: {cause}"));
+}
+
+/// Past budgets and annotations, in time for the pod to end by the deadline.
+async fn delete(context: &Context, node: &NodeRecord, (key, pod): (&Key, &PodRecord), seconds: u32, reason: &str) {
+    let pods = Api::<Pod>::namespaced(context.cluster.client.clone(), &key.namespace);
+    let params = same_object(&pod.uid).grace_period(seconds.min(pod.grace_period.max(1)));
+    match context.cluster.call(pods.delete(&key.name, &params)).await {
+        Ok(_) if pod.deleted.is_none() => {
+            let message = format!("Deleted, since node {} is at the end of its termination grace period", node.name);
+            context.events.normal(Subject::pod(key, &pod.uid), "Disrupted", message);
+            context.metrics.disruption.pods_drained.with_label_values(&[reason]).inc();
+        }
+        Err(error) if !error.is_outdated() => note_failure(context, node, key, &error.to_string()),
+        _ => {}
+    }
+}
+
+async fn evict(context: &Context, node: &NodeRecord, (key, pod): (&Key, &PodRecord), reason: &str) {
+    if pod.is_protected() {
+        return note_failure(context, node, key, &format!("it has the annotation {}", marks::DO_NOT_DISRUPT));
+    }
+    let subject = || Subject::pod(key, &pod.uid);
+    if pod.protected_until.is_some_and(|until| until != Timestamp::MIN) {
+        context.events.normal(subject(), "DoNotDisruptGracePeriodElapsed", "Its protection has run out".into());
+    }
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": key.name},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}}});
+    let (pods, params) =
+        (Api::<Pod>::namespaced(context.cluster.client.clone(), &key.namespace), PostParams::default());
+    // Its turn may be long in coming, and it may have been protected by then.
+    let call = async {
+        if context.state.lock().inventory.pod(key).is_none_or(|now| now.is_protected() || now.deleted.is_some()) {
+            return Ok(false);
+        }
+        pods.create_subresource::<_, Value>("eviction", &key.name, &params, &eviction).await.map(|_| true)
+    };
+    let answer = context.cluster.call(call).await;
+    let metrics = &context.metrics.disruption;
+    match answer {
+        Ok(false) => {}
+        Ok(true) => {
+            context.events.normal(subject(), "Evicted", format!("Evicted from node {}: {reason}", node.name));
+            metrics.pods_drained.with_label_values(&[reason]).inc();
+            metrics.evictions.with_label_values(&["200"]).inc();
+        }
+        Err(error) => {
+            error.code().inspect(|code| metrics.evictions.with_label_values(&[code.to_string()]).inc());
+            if !error.is_outdated() {
+                note_failure(context, node, key, &error.to_string());
+            }
+        }
+    }
+}

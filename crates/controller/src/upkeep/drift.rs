@@ -1,0 +1,102 @@
+//! Whether a claim is still what its pool would launch.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tonnage_api::{ClaimRecord, Disruption, HASH_VERSION, Host, marks};
+use tonnage_model::{Name, Node, Pool, Resources, keys};
+
+use crate::state::State;
+use crate::{Context, pools};
+
+/// A catalog that lacks a type for a moment must not replace the nodes that were just launched.
+const TYPE_MAY_VANISH_AFTER: Duration = Duration::from_secs(3600);
+
+pub struct Standard {
+    pub hash: String,
+    pub rules: Disruption,
+    pool: Pool,
+}
+
+/// What each valid pool of ours asks of its claims. An invalid one asks nothing, so it drifts nothing.
+pub struct Standards(pub BTreeMap<Name, Standard>);
+
+impl Standards {
+    pub fn new(context: &Context, state: &State) -> Self {
+        let valid = pools::ours(context, state).filter_map(|(name, object)| {
+            let pool = tonnage_api::pool(object, state.inventory.catalog_of(name)).ok()?;
+            let rules = tonnage_api::disruption(object).ok()?;
+            Some((name.clone(), Standard { hash: tonnage_api::template_hash(object), rules, pool }))
+        });
+        Self(valid.collect())
+    }
+
+    pub fn of(&self, claim: &ClaimRecord) -> Option<&Standard> {
+        self.0.get(claim.pool()?)
+    }
+
+    /// The reason and message of the claim's `Drifted` condition.
+    pub fn drift(&self, state: &State, claim: &ClaimRecord) -> Option<(&'static str, String)> {
+        let Standard { hash, pool, .. } = self.of(claim).filter(|_| claim.has_reached("Launched"))?;
+        let is_comparable = claim.annotation(marks::POOL_HASH_VERSION) == Some(HASH_VERSION);
+        if is_comparable && claim.annotation(marks::POOL_HASH).is_some_and(|own| own != hash) {
+            return Some(("NodePoolDrifted", "the pool's template has changed".into()));
+        }
+        if let Some(rule) = pool.requirements.0.iter().find(|rule| !rule.allows(claim.labels.get(&rule.key))) {
+            return Some(("RequirementsDrifted", format!("the pool now requires {rule}")));
+        }
+        // An adopted machine may come from a catalog that ours does not cover.
+        let is_from_catalog = claim.annotation(marks::PLANNED).is_some() && claim.age() > TYPE_MAY_VANISH_AFTER;
+        if is_from_catalog && pool.catalog.offer_of(&claim.labels).is_none() {
+            return Some((
+                "InstanceTypeNotFound",
+                format!("{} is no longer on sale", claim.labels.text(keys::INSTANCE_TYPE)),
+            ));
+        }
+        let daemon = state.moves.crowded_out.get(&claim.name)?;
+        Some(("DaemonSetDoesNotFit", format!("the node is too full for DaemonSet {daemon}")))
+    }
+
+    /// The claims whose node has no room for one of its daemons, where some machine of the pool would.
+    pub fn crowded_out(&self, state: &mut State) -> BTreeMap<Name, Name> {
+        let daemons = state.inventory.daemons().to_vec();
+        let mut found = BTreeMap::new();
+        for host in state.inventory.hosts().iter() {
+            let Host::Claim(name) = host else { continue };
+            if !state.inventory.is_initialized(host) || !state.inventory.awaits_daemons(host) {
+                continue;
+            }
+            let node = state.inventory.actual_node(host);
+            let is_short = |(name, _): (&Name, i64)| node.residents.requested().get(name) > node.allocatable.get(name);
+            let own: Vec<_> = daemons.iter().filter(|daemon| daemon.runs_on(&node.labels, &node.taints)).collect();
+            let is_absent = |name: &Name| {
+                !state
+                    .inventory
+                    .pods_on(&node.name)
+                    .any(|(_, pod)| pod.workload().strip_prefix("DaemonSet/") == Some(name))
+            };
+            let missing =
+                own.iter().find(|daemon| daemon.shape.requests.iter().any(is_short) && is_absent(&daemon.name));
+            let Some((missing, standard)) = missing.zip(node.pool().and_then(|pool| self.0.get(pool))) else {
+                continue;
+            };
+            let mut needed = Resources::default();
+            own.iter().for_each(|daemon| needed.add_all(&daemon.shape.requests, 1));
+            if could_hold(&standard.pool, &needed) {
+                found.insert(name.clone(), missing.name.clone());
+            }
+        }
+        found
+    }
+}
+
+fn could_hold(pool: &Pool, requests: &Resources) -> bool {
+    let rules = || pool.requirements.0.iter().filter(|rule| pool.catalog.sets(&rule.key));
+    let roomy = pool
+        .catalog
+        .types
+        .iter()
+        .filter(|kind| Node { allocatable: kind.allocatable.clone(), ..Node::default() }.has_room_for(requests));
+    let mut machines = roomy.flat_map(|kind| kind.offers.iter().map(|offer| kind.node_labels(offer)));
+    machines.any(|labels| rules().all(|rule| rule.allows(labels.get(&rule.key))))
+}

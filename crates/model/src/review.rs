@@ -1,0 +1,198 @@
+//! The question of which nodes should go, and its answer. Every node index points into the review's snapshot.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::{Demand, Name, Plan, Price, Snapshot};
+
+/// Why a node is removed by choice. Budgets are set for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reason {
+    Empty,
+    Drifted,
+    Underutilized,
+}
+
+impl Reason {
+    pub const ALL: [Self; 3] = [Self::Empty, Self::Drifted, Self::Underutilized];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Empty => "Empty",
+            Self::Drifted => "Drifted",
+            Self::Underutilized => "Underutilized",
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A pod that needs a place elsewhere if its node goes.
+#[derive(Clone, Debug)]
+pub struct Tenant {
+    /// Its position among the node's residents.
+    pub resident: usize,
+    pub workload: Name,
+    /// How much its eviction weighs, from 0 to 10. An ordinary pod weighs 1.
+    pub cost: f64,
+    /// Whether its successor can be bound to a planned node.
+    pub is_steered: bool,
+}
+
+/// A node that nothing forbids removing.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub node: usize,
+    pub pool: Name,
+    pub reason: Reason,
+    /// Zero if it is not known, which only an empty or a drifted node may be.
+    pub price: Price,
+    pub tenants: Vec<Tenant>,
+    /// The share of its life that is left before it expires.
+    pub life_left: f64,
+}
+
+/// The nodes that one plan launched, while their pods and the prices are as they were then.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Cohort {
+    pub id: Name,
+    /// In seconds, on the scale of [`Standing::room_since`].
+    pub planned: i64,
+}
+
+/// What a move must know of a node, whether or not it is a candidate.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Standing {
+    pub cohort: Option<Cohort>,
+    /// When it last gained room, by starting or by losing a pod.
+    pub room_since: i64,
+    /// Whether the scheduler may be kept off it for a moment.
+    pub can_be_held: bool,
+    /// It has a pod that another could preempt, and would if all free room were held.
+    pub is_exposed: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PoolTerms {
+    /// How many more nodes may leave now, by [`Reason`].
+    pub allowed: [usize; 3],
+    /// For the `Balanced` policy: the price of all the pool's nodes, and the weight of disturbing them all.
+    pub balance: Option<(Price, f64)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Thrift {
+    /// What evicting an ordinary pod must save, as a share of what that pod's room costs.
+    pub least_saving: f64,
+    pub spot_to_spot: bool,
+}
+
+impl Default for Thrift {
+    fn default() -> Self {
+        Self { least_saving: 0.04, spot_to_spot: false }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Review {
+    /// Without demands.
+    pub snapshot: Snapshot,
+    /// For each of the snapshot's nodes.
+    pub standings: Vec<Standing>,
+    /// Drifted ones go in this order.
+    pub candidates: Vec<Candidate>,
+    pub pools: BTreeMap<Name, PoolTerms>,
+    pub thrift: Thrift,
+    /// Whether nodes may be held and pods bound at all.
+    pub steers: bool,
+    /// One review tries only so many nodes one by one. The next starts at [`Verdict::resume_at`].
+    pub resume_at: usize,
+}
+
+/// Some nodes out, some nodes in, and a place for every pod. It is worth making by itself.
+#[derive(Clone, Debug)]
+pub struct Move {
+    pub reason: Reason,
+    /// Positions among the candidates.
+    pub removed: Vec<usize>,
+    pub demands: Vec<Demand>,
+    /// For each demand, its pods as a candidate and a position among that one's tenants.
+    pub tenants: Vec<Vec<(usize, usize)>>,
+    pub plan: Plan,
+    /// The running nodes to hold while the pods move. `None` leaves them to the scheduler, and holds no new node.
+    pub fence: Option<Vec<usize>>,
+    /// The least saving that makes it worth its evictions.
+    pub disturbance: Price,
+    /// For each `Balanced` pool: its share of price saved over its share of pods disturbed.
+    pub scores: Vec<(Name, f64)>,
+}
+
+/// Why a candidate is in no move.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stay {
+    /// No more nodes may leave its pool now, or fewer than a saving takes.
+    Budget,
+    AsPlanned,
+    /// A fresh plan would pay this much for its pods.
+    WellPacked(Price),
+    Unplaceable {
+        workload: Name,
+        reason: String,
+    },
+    /// The nodes that its pods would need cost this much.
+    NoCheaper(Price),
+    TooSmall {
+        saving: Price,
+        disturbance: Price,
+    },
+    Unbalanced(f64),
+    SpotToSpot,
+    FewSpotTypes {
+        found: usize,
+        needed: usize,
+    },
+    FewFallbacks,
+    /// The scheduler, placing its pods its own way, could leave one without room.
+    TooTight,
+    TakesPods,
+    Untried,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Verdict {
+    pub moves: Vec<Move>,
+    /// By candidate.
+    pub stays: BTreeMap<usize, Stay>,
+    /// Zero once every node has had its try.
+    pub resume_at: usize,
+}
+
+impl fmt::Display for Stay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Budget => write!(f, "Its NodePool's disruption budget lets too few nodes leave at once."),
+            Self::AsPlanned => write!(f, "Its pods and the prices are as they were when it was planned."),
+            Self::WellPacked(worth) => write!(f, "It is well packed: a fresh plan pays {worth} an hour for its pods."),
+            Self::Unplaceable { workload, reason } => write!(f, "{workload} has nowhere else to go. {reason}"),
+            Self::NoCheaper(price) => write!(f, "It is no dearer than the {price} an hour that would replace it."),
+            Self::TooSmall { saving, disturbance } => {
+                write!(f, "Moving its pods saves {saving} an hour, and evicting them is worth {disturbance}.")
+            }
+            Self::Unbalanced(score) => {
+                write!(f, "It saves too little of its pool's price for the Balanced policy: {score:.2} of 0.5.")
+            }
+            Self::SpotToSpot => write!(f, "A cheaper spot node needs the feature gate SpotToSpotConsolidation."),
+            Self::FewSpotTypes { found, needed } => {
+                write!(f, "Replacing one spot node with another takes {needed} cheaper types, and there are {found}.")
+            }
+            Self::FewFallbacks => write!(f, "Too few cheaper types hold its pods to meet its pool's minValues."),
+            Self::TooTight => write!(f, "Its pods cannot be steered, and the scheduler could leave one without room."),
+            Self::TakesPods => write!(f, "It takes pods from a node that goes."),
+            Self::Untried => write!(f, "Other nodes promise more, and were tried first."),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Chooses the nodes to consolidate: first all that should go in the end, then those that go now.
+//!
+//! Pods are moved only to nodes that will stay, so none is evicted twice on the way.
+
+use itertools::Itertools;
+use tonnage_model::{Price, Reason, Stay, keys};
+
+use super::trial::Trial;
+use super::{Desk, MOVES_IN_A_REVIEW, move_size};
+
+/// The nodes marked for later moves, beyond those that may leave now. Each may have to be held while pods move.
+const MOST_DOOMED: usize = 128;
+/// Up to this many nodes, a set is also tried without each of them.
+const FEW_NODES: usize = 10;
+/// Up to this many candidates, each gets a try of its own whatever it promises.
+const FEW_CANDIDATES: usize = 64;
+/// Groups compared for one move, times the nodes of the cluster.
+const GROUP_WORK: usize = 2000;
+const MOST_GROUPS: usize = 12;
+
+impl Desk<'_> {
+    pub(super) fn consolidate(&mut self) {
+        let open = self.open(Reason::Underutilized).collect_vec();
+        if !open.iter().any(|&at| self.may_leave(at)) {
+            return;
+        }
+        if self.nothing_has_changed(&open) {
+            return self.stays.extend(open.iter().map(|&at| (at, Stay::AsPlanned)));
+        }
+        if self.worth.is_empty() {
+            self.appraise(&open);
+        }
+        let is_allowed = |at: &usize| {
+            self.review
+                .pools
+                .get(&self.review.candidates[*at].pool)
+                .is_some_and(|pool| pool.allowed[Reason::Underutilized as usize] > 0)
+        };
+        let worst_first =
+            open.into_iter().filter(is_allowed).sorted_by(|a, b| self.efficiency(*a).total_cmp(&self.efficiency(*b)));
+        let worst_first = worst_first.collect_vec();
+        for &at in worst_first.iter().filter(|&&at| !self.is_wasteful(at)).collect_vec() {
+            self.stays.entry(at).or_insert(Stay::WellPacked(Price::from_dollars(self.worth[at])));
+        }
+
+        let before = self.moves.len();
+        // Without the gate, a spot node's pods can only go to room that exists.
+        let (spot, others): (Vec<_>, Vec<_>) =
+            worst_first.iter().partition(|&&at| !self.review.thrift.spot_to_spot && self.is_spot(at));
+        let mut too_many = Vec::new();
+        for set in [others, spot] {
+            if let Some(target) = self.target(&set) {
+                too_many.extend(self.approach(target));
+            }
+        }
+        if self.moves.len() == before {
+            let is_few = worst_first.len() <= FEW_CANDIDATES;
+            let hopeful = self.hopeful(worst_first, is_few);
+            self.try_each(&hopeful, &[]);
+            self.stays.extend(too_many.into_iter().map(|at| (at, Stay::Budget)));
+        }
+    }
+
+    /// Whether every node that could give or take a pod is from one plan, and as that left it.
+    fn nothing_has_changed(&self, open: &[usize]) -> bool {
+        let Some(cohort) = &self.standings[self.review.candidates[open[0]].node].cohort else { return false };
+        let is_member = |node: usize| self.standings[node].cohort.as_ref().is_some_and(|own| own.id == cohort.id);
+        open.iter().all(|&at| is_member(self.review.candidates[at].node))
+            && (0..self.standings.len())
+                .all(|node| is_member(node) || self.standings[node].room_since <= cohort.planned)
+    }
+
+    fn price(&self, at: usize) -> f64 {
+        self.review.candidates[at].price.dollars()
+    }
+
+    fn efficiency(&self, at: usize) -> f64 {
+        self.worth[at] / self.price(at).max(1e-12)
+    }
+
+    fn is_wasteful(&self, at: usize) -> bool {
+        self.price(at) - self.worth[at] > self.disturbance(at).dollars()
+    }
+
+    /// The wasteful ones, and those whose largest pod would fit on some other node.
+    fn hopeful(&self, mut candidates: Vec<usize>, keeps_all: bool) -> Vec<usize> {
+        let free =
+            |node: &tonnage_model::Node, name: &str| node.allocatable.get(name) - node.residents.requested().get(name);
+        let open = self
+            .snapshot
+            .nodes
+            .iter()
+            .enumerate()
+            .filter(|(at, node)| !node.departing && !self.snapshot.closed.contains(at));
+        let open = open.map(|(_, node)| node).collect_vec();
+        let roomiest = [keys::CPU, keys::MEMORY].map(|name| open.iter().k_largest_by_key(8, |node| free(node, name)));
+        let roomiest = roomiest.into_iter().flatten().collect_vec();
+        candidates.retain(|&at| {
+            let (node, tenants) = (self.node_of(at), &self.review.candidates[at].tenants);
+            let has_room = |resident: usize| {
+                let requests = &node.residents[resident].shape.requests;
+                roomiest.iter().any(|other| other.name != node.name && other.has_room_for(requests))
+            };
+            keeps_all || self.is_wasteful(at) || tenants.iter().all(|tenant| has_room(tenant.resident))
+        });
+        candidates
+    }
+
+    /// The best set of these to remove, budgets aside.
+    ///
+    /// At one end, the worst nodes are emptied into the gaps of the rest. At the other, every wasteful node is
+    /// replaced, which packs better and evicts more.
+    fn target(&self, worst_first: &[usize]) -> Option<Trial> {
+        let wasteful = worst_first.iter().copied().filter(|&at| self.is_wasteful(at)).collect_vec();
+        let most = wasteful.len().min(self.within_budget(wasteful.clone(), usize::MAX).len() + MOST_DOOMED);
+        let mut gaps: f64 = wasteful.iter().map(|&at| self.price(at) - self.worth[at]).sum();
+        let fit_in_gaps = wasteful.iter().take_while(|&&at| {
+            gaps -= self.price(at);
+            gaps >= 0.0
+        });
+        let least = fit_in_gaps.count().min(most);
+        let sizes = [most, (least + most) / 2, least].into_iter().dedup();
+        let best = self.best_of(sizes.map(|size| &wasteful[..size]));
+        // Some node among them may be beyond moving, or all of them may be too many for the room there is.
+        let smaller = std::iter::successors(Some(least.max(most.min(4)) * 3 / 4), |size| Some(size / 2));
+        best.or_else(|| {
+            smaller.take_while(|size| *size > 1).take(4).find_map(|size| self.best_of([&wasteful[..size]].into_iter()))
+        })
+    }
+
+    fn best_of<'s>(&self, sets: impl Iterator<Item = &'s [usize]>) -> Option<Trial> {
+        let trials = sets.filter_map(|set| self.attempt_most(set)).map(|trial| self.pruned(trial));
+        trials.filter(|trial| self.judge(trial).is_ok()).max_by(|a, b| a.gain().total_cmp(&b.gain()))
+    }
+
+    /// Leaves out the nodes of a workload that cannot be placed.
+    fn attempt_most(&self, set: &[usize]) -> Option<Trial> {
+        let mut set = set.to_vec();
+        for _ in 0..3 {
+            match (!set.is_empty()).then(|| self.attempt(&set, &[]))? {
+                Err(Stay::Unplaceable { workload, .. }) => {
+                    set.retain(|&at| self.review.candidates[at].tenants.iter().all(|t| t.workload != workload));
+                }
+                outcome => return outcome.ok(),
+            }
+        }
+        None
+    }
+
+    /// Without the nodes that it is as good without.
+    fn pruned(&self, mut trial: Trial) -> Trial {
+        if trial.removed.len() <= FEW_NODES {
+            for spared in trial.removed.clone().into_iter().rev() {
+                let rest = trial.removed.iter().copied().filter(|&at| at != spared).collect_vec();
+                let other = (!rest.is_empty()).then(|| self.attempt(&rest, &[]).ok()).flatten();
+                trial = other.filter(|other| other.gain() >= trial.gain()).unwrap_or(trial);
+            }
+        }
+        trial
+    }
+
+    /// Makes the moves towards the target that the budgets allow. If they allow none, returns its nodes.
+    fn approach(&mut self, target: Trial) -> Vec<usize> {
+        let doomed = target.removed.clone();
+        let allowed = self.within_budget(doomed.clone(), usize::MAX).len();
+        let (size, before) = (move_size(allowed), self.moves.len());
+        if size == doomed.len() && self.commit(target, &[]).is_ok() {
+            return Vec::new();
+        }
+        // Pods that cannot be steered need more slack than a large move leaves.
+        let mut sizes =
+            std::iter::successors(Some(size), |size| Some(size / 2)).take_while(|size| *size > 0).peekable();
+        while let Some(&size) = sizes.peek().filter(|_| self.moves.len() < before + MOVES_IN_A_REVIEW) {
+            let left = doomed.iter().copied().filter(|&at| self.may_leave(at)).collect_vec();
+            if self.best_group(&left, size, &doomed).is_none_or(|trial| self.commit(trial, &doomed).is_err()) {
+                sizes.next();
+            }
+        }
+        if self.moves.len() == before && allowed < doomed.len() { doomed } else { Vec::new() }
+    }
+
+    /// Each group is a cross-section of the nodes, so that its pods complement each other as the whole set's do.
+    fn best_group(&self, left: &[usize], size: usize, doomed: &[usize]) -> Option<Trial> {
+        let leaning = |at: &usize| {
+            let requested = self.node_of(*at).residents.requested();
+            requested.get(keys::MEMORY) / requested.get(keys::CPU).max(1)
+        };
+        let sorted = left.iter().copied().sorted_by_key(leaning).collect_vec();
+        let groups = sorted.len().div_ceil(size);
+        let tries = (GROUP_WORK / self.snapshot.nodes.len()).clamp(1, MOST_GROUPS).min(groups);
+        let trials = (0..tries).filter_map(|first| {
+            let group = self.within_budget(sorted[first..].iter().copied().step_by(groups).collect(), size);
+            (!group.is_empty()).then(|| self.attempt(&group, doomed).ok()).flatten()
+        });
+        // What is launched now stays, so the group that packs best goes first. Later ones can fill its gaps.
+        let overpaid = |trial: &Trial| {
+            trial.plan.price().dollars() / trial.removed.iter().map(|&at| self.worth[at]).sum::<f64>().max(1e-12)
+        };
+        trials.filter(|trial| self.judge(trial).is_ok()).min_by(|a, b| overpaid(a).total_cmp(&overpaid(b)))
+    }
+}

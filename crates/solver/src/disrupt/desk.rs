@@ -1,0 +1,131 @@
+//! The cluster as the moves chosen so far leave it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tonnage_model::{Move, Name, Node, Reason, Review, Snapshot, Standing, Stay, keys};
+
+use super::trial::Trial;
+use crate::check::{check, launch};
+
+pub struct Desk<'r> {
+    pub review: &'r Review,
+    pub snapshot: Snapshot,
+    pub standings: Vec<Standing>,
+    /// By pool, the nodes in this review's moves.
+    leaving: FxHashMap<&'r Name, usize>,
+    /// By candidate, as are the next three.
+    pub is_removed: Vec<bool>,
+    pub has_received: Vec<bool>,
+    /// What a fresh plan pays for its pods. Empty until it is needed.
+    pub worth: Vec<f64>,
+    pub stays: BTreeMap<usize, Stay>,
+    candidate_on: FxHashMap<usize, usize>,
+    pub moves: Vec<Move>,
+    pub resume_at: usize,
+    pub next_resume_at: usize,
+}
+
+impl<'r> Desk<'r> {
+    pub fn new(review: &'r Review) -> Self {
+        let mut snapshot = review.snapshot.clone();
+        // Pods put on these would be evicted again, or would keep a node that could go for nothing.
+        snapshot.closed.extend(review.candidates.iter().filter(|c| c.reason == Reason::Drifted).map(|c| c.node));
+        Self {
+            review,
+            snapshot,
+            standings: review.standings.clone(),
+            leaving: FxHashMap::default(),
+            is_removed: vec![false; review.candidates.len()],
+            has_received: vec![false; review.candidates.len()],
+            worth: Vec::new(),
+            stays: BTreeMap::new(),
+            candidate_on: review.candidates.iter().enumerate().map(|(at, candidate)| (candidate.node, at)).collect(),
+            moves: Vec::new(),
+            resume_at: review.resume_at,
+            next_resume_at: 0,
+        }
+    }
+
+    pub fn node_of(&self, candidate: usize) -> &Node {
+        &self.snapshot.nodes[self.review.candidates[candidate].node]
+    }
+
+    /// The candidates for this reason that are in no move, and get no pods from one.
+    pub fn open(&self, reason: Reason) -> impl Iterator<Item = usize> {
+        let all = self.review.candidates.iter().positions(move |candidate| candidate.reason == reason);
+        all.filter(|&at| !self.is_removed[at] && !self.has_received[at])
+    }
+
+    fn allowance(&self, at: usize) -> usize {
+        let candidate = &self.review.candidates[at];
+        let allowed = self.review.pools.get(&candidate.pool).map_or(0, |pool| pool.allowed[candidate.reason as usize]);
+        allowed.saturating_sub(self.leaving.get(&candidate.pool).copied().unwrap_or(0))
+    }
+
+    pub fn may_leave(&self, at: usize) -> bool {
+        !self.is_removed[at] && !self.has_received[at] && self.allowance(at) > 0
+    }
+
+    /// The first of these that may leave together.
+    pub fn within_budget(&self, mut candidates: Vec<usize>, most: usize) -> Vec<usize> {
+        let mut taken = FxHashMap::default();
+        candidates.retain(|&at| {
+            let taken = taken.entry(&self.review.candidates[at].pool).or_insert(0);
+            let has_room = self.may_leave(at) && *taken < self.allowance(at);
+            *taken += usize::from(has_room);
+            has_room
+        });
+        candidates.truncate(most);
+        candidates
+    }
+
+    /// Takes the move, if it is worth it and safe. `doomed` are the candidates that later moves should remove.
+    pub fn commit(&mut self, mut trial: Trial, doomed: &[usize]) -> Result<(), Stay> {
+        let scores = self.judge(&trial)?;
+        self.keep_fallbacks_cheap(&mut trial);
+        let workload = |demand: usize| trial.snapshot.demands[demand].workload.clone();
+        check(&trial.snapshot, &trial.plan).map_err(|fault| match fault.demand {
+            Some(demand) => Stay::Unplaceable { workload: workload(demand), reason: format!("{}.", fault.message) },
+            None => Stay::FewFallbacks,
+        })?;
+        let launched = trial.plan.new_nodes.iter().enumerate().flat_map(|(at, new)| launch(&trial.snapshot, at, new));
+        let launched = launched.collect_vec();
+        let fence = self.steer(&trial, &launched, doomed)?;
+
+        let Trial { reason, removed, snapshot, tenants, plan, disturbance, .. } = trial;
+        let first_new = self.snapshot.nodes.len();
+        self.snapshot.nodes = snapshot.nodes;
+        for mut node in launched {
+            node.name = format!("new node {}", self.snapshot.nodes.len() - self.review.snapshot.nodes.len()).into();
+            node.labels.extend([(keys::HOSTNAME, &node.name), (keys::NODE_NAME, &node.name)]);
+            self.snapshot.closed.insert(self.snapshot.nodes.len());
+            self.snapshot.nodes.push(Arc::new(node));
+            self.standings.push(Standing { room_since: i64::MAX, can_be_held: true, ..Standing::default() });
+        }
+        for placement in &plan.placements {
+            let node = placement.target.position(first_new);
+            self.snapshot.settle(node, &snapshot.demands[placement.demand].shape, placement.count);
+            self.candidate_on.get(&node).inspect(|&&at| self.has_received[at] = true);
+        }
+        for &at in &removed {
+            self.is_removed[at] = true;
+            *self.leaving.entry(&self.review.candidates[at].pool).or_default() += 1;
+        }
+        self.moves.push(Move { reason, removed, demands: snapshot.demands, tenants, plan, fence, disturbance, scores });
+        Ok(())
+    }
+
+    /// Lets time pass: the removed nodes are gone, the new ones are open, and the budgets are free again.
+    pub fn finish_moves(&mut self, resume_at: usize) {
+        let gone = Arc::new(Node { departing: true, ..Node::default() });
+        for (candidate, _) in self.review.candidates.iter().zip(&self.is_removed).filter(|(_, removed)| **removed) {
+            self.snapshot.nodes[candidate.node] = gone.clone();
+        }
+        self.snapshot.closed.retain(|&node| node < self.review.snapshot.nodes.len());
+        self.leaving.clear();
+        (self.resume_at, self.next_resume_at) = (resume_at, 0);
+    }
+}

@@ -1,0 +1,113 @@
+//! Which nodes to remove: the empty, the drifted, and those whose pods are cheaper elsewhere.
+//!
+//! Each question is put to the packer as some nodes gone and their pods as demand. The moves of one review are
+//! independent: each is planned on the cluster as the earlier ones leave it, and uses none of their new nodes.
+
+mod consolidate;
+mod desk;
+mod steering;
+mod trial;
+mod worth;
+
+use desk::Desk;
+use itertools::Itertools;
+use tonnage_model::{Reason, Review, Stay, Verdict};
+
+/// The nodes of one move, unless a budget is so large that it would take many. A failed move undoes only itself.
+const NODES_IN_A_MOVE: usize = 32;
+const MOVES_IN_A_REVIEW: usize = 6;
+/// Nodes tried one by one in a review, times the nodes of the cluster, since each try reads them all.
+const SINGLE_WORK: usize = 30_000;
+/// A forecast gives up on the nodes still untried after this many reviews in a row without a move.
+const IDLE_REVIEWS: usize = 8;
+
+/// The moves to start now.
+pub fn review(review: &Review) -> Verdict {
+    Desk::new(review).review()
+}
+
+/// The moves that a steady cluster would see, wave after wave of its budgets, until none is left.
+///
+/// The nodes that moves launch follow the snapshot's, in order, and later moves may place pods on them.
+pub fn forecast(review: &Review) -> (Vec<Vec<tonnage_model::Move>>, Verdict) {
+    let (mut desk, mut waves, mut idle) = (Desk::new(review), Vec::new(), 0);
+    loop {
+        let verdict = desk.review();
+        if !verdict.moves.is_empty() {
+            waves.push(verdict.moves);
+            idle = 0;
+        } else if verdict.resume_at == 0 || idle == IDLE_REVIEWS {
+            return (waves, verdict);
+        } else {
+            idle += 1;
+        }
+        desk.finish_moves(verdict.resume_at);
+    }
+}
+
+impl Desk<'_> {
+    fn review(&mut self) -> Verdict {
+        self.remove_empty();
+        self.replace_drifted();
+        self.consolidate();
+        self.verdict()
+    }
+
+    fn remove_empty(&mut self) {
+        let candidates = &self.review.candidates;
+        let dearest_first = self.open(Reason::Empty).sorted_by_key(|&at| std::cmp::Reverse(candidates[at].price));
+        let (bare, with_weightless_pods): (Vec<_>, Vec<_>) =
+            dearest_first.partition(|&at| candidates[at].tenants.is_empty());
+        let chosen = self.within_budget(bare, usize::MAX);
+        if !chosen.is_empty() {
+            let _ = self.attempt(&chosen, &[]).and_then(|trial| self.commit(trial, &[]));
+        }
+        self.try_each(&with_weightless_pods, &[]);
+    }
+
+    fn replace_drifted(&mut self) {
+        let drifted = self.open(Reason::Drifted).collect_vec();
+        let size = move_size(self.within_budget(drifted.clone(), usize::MAX).len());
+        loop {
+            let group = self.within_budget(drifted.clone(), size);
+            if group.len() < 2 || self.attempt(&group, &[]).and_then(|trial| self.commit(trial, &drifted)).is_err() {
+                break;
+            }
+        }
+        self.try_each(&drifted, &drifted);
+    }
+
+    /// Gives as many of these as the work allows a move of their own. `doomed` nodes get no pods.
+    fn try_each(&mut self, candidates: &[usize], doomed: &[usize]) {
+        let most = (SINGLE_WORK / self.snapshot.nodes.len().max(1)).max(4);
+        let due = candidates.iter().copied().filter(|&at| self.may_leave(at)).collect_vec();
+        let start = if due.len() > most { self.resume_at.min(due.len()) } else { 0 };
+        if start + most < due.len() {
+            self.next_resume_at = start + most;
+        }
+        for &at in due[start..].iter().take(most) {
+            if self.may_leave(at) {
+                let outcome = self.attempt(&[at], doomed).and_then(|trial| self.commit(trial, doomed));
+                self.stays.extend(outcome.err().map(|stay| (at, stay)));
+            }
+        }
+    }
+
+    fn verdict(&mut self) -> Verdict {
+        let stays = (0..self.review.candidates.len()).filter(|&at| !self.is_removed[at]).map(|at| {
+            let stay = match self.stays.get(&at) {
+                _ if self.has_received[at] => Stay::TakesPods,
+                _ if !self.may_leave(at) => Stay::Budget,
+                found => found.cloned().unwrap_or(Stay::Untried),
+            };
+            (at, stay)
+        });
+        let stays = stays.collect();
+        Verdict { moves: std::mem::take(&mut self.moves), stays, resume_at: self.next_resume_at }
+    }
+}
+
+/// Equal shares of what may leave now.
+fn move_size(allowed: usize) -> usize {
+    allowed.div_ceil(allowed.div_ceil(NODES_IN_A_MOVE).clamp(1, MOVES_IN_A_REVIEW))
+}

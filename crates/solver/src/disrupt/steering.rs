@@ -1,0 +1,160 @@
+//! How a move's pods get to their places, given that the scheduler places their successors its own way.
+//!
+//! Either the nodes that it could choose are held for a moment, so that the successors can be bound as planned,
+//! or there is so much slack that its choices do not matter.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
+
+use itertools::Itertools;
+use tonnage_model::{Node, Reason, Shape, Stay, Target, keys};
+
+use super::Desk;
+use super::trial::Trial;
+use crate::check::Scheduler;
+
+/// Each costs two writes, and is closed to every other pod meanwhile.
+const MOST_HELD: usize = 256;
+
+/// One pod of the move.
+#[derive(Clone, Copy)]
+struct Mover<'t> {
+    demand: usize,
+    shape: &'t Shape,
+    is_steered: bool,
+}
+
+impl Desk<'_> {
+    /// The running nodes to hold, or `None` if the scheduler can be left to it.
+    pub fn steer(&self, trial: &Trial, launched: &[Node], doomed: &[usize]) -> Result<Option<Vec<usize>>, Stay> {
+        if trial.plan.placements.is_empty() {
+            return Ok(None);
+        }
+        let nodes = &trial.snapshot.nodes;
+        let shapes = trial.snapshot.demands.iter().map(|demand| &*demand.shape);
+        let shapes = shapes.sorted_by_key(|shape| shape.requests.get(keys::CPU)).collect_vec();
+        let tempts = |node: &usize| {
+            let node = &nodes[*node];
+            let accepts = |shape: &&Shape| {
+                let rules = &shape.node_rules;
+                node.has_room_for(&shape.requests)
+                    && rules.selects(&node.labels)
+                    && rules.repelled_by(&node.taints).is_none()
+            };
+            !node.departing && shapes.iter().any(accepts)
+        };
+        let doomed = doomed.iter().map(|&at| self.review.candidates[at].node).filter(tempts).collect_vec();
+        // One node that holds them all also holds whichever of them the scheduler puts nowhere else.
+        if doomed.is_empty() && trial.plan.placements.iter().map(|placement| placement.target).all_equal() {
+            return Ok(None);
+        }
+
+        let receivers = trial.plan.placements.iter().filter_map(|placement| match placement.target {
+            Target::Existing(node) => Some(node),
+            Target::New(_) => None,
+        });
+        let exposed = (0..nodes.len()).filter(|&node| self.standings[node].is_exposed && !nodes[node].departing);
+        let can_be_held = |node: &usize| self.standings[*node].can_be_held;
+        let mut fence: BTreeSet<usize> = receivers.chain(doomed).filter(can_be_held).chain(exposed).collect();
+        if self.review.steers && fence.len() <= MOST_HELD && fence.iter().all(can_be_held) {
+            let others = (0..nodes.len()).filter(|node| !fence.contains(node)).filter(can_be_held).filter(tempts);
+            fence.extend(others.take(MOST_HELD - fence.len()).collect_vec());
+            if self.survives(trial, launched, Some(&fence)) {
+                return Ok(Some(fence.into_iter().collect()));
+            }
+        }
+        // A drifted node has to go, and a pod that is left over gets a node like any other.
+        let must_go = trial.reason == Reason::Drifted && trial.removed.len() == 1;
+        if must_go || self.survives(trial, launched, None) { Ok(None) } else { Err(Stay::TooTight) }
+    }
+
+    /// Whether every pod finds room when the scheduler takes them smallest first, which is worst, or largest first.
+    fn survives(&self, trial: &Trial, launched: &[Node], fence: Option<&BTreeSet<usize>>) -> bool {
+        let movers = trial.tenants.iter().enumerate().flat_map(|(demand, tenants)| {
+            tenants.iter().map(move |&(at, tenant)| Mover {
+                demand,
+                shape: &trial.snapshot.demands[demand].shape,
+                is_steered: self.review.candidates[at].tenants[tenant].is_steered,
+            })
+        });
+        let size = |mover: &Mover| [keys::CPU, keys::MEMORY].map(|name| mover.shape.requests.get(name));
+        let smallest_first = movers.sorted_by_key(size).collect_vec();
+        let largest_first = smallest_first.iter().rev().copied().collect_vec();
+        [smallest_first, largest_first].into_iter().all(|order| rehearse(trial, launched, fence, order))
+    }
+}
+
+/// Plays a move through: the scheduler on the open nodes, the bindings on the held ones, then the scheduler on all.
+fn rehearse<'t>(
+    trial: &'t Trial,
+    launched: &'t [Node],
+    fence: Option<&BTreeSet<usize>>,
+    mut left: Vec<Mover<'t>>,
+) -> bool {
+    let nodes = trial.snapshot.nodes.iter().map(AsRef::as_ref).chain(launched).collect_vec();
+    let mut scheduler = Scheduler::new(&trial.snapshot, nodes.clone());
+    let first_new = trial.snapshot.nodes.len();
+    if let Some(fence) = fence {
+        let is_held = |node: usize| node >= first_new || fence.contains(&node);
+        spread(&mut scheduler, &nodes, (0..nodes.len()).filter(|&node| !is_held(node)), &mut left);
+        let mut waiting = left.iter().filter(|mover| mover.is_steered).counts_by(|mover| mover.demand);
+        let mut seats = Vec::new();
+        for placement in &trial.plan.placements {
+            let node = placement.target.position(first_new);
+            let waiting = waiting.entry(placement.demand).or_default();
+            let count = if is_held(node) { (placement.count as usize).min(*waiting) } else { 0 };
+            *waiting -= count;
+            seats.extend(std::iter::repeat_n((placement.demand, node), count));
+        }
+        let shaped = seats.iter().map(|&(demand, node)| (&*trial.snapshot.demands[demand].shape, node));
+        let refused = scheduler.seat_all(&shaped.collect_vec());
+        let mut bound = (0..seats.len()).filter(|at| !refused.contains(at)).counts_by(|at| seats[at].0);
+        left.retain(|mover| {
+            let bound = bound.get_mut(&mover.demand).filter(|bound| mover.is_steered && **bound > 0);
+            bound.map(|bound| *bound -= 1).is_none()
+        });
+    }
+    spread(&mut scheduler, &nodes, 0..nodes.len(), &mut left);
+    let is_used = |node: usize| scheduler.taken(node, keys::PODS) > nodes[node].residents.requested().get(keys::PODS);
+    left.is_empty() && (first_new..nodes.len()).all(is_used)
+}
+
+/// Gives each pod the emptiest of these nodes that takes it, as the scheduler does. Those with none are left.
+fn spread<'t>(
+    scheduler: &mut Scheduler<'t>,
+    nodes: &[&Node],
+    open: impl Iterator<Item = usize>,
+    left: &mut Vec<Mover<'t>>,
+) {
+    if left.is_empty() {
+        return;
+    }
+    let emptiness = |scheduler: &Scheduler, node: usize| {
+        let share = |name| scheduler.taken(node, name) as f64 / nodes[node].allocatable.get(name).max(1) as f64;
+        (Reverse(((share(keys::CPU) + share(keys::MEMORY)) * 1e6) as u64), node)
+    };
+    let mut queue: BinaryHeap<_> =
+        open.filter(|&node| !nodes[node].departing).map(|node| emptiness(scheduler, node)).collect();
+    loop {
+        let (before, mut refused) = (left.len(), None);
+        left.retain(|mover| {
+            if refused == Some(mover.demand) {
+                return true;
+            }
+            let mut passed = Vec::new();
+            let chosen = std::iter::from_fn(|| queue.pop())
+                .find(|entry| scheduler.admits(mover.shape, entry.1).inspect_err(|_| passed.push(*entry)).is_ok());
+            queue.extend(passed);
+            let Some((_, node)) = chosen else {
+                refused = Some(mover.demand);
+                return true;
+            };
+            scheduler.add(mover.shape, node, 1);
+            queue.push(emptiness(scheduler, node));
+            false
+        });
+        if left.is_empty() || left.len() == before {
+            return;
+        }
+    }
+}

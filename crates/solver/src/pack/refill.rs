@@ -1,0 +1,75 @@
+//! Fills existing nodes with pods that would be moved there.
+//!
+//! Pending pods take the first room that they find, as the scheduler would give it. A move is ours to plan, so it
+//! fills one node at a time, with the pods that best match the shape of the room left.
+
+use itertools::Itertools;
+use tonnage_model::keys;
+
+use super::Packing;
+use super::fitting::Terms;
+use crate::problem::{Dimension, fits};
+
+/// How much more a pod's shape counts than its size.
+const SHAPE_OVER_SIZE: i32 = 12;
+
+impl Packing<'_, '_> {
+    /// A pod gives up a preference here only if it would on a new node too.
+    pub fn refill_existing(&mut self, classes: &[usize]) {
+        self.take_aim(classes, false);
+        let every = classes.iter().map(|&class| (class, self.every_soft_rule(class))).collect_vec();
+        let lowered = every.iter().filter_map(|(class, soft)| {
+            let held = self.aims[*class].as_ref().map(|aim| aim.soft.clone()).unwrap_or_default();
+            (held.len() < soft.len()).then_some((*class, held))
+        });
+        for mut waiting in [every.clone(), lowered.collect()] {
+            // A spread opens up as pods arrive elsewhere.
+            loop {
+                let before = self.mark();
+                for node in 0..self.problem.snapshot.nodes.len() {
+                    self.refill(node, &mut waiting);
+                }
+                if self.mark() == before {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn refill(&mut self, node: usize, waiting: &mut Vec<(usize, Vec<usize>)>) {
+        let all = &self.problem.classes;
+        let may_go =
+            |class: usize| all[class].access.liked.contains(node) && fits(&all[class].request, &self.bins[node].free);
+        let mut open = waiting.iter().filter(|(class, _)| may_go(*class)).collect_vec();
+        if open.is_empty() {
+            return;
+        }
+        let host = &self.problem.snapshot.nodes[node];
+        let scales = self.problem.dimensions.iter().map(|dimension| match dimension {
+            Dimension::Resource(name) if name != keys::PODS => 1.0 / host.allocatable.get(name).max(1) as f64,
+            _ => 0.0,
+        });
+        let scales = scales.collect_vec();
+        while !open.is_empty() {
+            let free = &self.bins[node].free;
+            let scores = open.iter().map(|(class, _)| likeness(&all[*class].request, free, &scales));
+            let Some(best) = scores.map(|score| -score).position_min_by(f64::total_cmp) else { break };
+            let (class, soft) = open[best];
+            if self.put(node, Terms { class: *class, within: &all[*class].accepts, soft }, 1) == 0 {
+                open.remove(best);
+            }
+            open.retain(|(class, _)| self.remaining[*class] > 0 && fits(&all[*class].request, &self.bins[node].free));
+        }
+        waiting.retain(|(class, _)| self.remaining[*class] > 0);
+    }
+}
+
+/// The pod's size, scaled down by the angle between its shape and the room's.
+fn likeness(request: &[i64], free: &[i64], scales: &[f64]) -> f64 {
+    let (mut both, mut own, mut room) = (0.0, 1e-18, 1e-18);
+    for ((&asked, &free), scale) in request.iter().zip(free).zip(scales) {
+        let (asked, free) = (asked as f64 * scale, free.max(0) as f64 * scale);
+        (both, own, room) = (both + asked * free, own + asked * asked, room + free * free);
+    }
+    own.sqrt() * (both / (own * room).sqrt()).powi(SHAPE_OVER_SIZE)
+}

@@ -1,0 +1,133 @@
+//! `--consolidate`: the moves that would follow once the pending pods have their nodes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use serde::Serialize;
+use tonnage_api::{Caution, ClaimRecord, Inventory, Survey, View};
+use tonnage_model::{Placement, Plan, Price, Standing, Target};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Consolidation {
+    pub current_price_per_hour: f64,
+    pub final_price_per_hour: f64,
+    pub moves: Vec<Move>,
+    pub kept_nodes: Vec<Verdict>,
+    #[serde(skip)]
+    pub removed_nodes: Vec<Verdict>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Move {
+    pub wave: usize,
+    pub reason: &'static str,
+    pub removed_nodes: Vec<String>,
+    /// Positions in the report's `newNodes`.
+    pub new_nodes: Vec<usize>,
+    pub evictions: u32,
+    pub saving_per_hour: f64,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verdict {
+    pub name: String,
+    pub price_per_hour: f64,
+    pub reason: String,
+}
+
+/// The cluster with the plan for its pending pods carried out. The plan's new nodes follow those that exist.
+fn survey(inventory: &Inventory, view: &View, plan: &Plan, caution: &Caution) -> Survey {
+    let own = View { snapshot: view.snapshot.clone(), hosts: view.hosts.clone(), ..View::default() };
+    let drifted_since = |claim: &ClaimRecord| claim.conditions()?.true_since("Drifted");
+    let mut survey = inventory.survey(own, caution, |_| true, drifted_since);
+    let (review, first_new) = (&mut survey.review, view.snapshot.nodes.len());
+    for node in plan.new_nodes.iter().enumerate().flat_map(|(at, new)| tonnage_solver::launch(&view.snapshot, at, new))
+    {
+        review.snapshot.closed.insert(review.snapshot.nodes.len());
+        review.snapshot.nodes.push(Arc::new(node));
+        review.standings.push(Standing { can_be_held: true, ..Standing::default() });
+    }
+    let mut receivers = BTreeSet::new();
+    for placement in &plan.placements {
+        let node = placement.target.position(first_new);
+        review.snapshot.settle(node, &view.snapshot.demands[placement.demand].shape, placement.count);
+        receivers.insert(node);
+    }
+    survey.retain(|candidate, _| {
+        receivers.contains(&candidate.node).then_some("It has room that pending pods or a buffer need.")
+    });
+    survey
+}
+
+/// Adds the moves' pods to the view's demands, and their nodes and placements to the plan.
+pub fn extend(
+    inventory: &Inventory,
+    view: &mut View,
+    plan: &mut Plan,
+    caution: &Caution,
+    notes: &mut Vec<String>,
+) -> Consolidation {
+    let survey = survey(inventory, view, plan, caution);
+    let (waves, last) = tonnage_solver::forecast(&survey.review);
+    let (nodes, candidates) = (view.snapshot.nodes.clone(), &survey.review.candidates);
+    let verdict = |node: usize, reason: String| Verdict {
+        name: nodes[node].name.to_string(),
+        price_per_hour: survey.prices[node].unwrap_or_default().dollars(),
+        reason,
+    };
+    let (mut moves, mut removed_nodes, mut removed_price, mut lost) = (Vec::new(), Vec::new(), Price::default(), 0);
+    for (wave, planned) in
+        waves.into_iter().zip(1..).flat_map(|(moves, wave)| moves.into_iter().map(move |one| (wave, one)))
+    {
+        let (first_demand, first_new) = (view.snapshot.demands.len(), plan.new_nodes.len());
+        plan.placements.extend(planned.plan.placements.iter().map(|placement| Placement {
+            demand: first_demand + placement.demand,
+            target: match placement.target {
+                Target::Existing(node) => node.checked_sub(nodes.len()).map_or(placement.target, Target::New),
+                Target::New(node) => Target::New(first_new + node),
+            },
+            count: placement.count,
+        }));
+        let removed = planned.removed.iter().map(|&at| verdict(candidates[at].node, planned.reason.to_string()));
+        let removed = removed.sorted_by(|a, b| a.name.cmp(&b.name)).collect_vec();
+        let price: Price = planned.removed.iter().map(|&at| candidates[at].price).sum();
+        moves.push(Move {
+            wave,
+            reason: planned.reason.as_str(),
+            removed_nodes: removed.iter().map(|node| node.name.clone()).collect(),
+            new_nodes: (first_new..first_new + planned.plan.new_nodes.len()).collect(),
+            evictions: planned.demands.iter().map(|demand| demand.count).sum(),
+            saving_per_hour: (price.0 as f64 - planned.plan.price().0 as f64) / 1e9,
+        });
+        lost += planned.demands.iter().filter(|demand| demand.workload.starts_with("Pod/")).count();
+        removed_price = [removed_price, price].into_iter().sum();
+        removed_nodes.extend(removed);
+        plan.new_nodes.extend(planned.plan.new_nodes);
+        view.snapshot.demands.extend(planned.demands);
+    }
+
+    let unpriced = survey.prices.iter().filter(|price| price.is_none()).count();
+    notes.extend((unpriced > 0).then(|| format!("Nodes whose type is not in the catalog count as free: {unpriced}.")));
+    notes.extend(
+        (lost > 0).then(|| {
+            format!("Pods with no controller would be evicted and not come back: {lost}. See --keep-bare-pods.")
+        }),
+    );
+    if !nodes.is_empty() && caution.assumed_pool.is_none() && nodes.iter().all(|node| node.pool().is_none()) {
+        notes.push("No node is in a NodePool. To see what one would save, pass --assume-pool NAME.".into());
+    }
+    let current: Price = survey.prices.iter().flatten().copied().sum();
+    let kept = survey.kept.iter().map(|kept| verdict(kept.node, kept.why.clone()));
+    let kept = kept.chain(last.stays.iter().map(|(&at, stay)| verdict(candidates[at].node, stay.to_string())));
+    Consolidation {
+        current_price_per_hour: current.dollars(),
+        final_price_per_hour: [current - removed_price, plan.price()].into_iter().sum::<Price>().dollars(),
+        moves,
+        kept_nodes: kept.sorted_by(|a, b| a.name.cmp(&b.name)).collect(),
+        removed_nodes,
+    }
+}
