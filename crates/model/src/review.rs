@@ -54,6 +54,8 @@ pub struct Candidate {
     pub tenants: Vec<Tenant>,
     /// The share of its life that is left before it expires.
     pub life_left: f64,
+    /// False while its pods have only just changed. It may then be marked for a later move, but is in none yet.
+    pub is_ready: bool,
 }
 
 /// The nodes that one plan launched, while their pods and the prices are as they were then.
@@ -159,6 +161,7 @@ pub enum Stay {
     /// The scheduler, placing its pods its own way, could leave one without room.
     TooTight,
     TakesPods,
+    Unsettled,
     Untried,
 }
 
@@ -192,6 +195,7 @@ impl fmt::Display for Stay {
             Self::FewFallbacks => write!(f, "Too few cheaper types hold its pods to meet its pool's minValues."),
             Self::TooTight => write!(f, "Its pods cannot be steered, and the scheduler could leave one without room."),
             Self::TakesPods => write!(f, "It takes pods from a node that goes."),
+            Self::Unsettled => write!(f, "Its pods changed a moment ago."),
             Self::Untried => write!(f, "Other nodes promise more, and were tried first."),
         }
     }

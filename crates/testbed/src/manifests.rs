@@ -98,6 +98,16 @@ pub fn pod_budget(app: &str, fields: &str) -> Value {
         .with(&format!("{fields}, selector: {{matchLabels: {{app: {app}}}}}"))
 }
 
+/// A NodeOverlay for one instance type.
+pub fn overlay(name: &str, instance_type: &str, fields: &str) -> Value {
+    let requirements = format!("[{{key: node.kubernetes.io/instance-type, operator: In, values: [{instance_type}]}}]");
+    object("karpenter.sh/v1alpha1", "NodeOverlay", name, "").with(&format!("requirements: {requirements}, {fields}"))
+}
+
+pub fn capacity_buffer(name: &str, fields: &str) -> Value {
+    object("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", name, "").with(fields)
+}
+
 /// A Ready node. `labels` are fields.
 pub fn node(name: &str, cpu: u32, labels: &str) -> Value {
     let size = format!("{{cpu: {cpu}, memory: {}Gi, pods: 110}}", 4 * cpu);

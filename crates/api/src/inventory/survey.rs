@@ -170,15 +170,14 @@ impl Surveyor<'_> {
         is_drifted: bool,
     ) -> Result<Reason, (Stance, String)> {
         let (claim, Some(record)) = self.inventory.parts_of(host) else { return stays("It has no node.") };
-        let is_settled = || !self.is_within(self.inventory.quiet_since(claim, record), self.caution.settle);
-        let is_quiet = rules.consolidate_after.is_some() && !self.is_in_window(claim, record) && is_settled();
+        let is_quiet = rules.consolidate_after.is_some() && !self.is_in_window(claim, record);
         let may_go_empty = self.allowances.get(pool).is_none_or(|left| left.left(rules, Reason::Empty, self.now) > 0);
         match rules.policy {
             _ if is_empty && is_quiet && (may_go_empty || !is_drifted) => Ok(Reason::Empty),
             _ if is_drifted => Ok(Reason::Drifted),
             _ if rules.consolidate_after.is_none() => stays("Its NodePool has consolidateAfter: Never."),
             Consolidation::WhenEmpty if !is_empty => stays("It is not empty, and its NodePool consolidates WhenEmpty."),
-            _ if !is_quiet => waits("Its pods changed a moment ago, or within its NodePool's consolidateAfter."),
+            _ if !is_quiet => waits("Its pods have changed within its NodePool's consolidateAfter."),
             _ => Ok(Reason::Underutilized),
         }
     }
@@ -205,7 +204,7 @@ impl Surveyor<'_> {
             (None, Some(_)) => return stays(format!("NodePool {pool} is not ready.")),
             (None, None) => return stays(format!("NodePool {pool} does not exist.")),
         };
-        if inventory.nominees(host).next().is_some() || inventory.vacancies_on(host) > 0 || record.is_held() {
+        if inventory.nominees(host).next().is_some() || inventory.vacancies_on(host) > 0 {
             return waits("It keeps room for pods that are on their way.");
         }
         let (tenants, pods) = self.tenants(host, record, node);
@@ -228,7 +227,9 @@ impl Surveyor<'_> {
         let life_left =
             claim.and_then(|claim| Some(1.0 - claim.age().as_secs_f64() / claim.lifetime()?.as_secs_f64().max(1.0)));
         let (price, life_left) = (price.unwrap_or_default(), life_left.unwrap_or(1.0).max(0.0));
-        Ok((Candidate { node: at, pool, reason, price, tenants, life_left }, pods))
+        let is_settled = || !self.is_within(inventory.quiet_since(claim, record), self.caution.settle);
+        let is_ready = !record.is_held() && (reason == Reason::Drifted || is_settled());
+        Ok((Candidate { node: at, pool, reason, price, tenants, life_left, is_ready }, pods))
     }
 
     fn terms(&self, pool: &Name, rules: &Disruption, view: &View, prices: &[Option<Price>]) -> PoolTerms {

@@ -90,7 +90,10 @@ fn fingerprint(review: &Review) -> u64 {
     for node in &snapshot.nodes {
         (&node.labels, &node.taints, &node.allocatable, node.residents.requested(), node.departing).hash(&mut hasher);
     }
-    review.candidates.iter().for_each(|candidate| (candidate.node, candidate.reason).hash(&mut hasher));
+    review
+        .candidates
+        .iter()
+        .for_each(|candidate| (candidate.node, candidate.reason, candidate.is_ready).hash(&mut hasher));
     review.pools.values().for_each(|terms| (terms.allowed, terms.balance.is_some()).hash(&mut hasher));
     hasher.finish()
 }

@@ -69,7 +69,7 @@ impl Reporter {
         for (&at, stay) in &verdict.stays {
             let candidate = &survey.review.candidates[at];
             let reason = match stay {
-                Stay::Untried | Stay::TakesPods => continue,
+                Stay::Untried | Stay::TakesPods | Stay::Unsettled => continue,
                 Stay::Budget if state.moves.has_begun_lately(&candidate.pool) || !verdict.moves.is_empty() => continue,
                 Stay::Budget => {
                     let message = format!("Its budgets let no more nodes leave for the reason {}", candidate.reason);

@@ -14,6 +14,9 @@ const MOST_BINDINGS: usize = 200;
 /// Of those, the pods of one shape that must go in order. A long lane would keep every other waiting for its end.
 const MOST_IN_ORDER: usize = 4;
 
+/// The nodes that are filled side by side. In a larger batch, the first are released while the last still wait.
+const NODES_TOGETHER: usize = 64;
+
 pub struct Candidate {
     pub pod: Key,
     pub uid: Name,
@@ -40,7 +43,9 @@ fn ordered_terms(shape: &Shape) -> impl Iterator<Item = &PodTerm> {
 pub fn choose<'c>(cluster: &'c Snapshot, candidates: &'c [Candidate]) -> Verdict<'c> {
     let mut scheduler = Scheduler::new(cluster, cluster.nodes.iter().map(AsRef::as_ref).collect());
     // As in the plan, pods that test a count go before those that only add to it.
-    let mut open = candidates.iter().sorted_by_key(|c| ordered_terms(&c.shape).next().is_none()).collect_vec();
+    // Then replicas go together, since their controller rewrites its status after every few that start.
+    let order = |c: &&'c Candidate| (ordered_terms(&c.shape).next().is_none(), c.node / NODES_TOGETHER, &c.pod);
+    let mut open = candidates.iter().sorted_by_key(order).collect_vec();
     let (mut chosen, mut taken) = (Vec::new(), FxHashMap::<*const Shape, usize>::default());
     let mut put_off: FxHashSet<&PodTerm> = FxHashSet::default();
     loop {

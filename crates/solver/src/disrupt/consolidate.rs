@@ -18,6 +18,15 @@ const FEW_CANDIDATES: usize = 64;
 const GROUP_WORK: usize = 2000;
 const MOST_GROUPS: usize = 12;
 
+/// Groups that come to nothing, each followed by a smaller one.
+const MOST_FAILURES: usize = 5;
+
+/// The nodes that should go in the end, and the one move that would remove them all.
+struct Target {
+    doomed: Vec<usize>,
+    whole: Option<Trial>,
+}
+
 impl Desk<'_> {
     pub(super) fn consolidate(&mut self) {
         let open = self.open(Reason::Underutilized).collect_vec();
@@ -110,7 +119,7 @@ impl Desk<'_> {
     ///
     /// At one end, the worst nodes are emptied into the gaps of the rest. At the other, every wasteful node is
     /// replaced, which packs better and evicts more.
-    fn target(&self, worst_first: &[usize]) -> Option<Trial> {
+    fn target(&self, worst_first: &[usize]) -> Option<Target> {
         let wasteful = worst_first.iter().copied().filter(|&at| self.is_wasteful(at)).collect_vec();
         let most = wasteful.len().min(self.within_budget(wasteful.clone(), usize::MAX).len() + MOST_DOOMED);
         let mut gaps: f64 = wasteful.iter().map(|&at| self.price(at) - self.worth[at]).sum();
@@ -119,13 +128,18 @@ impl Desk<'_> {
             gaps >= 0.0
         });
         let least = fit_in_gaps.count().min(most);
+        // The rest have gaps enough for all that can be marked now, so there is nothing to choose.
+        if least == most && most > MOST_DOOMED {
+            return Some(Target { doomed: wasteful[..most].to_vec(), whole: None });
+        }
         let sizes = [most, (least + most) / 2, least].into_iter().dedup();
         let best = self.best_of(sizes.map(|size| &wasteful[..size]));
         // Some node among them may be beyond moving, or all of them may be too many for the room there is.
         let smaller = std::iter::successors(Some(least.max(most.min(4)) * 3 / 4), |size| Some(size / 2));
-        best.or_else(|| {
+        let best = best.or_else(|| {
             smaller.take_while(|size| *size > 1).take(4).find_map(|size| self.best_of([&wasteful[..size]].into_iter()))
-        })
+        })?;
+        Some(Target { doomed: best.removed.clone(), whole: Some(best) })
     }
 
     fn best_of<'s>(&self, sets: impl Iterator<Item = &'s [usize]>) -> Option<Trial> {
@@ -160,23 +174,26 @@ impl Desk<'_> {
     }
 
     /// Makes the moves towards the target that the budgets allow. If they allow none, returns its nodes.
-    fn approach(&mut self, target: Trial) -> Vec<usize> {
-        let doomed = target.removed.clone();
+    fn approach(&mut self, Target { doomed, whole }: Target) -> Vec<usize> {
         let allowed = self.within_budget(doomed.clone(), usize::MAX).len();
-        let (size, before) = (move_size(allowed), self.moves.len());
-        if size == doomed.len() && self.commit(target, &[]).is_ok() {
+        let (mut size, before) = (move_size(allowed), self.moves.len());
+        if size == doomed.len() && whole.is_some_and(|whole| self.commit(whole, &[]).is_ok()) {
             return Vec::new();
         }
-        // Pods that cannot be steered need more slack than a large move leaves.
-        let mut sizes =
-            std::iter::successors(Some(size), |size| Some(size / 2)).take_while(|size| *size > 0).peekable();
-        while let Some(&size) = sizes.peek().filter(|_| self.moves.len() < before + MOVES_IN_A_REVIEW) {
+        let mut failures = 0;
+        while size > 0 && self.moves.len() < before + MOVES_IN_A_REVIEW && failures < MOST_FAILURES {
             let left = doomed.iter().copied().filter(|&at| self.may_leave(at)).collect_vec();
+            // The crumbs of a budget would pack badly, so they wait for the next wave.
+            if self.moves.len() > before && 2 * self.within_budget(left.clone(), size).len() <= size {
+                break;
+            }
             if self.best_group(&left, size, &doomed).is_none_or(|trial| self.commit(trial, &doomed).is_err()) {
-                sizes.next();
+                // Pods that cannot be steered need more slack than a large move leaves.
+                (size, failures) = (size / if size > FEW_NODES { 4 } else { 2 }, failures + 1);
             }
         }
-        if self.moves.len() == before && allowed < doomed.len() { doomed } else { Vec::new() }
+        let is_held_back = allowed < doomed.iter().filter(|&&at| self.review.candidates[at].is_ready).count();
+        if self.moves.len() == before && is_held_back { doomed } else { Vec::new() }
     }
 
     /// Each group is a cross-section of the nodes, so that its pods complement each other as the whole set's do.

@@ -31,7 +31,7 @@ pub struct Desk<'r> {
 impl<'r> Desk<'r> {
     pub fn new(review: &'r Review) -> Self {
         let mut snapshot = review.snapshot.clone();
-        // Pods put on these would be evicted again, or would keep a node that could go for nothing.
+        // Pods put on these would be evicted again.
         snapshot.closed.extend(review.candidates.iter().filter(|c| c.reason == Reason::Drifted).map(|c| c.node));
         Self {
             review,
@@ -66,7 +66,7 @@ impl<'r> Desk<'r> {
     }
 
     pub fn may_leave(&self, at: usize) -> bool {
-        !self.is_removed[at] && !self.has_received[at] && self.allowance(at) > 0
+        self.review.candidates[at].is_ready && !self.is_removed[at] && !self.has_received[at] && self.allowance(at) > 0
     }
 
     /// The first of these that may leave together.
@@ -86,14 +86,20 @@ impl<'r> Desk<'r> {
     pub fn commit(&mut self, mut trial: Trial, doomed: &[usize]) -> Result<(), Stay> {
         let scores = self.judge(&trial)?;
         self.keep_fallbacks_cheap(&mut trial);
+        let launched = trial.plan.new_nodes.iter().enumerate().map(|(at, new)| launch(&trial.snapshot, at, new));
+        let launched: Vec<_> = launched.try_collect().map_err(|_| Stay::FewFallbacks)?;
+        // Each replays every pod, and together they are most of a large review.
+        let (checked, fence) = std::thread::scope(|scope| {
+            let checked = scope.spawn(|| check(&trial.snapshot, &trial.plan));
+            let fence = self.steer(&trial, &launched, doomed);
+            (checked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), fence)
+        });
         let workload = |demand: usize| trial.snapshot.demands[demand].workload.clone();
-        check(&trial.snapshot, &trial.plan).map_err(|fault| match fault.demand {
+        checked.map_err(|fault| match fault.demand {
             Some(demand) => Stay::Unplaceable { workload: workload(demand), reason: format!("{}.", fault.message) },
             None => Stay::FewFallbacks,
         })?;
-        let launched = trial.plan.new_nodes.iter().enumerate().flat_map(|(at, new)| launch(&trial.snapshot, at, new));
-        let launched = launched.collect_vec();
-        let fence = self.steer(&trial, &launched, doomed)?;
+        let fence = fence?;
 
         let Trial { reason, removed, snapshot, tenants, plan, disturbance, .. } = trial;
         let first_new = self.snapshot.nodes.len();

@@ -15,7 +15,7 @@ use tonnage_model::{Reason, Review, Stay, Verdict};
 
 /// The nodes of one move, unless a budget is so large that it would take many. A failed move undoes only itself.
 const NODES_IN_A_MOVE: usize = 32;
-const MOVES_IN_A_REVIEW: usize = 6;
+const MOVES_IN_A_REVIEW: usize = 3;
 /// Nodes tried one by one in a review, times the nodes of the cluster, since each try reads them all.
 const SINGLE_WORK: usize = 30_000;
 /// A forecast gives up on the nodes still untried after this many reviews in a row without a move.
@@ -97,6 +97,7 @@ impl Desk<'_> {
         let stays = (0..self.review.candidates.len()).filter(|&at| !self.is_removed[at]).map(|at| {
             let stay = match self.stays.get(&at) {
                 _ if self.has_received[at] => Stay::TakesPods,
+                _ if !self.review.candidates[at].is_ready => Stay::Unsettled,
                 _ if !self.may_leave(at) => Stay::Budget,
                 found => found.cloned().unwrap_or(Stay::Untried),
             };

@@ -15,6 +15,8 @@ use crate::check::Scheduler;
 
 /// Each costs two writes, and is closed to every other pod meanwhile.
 const MOST_HELD: usize = 256;
+/// With so few, luck can carry one order through, so a second is tried.
+const FEW_PODS: usize = 500;
 
 /// One pod of the move.
 #[derive(Clone, Copy)]
@@ -32,7 +34,10 @@ impl Desk<'_> {
         }
         let nodes = &trial.snapshot.nodes;
         let shapes = trial.snapshot.demands.iter().map(|demand| &*demand.shape);
-        let shapes = shapes.sorted_by_key(|shape| shape.requests.get(keys::CPU)).collect_vec();
+        let shapes = shapes
+            .unique_by(|shape| (&shape.requests, &shape.node_rules))
+            .sorted_by_key(|shape| shape.requests.get(keys::CPU))
+            .collect_vec();
         let tempts = |node: &usize| {
             let node = &nodes[*node];
             let accepts = |shape: &&Shape| {
@@ -68,7 +73,7 @@ impl Desk<'_> {
         if must_go || self.survives(trial, launched, None) { Ok(None) } else { Err(Stay::TooTight) }
     }
 
-    /// Whether every pod finds room when the scheduler takes them smallest first, which is worst, or largest first.
+    /// Whether every pod finds room when the scheduler takes the smallest first, which is its worst order.
     fn survives(&self, trial: &Trial, launched: &[Node], fence: Option<&BTreeSet<usize>>) -> bool {
         let movers = trial.tenants.iter().enumerate().flat_map(|(demand, tenants)| {
             tenants.iter().map(move |&(at, tenant)| Mover {
@@ -79,8 +84,8 @@ impl Desk<'_> {
         });
         let size = |mover: &Mover| [keys::CPU, keys::MEMORY].map(|name| mover.shape.requests.get(name));
         let smallest_first = movers.sorted_by_key(size).collect_vec();
-        let largest_first = smallest_first.iter().rev().copied().collect_vec();
-        [smallest_first, largest_first].into_iter().all(|order| rehearse(trial, launched, fence, order))
+        let largest_first = (smallest_first.len() <= FEW_PODS).then(|| smallest_first.iter().rev().copied().collect());
+        [smallest_first].into_iter().chain(largest_first).all(|order| rehearse(trial, launched, fence, order))
     }
 }
 

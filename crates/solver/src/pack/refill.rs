@@ -13,6 +13,12 @@ use crate::problem::{Dimension, fits};
 /// How much more a pod's shape counts than its size.
 const SHAPE_OVER_SIZE: i32 = 12;
 
+/// The waiting classes whose pods ask for the same, each with the preferred rules that it holds to.
+struct Size<'p> {
+    request: &'p [i64],
+    classes: Vec<(usize, Vec<usize>)>,
+}
+
 impl Packing<'_, '_> {
     /// A pod gives up a preference here only if it would on a new node too.
     pub fn refill_existing(&mut self, classes: &[usize]) {
@@ -22,12 +28,21 @@ impl Packing<'_, '_> {
             let held = self.aims[*class].as_ref().map(|aim| aim.soft.clone()).unwrap_or_default();
             (held.len() < soft.len()).then_some((*class, held))
         });
-        for mut waiting in [every.clone(), lowered.collect()] {
+        for classes in [every.clone(), lowered.collect()] {
+            let all = &self.problem.classes;
+            let by_size = classes
+                .into_iter()
+                .sorted_by_key(|(class, _)| &all[*class].request)
+                .chunk_by(|(class, _)| &all[*class].request);
+            let mut sizes = by_size
+                .into_iter()
+                .map(|(request, classes)| Size { request, classes: classes.collect() })
+                .collect_vec();
             // A spread opens up as pods arrive elsewhere.
             loop {
                 let before = self.mark();
                 for node in 0..self.problem.snapshot.nodes.len() {
-                    self.refill(node, &mut waiting);
+                    self.refill(node, &mut sizes);
                 }
                 if self.mark() == before {
                     break;
@@ -36,31 +51,39 @@ impl Packing<'_, '_> {
         }
     }
 
-    fn refill(&mut self, node: usize, waiting: &mut Vec<(usize, Vec<usize>)>) {
+    fn refill(&mut self, node: usize, sizes: &mut Vec<Size>) {
         let all = &self.problem.classes;
-        let may_go =
-            |class: usize| all[class].access.liked.contains(node) && fits(&all[class].request, &self.bins[node].free);
-        let mut open = waiting.iter().filter(|(class, _)| may_go(*class)).collect_vec();
-        if open.is_empty() {
+        // Each with the position of its first class that has not been refused here.
+        let mut open =
+            sizes.iter().filter(|size| fits(size.request, &self.bins[node].free)).map(|size| (size, 0)).collect_vec();
+        if open.is_empty() || self.problem.snapshot.closed.contains(&node) {
             return;
         }
-        let host = &self.problem.snapshot.nodes[node];
+        let (host, before) = (&self.problem.snapshot.nodes[node], self.mark());
         let scales = self.problem.dimensions.iter().map(|dimension| match dimension {
             Dimension::Resource(name) if name != keys::PODS => 1.0 / host.allocatable.get(name).max(1) as f64,
             _ => 0.0,
         });
         let scales = scales.collect_vec();
-        while !open.is_empty() {
-            let free = &self.bins[node].free;
-            let scores = open.iter().map(|(class, _)| likeness(&all[*class].request, free, &scales));
-            let Some(best) = scores.map(|score| -score).position_min_by(f64::total_cmp) else { break };
-            let (class, soft) = open[best];
-            if self.put(node, Terms { class: *class, within: &all[*class].accepts, soft }, 1) == 0 {
-                open.remove(best);
+        loop {
+            let scores = open.iter().map(|(size, _)| -likeness(size.request, &self.bins[node].free, &scales));
+            let Some(best) = scores.position_min_by(f64::total_cmp) else { break };
+            let (size, next) = &mut open[best];
+            let placed = size.classes[*next..].iter().position(|(class, soft)| {
+                self.remaining[*class] > 0
+                    && all[*class].access.liked.contains(node)
+                    && self.put(node, Terms { class: *class, within: &all[*class].accepts, soft }, 1) > 0
+            });
+            match placed {
+                Some(skipped) => *next += skipped,
+                None => _ = open.remove(best),
             }
-            open.retain(|(class, _)| self.remaining[*class] > 0 && fits(&all[*class].request, &self.bins[node].free));
+            open.retain(|(size, _)| fits(size.request, &self.bins[node].free));
         }
-        waiting.retain(|(class, _)| self.remaining[*class] > 0);
+        if self.mark() > before {
+            sizes.iter_mut().for_each(|size| size.classes.retain(|(class, _)| self.remaining[*class] > 0));
+            sizes.retain(|size| !size.classes.is_empty());
+        }
     }
 }
 

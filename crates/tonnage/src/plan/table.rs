@@ -12,7 +12,7 @@ const HOURS_IN_A_MONTH: f64 = 730.0;
 /// In percent.
 const LOOSE_GAP: f64 = 10.0;
 const MOST_EXISTING_ROWS: usize = 20;
-const MOST_NAMES: usize = 4;
+const LIST_WIDTH: usize = 40;
 const MOST_KEPT: usize = 50;
 
 fn counted(count: usize, noun: &str) -> String {
@@ -83,8 +83,9 @@ fn summary(report: &Report) -> String {
 }
 
 fn some_of(names: &[String]) -> String {
-    let more = names.len().checked_sub(MOST_NAMES + 1).map(|more| format!(" and {} more", more + 1));
-    names.iter().take(MOST_NAMES).join(", ") + &more.unwrap_or_default()
+    let shown = (1..=names.len()).take_while(|&count| names[..count].join(", ").len() <= LIST_WIDTH).count().max(1);
+    let more = names.len().checked_sub(shown + 1).map(|more| format!(" and {} more", more + 1));
+    names.iter().take(shown).join(", ") + &more.unwrap_or_default()
 }
 
 fn signed(dollars: f64) -> String {

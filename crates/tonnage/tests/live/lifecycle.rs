@@ -1,7 +1,5 @@
 use crate::*;
 
-const DISRUPTED: &str = "karpenter_nodeclaims_disrupted_total";
-
 #[test]
 fn a_stock_out_falls_back_within_the_claim_or_is_planned_around() {
     let pools = [own_pool("zonal"), own_pool("total"), own_pool("hopeless")];

@@ -1,12 +1,18 @@
 //! `tonnage run` against etcd, kube-apiserver, kube-scheduler and kube-controller-manager. Each test has its own.
 
+mod capacity;
+mod chaos;
+mod consolidation;
 mod differential;
+mod drift;
 mod lifecycle;
 mod placement;
 mod plan;
 mod provisioning;
 mod schema;
 mod simulated;
+mod takeover;
+mod termination;
 
 use std::path::{Path, PathBuf};
 
@@ -60,6 +66,49 @@ fn taints(node: &Value) -> Vec<&str> {
 fn the_only(plane: &ControlPlane, kind: &str) -> Value {
     plane.wait_for(&format!("exactly one {kind}"), || plane.list(kind).into_iter().exactly_one().ok())
 }
+
+fn names(objects: &[Value]) -> Vec<String> {
+    objects.iter().map(|object| name(object).to_owned()).sorted().collect()
+}
+
+fn is_disrupted(node: &Value) -> bool {
+    taints(node).contains(&"karpenter.sh/disrupted")
+}
+
+/// Waits until the nodes are of these types, with no taint but those that stay and no claim left over.
+#[track_caller]
+fn await_types(plane: &ControlPlane, types: &str) {
+    plane.wait_until(&format!("the nodes to be {types:?}"), || {
+        let is_open = |node: &Value| !is_disrupted(node) && !taints(node).contains(&"tonnage.dev/hold");
+        ["Node", "NodeClaim"].iter().all(|kind| labels(plane, kind, INSTANCE_TYPE) == types)
+            && plane.list("Node").iter().all(is_open)
+    });
+}
+
+#[track_caller]
+fn await_gone(plane: &ControlPlane, object: &str) {
+    plane.wait_until(&format!("{object} to go"), || plane.get(object).is_none());
+}
+
+/// A pool of one type that removes nothing by choice, until [`unleash`].
+fn leashed(name: &str, kind: &str) -> Value {
+    let only = format!("requirements: [{{key: {INSTANCE_TYPE}, operator: In, values: [{kind}]}}]");
+    pool(name).with(&only).set("spec.disruption", "budgets: [{nodes: '0'}]")
+}
+
+/// Opens the pool to every type, under this budget.
+fn unleash(plane: &ControlPlane, pool: &str, budget: &str) {
+    let patch =
+        format!("spec: {{template: {{spec: {{requirements: []}}}}, disruption: {{budgets: [{{nodes: '{budget}'}}]}}}}");
+    plane.patch(&format!("NodePool/{pool}"), &patch);
+}
+
+fn change_template(plane: &ControlPlane, pool: &str) {
+    plane.patch(&format!("NodePool/{pool}"), "spec: {template: {metadata: {labels: {revision: second}}}}");
+}
+
+const PROTECTED: &str = "annotations: {karpenter.sh/do-not-disrupt: 'true'}";
+const DISRUPTED: &str = "karpenter_nodeclaims_disrupted_total";
 
 /// A pool whose nodes take only the pods that ask for it with [`in_pool`].
 fn own_pool(name: &str) -> Value {

@@ -122,7 +122,7 @@ fn the_flag_or_a_missing_permission_leaves_placement_to_the_scheduler() {
     let by_flag = start(&plane, &["--placement=scheduler"]);
     plane.running("", 1);
     assert_eq!(by_flag.metric(BOUND, &[]), None);
-    drop(by_flag);
+    by_flag.stop(&plane);
 
     let reads = "{apiGroups: ['*'], resources: ['*'], verbs: [get, list, watch, patch]}";
     let creates = "{apiGroups: ['*'], resources: [nodeclaims, nodes, leases, events], verbs: [create, update]}";

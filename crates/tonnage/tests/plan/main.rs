@@ -2,11 +2,13 @@
 
 mod bad_input;
 mod catalogs;
+mod consolidation;
 mod daemons;
 mod existing;
 mod formats;
 mod node_rules;
 mod output;
+mod overlays_and_buffers;
 mod pod_rules;
 mod pools;
 mod requests;
@@ -18,7 +20,7 @@ use std::process::{Command, Stdio};
 
 use itertools::Itertools;
 use serde_json::Value;
-use tonnage_model::keys::{HOSTNAME, ZONE};
+use tonnage_model::keys::{CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, NODE_POOL, ZONE};
 use tonnage_testbed::manifests::*;
 use tonnage_testbed::{items, text};
 

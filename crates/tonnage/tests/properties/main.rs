@@ -3,6 +3,7 @@
 mod checker;
 mod exhaustive;
 mod random_rules;
+mod settling;
 
 use serde_json::Value;
 use tonnage_testbed::manifests::*;

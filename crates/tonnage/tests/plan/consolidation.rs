@@ -1,0 +1,227 @@
+//! `--consolidate`. small, medium and large have 2, 4 and 8 cpu for $0.10, $0.19 and $0.50.
+
+use crate::*;
+
+fn open_pool() -> Value {
+    pool("p").set("spec.disruption", "budgets: [{nodes: 100%}]")
+}
+
+/// A node of pool `p` in zone a, and a pod of each of these sizes on it, as a replica of `app`.
+fn machine(name: &str, kind: &str, app: &str, cpus: &[f64]) -> Vec<Value> {
+    let cpu = [("small", 2), ("medium", 4)].iter().find(|(known, _)| *known == kind).map_or(8, |(_, cpu)| *cpu);
+    let labels = format!("{NODE_POOL}: p, {INSTANCE_TYPE}: {kind}, {CAPACITY_TYPE}: on-demand, {ZONE}: a");
+    let pods = cpus.iter().enumerate().map(|(at, cpu)| {
+        pod(&format!("{name}-{at}"), &format!("cpu: {cpu}"))
+            .with(&format!("nodeName: {name}"))
+            .set("metadata", &format!("labels: {{app: {app}}}, ownerReferences: [{{kind: ReplicaSet, name: {app}}}]"))
+    });
+    [node(name, cpu, &labels)].into_iter().chain(pods).collect()
+}
+
+/// Changes the machine's node, or one of its pods.
+fn edited(mut objects: Vec<Value>, at: usize, path: &str, fields: &str) -> Vec<Value> {
+    objects[at] = objects[at].take().set(path, fields);
+    objects
+}
+
+#[track_caller]
+fn consolidate_with(catalog: &str, flags: &[&str], pool: Value, objects: &[Vec<Value>]) -> Plan {
+    plan_with(catalog, &[&["--consolidate"], flags].concat(), &[vec![pool], objects.concat()].concat())
+}
+
+#[track_caller]
+fn consolidate(pool: Value, objects: &[Vec<Value>]) -> Plan {
+    consolidate_with(CATALOG, &[], pool, objects)
+}
+
+impl Plan {
+    /// Such as `n1 n2 > medium`.
+    #[track_caller]
+    fn swap(&self) -> String {
+        let removed = items(&self.0["removedNodes"]).iter().map(|node| text(&node["name"])).sorted().join(" ");
+        format!("{removed} > {}", self.types()).trim().into()
+    }
+
+    #[track_caller]
+    fn keeps(&self, name: &str, words: &str) {
+        let kept = items(&self.0["consolidation"]["keptNodes"]).iter().find(|node| node["name"] == name);
+        assert!(kept.is_some_and(|node| text(&node["reason"]).contains(words)), "{words:?} is not in {kept:?}");
+    }
+
+    fn waves(&self) -> Vec<u64> {
+        items(&self.0["consolidation"]["moves"]).iter().map(|one| one["wave"].as_u64().unwrap()).collect()
+    }
+}
+
+#[test]
+fn nodes_are_emptied_merged_and_split() {
+    let into_gaps = [machine("n1", "medium", "a", &[3.0]), machine("n2", "small", "b", &[1.0])];
+    assert_eq!(consolidate(open_pool(), &into_gaps).swap(), "n2 >");
+    let merged = [machine("n1", "large", "a", &[2.0]), machine("n2", "large", "b", &[2.0])];
+    assert_eq!(consolidate(open_pool(), &merged).swap(), "n1 n2 > medium");
+
+    let split = consolidate(open_pool(), &[machine("n1", "large", "a", &[4.0, 4.0]), machine("n2", "small", "", &[])]);
+    assert_eq!(split.swap(), "n1 n2 > medium medium");
+    let reasons = items(&split.0["removedNodes"]).iter().map(|node| text(&node["reason"])).collect_vec();
+    let bill = ["currentPricePerHour", "finalPricePerHour"].map(|field| split.0["consolidation"][field].as_f64());
+    assert_eq!((reasons, bill), (vec!["Empty", "Underutilized"], [Some(0.6), Some(0.38)]));
+}
+
+#[test]
+fn without_the_flag_nothing_is_removed() {
+    let plan = plan(&[vec![open_pool()], machine("n1", "large", "a", &[])].concat());
+    assert_eq!((plan.swap().as_str(), &plan.0["consolidation"]), (">", &Value::Null));
+}
+
+#[test]
+fn a_move_must_save_more_than_it_disturbs() {
+    let pair = [machine("n1", "small", "a", &[2.0]), machine("n2", "small", "b", &[2.0])];
+    assert_eq!(consolidate(open_pool(), &pair).swap(), "n1 n2 > medium");
+    assert_eq!(consolidate_with(CATALOG, &["--consolidation-min-saving=6"], open_pool(), &pair).swap(), ">");
+    let dear = "annotations: {controller.kubernetes.io/pod-deletion-cost: '200000000'}";
+    assert_eq!(consolidate(open_pool(), &pair.map(|one| edited(one, 1, "metadata", dear))).swap(), ">");
+}
+
+#[test]
+fn each_thing_that_keeps_a_node_is_named() {
+    let waste = || machine("n1", "large", "a", &[1.0]);
+    let protected = |value: &str| format!("annotations: {{karpenter.sh/do-not-disrupt: '{value}'}}");
+    let started = |objects, time: &str| edited(objects, 1, "status", &format!("startTime: '{time}'"));
+    let second = pod_budget("a", "maxUnavailable: 1").set("metadata", "name: second");
+    let spent = || pod_budget("a", "maxUnavailable: 1").set("status", "disruptionsAllowed: 0");
+    for (objects, words) in [
+        (edited(waste(), 0, "metadata", &protected("true")), "It has karpenter.sh/do-not-disrupt"),
+        (edited(waste(), 1, "metadata", &protected("true")), "Pod default/n1-0 has"),
+        (edited(waste(), 1, "metadata", &protected("1h")), "Pod default/n1-0 has"),
+        (started(edited(waste(), 1, "metadata", &protected("1h")), "2999-01-01T00:00:00Z"), "until 2999-01-01T01:00"),
+        ([waste(), vec![pod_budget("a", "minAvailable: 1")]].concat(), "allows no eviction"),
+        ([waste(), vec![spent()]].concat(), "allows no eviction"),
+        ([waste(), vec![pod_budget("a", "maxUnavailable: 1"), second]].concat(), "two PodDisruptionBudgets"),
+        (edited(waste(), 1, "spec.nodeSelector", &format!("{HOSTNAME}: n1")), "has nowhere else to go"),
+        (edited(waste(), 0, "metadata.labels", &format!("{INSTANCE_TYPE}: odd")), "no price"),
+        (edited(waste(), 0, "metadata.labels", &format!("{NODE_POOL}: other")), "other does not exist"),
+        (machine("n1", "small", "a", &[2.0]), "no dearer"),
+    ] {
+        consolidate(open_pool(), &[objects]).keeps("n1", words);
+    }
+    for objects in [
+        edited(waste(), 0, "metadata", &protected("1h")),
+        edited(waste(), 1, "metadata", &protected("soon")),
+        started(edited(waste(), 1, "metadata", &protected("1h")), "2020-01-01T00:00:00Z"),
+        [waste(), vec![spent().with("unhealthyPodEvictionPolicy: AlwaysAllow")]].concat(),
+    ] {
+        assert_eq!(consolidate(open_pool(), &[objects]).swap(), "n1 > small");
+    }
+}
+
+#[test]
+fn a_pools_policy_and_budgets_decide_and_a_bad_one_blocks_only_itself() {
+    let nodes = [machine("n1", "large", "a", &[1.0]), machine("n2", "large", "", &[])];
+    let with = |fields: &str| consolidate(open_pool().set("spec.disruption", fields), &nodes);
+    assert_eq!(with("consolidationPolicy: WhenEmpty").swap(), "n2 >");
+    with("consolidateAfter: Never").keeps("n2", "Never");
+    with("budgets: [{nodes: '0', schedule: '* * * * *', duration: 1h}, {nodes: '5'}]").keeps("n2", "budget");
+    assert_eq!(with("budgets: [{nodes: '0', reasons: [Underutilized]}]").swap(), "n2 >");
+    assert_eq!(with("budgets: [{nodes: '0', schedule: '0 0 30 2 *', duration: 1h}]").swap(), "n1 n2 > small");
+    assert_eq!(with("budgets: [{nodes: 1%}]").waves(), [1, 2]);
+
+    let bad = open_pool().set("spec.disruption", "budgets: [{nodes: '1', schedule: '0 25 * * *', duration: 1h}]");
+    let other = edited(machine("n3", "small", "", &[]), 0, "metadata.labels", &format!("{NODE_POOL}: q"));
+    let plan = consolidate(bad, &[nodes.concat(), other, vec![pool("q")]]);
+    plan.keeps("n2", "spec.disruption.budgets[0].schedule: the hour \"25\"");
+    assert_eq!(plan.swap(), "n3 >");
+}
+
+#[test]
+fn balanced_leaves_a_node_that_has_most_pods_and_little_of_the_price() {
+    let nodes = [
+        machine("n1", "medium", "a", &[0.2; 9]),
+        edited(machine("n2", "gpu", "b", &[8.0]), 1, "spec", &format!("nodeSelector: {{{HOSTNAME}: n2}}")),
+    ];
+    assert_eq!(consolidate(open_pool(), &nodes).swap(), "n1 > small");
+    consolidate(open_pool().set("spec.disruption", "consolidationPolicy: Balanced"), &nodes).keeps("n1", "Balanced");
+}
+
+#[test]
+fn spot_replaces_spot_only_with_its_gate_and_enough_types() {
+    let catalog = |types: u32| {
+        let rows = (1..=types).map(|n| format!("t{n},a,0.{n:02},2,8Gi\n")).join("");
+        format!("name,zones,price:spot,allocatable:cpu,allocatable:memory\nlarge,a,1,8,32Gi\n{rows}")
+    };
+    let nodes = [edited(machine("n1", "large", "a", &[1.0]), 0, "metadata.labels", &format!("{CAPACITY_TYPE}: spot"))];
+    let gate = ["--feature-gates=SpotToSpotConsolidation=true"];
+    consolidate_with(&catalog(15), &[], open_pool(), &nodes).keeps("n1", "SpotToSpotConsolidation");
+    consolidate_with(&catalog(14), &gate, open_pool(), &nodes).keeps("n1", "there are 14");
+    assert_eq!(consolidate_with(&catalog(15), &gate, open_pool(), &nodes).swap(), "n1 > t1");
+}
+
+#[test]
+fn a_move_keeps_the_preferences_that_a_new_plan_would() {
+    let term = format!("{{topologyKey: {HOSTNAME}, labelSelector: {{matchLabels: {{app: a}}}}}}");
+    let apart = format!("preferredDuringSchedulingIgnoredDuringExecution: [{{weight: 1, podAffinityTerm: {term}}}]");
+    let nodes = ["n1", "n2"]
+        .map(|name| edited(machine(name, "small", "a", &[0.5]), 1, "spec.affinity.podAntiAffinity", &apart));
+    assert_eq!(consolidate(open_pool(), &nodes).swap(), ">");
+    assert_eq!(consolidate_with(CATALOG, &["--preference-policy=Ignore"], open_pool(), &nodes).waves(), [1]);
+}
+
+#[test]
+fn a_rollout_holds_its_nodes_until_it_has_stalled() {
+    let with_newest = |created: &str| {
+        let revision = |objects, at: usize, hash: &str| {
+            let owner = format!("ownerReferences: [{{kind: ReplicaSet, name: a-{hash}}}]");
+            edited(
+                objects,
+                at,
+                "metadata",
+                &format!("{owner}, labels: {{pod-template-hash: {hash}}}, creationTimestamp: '{created}'"),
+            )
+        };
+        consolidate(open_pool(), &[revision(revision(machine("n1", "large", "a", &[1.0, 1.0]), 1, "old"), 2, "new")])
+    };
+    with_newest(&jiff::Timestamp::now().strftime("%FT%TZ").to_string())
+        .keeps("n1", "Deployment/default/a is being rolled out");
+    assert_eq!(with_newest("2020-01-01T00:00:00Z").swap(), "n1 > small");
+}
+
+#[test]
+fn pending_pods_and_buffers_keep_the_room_that_they_need() {
+    let empty = machine("n1", "medium", "", &[]);
+    consolidate(open_pool(), &[empty.clone(), vec![pod("new", "cpu: 3")]]).keeps("n1", "pending pods");
+    let buffer = capacity_buffer("b", "scalableRef: {kind: Deployment, name: d}, replicas: 1");
+    consolidate(open_pool(), &[empty, vec![buffer, deployment("d", 0, "cpu: 3")]]).keeps("n1", "buffer");
+}
+
+#[test]
+fn a_pod_without_a_controller_is_pointed_out_and_can_be_kept() {
+    let nodes = [edited(machine("n1", "large", "a", &[1.0]), 1, "metadata", "ownerReferences: []")];
+    assert!(consolidate(open_pool(), &nodes).notes().contains("would be evicted and not come back: 1"));
+    consolidate_with(CATALOG, &["--keep-bare-pods"], open_pool(), &nodes).keeps("n1", "no controller");
+}
+
+#[test]
+fn nodes_of_no_pool_count_only_when_asked() {
+    let mut plain = machine("n1", "large", "a", &[1.0]);
+    plain[0]["metadata"]["labels"].as_object_mut().unwrap().retain(|key, _| !key.starts_with("karpenter.sh"));
+    consolidate(open_pool(), &[plain.clone()]).keeps("n1", "no NodePool");
+    assert_eq!(consolidate_with(CATALOG, &["--assume-pool=p"], open_pool(), &[plain]).swap(), "n1 > small");
+}
+
+#[test]
+fn the_table_shows_the_bill_the_moves_and_what_stays() {
+    let objects =
+        [vec![open_pool()], machine("n1", "large", "a", &[1.0]), machine("n2", "medium", "b", &[4.0])].concat();
+    let shown =
+        tonnage(&["plan", "--consolidate", "--catalog=catalog.csv", "-f=in"], &[("in", stream(&objects).as_bytes())])
+            .stdout;
+    let words = shown.split_whitespace().join(" ");
+    for part in [
+        "1 Underutilized n1 1 small 1 $0.4000",
+        "n2 $0.1900 It is",
+        "Now: $0.6900 an hour",
+        "After: $0.2900 an hour",
+        "58%",
+    ] {
+        assert!(words.contains(part), "{part:?} is not in:\n{shown}");
+    }
+}
