@@ -15,6 +15,8 @@ use crate::events::Subject;
 
 /// What a buffer refers to may be of any kind, so it is read this often instead of watched.
 const RESYNC: Duration = Duration::from_secs(10);
+/// After a start, one buffer whose source does not answer holds up disruption for this long.
+const PATIENCE: Duration = Duration::from_secs(60);
 const READY: &str = "ReadyForProvisioning";
 const PROVISIONING: &str = "Provisioning";
 
@@ -151,6 +153,7 @@ async fn tend(context: &Context, key: &Key, buffer: &CapacityBuffer) -> Result<(
 }
 
 pub async fn run(context: Arc<Context>) -> String {
+    let started = std::time::Instant::now();
     loop {
         let (buffers, mut is_whole) = (context.state.lock().inventory.buffer_objects().clone(), true);
         for (key, buffer) in buffers.iter().filter(|(_, buffer)| buffer.is_active()) {
@@ -161,7 +164,7 @@ pub async fn run(context: Arc<Context>) -> String {
         }
         {
             let progress = &mut context.state.lock().buffers;
-            if is_whole && *progress == Progress::Unsized {
+            if (is_whole || started.elapsed() > PATIENCE) && *progress == Progress::Unsized {
                 *progress = if buffers.is_empty() { Progress::Seated } else { Progress::Sized };
                 context.batch.trigger();
             }

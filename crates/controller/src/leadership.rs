@@ -9,8 +9,8 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::Api;
 use kube::api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
 use serde_json::json;
 use tonnage_api::crd::NodeClassRef;
 use tonnage_model::Name;
@@ -70,7 +70,7 @@ impl Seat {
         // Once another has had it, our picture of what is under way is no longer whole.
         if !was_ours && holder.is_some() && (self.is_ours || since.elapsed() < lasts) {
             self.is_ours = false;
-            return Ok(holder);
+            return Ok(holder.map(|holder| format!("{holder} has the Lease {}/{}", self.namespace, self.name)));
         }
         if !was_ours && !may_take {
             return Ok(None);
@@ -111,8 +111,8 @@ pub struct Election<'c> {
     /// Our own, and Karpenter's. `None` if there is no election.
     seats: Option<[Seat; 2]>,
     identity: String,
-    /// What was last logged, so that it is not logged again.
-    said: [String; 2],
+    /// Why Karpenter's Lease is left alone, as last logged.
+    refusal: String,
 }
 
 impl<'c> Election<'c> {
@@ -125,7 +125,7 @@ impl<'c> Election<'c> {
             context,
             seats,
             identity: lease.map(|lease| format!("{}_{:016x}", lease.host, fastrand::u64(..))).unwrap_or_default(),
-            said: Default::default(),
+            refusal: String::new(),
         }
     }
 
@@ -150,62 +150,64 @@ impl<'c> Election<'c> {
     /// One try at both Leases. Returns who is in the way.
     async fn round(&mut self) -> Result<Option<String>, Error> {
         let (context, asked, foreign) = (self.context, Instant::now(), self.foreign_pools());
-        if foreign.is_empty() {
-            self.find_shared().await?;
-        }
-        let Some([own, shared]) = &mut self.seats else { return Ok(None) };
-        if std::mem::replace(&mut self.said[0], foreign.clone()) != foreign && !foreign.is_empty() {
-            tracing::warn!(
-                lease = shared.name,
-                nodepools = foreign,
-                "refusing to take Karpenter's lease, since these pools have a NodeClass kind that Tonnage does not \
-                 serve; Karpenter must keep running for them, and its claims are not adopted"
-            );
-        }
-        let describe = |seat: &Seat, holder: String| format!("{holder} has the Lease {}/{}", seat.namespace, seat.name);
-        let mut rival = own.contend(context, &self.identity, true).await?.map(|holder| describe(own, holder));
-        if foreign.is_empty() {
-            let holder = shared.contend(context, &self.identity, rival.is_none()).await?;
-            rival = rival.or(holder.map(|holder| describe(shared, holder)));
+        let Some([own, _]) = &mut self.seats else { return Ok(None) };
+        let mut rival = own.contend(context, &self.identity, true).await?;
+        let refusal = if foreign.is_empty() {
+            match self.contend_shared(rival.is_none()).await {
+                Err(error) if error.code() == Some(403) => format!("it cannot be found or read: {error}"),
+                holder => {
+                    rival = rival.or(holder?);
+                    String::new()
+                }
+            }
         } else {
-            context.state.lock().may_adopt = false;
+            format!("Karpenter must keep running for NodeClass kinds that Tonnage does not serve: {foreign}")
+        };
+        *context.cluster.mandate.lock() = Some(if rival.is_none() { asked + MANDATE } else { asked });
+        self.allow_adoption(rival.is_none() && refusal.is_empty());
+        if let Some([_, shared]) = self.seats.as_mut().filter(|_| !refusal.is_empty()) {
             shared.leave(context, &self.identity).await;
         }
-        *context.cluster.mandate.lock() = Some(if rival.is_none() { asked + MANDATE } else { asked });
-        self.allow_adoption(rival.is_none() && foreign.is_empty());
+        if std::mem::replace(&mut self.refusal, refusal.clone()) != refusal && !refusal.is_empty() {
+            tracing::warn!(cause = refusal, "refusing to take Karpenter's lease, so none of its claims is adopted");
+        }
         Ok(rival)
     }
 
-    /// Karpenter keeps its Lease in its own namespace, which need not be ours.
-    async fn find_shared(&mut self) -> Result<(), Error> {
-        let is_given = self.context.settings.lease.as_ref().is_some_and(|lease| lease.namespace.is_some());
-        let Some([_, shared]) = self.seats.as_mut().filter(|[_, shared]| !is_given && !shared.is_ours) else {
-            return Ok(());
-        };
-        let named = ListParams::default().fields(&format!("metadata.name={}", shared.name));
-        match promptly(self.context.cluster.all::<Lease>().list(&named)).await {
-            Ok(found) => {
-                let latest =
-                    found.into_iter().max_by_key(|lease| lease.spec.as_ref().and_then(|spec| spec.renew_time.clone()));
-                shared.namespace =
-                    latest.and_then(|lease| lease.metadata.namespace).unwrap_or(shared.namespace.clone());
-                Ok(())
+    /// Unless its namespace is given, Karpenter's Lease is looked for everywhere, and again in every round.
+    async fn contend_shared(&mut self, may_take: bool) -> Result<Option<String>, Error> {
+        let Some([_, shared]) = &mut self.seats else { return Ok(None) };
+        if self.context.settings.lease.as_ref().is_some_and(|lease| lease.namespace.is_none()) {
+            let named = ListParams::default().fields(&format!("metadata.name={}", shared.name));
+            let found = promptly(self.context.cluster.all::<Lease>().list(&named)).await?;
+            let spec = |lease: &Lease| lease.spec.clone().unwrap_or_default();
+            let is_ours = |lease: &Lease| spec(lease).holder_identity.as_ref() == Some(&self.identity);
+            let taken = found.iter().find(|lease| is_ours(lease)).map(|lease| spec(lease).acquire_time);
+            // Once we have one, another counts only if it has been renewed since.
+            let others = found.iter().filter(|lease| !is_ours(lease) && Some(spec(lease).renew_time) > taken);
+            if let Some(namespace) =
+                others.max_by_key(|lease| spec(lease).renew_time).and_then(|lease| lease.namespace())
+            {
+                if namespace != shared.namespace {
+                    shared.leave(self.context, &self.identity).await;
+                }
+                shared.namespace = namespace;
             }
-            Err(error) if error.code() == Some(403) => Ok(()),
-            Err(error) => Err(error),
         }
+        shared.contend(self.context, &self.identity, may_take).await
     }
 
     pub async fn win(&mut self) {
         if self.seats.is_none() {
             return self.allow_adoption(self.foreign_pools().is_empty());
         }
+        let mut said = String::new();
         loop {
             let obstacle = match self.round().await {
                 Ok(None) => return,
                 Ok(Some(rival)) => rival,
                 // A role without Leases still works, as long as nothing shows that it is not alone.
-                Err(error) if error.code() == Some(403) && self.said[1].is_empty() => {
+                Err(error) if error.code() == Some(403) && said.is_empty() => {
                     tracing::warn!(%error, "running without leader election, so run one copy; no claim is adopted");
                     self.resign().await;
                     (self.seats, *self.context.cluster.mandate.lock()) = (None, None);
@@ -213,7 +215,7 @@ impl<'c> Election<'c> {
                 }
                 Err(error) => error.to_string(),
             };
-            if std::mem::replace(&mut self.said[1], obstacle.clone()) != obstacle {
+            if std::mem::replace(&mut said, obstacle.clone()) != obstacle {
                 tracing::info!(obstacle, "waiting to become the leader");
             }
             tokio::time::sleep(RETRY).await;

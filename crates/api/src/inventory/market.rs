@@ -47,7 +47,8 @@ impl Market {
     fn new(inventory: &Inventory) -> Self {
         let mut market = Self::default();
         let checked = inventory.overlays.iter().filter_map(|(name, object)| {
-            let note = |error: &FieldError| _ = market.rejected.insert(name.clone(), (INVALID, error.to_string()));
+            let note =
+                |error: &FieldError| _ = market.rejected.insert(name.clone(), ("RuntimeValidation", error.to_string()));
             overlay(object).inspect_err(note).ok()
         });
         // Of two that clash, the later name wins.
@@ -99,8 +100,6 @@ impl Market {
     }
 }
 
-const INVALID: &str = "RuntimeValidation";
-
 /// A fingerprint of all that a plan's choice of machines depends on, pods and nodes aside.
 pub fn market_of(snapshot: &Snapshot) -> String {
     let mut hasher = FxHasher::default();
@@ -142,9 +141,9 @@ impl Inventory {
         self.market().rejected.get(overlay)
     }
 
-    /// The first of a claim's overlays that has since become invalid. Its machine was chosen at that one's prices.
+    /// The first of a claim's overlays that has since been rejected. Its machine was chosen at that one's prices.
     pub(super) fn broken_overlay<'a>(&self, names: &'a str) -> Option<&'a str> {
-        names.split(' ').find(|name| self.rejection_of(name).is_some_and(|(reason, _)| *reason == INVALID))
+        names.split(' ').find(|name| self.rejection_of(name).is_some())
     }
 
     /// The annotations that record what overlays did for a machine with these labels.

@@ -88,6 +88,8 @@ pub struct Inventory {
     /// By workload name, for those whose template has been found.
     buffers: BTreeMap<Name, buffers::Buffer>,
     vacancies: BTreeMap<Host, Vec<vacancies::Vacancy>>,
+    /// How many evicted pods are yet to come back, and when the last one left.
+    evicted: FxHashMap<vacancies::Lineage, (u32, std::time::Instant)>,
     activity: FxHashMap<Name, activity::Activity>,
     watched_since: Option<jiff::Timestamp>,
     pub(crate) defaults: defaults::Defaults,

@@ -34,6 +34,8 @@ pub(crate) struct Breed {
     pub shape: Arc<Shape>,
     /// Summed over the containers that keep running. Only metrics need it.
     pub limits: Resources,
+    /// Its shape lacks rules that could not be read.
+    pub is_opaque: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -183,14 +185,12 @@ fn breed(pod: &Pod, key: &Key) -> Result<(Breed, Role), FieldError> {
         None => format!("{kind}/{}/{name}", key.namespace),
     };
     let shape_of = |spec: &PodSpec| convert::shape(key.namespace.clone(), &pod.metadata, spec, &pod.status);
-    let mut shape = match shape_of(&pod.spec) {
-        // The API server admits a few rules that no scheduler can read. A running pod takes its room regardless.
-        Err(_) if pod.metadata.uid.is_some() && !pod.spec.node_name.is_empty() => {
-            shape_of(&PodSpec { affinity: Default::default(), topology_spread_constraints: vec![], ..pod.spec.clone() })
-        }
-        result => result,
-    }
-    .under("spec")?;
+    let whole = shape_of(&pod.spec);
+    // The API server admits a few rules that we cannot read. A running pod takes its room regardless.
+    let is_opaque = whole.is_err() && pod.metadata.uid.is_some() && !pod.spec.node_name.is_empty();
+    let (affinity, topology_spread_constraints, tolerations) = Default::default();
+    let plain = || shape_of(&PodSpec { affinity, topology_spread_constraints, tolerations, ..pod.spec.clone() });
+    let mut shape = if is_opaque { plain() } else { whole }.under("spec")?;
     if role == Role::Daemon {
         // They name the pod's own node, which would give each daemon pod a shape of its own.
         shape.node_rules.terms.clear();
@@ -200,7 +200,7 @@ fn breed(pod: &Pod, key: &Key) -> Result<(Breed, Role), FieldError> {
         limits.add_all(&convert::resources("", &container.resources.limits).unwrap_or_default(), 1);
     }
     let owner = owner.map(|_| (kind.into(), name.into()));
-    Ok((Breed { workload: workload.into(), owner, shape: Arc::new(shape), limits }, role))
+    Ok((Breed { workload: workload.into(), owner, shape: Arc::new(shape), limits, is_opaque }, role))
 }
 
 impl Inventory {
@@ -256,7 +256,7 @@ impl Inventory {
             node,
         };
         let inherited = if is_new && record.deleted.is_none() { self.inherit(&key, &record) } else { None };
-        record.is_successor |= inherited.is_some();
+        record.is_successor |= is_new && self.succeeds_an_evicted_pod(&key, &record);
         if let Some(node) = record.node.as_ref().filter(|_| has_arrived && !record.is_fixture()) {
             self.note_pod_event(node, false);
         }
@@ -269,7 +269,7 @@ impl Inventory {
     pub(super) fn note_departure(&mut self, key: &Key, pod: &PodRecord) {
         if let Some(node) = pod.node.as_ref().filter(|_| pod.comes_back()) {
             self.note_pod_event(node, true);
-            self.vacate(key, pod);
+            self.vacate(key, pod, node);
         }
     }
 

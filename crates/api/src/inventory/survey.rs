@@ -157,7 +157,7 @@ impl Surveyor<'_> {
         }
         let overlays = claim?.annotation(marks::OVERLAYS)?;
         let broken = self.inventory.broken_overlay(overlays)?;
-        Some(format!("It was bought under NodeOverlay {broken}, which is now invalid."))
+        Some(format!("It was bought under NodeOverlay {broken}, which is now rejected."))
     }
 
     /// What the node is up for, given whether any of its pods weighs anything.
@@ -208,7 +208,9 @@ impl Surveyor<'_> {
             return waits("It keeps room for pods that are on their way.");
         }
         let (tenants, pods) = self.tenants(host, record, node);
-        let is_empty = tenants.iter().zip(&pods).all(|(tenant, pod)| tenant.cost <= 0.0 && pod.is_some());
+        // Weightless pods may need a new node, which only drift would launch for them.
+        let is_empty =
+            tenants.iter().zip(&pods).all(|(tenant, pod)| tenant.cost <= 0.0 && pod.is_some() && !is_drifted);
         let reason = self.reason(host, &pool, rules, is_empty, is_drifted);
         let obstacle = inventory.obstacle_among(&mut self.guards, host, reason == Ok(Reason::Drifted), self.caution);
         if let Some(Obstacle::Protected(why) | Obstacle::PodBudget(why)) = obstacle {
@@ -265,6 +267,10 @@ impl Inventory {
         if node.is_protected {
             return Some(Obstacle::Protected(format!("It has {}.", marks::DO_NOT_DISRUPT)));
         }
+        let mut moving = self.pods_on(&node.name).filter(|(_, pod)| pod.comes_back());
+        if let Some((key, cause)) = moving.find_map(|(key, pod)| Some((key, self.why_unplannable(pod)?))) {
+            return Some(Obstacle::Protected(format!("Pod {key} might not start elsewhere. {cause}")));
+        }
         // Its drain ends at a deadline, whatever its pods say.
         if is_drifted && claim.is_some_and(|claim| claim.grace_period().is_some()) {
             return None;
@@ -277,6 +283,14 @@ impl Inventory {
         });
         let budgeted = |(key, pod)| Some(Obstacle::PodBudget(format!("Pod {key} {}.", guards.budget(pod)?)));
         protected.or_else(|| self.pods_on(&node.name).find_map(budgeted))
+    }
+
+    fn why_unplannable(&self, pod: &PodRecord) -> Option<String> {
+        match pod {
+            _ if pod.breed.is_opaque => Some("It has scheduling rules that Tonnage cannot read.".into()),
+            _ if pod.has_resource_claims => Some("It has resourceClaims, which Tonnage does not plan for.".into()),
+            _ => self.storage.attach(pod.shape(), &pod.mounts).1,
+        }
     }
 
     /// Whether the pod's successor would wait for a held node, and could be bound there.

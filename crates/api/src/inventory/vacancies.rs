@@ -13,8 +13,10 @@ use super::{Host, Inventory, Key, PodRecord, Role};
 /// A Job waits ten seconds or more before it replaces a pod.
 const LASTS: Duration = Duration::from_secs(30);
 
+const SUCCESSOR_COMES_WITHIN: Duration = Duration::from_secs(300);
+
 /// The namespace and controller of a pod, and for a StatefulSet's its name, which decides its volumes.
-type Lineage = (Name, (Name, Name), Option<Name>);
+pub(super) type Lineage = (Name, (Name, Name), Option<Name>);
 
 pub(super) struct Vacancy {
     lineage: Lineage,
@@ -28,12 +30,21 @@ fn lineage(key: &Key, pod: &PodRecord) -> Option<Lineage> {
 
 impl Inventory {
     /// For a pod that leaves its node.
-    pub(super) fn vacate(&mut self, key: &Key, pod: &PodRecord) {
-        if let Some((host, lineage)) = pod.nominated.as_ref().filter(|_| pod.node.is_some()).zip(lineage(key, pod)) {
+    pub(super) fn vacate(&mut self, key: &Key, pod: &PodRecord, node: &str) {
+        let Some(lineage) = lineage(key, pod).filter(|_| self.is_departing(&self.host_of(node))) else { return };
+        let (count, _) = self.evicted.remove(&lineage).unwrap_or((0, Instant::now()));
+        self.evicted.insert(lineage.clone(), (count + 1, Instant::now()));
+        if let Some(host) = &pod.nominated {
             let shape = self.whole_shape(pod);
             self.vacancies.entry(host.clone()).or_default().push(Vacancy { lineage, shape, since: Instant::now() });
             self.built.remove(host);
         }
+    }
+
+    /// For a new pod. It is so even if no room was kept for it, or has been given up.
+    pub(super) fn succeeds_an_evicted_pod(&mut self, key: &Key, pod: &PodRecord) -> bool {
+        let own = lineage(key, pod).and_then(|own| self.evicted.get_mut(&own));
+        own.filter(|(count, _)| *count > 0).map(|(count, _)| *count -= 1).is_some()
     }
 
     /// Takes the oldest vacancy that a new pod is the successor to.
@@ -49,6 +60,7 @@ impl Inventory {
     }
 
     pub fn drop_void_vacancies(&mut self) {
+        self.evicted.retain(|_, (count, since)| *count > 0 && since.elapsed() < SUCCESSOR_COMES_WITHIN);
         for (host, mut all) in std::mem::take(&mut self.vacancies) {
             let (before, is_departing) = (all.len(), self.is_departing(&host));
             all.retain(|vacancy| vacancy.since.elapsed() < LASTS && !is_departing);

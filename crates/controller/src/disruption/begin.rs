@@ -46,7 +46,7 @@ fn start(
     metrics.decisions.with_label_values(&labels).inc();
     for pool in &undertaking.pools {
         metrics.decisions_by_pool.with_label_values(&[&labels[..], &[pool.to_string()]].concat()).inc();
-        state.moves.last_begun.insert(pool.clone(), Instant::now());
+        state.moves.last_begun.extend((undertaking.reason != Reason::Empty).then(|| (pool.clone(), Instant::now())));
     }
     tracing::info!(
         reason = %undertaking.reason,
@@ -187,7 +187,7 @@ pub fn static_drift(context: &Arc<Context>) {
             obstacle.is_none()
                 && is_idle
                 && !state.inventory.is_departing(&host)
-                && !state.moves.is_resting(&claim.name, &pool.name)
+                && !state.moves.is_resting(&claim.name, &pool.name, Reason::Drifted)
         });
         let most = allowance.left(&standard.rules, Reason::Drifted, now).min(upkeep::spare_places(state, pool));
         for claim in free.take(most).cloned().collect_vec() {

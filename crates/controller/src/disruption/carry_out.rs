@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use itertools::Itertools;
 use serde_json::json;
 use tonnage_api::crd::NodeClaim;
 use tonnage_api::objects::Taint;
-use tonnage_api::{ClaimRecord, Host, NodeRecord, marks};
+use tonnage_api::{ClaimRecord, Host, Key, NodeRecord, Stored, marks};
 use tonnage_model::Name;
 
 use super::look::{Hitch, look};
@@ -44,14 +44,11 @@ pub async fn run(context: Arc<Context>, undertaking: Undertaking, claims: Vec<No
 }
 
 async fn attempt(context: &Arc<Context>, undertaking: &Undertaking, claims: Vec<NodeClaim>) -> Result<(), Hitch> {
-    let failed = |action: &str, error: Error| Hitch::Failed(format!("cannot {action}: {error}"));
-    let marked = try_join_all(undertaking.removed.iter().map(|claim| mark(context, claim, undertaking))).await;
-    if let Err(error) = marked {
+    let marked = join_all(undertaking.removed.iter().map(|claim| mark(context, claim, undertaking))).await;
+    if let Err(hitch) = blame(undertaking, marked, "taint") {
         let inventory = &mut context.state.lock().inventory;
-        claims.iter().for_each(|claim| {
-            <NodeClaim as tonnage_api::Stored>::forget(inventory, &tonnage_api::Key::of(&claim.metadata))
-        });
-        return Err(failed("taint it", error));
+        claims.iter().for_each(|claim| NodeClaim::forget(inventory, &Key::of(&claim.metadata)));
+        return Err(hitch);
     }
     let [_, reason, _] = undertaking.labels();
     join_all(claims.into_iter().map(|claim| provision::create(context.clone(), claim, reason.clone()))).await;
@@ -78,6 +75,16 @@ async fn attempt(context: &Arc<Context>, undertaking: &Undertaking, claims: Vec<
         }
         tokio::time::sleep(POLL).await;
     }
+}
+
+/// `results` are for the claims that the move removes, in order.
+fn blame(undertaking: &Undertaking, results: Vec<Result<(), Error>>, action: &str) -> Result<(), Hitch> {
+    let refused = |claim: &Name, error| Hitch::Refused(claim.clone(), format!("cannot {action} {claim}: {error}"));
+    undertaking
+        .removed
+        .iter()
+        .zip(results)
+        .try_for_each(|(claim, result)| result.map_err(|error| refused(claim, error)))
 }
 
 async fn mark(context: &Context, name: &Name, undertaking: &Undertaking) -> Result<(), Error> {
@@ -127,15 +134,22 @@ async fn drain(context: &Context, undertaking: &Undertaking) -> Result<(), Hitch
             return Err(Hitch::Failed(format!("cannot hold a node: {error}")));
         }
         tokio::time::sleep(BINDINGS_LAND).await;
-        look(context, &mut context.state.lock(), undertaking)?;
+        {
+            let state = &mut *context.state.lock();
+            look(context, state, undertaking)?;
+            state.moves.committed.extend(removed.iter().cloned());
+        }
         let deleted = join_all(removed.iter().map(|claim| delete(context, claim, undertaking))).await;
         steer(context, undertaking).await;
-        deleted.into_iter().try_collect().map_err(|error| Hitch::Failed(format!("cannot delete it: {error}")))
+        blame(undertaking, deleted, "delete")
     };
     let result = result.await;
     let moves = &mut context.state.lock().moves;
     moves.let_go(fence);
-    removed.iter().for_each(|claim| _ = moves.steered.remove(claim));
+    for claim in removed {
+        moves.steered.remove(claim);
+        moves.committed.remove(claim);
+    }
     context.wake_placement.notify_one();
     result
 }
@@ -187,7 +201,7 @@ async fn roll_back(context: &Arc<Context>, undertaking: &Undertaking, hitch: Hit
     metrics.failures.with_label_values(&labels).inc();
     let why = match &hitch {
         Hitch::Starting => "its replacement was not ready in time",
-        Hitch::Waiting(why) | Hitch::Failed(why) => why,
+        Hitch::Waiting(why) | Hitch::Failed(why) | Hitch::Refused(_, why) => why,
         Hitch::Outdated(why) => {
             metrics.failed_validations.with_label_values(&labels[2..]).inc();
             why
@@ -196,8 +210,10 @@ async fn roll_back(context: &Arc<Context>, undertaking: &Undertaking, hitch: Hit
     tracing::warn!(nodeclaims = undertaking.removed.join(", "), cause = why, "rolled back a move");
     let unused = {
         let state = &mut *context.state.lock();
-        if !undertaking.replacements.is_empty() || !matches!(hitch, Hitch::Outdated(_)) {
-            state.moves.note_failure(undertaking);
+        match &hitch {
+            Hitch::Outdated(_) if undertaking.replacements.is_empty() => {}
+            Hitch::Refused(claim, _) => state.moves.note_failure(std::slice::from_ref(claim), &undertaking.pools),
+            _ => state.moves.note_failure(&undertaking.removed, &undertaking.pools),
         }
         for name in &undertaking.removed {
             let host = Host::Claim(name.clone());

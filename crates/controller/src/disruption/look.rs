@@ -6,7 +6,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tonnage_api::{Consolidation, Host, Key, Obstacle};
-use tonnage_model::{Reason, Snapshot};
+use tonnage_model::{Name, Reason, Snapshot};
 use tonnage_solver::Scheduler;
 
 use super::moves::Undertaking;
@@ -23,6 +23,8 @@ pub enum Hitch {
     /// The cluster has changed.
     Outdated(String),
     Failed(String),
+    /// A write for this claim has failed, which says nothing against the others.
+    Refused(Name, String),
 }
 
 /// The hitch that matters most.
@@ -35,7 +37,7 @@ pub fn look(context: &Context, state: &mut State, undertaking: &Undertaking) -> 
         Hitch::Waiting(_) => 0,
         Hitch::Starting => 1,
         Hitch::Outdated(_) => 2,
-        Hitch::Failed(_) => 3,
+        Hitch::Failed(_) | Hitch::Refused(..) => 3,
     };
     checks.into_iter().flatten().max_by_key(weight).map_or_else(|| places(state, undertaking), Err)
 }
@@ -67,6 +69,9 @@ fn permission(context: &Context, state: &State, undertaking: &Undertaking) -> Ve
     let (standards, allowances) = (Standards::new(context, state), inventory.allowances(now));
     let hosts = remaining(state, undertaking).collect_vec();
     let leaving = hosts.iter().filter_map(|host| inventory.parts_of(host).0?.pool()).counts();
+    let committed = state.moves.committed.iter().filter_map(|name| inventory.claims().get(name));
+    let committed =
+        committed.filter(|claim| claim.is_chosen && !claim.is_deleting()).filter_map(|claim| claim.pool()).counts();
     let each = hosts.iter().filter_map(|host| {
         let claim = inventory.parts_of(host).0?;
         let Some((pool, standard)) = claim.pool().zip(standards.of(claim)) else {
@@ -86,7 +91,8 @@ fn permission(context: &Context, state: &State, undertaking: &Undertaking) -> Ve
             _ if allowed < leaving[pool] => Some(Hitch::Outdated(format!("the budget of NodePool {pool} has shrunk"))),
             Some(Obstacle::Protected(why)) => Some(Hitch::Outdated(why)),
             Some(Obstacle::PodBudget(why)) => Some(Hitch::Waiting(why)),
-            None => (allowance.out_of_service - allowance.chosen + leaving[pool] > allowed)
+            None => (allowance.out_of_service - allowance.chosen + committed.get(pool).unwrap_or(&0) + leaving[pool]
+                > allowed)
                 .then(|| Hitch::Waiting(format!("the budget of NodePool {pool} is spent"))),
         }
     });

@@ -65,8 +65,9 @@ fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
     let mut survey = state.inventory.survey(view, &caution, is_ours, |claim| drifted_since(state, &standards, claim));
 
     survey.retain(|candidate, host| {
-        let is_resting = matches!(host, Host::Claim(claim) if state.moves.is_resting(claim, &candidate.pool));
-        (is_resting && candidate.reason != Reason::Empty).then_some("A move has failed a short while ago.")
+        let is_resting =
+            matches!(host, Host::Claim(claim) if state.moves.is_resting(claim, &candidate.pool, candidate.reason));
+        is_resting.then_some("A move has failed a short while ago.")
     });
     // A move of the few nodes that a half-spent budget allows would pack badly, and its nodes would stay.
     let allowances = state.inventory.allowances(Timestamp::now());

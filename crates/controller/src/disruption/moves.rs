@@ -46,7 +46,9 @@ pub struct Moves {
     kept: FxHashMap<Host, usize>,
     /// The claims whose pods are being steered.
     pub(super) steered: FxHashSet<Name>,
-    /// By pool, as is the next.
+    /// The claims that have passed their last look, and may not show as deleted yet.
+    pub(super) committed: FxHashSet<Name>,
+    /// By pool, as is the next. Empty nodes do not count.
     pub(super) last_begun: FxHashMap<Name, Instant>,
     last_failed: FxHashMap<Name, Instant>,
     /// By claim: when it failed to be moved, and how long it rests for that.
@@ -79,18 +81,19 @@ impl Moves {
         self.last_begun.get(pool).is_some_and(|begun| begun.elapsed() < LATELY)
     }
 
-    pub(super) fn note_failure(&mut self, failed: &Undertaking) {
+    pub(super) fn note_failure(&mut self, claims: &[Name], pools: &[Name]) {
         let [first, longest] = NODE_RESTS;
         self.rests.retain(|_, (since, _)| since.elapsed() < 2 * longest);
-        for claim in &failed.removed {
+        for claim in claims {
             let rest = self.rests.get(claim).map_or(first, |(_, last)| longest.min(2 * *last));
             self.rests.insert(claim.clone(), (Instant::now(), rest));
         }
-        self.last_failed.extend(failed.pools.iter().map(|pool| (pool.clone(), Instant::now())));
+        self.last_failed.extend(pools.iter().map(|pool| (pool.clone(), Instant::now())));
     }
 
-    pub(super) fn is_resting(&self, claim: &Name, pool: &Name) -> bool {
+    pub(super) fn is_resting(&self, claim: &Name, pool: &Name, reason: Reason) -> bool {
         self.rests.get(claim).is_some_and(|(since, rest)| since.elapsed() < *rest)
-            || self.last_failed.get(pool).is_some_and(|failed| failed.elapsed() < POOL_RESTS)
+            || (reason != Reason::Empty
+                && self.last_failed.get(pool).is_some_and(|failed| failed.elapsed() < POOL_RESTS))
     }
 }

@@ -9,8 +9,8 @@ use tonnage_api::objects::Node;
 use tonnage_api::{ClaimRecord, NodeRecord};
 use tonnage_cloud::Launched;
 
-use super::termination::{RETRY, closing, remove_node};
-use super::{Error, Step, WHEN_CHANGED, abandon, drain};
+use super::termination::{RETRY, closing, is_guarded, remove_node};
+use super::{Error, Step, WHEN_CHANGED, abandon, adopt, drain};
 use crate::Context;
 
 const INTERVAL: Duration = Duration::from_secs(15);
@@ -35,28 +35,39 @@ pub async fn without_machine(context: &Context, claim: &ClaimRecord) -> Step {
     abandon(context, claim, "garbage_collected", "its machine is gone").await
 }
 
-/// Drains and lets go of our deleted nodes whose claim was removed by force, since no claim's task will.
+/// Returns whether the node has nothing left on it.
+async fn empty(context: &Context, node: &NodeRecord) -> Result<bool, Error> {
+    context.edit_node(node, closing).await?;
+    let is_drained = drain::next_wave(context, node, None, None).await == 0;
+    Ok(is_drained && context.state.lock().inventory.attached_volumes(&node.name, |pod| !drain::awaits(pod)).is_empty())
+}
+
+/// Drains and releases a deleted Node, and leaves its machine alone.
+pub async fn let_go(context: &Context, node: &NodeRecord) -> Result<(), Error> {
+    if empty(context, node).await? { remove_node(context, node).await } else { Ok(()) }
+}
+
+/// Drains and terminates our deleted nodes whose claim was removed by force, since no claim's task will.
 pub async fn release_orphans(context: Arc<Context>) -> String {
     // An empty node is looked at twice, for a pod that lands as it is closed.
     let mut were_empty = FxHashSet::default();
     loop {
         let orphans: Vec<_> = {
-            let inventory = &context.state.lock().inventory;
-            let is_ours = |node: &&NodeRecord| {
-                node.provider == context.provider.name()
-                    && node.finalizers.iter().any(|own| own == tonnage_api::marks::FINALIZER)
+            let (state, provider) = (context.state.lock(), &context.provider);
+            let is_adoptable = |node: &NodeRecord| {
+                node.provider.is_empty() && state.may_adopt && provider.recognizes(&node.provider_id)
             };
-            let deleted = inventory.nodes().values().filter(|node| node.is_deleting).filter(is_ours);
-            deleted.filter(|node| inventory.claim_of(node).is_none()).cloned().collect()
+            let deleted = state.inventory.nodes().values().filter(|node| node.is_deleting && is_guarded(node));
+            let ours = deleted.filter(|node| node.provider == provider.name() || is_adoptable(node));
+            ours.filter(|node| state.inventory.claim_of(node).is_none()).cloned().collect()
         };
         let mut are_empty = FxHashSet::default();
         for node in &orphans {
             let release = async {
-                context.edit_node(node, closing).await?;
-                if drain::next_wave(&context, node, None, None).await == 0
-                    && are_empty.insert(node.uid.clone())
-                    && were_empty.contains(&node.uid)
+                adopt(&context, node).await?;
+                if empty(&context, node).await? && are_empty.insert(node.uid.clone()) && were_empty.contains(&node.uid)
                 {
+                    context.cluster.ensure_mandate()?;
                     context.provider.terminate(&node.name, Some(&node.provider_id)).await?;
                     remove_node(&context, node).await?;
                 }

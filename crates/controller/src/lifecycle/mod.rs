@@ -135,9 +135,7 @@ async fn step(context: &Context, claim: &ClaimRecord) -> Step {
     }
     let nodes: Vec<_> = context.state.lock().inventory.nodes_of(claim).cloned().collect();
     if let [node] = &nodes[..] {
-        let own = json!({"metadata": {"annotations": {marks::PROVIDER: context.provider.name()}}});
-        let is_adopted = |node: &NodeRecord| node.provider.is_empty() && node.labels.get(keys::REGISTERED).is_some();
-        context.edit_node(node, |node| is_adopted(node).then(|| own.clone())).await?;
+        adopt(context, node).await?;
     }
     if claim.is_deleting() {
         return if has_finalizer(claim) { termination::terminate(context, claim, &nodes).await } else { WHEN_CHANGED };
@@ -148,15 +146,31 @@ async fn step(context: &Context, claim: &ClaimRecord) -> Step {
     let is_marked = |node: &NodeRecord| node.has_taint(marks::DISRUPTED) || claim.has_reached("DisruptionReason");
     match nodes.as_slice() {
         [node] if node.is_deleting => context.delete_claim(claim).await.map_err(Error::from).and(AGAIN),
+        // The others still speak for the machine.
+        [_, _, ..] if let Some(node) = nodes.iter().find(|node| node.is_deleting && termination::is_guarded(node)) => {
+            collection::let_go(context, node).await.map(|_| termination::RETRY)
+        }
         [node] if is_marked(node) && !claim.is_chosen => {
             disruption::spare(context, claim, node).await.map_err(Error::from).and(AGAIN)
         }
         _ if !claim.has_reached("Registered") => startup::register(context, claim, &nodes).await,
         [] => collection::without_node(context, claim).await,
-        [node, ..] if !claim.has_reached("Initialized") => startup::initialize(context, claim, node).await,
+        [node, ..] if !claim.has_reached("Initialized") => {
+            let wait = startup::initialize(context, claim, node).await?;
+            // No timeout removes a node that has pods.
+            let is_stuck = node.is_ready == Some(false) && runs_pods(context, claim);
+            if is_stuck { Ok(wait.min(collection::without_machine(context, claim).await?)) } else { Ok(wait) }
+        }
         [node] if node.is_ready == Some(false) => collection::without_machine(context, claim).await,
         _ => WHEN_CHANGED,
     }
+}
+
+/// Marks a node that another program registered as ours.
+async fn adopt(context: &Context, node: &NodeRecord) -> Result<(), cluster::Error> {
+    let own = json!({"metadata": {"annotations": {marks::PROVIDER: context.provider.name()}}});
+    let is_unmarked = |node: &NodeRecord| node.provider.is_empty() && node.labels.get(keys::REGISTERED).is_some();
+    context.edit_node(node, |node| is_unmarked(node).then(|| own.clone())).await
 }
 
 fn with_finalizer<'a>(finalizers: impl Iterator<Item = &'a String>) -> Value {

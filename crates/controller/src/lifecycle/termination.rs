@@ -33,7 +33,7 @@ pub async fn terminate(context: &Context, claim: &ClaimRecord, nodes: &[NodeReco
     let ending = context.provider.terminate(&claim.name, claim.provider_id());
     context.metrics.time_provider(context.provider.name(), "Delete", ending).await?;
     for node in nodes {
-        if node.finalizers.iter().any(|own| own == marks::FINALIZER) || !node.is_deleting {
+        if is_guarded(node) || !node.is_deleting {
             context.events.normal(Subject::node(node), "Finalized", "Its machine is gone".into());
             remove_node(context, node).await?;
             context.metrics.node_terminated(claim, node);
@@ -134,12 +134,16 @@ pub fn closing(node: &NodeRecord) -> Option<Value> {
     (!node.has_taint(marks::DISRUPTED) || node.labels.get(EXCLUDE_FROM_BALANCERS).is_none()).then_some(patch)
 }
 
+/// Whether it has our finalizer.
+pub fn is_guarded(node: &NodeRecord) -> bool {
+    node.finalizers.iter().any(|own| own == marks::FINALIZER)
+}
+
 pub async fn remove_node(context: &Context, node: &NodeRecord) -> Result<(), Error> {
     let removal = async {
         context.cluster.call(context.cluster.all::<Node>().delete(&node.name, &same_object(&node.uid))).await?;
         let release = |node: &NodeRecord| {
-            let is_ours = node.finalizers.iter().any(|own| own == marks::FINALIZER);
-            is_ours.then(|| json!({"metadata": {"finalizers": without_finalizer(node.finalizers.iter())}}))
+            is_guarded(node).then(|| json!({"metadata": {"finalizers": without_finalizer(node.finalizers.iter())}}))
         };
         context.edit_node(node, release).await
     };

@@ -60,7 +60,9 @@ impl Standards {
     /// The claims whose node has no room for one of its daemons, where some machine of the pool would.
     pub fn crowded_out(&self, state: &mut State) -> BTreeMap<Name, Name> {
         let daemons = state.inventory.daemons().to_vec();
-        let mut found = BTreeMap::new();
+        // A departing node expects no daemon, and yet its move goes on for that reason.
+        let mut found = state.moves.crowded_out.clone();
+        found.retain(|claim, _| state.inventory.claims().get(claim).is_some_and(|claim| claim.is_chosen));
         for host in state.inventory.hosts().iter() {
             let Host::Claim(name) = host else { continue };
             if !state.inventory.is_initialized(host) || !state.inventory.awaits_daemons(host) {

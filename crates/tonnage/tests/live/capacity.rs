@@ -44,7 +44,7 @@ fn an_overlay_changes_what_is_bought_and_a_broken_one_removes_nothing() {
     plane.delete("NodeOverlay/a");
     plane.patch("NodeOverlay/b", "spec: {price: '99999999'}");
     assert!(plane.event("ValidationSucceeded", "b").starts_with("spec.price"));
-    assert!(plane.event("Unconsolidatable", name(&claim)).contains("NodeOverlay b, which is now invalid"));
+    assert!(plane.event("Unconsolidatable", name(&claim)).contains("NodeOverlay b, which is now rejected"));
     plane.delete("NodeOverlay/b");
     await_types(&plane, "small");
 }

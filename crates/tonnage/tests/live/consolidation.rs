@@ -104,3 +104,18 @@ fn a_replacement_that_is_out_of_stock_rolls_back() {
         1.0,
     );
 }
+
+#[test]
+fn a_node_that_cannot_be_tainted_does_not_keep_the_other_empty_ones() {
+    let apart = deployment("d", 3, "cpu: 1").with(&affinity("podAntiAffinity", "d", HOSTNAME));
+    let plane = cluster(&[leashed("p", "small"), apart]);
+    let _tonnage = start(&plane, &[]);
+    plane.running("", 3);
+    let stubborn = names(&plane.list("Node")).remove(0);
+    let is_tainted = "has(object.spec.taints) && object.spec.taints.exists(t, t.key == 'karpenter.sh/disrupted')";
+    let condition = format!("object.metadata.name != '{stubborn}' || !({is_tainted})");
+    veto(&plane, "{apiGroups: [''], resources: [nodes], operations: [UPDATE]}", &condition);
+    plane.delete("Deployment/d");
+    unleash(&plane, "p", "3");
+    assert_eq!(name(&the_only(&plane, "NodeClaim")), stubborn);
+}

@@ -96,3 +96,13 @@ fn a_leader_that_was_paused_past_its_lease_writes_nothing_and_ends() {
     assert!(paused.process.log().contains("no longer the leader") && paused.logged("created nodeclaim").is_empty());
     assert_eq!((second.logged("created nodeclaim").len(), plane.list("NodeClaim").len()), (1, 1));
 }
+
+#[test]
+fn a_karpenter_that_starts_in_another_namespace_is_noticed() {
+    let plane = cluster(&[pool("p")]);
+    let mut tonnage = start(&plane, &[]);
+    let renewed = "holderIdentity: late, leaseDurationSeconds: 3600, renewTime: '2999-01-01T00:00:00.000000Z'";
+    plane.apply(&[object("coordination.k8s.io/v1", "Lease", SHARED, "").with(renewed)]);
+    assert_eq!(plane.wait_for("it to end", || tonnage.process.exit_status()).code(), Some(2));
+    assert!(tonnage.process.log().contains("late has the Lease default/"));
+}

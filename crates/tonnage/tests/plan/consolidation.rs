@@ -101,6 +101,12 @@ fn each_thing_that_keeps_a_node_is_named() {
         (edited(waste(), 0, "metadata.labels", &format!("{INSTANCE_TYPE}: odd")), "no price"),
         (edited(waste(), 0, "metadata.labels", &format!("{NODE_POOL}: other")), "other does not exist"),
         (machine("n1", "small", "a", &[2.0]), "no dearer"),
+        (edited(waste(), 1, "spec", "resourceClaims: [{name: gpu}]"), "resourceClaims"),
+        (
+            edited(waste(), 1, "spec", "volumes: [{name: v, persistentVolumeClaim: {claimName: lost}}]"),
+            "lost does not exist",
+        ),
+        (edited(waste(), 1, "", "metadata: {uid: u}, spec: {tolerations: [{key: k, operator: Gt}]}"), "cannot read"),
     ] {
         consolidate(open_pool(), &[objects]).keeps("n1", words);
     }
@@ -163,6 +169,22 @@ fn a_move_keeps_the_preferences_that_a_new_plan_would() {
         .map(|name| edited(machine(name, "small", "a", &[0.5]), 1, "spec.affinity.podAntiAffinity", &apart));
     assert_eq!(consolidate(open_pool(), &nodes).swap(), ">");
     assert_eq!(consolidate_with(CATALOG, &["--preference-policy=Ignore"], open_pool(), &nodes).waves(), [1]);
+}
+
+#[test]
+fn weightless_pods_leave_for_free_room_or_because_of_drift() {
+    let weightless = edited(machine("n1", "medium", "a", &[1.0]), 1, "spec", "priority: -100000000");
+    assert_eq!(consolidate(open_pool(), std::slice::from_ref(&weightless)).swap(), ">");
+    let beside_room = consolidate(open_pool(), &[weightless.clone(), machine("n2", "small", "b", &[1.0])]);
+    assert_eq!((beside_room.swap().as_str(), text(&beside_room.0["removedNodes"][0]["reason"])), ("n1 >", "Empty"));
+
+    let reached = |kind| format!("{{type: {kind}, status: 'True', lastTransitionTime: '2020-01-01T00:00:00Z'}}");
+    let status = format!("providerID: id, conditions: [{}, {}]", reached("Initialized"), reached("Drifted"));
+    let claim = object("karpenter.sh/v1", "NodeClaim", "c", "spec: {}").set("status", &status);
+    assert_eq!(
+        consolidate(open_pool(), &[edited(weightless, 0, "spec", "providerID: id"), vec![claim]]).swap(),
+        "n1 > small"
+    );
 }
 
 #[test]
