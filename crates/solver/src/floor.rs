@@ -67,7 +67,7 @@ pub fn floor(packing: &Packing) -> Price {
             entries.push(Entry { class: index, count, request: &class.request, mask, crowd });
         }
     }
-    if packing.planned().next().is_none() {
+    if packing.planned().next().is_none() || !problem.offerings.is_complete {
         return Price(0);
     }
     let crowds = crowds(&entries, packing.planned().count() as f64);

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_model::{Name, Selector, Shape};
 
-use super::{Inventory, Key, PodRecord, Role};
+use super::{Caution, Host, Inventory, Key, PodRecord, Role};
 use crate::convert::label_selector;
 use crate::field::{FieldError, Under};
 use crate::marks;
@@ -14,6 +14,15 @@ use crate::objects::PodDisruptionBudget;
 
 /// A Deployment's default deadline for progress. Revisions that have stood side by side for longer are meant to.
 const ROLLOUT_STALLS_AFTER: SignedDuration = SignedDuration::from_mins(10);
+
+/// What forbids removing a node.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Obstacle {
+    /// Somebody has asked for it to stay.
+    Protected(String),
+    /// A disruption budget of its pods is spent, which may soon change.
+    PodBudget(String),
+}
 
 pub(super) struct PodBudget {
     selector: Selector,
@@ -67,7 +76,7 @@ impl<'i> Guards<'i> {
     }
 
     /// The end of a sentence about the pod, if a budget keeps it for now.
-    pub fn budget(&mut self, pod: &PodRecord) -> Option<&str> {
+    fn budget(&mut self, pod: &PodRecord) -> Option<&str> {
         let inventory = self.inventory;
         let found =
             self.by_shape.entry(Arc::as_ptr(pod.shape())).or_insert_with(|| Self::of_shape(inventory, pod.shape()));
@@ -77,13 +86,56 @@ impl<'i> Guards<'i> {
     }
 }
 
-pub(super) fn protection(pod: &PodRecord) -> Option<String> {
+fn protection(pod: &PodRecord) -> Option<String> {
     let until = pod.protected_until.filter(|_| pod.is_protected())?;
     let end = if until == Timestamp::MAX { String::new() } else { format!(" until {}", until.strftime("%FT%TZ")) };
     Some(format!("has {}{end}", marks::DO_NOT_DISRUPT))
 }
 
 impl Inventory {
+    /// What forbids removing the machine, as far as its annotation and its pods say.
+    pub fn obstacle(&self, host: &Host, is_drifted: bool, caution: &Caution) -> Option<Obstacle> {
+        self.obstacle_among(&mut Guards::new(self), host, is_drifted, caution)
+    }
+
+    pub(super) fn obstacle_among(
+        &self,
+        guards: &mut Guards,
+        host: &Host,
+        is_drifted: bool,
+        caution: &Caution,
+    ) -> Option<Obstacle> {
+        let (claim, node) = self.parts_of(host);
+        let node = node?;
+        if node.is_protected {
+            return Some(Obstacle::Protected(format!("It has {}.", marks::DO_NOT_DISRUPT)));
+        }
+        let mut moving = self.pods_on(&node.name).filter(|(_, pod)| pod.comes_back());
+        if let Some((key, cause)) = moving.find_map(|(key, pod)| Some((key, self.why_unplannable(pod)?))) {
+            return Some(Obstacle::Protected(format!("Pod {key} might not start elsewhere. {cause}")));
+        }
+        // Its drain ends at a deadline, whatever its pods say.
+        if is_drifted && claim.is_some_and(|claim| claim.grace_period().is_some()) {
+            return None;
+        }
+        let is_bare = |pod: &PodRecord| caution.keeps_bare_pods && pod.comes_back() && !pod.has_controller();
+        let protected = self.pods_on(&node.name).find_map(|(key, pod)| {
+            let cause =
+                protection(pod).or_else(|| is_bare(pod).then(|| "has no controller to bring it back".into()))?;
+            Some(Obstacle::Protected(format!("Pod {key} {cause}.")))
+        });
+        let budgeted = |(key, pod)| Some(Obstacle::PodBudget(format!("Pod {key} {}.", guards.budget(pod)?)));
+        protected.or_else(|| self.pods_on(&node.name).find_map(budgeted))
+    }
+
+    fn why_unplannable(&self, pod: &PodRecord) -> Option<String> {
+        match pod {
+            _ if pod.breed.is_opaque => Some("It has scheduling rules that Tonnage cannot read.".into()),
+            _ if pod.has_resource_claims => Some("It has resourceClaims, which Tonnage does not plan for.".into()),
+            _ => self.storage.attach(pod.shape(), &pod.mounts).1,
+        }
+    }
+
     fn budgets_of<'s>(&'s self, shape: &'s Shape) -> impl Iterator<Item = (&'s Key, &'s PodBudget)> {
         let from = self.pod_budgets.range(Key { namespace: shape.namespace.clone(), name: Name::default() }..);
         from.take_while(|(key, _)| key.namespace == shape.namespace).filter(|(_, b)| b.selector.matches(&shape.labels))

@@ -29,6 +29,16 @@ fn lineage(key: &Key, pod: &PodRecord) -> Option<Lineage> {
 }
 
 impl Inventory {
+    /// Whether the pod's successor would wait for a held node, and could be bound there.
+    pub fn can_steer(&self, pod: &PodRecord) -> bool {
+        let has_own_claim = pod.mounts.iter().any(|mount| matches!(mount, super::Mount::Template { .. }));
+        pod.is_modelled
+            && pod.has_controller()
+            && !pod.is_critical()
+            && !has_own_claim
+            && self.storage.are_settled(&pod.shape().namespace, &pod.mounts)
+    }
+
     /// For a pod that leaves its node.
     pub(super) fn vacate(&mut self, key: &Key, pod: &PodRecord, node: &str) {
         let Some(lineage) = lineage(key, pod).filter(|_| self.is_departing(&self.host_of(node))) else { return };

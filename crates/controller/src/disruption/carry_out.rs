@@ -13,22 +13,19 @@ use tonnage_model::Name;
 
 use super::look::{Hitch, look};
 use super::moves::Undertaking;
+use super::roll_back::roll_back;
+use super::steering::steer;
 use crate::cluster::Error;
 use crate::events::Subject;
-use crate::state::State;
-use crate::{Context, lifecycle, placement, provision};
+use crate::{Context, placement, provision};
 
-const POLL: Duration = Duration::from_millis(500);
+pub const POLL: Duration = Duration::from_millis(500);
 /// The scheduler may have chosen a node just before it was closed, and this lets that binding show.
 const BINDINGS_LAND: Duration = Duration::from_secs(1);
 /// How long a move whose replacements are ready waits for a budget or a place.
 const PATIENCE: Duration = Duration::from_secs(120);
-/// Running nodes are opened again once no pod has moved for this long, as when a budget makes the drain slow.
-const STALL: Duration = Duration::from_secs(10);
-/// And after this long in any case, with a little more for each pod.
-const LONGEST_STEERING: [Duration; 2] = [Duration::from_secs(30), Duration::from_millis(50)];
 const ATTEMPTS: usize = 5;
-const CONDITION: &str = "DisruptionReason";
+pub const CONDITION: &str = "DisruptionReason";
 
 fn node_of(context: &Context, host: &Host) -> Option<NodeRecord> {
     context.state.lock().inventory.parts_of(host).1.cloned()
@@ -103,7 +100,7 @@ async fn mark(context: &Context, name: &Name, undertaking: &Undertaking) -> Resu
 }
 
 /// Repeats a write, on the claim's newest version, while its failure may pass.
-async fn persist<F: Future<Output = Result<(), Error>>>(
+pub async fn persist<F: Future<Output = Result<(), Error>>>(
     context: &Context,
     name: &Name,
     write: impl Fn(ClaimRecord) -> F,
@@ -160,116 +157,4 @@ async fn delete(context: &Context, name: &Name, undertaking: &Undertaking) -> Re
     let (host, message) = (Host::Claim(name.clone()), format!("Disrupting: {}", undertaking.reason));
     context.events.on_machine(&context.state.lock().inventory, &host, "DisruptionTerminating", &message);
     Ok(())
-}
-
-/// The steps that pods have yet to take to reach the held machines: eviction, coming back, binding.
-fn steps_left(state: &State, fence: &[Host]) -> usize {
-    let inventory = &state.inventory;
-    let of_host = |host: &Host| {
-        let pods = inventory.nominees(host).filter(|(_, pod)| inventory.can_steer(pod) && pod.is_evicted());
-        let steps = pods.map(|(_, pod)| match &pod.node {
-            Some(node) => {
-                3 * usize::from(inventory.parts_of(&inventory.host_of(node)).0.is_some_and(ClaimRecord::is_deleting))
-            }
-            None => 1,
-        });
-        steps.sum::<usize>() + 2 * inventory.vacancies_on(host)
-    };
-    fence.iter().map(of_host).sum()
-}
-
-/// Waits while the placement loop binds the successors of the evicted pods.
-async fn steer(context: &Context, undertaking: &Undertaking) {
-    let longest = LONGEST_STEERING[0] + LONGEST_STEERING[1] * undertaking.pods.len() as u32;
-    let (started, mut progressed, mut before) = (Instant::now(), Instant::now(), 0);
-    while started.elapsed() < longest && progressed.elapsed() < STALL {
-        match steps_left(&context.state.lock(), &undertaking.fence) {
-            0 => return,
-            left if left != before => (before, progressed) = (left, Instant::now()),
-            _ => {}
-        }
-        tokio::time::sleep(POLL / 2).await;
-    }
-    tracing::info!(
-        nodeclaims = undertaking.removed.join(", "),
-        "a drain is slow, so its pods are left to the scheduler"
-    );
-}
-
-async fn roll_back(context: &Arc<Context>, undertaking: &Undertaking, hitch: Hitch) {
-    let (labels, metrics) = (undertaking.labels(), &context.metrics.disruption);
-    metrics.failures.with_label_values(&labels).inc();
-    let why = match &hitch {
-        Hitch::Starting => "its replacement was not ready in time",
-        Hitch::Waiting(why) | Hitch::Failed(why) | Hitch::Refused(_, why) => why,
-        Hitch::Outdated(why) => {
-            metrics.failed_validations.with_label_values(&labels[2..]).inc();
-            why
-        }
-    };
-    tracing::warn!(nodeclaims = undertaking.removed.join(", "), cause = why, "rolled back a move");
-    let unused = {
-        let state = &mut *context.state.lock();
-        match &hitch {
-            Hitch::Outdated(_) if undertaking.replacements.is_empty() => {}
-            Hitch::Refused(claim, _) => state.moves.note_failure(std::slice::from_ref(claim), &undertaking.pools),
-            _ => state.moves.note_failure(&undertaking.removed, &undertaking.pools),
-        }
-        for name in &undertaking.removed {
-            let host = Host::Claim(name.clone());
-            state.inventory.choose(name, false);
-            let (Some(claim), Some(node)) = state.inventory.parts_of(&host) else { continue };
-            if !claim.is_deleting() {
-                let pods = state.inventory.pods_on(&node.name).map(|(key, _)| key.clone()).collect_vec();
-                pods.iter().for_each(|key| state.inventory.withdraw(key));
-                context.events.on_machine(
-                    &state.inventory,
-                    &host,
-                    "DisruptionBlocked",
-                    &format!("Its move is rolled back: {why}"),
-                );
-                lifecycle::wake(context, state, name);
-            }
-        }
-        let inventory = &state.inventory;
-        let is_unused = |claim: &&ClaimRecord| {
-            let host = Host::Claim(claim.name.clone());
-            let mut pods = inventory.nodes_of(claim).flat_map(|node| inventory.pods_on(&node.name));
-            // One that is late is left to its own timeouts, so that it shows what it waits for.
-            let is_late = matches!(hitch, Hitch::Starting) && !inventory.is_initialized(&host);
-            let is_awaited = inventory.nominees(&host).next().is_some() || inventory.vacancies_on(&host) > 0;
-            !claim.is_deleting() && !is_late && !is_awaited && pods.all(|(_, pod)| pod.is_fixture())
-        };
-        let claims = undertaking.replacements.iter().filter_map(|name| inventory.claims().get(name));
-        claims.filter(is_unused).map(|claim| claim.name.clone()).collect_vec()
-    };
-    for name in &unused {
-        if let Err(error) = persist(context, name, |claim| async move { context.delete_claim(&claim).await }).await {
-            tracing::warn!(nodeclaim = %name, %error, "cannot delete the replacement of a move that was rolled back");
-        }
-    }
-}
-
-/// Takes the marks of a move off a machine that is in none.
-pub async fn spare(context: &Context, claim: &ClaimRecord, node: &NodeRecord) -> Result<(), Error> {
-    let is_free = || context.claim(&claim.name).is_some_and(|now| !now.is_chosen && !now.is_deleting());
-    let untainted = |node: &NodeRecord| {
-        let taints = node.taints.iter().filter(|taint| taint.key != marks::DISRUPTED).collect_vec();
-        (node.has_taint(marks::DISRUPTED) && is_free()).then(|| json!({"spec": {"taints": taints}}))
-    };
-    context.edit_node(node, untainted).await?;
-    context.update_claim(claim, |status| status.conditions.remove(CONDITION)).await
-}
-
-/// For a process that is about to stop.
-pub async fn spare_all(context: &Context) {
-    let chosen = {
-        let inventory = &mut context.state.lock().inventory;
-        let claims = inventory.claims().values().filter(|claim| claim.is_chosen && !claim.is_deleting());
-        let chosen =
-            claims.filter_map(|claim| Some((claim.clone(), inventory.nodes_of(claim).next()?.clone()))).collect_vec();
-        chosen.iter().for_each(|(claim, _)| inventory.choose(&claim.name, false));
-        chosen
-    };
-    join_all(chosen.iter().map(|(claim, node)| spare(context, claim, node))).await;
 }

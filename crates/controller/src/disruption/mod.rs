@@ -5,16 +5,18 @@ mod carry_out;
 mod look;
 mod moves;
 mod report;
+mod roll_back;
+mod steering;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-pub use carry_out::{spare, spare_all};
 use jiff::Timestamp;
 pub use moves::Moves;
 use report::Reporter;
+pub use roll_back::{spare, spare_all};
 use tonnage_api::crd::NodePool;
 use tonnage_api::{Caution, ClaimRecord, Host, Survey, market_of};
 use tonnage_model::{Reason, Review};

@@ -9,10 +9,10 @@ use tonnage_model::{Name, PodTerm, Shape, Snapshot};
 use tonnage_solver::{Misfit, Scheduler};
 
 /// Bindings for one look at the cluster. Few enough that the look is still fresh for the last.
-const MOST_BINDINGS: usize = 200;
+const MOST_BINDINGS: usize = 600;
 
 /// Of those, the pods of one shape that must go in order. A long lane would keep every other waiting for its end.
-const MOST_IN_ORDER: usize = 4;
+const MOST_IN_ORDER: usize = 6;
 
 /// The nodes that are filled side by side. In a larger batch, the first are released while the last still wait.
 const NODES_TOGETHER: usize = 64;

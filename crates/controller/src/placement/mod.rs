@@ -32,7 +32,7 @@ const TICK: Duration = Duration::from_secs(1);
 const SETTLE: Duration = Duration::from_millis(50);
 /// A node is held this long for its daemons too, so that no stray pod takes the room that was kept for them.
 const DAEMON_GRACE: Duration = Duration::from_secs(20);
-const CALLS_AT_ONCE: usize = 64;
+const CALLS_AT_ONCE: usize = 150;
 /// How long the scheduler has to place a pod that we do not bind, before the pod is planned again.
 const SCHEDULER_GRACE: Duration = Duration::from_secs(10);
 

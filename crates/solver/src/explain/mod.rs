@@ -36,7 +36,7 @@ fn narrow(open: &Mask, filter: &Mask, verdict: impl FnOnce() -> Verdict) -> Resu
 /// Why the pool offers no machine at all, if that is so.
 pub fn why_empty(pool: &Pool) -> Option<String> {
     let name = &pool.name;
-    let Some(custom) = labellings(pool, &Mentions::default()).into_iter().next() else {
+    let Some(custom) = labellings(pool, &Mentions::default()).0.into_iter().next() else {
         return Some(format!("NodePool {name} has requirements that contradict each other; correct them."));
     };
     let machines = pool.catalog.types.iter().flat_map(|kind| kind.offers.iter().map(move |offer| (kind, offer)));

@@ -22,19 +22,25 @@ impl Explainer<'_, '_, '_> {
             return (Blocker::TooLarge, reason);
         };
         let (kind, room, name) = (offerings.list[nearest].kind, offerings.room(nearest)[at], &pool.name);
+        let lacking = |resource: &str, asked: i64| {
+            format!(
+                "It requests {}, but no type that NodePool {name} offers it has any {resource}; allow a type that does.",
+                Resources::describe(resource, asked)
+            )
+        };
         let reason = match &self.problem.dimensions[at] {
             Dimension::Attachments { driver } => format!(
                 "It mounts {} volumes of {driver}, but the nearest type of NodePool {name}, {}, attaches {room}; \
                  mount fewer, or allow a type that attaches more.",
                 asked[at], kind.name
             ),
+            Dimension::Absent(names) => Dimension::first_absent(names, class.shape)
+                .map(|(resource, asked)| lacking(resource, asked))
+                .unwrap_or_default(),
             Dimension::Resource(resource)
                 if open.ones().all(|o| offerings.list[o].kind.allocatable.get(resource) == 0) =>
             {
-                format!(
-                    "It requests {}, but no type that NodePool {name} offers it has any {resource}; allow a type that does.",
-                    Resources::describe(resource, asked[at])
-                )
+                lacking(resource, asked[at])
             }
             Dimension::Resource(resource) => format!(
                 "It is too large for NodePool {name}: it requests {}, and the nearest type, {}, has {left} for pods{}; \

@@ -198,6 +198,12 @@ impl Packing<'_, '_> {
         let mut spent = self.problem.budgets.affordable.clone();
         spent.difference_with(&self.problem.budgets.affordable_with(&self.balance));
         let waiting = self.problem.classes.iter().zip(&self.remaining).filter(|(_, count)| **count > 0);
+        // No node helps a pod that must be near pods of which there are none.
+        let is_lonely = |rule: &Rule| {
+            let tally = &self.tallies[rule.counter];
+            rule.test == Test::Near && rule.weight.is_none() && tally.total + tally.waiting == 0
+        };
+        let waiting = waiting.filter(|(class, _)| !class.rules.iter().any(is_lonely));
         !spent.is_clear() && waiting.into_iter().any(|(class, _)| !(&*class.accepts & &*class.fits).is_disjoint(&spent))
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use tonnage_model::{NodeRules, PreferencePolicy, Shape, Taint};
 
 use super::counters::{HOST, Rule, Test};
-use super::{Mask, Problem, fits, intersect, mask_of};
+use super::{Dimension, Mask, Problem, fits, intersect, mask_of};
 
 /// Staying off `PreferNoSchedule` taints is the last preference to go, as in Karpenter.
 const SOFT_TAINT_WEIGHT: i32 = 102;
@@ -63,7 +63,13 @@ pub fn classify<'a>(problem: &Problem<'a>) -> Vec<Class<'a>> {
         let first_request: Vec<i64> = problem.dimensions.iter().map(|dimension| dimension.asked(shape)).collect();
         let access = accesses.entry(&shape.node_rules).or_insert_with(|| Rc::new(access(problem, &shape.node_rules)));
         let (raises, rules) = counters.for_demand(snapshot, index);
-        let signature = (Rc::as_ptr(access), shape.priority, first_request.clone(), raises.clone(), rules.clone());
+        // Each class gets one explanation, which names what it lacks.
+        let lacks = problem.dimensions.iter().find_map(|dimension| match dimension {
+            Dimension::Absent(names) => Dimension::first_absent(names, shape),
+            _ => None,
+        });
+        let signature =
+            (Rc::as_ptr(access), shape.priority, first_request.clone(), raises.clone(), rules.clone(), lacks);
         let class = *by_signature.entry(signature).or_insert_with(|| {
             let fits = fitting
                 .entry(first_request.clone())

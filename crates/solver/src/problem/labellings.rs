@@ -18,13 +18,17 @@ pub struct Mentions<'a> {
     /// Each is a set of requirements that one pod would like a node to meet together.
     wishes: Vec<Vec<&'a Requirement>>,
     topology_keys: Interner<&'a Name>,
+    /// The keys that decide where some daemon runs.
+    daemon_keys: Interner<&'a Name>,
 }
 
 impl<'a> Mentions<'a> {
     /// `repellers` are the pods in place, or to come with each node, that have anti-affinity.
     pub fn of(snapshot: &'a Snapshot, repellers: &[&'a Shape]) -> Self {
         let shapes = || snapshot.demands.iter().map(|demand| &*demand.shape);
-        let rules: Interner<&NodeRules> = shapes().map(|shape| &shape.node_rules).collect();
+        let of_daemons = || snapshot.daemons.iter().map(|daemon| &daemon.shape.node_rules);
+        let rules: Interner<&NodeRules> = shapes().map(|shape| &shape.node_rules).chain(of_daemons()).collect();
+        let daemon_keys = of_daemons().flat_map(NodeRules::required).flat_map(|term| &term.0).map(|rule| &rule.key);
         let mut wishes = Vec::new();
         for rules in rules {
             let volumes = rules.volume_terms.iter().filter_map(|terms| terms.first());
@@ -38,7 +42,11 @@ impl<'a> Mentions<'a> {
             wishes.extend(required);
         }
         let terms = shapes().flat_map(Shape::terms).chain(repellers.iter().flat_map(|shape| &shape.anti_affinity));
-        Self { wishes, topology_keys: terms.map(|term| &term.topology_key).collect() }
+        Self {
+            wishes,
+            topology_keys: terms.map(|term| &term.topology_key).collect(),
+            daemon_keys: daemon_keys.collect(),
+        }
     }
 }
 
@@ -48,8 +56,10 @@ struct Choice<'a> {
     is_topology: bool,
 }
 
-/// Every labelling worth offering. None if the pool's own requirements contradict each other.
-pub fn labellings(pool: &Pool, mentions: &Mentions) -> Vec<Labels> {
+/// The labellings worth offering, and whether no other could make a plan cheaper.
+///
+/// There are none if the pool's own requirements contradict each other.
+pub fn labellings(pool: &Pool, mentions: &Mentions) -> (Vec<Labels>, bool) {
     let keys = pool.requirements.0.iter().map(|requirement| &requirement.key).unique();
     let custom = keys.filter(|key| !pool.catalog.sets(key) && pool.labels.get(key).is_none());
     let choices = custom.map(|key| choice(pool, key, mentions)).collect_vec();
@@ -61,7 +71,7 @@ pub fn labellings(pool: &Pool, mentions: &Mentions) -> Vec<Labels> {
         .collect_vec()
     };
     if choices.iter().fold(1_usize, |product, choice| product.saturating_mul(choice.values.len())) <= ALL_COMBINATIONS {
-        return combine(&|choice| choice.values.clone());
+        return (combine(&|choice| choice.values.clone()), true);
     }
     let mut found = Interner::default();
     for wish in std::iter::once(&Vec::new()).chain(&mentions.wishes) {
@@ -70,7 +80,16 @@ pub fn labellings(pool: &Pool, mentions: &Mentions) -> Vec<Labels> {
             choice.values.iter().filter(wanted).take(if choice.is_topology { usize::MAX } else { 1 }).cloned().collect()
         }));
     }
-    found.into_iter().collect()
+    // Pods that each name all their values, or none, have no other labelling that they could share.
+    let open = choices.iter().filter(|choice| choice.values.len() > 1).collect_vec();
+    let is_decided = |wish: &Vec<&Requirement>| {
+        let wanted = |choice: &Choice| {
+            choice.values.iter().filter(|v| wish.iter().all(|r| r.key != *choice.key || r.allows(v.as_ref()))).count()
+        };
+        open.iter().all(|choice| wanted(choice) <= 1) || open.iter().all(|choice| wanted(choice) == choice.values.len())
+    };
+    let matters_otherwise = |choice: &&Choice| choice.is_topology || mentions.daemon_keys.contains(choice.key);
+    (found.into_iter().collect(), mentions.wishes.iter().all(is_decided) && !open.iter().any(matters_otherwise))
 }
 
 fn choice<'a>(pool: &Pool, key: &'a Name, mentions: &Mentions) -> Choice<'a> {

@@ -16,7 +16,7 @@ pub use budgets::{BudgetKind, Budgets};
 pub use classes::{Class, Preference};
 pub use counters::{Counters, HOST, Rule, Subject, Test};
 use indexmap::IndexSet;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 pub use labellings::{Mentions, labellings};
 pub use min_values::Variety;
 pub use offerings::Offerings;
@@ -64,7 +64,11 @@ impl MaskPool {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Dimension {
     Resource(Name),
-    Attachments { driver: Name },
+    Attachments {
+        driver: Name,
+    },
+    /// All the resources that no machine has, sorted. As one, they cost the other pods nothing.
+    Absent(Vec<Name>),
 }
 
 impl Dimension {
@@ -75,12 +79,14 @@ impl Dimension {
         match self {
             Self::Resource(name) => allocatable.get(name),
             Self::Attachments { driver } => attach_limits.stated(driver).unwrap_or(Self::UNLIMITED),
+            Self::Absent(_) => 0,
         }
     }
 
     fn free_on(&self, node: &Node) -> i64 {
         let taken = match self {
             Self::Resource(name) => node.residents.requested().get(name),
+            Self::Absent(_) => 0,
             Self::Attachments { driver } => {
                 let own =
                     node.residents.iter().flat_map(|resident| &resident.shape.volumes).filter(|v| v.driver == *driver);
@@ -91,10 +97,15 @@ impl Dimension {
         self.offered(&node.allocatable, &node.attach_limits).saturating_sub(taken)
     }
 
+    pub fn first_absent<'s>(names: &[Name], shape: &'s Shape) -> Option<(&'s Name, i64)> {
+        shape.requests.iter().find(|(name, asked)| *asked > 0 && names.binary_search(name).is_ok())
+    }
+
     /// What a pod takes when it shares no volume with its neighbours.
     pub fn asked(&self, shape: &Shape) -> i64 {
         match self {
             Self::Resource(name) => shape.requests.get(name),
+            Self::Absent(names) => Self::first_absent(names, shape).is_some().into(),
             Self::Attachments { driver } => shape.volumes.iter().filter(|v| v.driver == *driver).count() as i64,
         }
     }
@@ -169,5 +180,13 @@ fn dimensions(snapshot: &Snapshot) -> Vec<Dimension> {
         found.extend(asked.map(|(name, _)| Dimension::Resource(name.clone())));
         found.extend(shape.volumes.iter().map(|volume| Dimension::Attachments { driver: volume.driver.clone() }));
     }
-    found.into_iter().collect()
+    let types = || snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).map(|kind| &kind.allocatable);
+    let is_absent =
+        |name: &Name| types().chain(snapshot.nodes.iter().map(|node| &node.allocatable)).all(|own| own.get(name) == 0);
+    let (absent, mut dimensions): (Vec<_>, Vec<_>) = found.into_iter().partition_map(|dimension| match dimension {
+        Dimension::Resource(name) if is_absent(&name) => Either::Left(name),
+        other => Either::Right(other),
+    });
+    dimensions.extend((!absent.is_empty()).then(|| Dimension::Absent(absent.into_iter().sorted().collect())));
+    dimensions
 }

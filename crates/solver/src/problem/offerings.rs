@@ -42,6 +42,8 @@ pub struct Offerings<'a> {
     pub with_daemon: Vec<Mask>,
     /// The offerings large enough for their own daemons.
     pub hold_daemons: Mask,
+    /// False if some combination of custom labels that could matter is left out.
+    pub is_complete: bool,
     width: usize,
     rooms: Vec<i64>,
     columns: RefCell<FxHashMap<Name, Rc<Column>>>,
@@ -60,9 +62,11 @@ fn machine_label<'a>(kind: &'a InstanceType, offer: &'a Offer, key: &str) -> Opt
 
 impl<'a> Offerings<'a> {
     pub fn list(snapshot: &'a Snapshot, dimensions: &[Dimension], mentions: &Mentions) -> Self {
-        let (mut list, mut all_labellings) = (Vec::new(), Vec::new());
+        let (mut list, mut all_labellings, mut is_complete) = (Vec::new(), Vec::new(), true);
         for (index, pool) in snapshot.pools.iter().enumerate() {
-            for labels in labellings(pool, mentions) {
+            let (own, has_all) = labellings(pool, mentions);
+            is_complete &= has_all;
+            for labels in own {
                 let labelling = all_labellings.len();
                 for (position, kind) in pool.catalog.types.iter().enumerate() {
                     let allowed =
@@ -77,6 +81,7 @@ impl<'a> Offerings<'a> {
         let mut offerings = Self {
             pools: &snapshot.pools,
             labellings: all_labellings,
+            is_complete,
             of_pool: (0..snapshot.pools.len()).map(|pool| mask_of(list.len(), |o| list[o].pool == pool)).collect(),
             in_stock: mask_of(list.len(), |o| list[o].offer.available),
             with_daemon: Vec::new(),

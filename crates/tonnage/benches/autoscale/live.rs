@@ -27,7 +27,7 @@ const SOLVING: &str = "karpenter_scheduler_scheduling_duration_seconds_sum";
 type Figures = [f64; 6];
 
 /// The scenario on a KWOKNodeClass, with consolidation off so that only provisioning is measured.
-pub fn prepare(scenario: &Scenario) -> (ControlPlane, Vec<Value>) {
+pub fn prepare(scenario: &Scenario, wanted: usize) -> (ControlPlane, Vec<Value>) {
     let mut plane = ControlPlane::start();
     plane.patience = PATIENCE;
     let on_kwok = |object: Value| match text(&object["kind"]) {
@@ -39,7 +39,6 @@ pub fn prepare(scenario: &Scenario) -> (ControlPlane, Vec<Value>) {
     let objects = manifests::read(&scenario.file).into_iter().map(on_kwok).collect_vec();
     plane.apply(&[manifests::node_class("default")]);
     plane.apply(&objects);
-    let wanted = objects.iter().filter_map(|object| object["spec"]["replicas"].as_u64()).sum::<u64>() as usize;
     let was_tried = |pod: &&Value| pod["status"]["conditions"][0]["reason"] == "Unschedulable";
     plane.wait_until("every pod to be pending", || plane.list("Pod").iter().filter(was_tried).count() == wanted);
     plane.in_background(|client| async { Kubelet { client, serves: is_fake, device_plugin: None }.run().await });
@@ -63,8 +62,12 @@ pub fn prices(plane: &ControlPlane, catalog: &Catalog) -> Vec<f64> {
     plane.wait_for("every claim to launch", || plane.list("NodeClaim").iter().map(price).collect())
 }
 
-pub fn start(plane: &ControlPlane, scenario: &Scenario) -> Autoscaler {
-    Autoscaler::spawn(plane, TONNAGE.as_ref(), &["--catalog", &scenario.catalog, "--external-kubelet"])
+pub fn start(plane: &ControlPlane, scenario: &Scenario, planned: &Outcome) -> Autoscaler {
+    Autoscaler::spawn(
+        plane,
+        TONNAGE.as_ref(),
+        &["--catalog", &scenario.catalog, "--external-kubelet", "--effort", &planned.effort.to_string()],
+    )
 }
 
 pub fn observe(
@@ -96,35 +99,42 @@ pub fn observe(
     ])
 }
 
-fn measure(scenario: &Scenario, karpenter: Option<&Path>) -> anyhow::Result<Figures> {
+fn measure(scenario: &Scenario, planned: &Outcome, karpenter: Option<&Path>) -> anyhow::Result<Figures> {
     let catalog = Arc::new(tonnage_api::catalog::load(&scenario.catalog)?);
     eprintln!("Running {} on {}", if karpenter.is_some() { "Karpenter" } else { "Tonnage" }, scenario.name);
-    let (plane, objects) = prepare(scenario);
+    let (plane, objects) = prepare(scenario, planned.placed.unwrap_or(0));
     let started = Instant::now();
     let (mut figures, solving) = if let Some(binary) = karpenter {
         let (mut process, address) = peer::start(&plane, binary, &objects, &catalog)?;
         (observe(&plane, &mut process, started, &catalog)?, metric_at(&address, SOLVING, &["provisioner"]))
     } else {
-        let mut tonnage = start(&plane, scenario);
+        let mut tonnage = start(&plane, scenario, planned);
         (observe(&plane, &mut tonnage.process, started, &catalog)?, tonnage.metric(SOLVING, &[]))
     };
     figures[5] = solving.context("no scheduling metric")?;
     Ok(figures)
 }
 
+/// A live run ends when every pod is bound, which some never would be.
+pub fn placeable<'s>(scenarios: &'s [Scenario], offline: &'s [Outcome]) -> Vec<(&'s Scenario, &'s Outcome)> {
+    let (whole, skipped): (Vec<_>, Vec<_>) = scenarios.iter().zip(offline).partition(|(_, plan)| plan.placed.is_some());
+    skipped.iter().for_each(|(scenario, _)| eprintln!("Skipping {}, which has pods that nothing holds", scenario.name));
+    whole
+}
+
 pub fn run(scenarios: &[Scenario], offline: &[Outcome], karpenter: Option<&Path>) -> anyhow::Result<()> {
     let mut rows = Vec::new();
-    for (scenario, planned) in scenarios.iter().zip(offline) {
+    for (scenario, planned) in placeable(scenarios, offline) {
         let mut add = |who: &str, figures: Figures, digits: [usize; 6], of_plan: String| {
             let [a, b, c, d, e, f] = std::array::from_fn(|at| format!("{:.*}", digits[at], figures[at]));
             let row = [scenario.name.clone(), who.into(), a, b, c, of_plan, d, e, f];
             eprintln!("{}", row.join("  "));
             rows.push(row);
         };
-        let (own, digits) = (measure(scenario, None)?, [1, 0, 2, 2, 0, 3]);
+        let (own, digits) = (measure(scenario, planned, None)?, [1, 0, 2, 2, 0, 3]);
         add("Tonnage", own, digits, format!("{:.3}", own[2] / planned.price));
         if karpenter.is_some() {
-            let peer = measure(scenario, karpenter)?;
+            let peer = measure(scenario, planned, karpenter)?;
             add("Karpenter", peer, digits, format!("{:.3}", peer[2] / planned.price));
             add("Ratio", std::array::from_fn(|at| own[at] / peer[at]), [2, 2, 2, 3, 2, 4], String::new());
         }

@@ -20,6 +20,9 @@ const METER: &str = "--meter";
 pub struct Outcome {
     pub price: f64,
     floor: f64,
+    /// `None` if some cannot be placed.
+    pub placed: Option<usize>,
+    pub effort: u32,
     /// Placed, and of how many if that is not all.
     pods: String,
     nodes: usize,
@@ -87,6 +90,8 @@ fn measure(scenario: &Scenario, effort: u32) -> anyhow::Result<Outcome> {
     Ok(Outcome {
         price: plan.price().dollars(),
         floor: plan.lower_bound.dollars(),
+        placed: (left == 0).then_some(placed as usize),
+        effort,
         pods: if left == 0 { placed.to_string() } else { format!("{placed} of {}", placed + left) },
         nodes: plan.new_nodes.len(),
         solve_seconds,

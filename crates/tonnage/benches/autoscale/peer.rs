@@ -13,9 +13,10 @@ use tonnage_testbed::{ControlPlane, Process, free_ports};
 /// What KWOK takes off every type.
 const OVERHEAD: [(&str, i64); 2] = [(keys::CPU, 100), (keys::MEMORY, 10 << 20)];
 
-/// Only the types and labels that the pools use, so that the peer spends no time on the rest.
-fn instance_types(pools: &[Pool]) -> Value {
-    let used_keys = pools.iter().flat_map(|pool| &pool.requirements.0).map(|requirement| requirement.key.as_str());
+/// Only the types and labels that the scenario uses, so that the peer spends no time on the rest.
+fn instance_types(pools: &[Pool], manifests: &str) -> Value {
+    let known = pools.iter().flat_map(|pool| &pool.catalog.label_keys).map(|key| key.as_str());
+    let used_keys = known.filter(|key| manifests.contains(key));
     let used_keys = used_keys.chain([keys::ZONE, keys::CAPACITY_TYPE]).unique().collect_vec();
     let offering = |kind: &InstanceType, offer: &Offer| {
         let labels = kind.node_labels(offer);
@@ -48,7 +49,7 @@ pub fn start(
     let pools = objects.iter().filter(|object| object["kind"] == "NodePool").cloned().map(serde_json::from_value);
     let pools: Vec<_> = pools.map(|pool| anyhow::Ok(tonnage_api::pool(&pool?, catalog.clone())?)).try_collect()?;
     let (types, [metrics, health]) = (plane.path("instance-types.json"), free_ports()?);
-    std::fs::write(&types, instance_types(&pools).to_string())?;
+    std::fs::write(&types, instance_types(&pools, &json!(objects).to_string()).to_string())?;
     let mut command = Command::new(std::path::absolute(binary)?);
     command.env_clear().env("INSTANCE_TYPES_FILE_PATH", types).env("DISABLE_LEADER_ELECTION", "true");
     command.env("METRICS_PORT", metrics.to_string()).env("HEALTH_PROBE_PORT", health.to_string());

@@ -59,27 +59,23 @@ fn settle(plane: &ControlPlane, catalog: &Catalog, count: usize, fresh: f64) -> 
     ]
 }
 
-fn replicas(objects: &[Value]) -> usize {
-    objects.iter().filter_map(|object| object["spec"]["replicas"].as_u64()).sum::<u64>() as usize
-}
-
 fn after_karpenter(
     scenario: &Scenario,
     catalog: &Arc<Catalog>,
     binary: &Path,
-    fresh: f64,
+    planned: &Outcome,
 ) -> anyhow::Result<[String; 7]> {
-    let (plane, objects) = live::prepare(scenario);
+    let (plane, objects) = live::prepare(scenario, planned.placed.unwrap_or(0));
     let (mut karpenter, _) = peer::start(&plane, binary, &objects, catalog)?;
     live::observe(&plane, &mut karpenter, Instant::now(), catalog)?;
     drop(karpenter);
-    let _tonnage = live::start(&plane, scenario);
-    Ok(settle(&plane, catalog, replicas(&objects), fresh))
+    let _tonnage = live::start(&plane, scenario, planned);
+    Ok(settle(&plane, catalog, planned.placed.unwrap_or(0), planned.price))
 }
 
-fn after_halving(scenario: &Scenario, catalog: &Catalog) -> anyhow::Result<[String; 7]> {
-    let (plane, mut objects) = live::prepare(scenario);
-    let mut tonnage = live::start(&plane, scenario);
+fn after_halving(scenario: &Scenario, catalog: &Catalog, planned: &Outcome) -> anyhow::Result<[String; 7]> {
+    let (plane, mut objects) = live::prepare(scenario, planned.placed.unwrap_or(0));
+    let mut tonnage = live::start(&plane, scenario, planned);
     live::observe(&plane, &mut tonnage.process, Instant::now(), catalog)?;
     for object in objects.iter_mut().filter(|object| object["kind"] == "Deployment") {
         let half = object["spec"]["replicas"].as_u64().unwrap_or(1).div_ceil(2);
@@ -92,18 +88,23 @@ fn after_halving(scenario: &Scenario, catalog: &Catalog) -> anyhow::Result<[Stri
     };
     let fresh =
         tonnage_solver::solve_checked(&manifests::snapshot(&csv, &objects)).map_err(|fault| anyhow!(fault.message))?;
-    Ok(settle(&plane, catalog, replicas(&objects), fresh.price().dollars()))
+    Ok(settle(
+        &plane,
+        catalog,
+        fresh.placements.iter().map(|placement| placement.count as usize).sum(),
+        fresh.price().dollars(),
+    ))
 }
 
 /// From Karpenter's nodes if there is a Karpenter, and otherwise from our own with half of each Deployment gone.
 pub fn run(scenarios: &[Scenario], offline: &[Outcome], karpenter: Option<&Path>) -> anyhow::Result<()> {
     let mut rows = Vec::new();
-    for (scenario, planned) in scenarios.iter().zip(offline) {
+    for (scenario, planned) in live::placeable(scenarios, offline) {
         eprintln!("Consolidating {}", scenario.name);
         let catalog = Arc::new(tonnage_api::catalog::load(&scenario.catalog)?);
         let (from, [a, b, c, d, e, f, g]) = match karpenter {
-            Some(binary) => ("Karpenter's nodes", after_karpenter(scenario, &catalog, binary, planned.price)?),
-            None => ("Halved", after_halving(scenario, &catalog)?),
+            Some(binary) => ("Karpenter's nodes", after_karpenter(scenario, &catalog, binary, planned)?),
+            None => ("Halved", after_halving(scenario, &catalog, planned)?),
         };
         let row = [scenario.name.clone(), from.into(), a, b, c, d, e, f, g];
         eprintln!("{}", row.iter().join("  "));

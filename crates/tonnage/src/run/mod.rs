@@ -1,6 +1,7 @@
 //! `tonnage run`.
 
 mod compatibility;
+mod election;
 mod logs;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -10,13 +11,14 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, ValueEnum, value_parser};
 use compatibility::CompatibilityOptions;
+use election::Election;
 use kube::api::ApiResource;
 use logs::LogOptions;
 use tokio::signal::unix::{SignalKind, signal};
 use tonnage_api::crd::KWOKNodeClass;
 use tonnage_api::{Caution, Key, go_duration};
 use tonnage_cloud::simulated::{self, Fault, Simulated};
-use tonnage_controller::{Gates, LeaseSettings, Settings};
+use tonnage_controller::{Gates, Settings};
 use tonnage_model::Catalog;
 
 use crate::cluster::ClusterOptions;
@@ -112,50 +114,6 @@ struct Timing {
     /// How long an offering that was out of stock is avoided
     #[arg(long, env, value_name = "TIME", default_value = "3m", value_parser = go_duration)]
     stock_out_duration: Duration,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Leader election")]
-struct Election {
-    /// Take no Lease. Nothing then keeps a second copy, or Karpenter, from acting at the same time
-    #[arg(long, env, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1)]
-    #[arg(action = ArgAction::Set, value_parser = switch, hide_possible_values = true)]
-    disable_leader_election: bool,
-    /// The name of Karpenter's Lease
-    #[arg(long, env, value_name = "NAME", default_value = KARPENTER_LEASE, value_parser = lease_name)]
-    leader_election_name: String,
-    /// Where the Leases are [default: where Karpenter's is found, else the pod's namespace or kube-system]
-    #[arg(long, env, value_name = "NAME", default_value = "", hide_default_value = true, value_parser = lease_name)]
-    leader_election_namespace: String,
-}
-
-const KARPENTER_LEASE: &str = "karpenter-leader-election";
-
-/// A chart may pass an empty variable.
-fn switch(text: &str) -> Result<bool, &'static str> {
-    match text.to_lowercase().as_str() {
-        "true" | "1" | "t" => Ok(true),
-        "false" | "0" | "f" | "" => Ok(false),
-        _ => Err("write true or false"),
-    }
-}
-
-fn lease_name(text: &str) -> Result<String, &'static str> {
-    let is_valid = text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.');
-    if is_valid { Ok(text.into()) } else { Err("a name has only lower-case letters, digits, - and .") }
-}
-
-impl Election {
-    fn settings(&self, home: &str) -> Option<LeaseSettings> {
-        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-        let host = std::env::var("HOSTNAME").unwrap_or("tonnage".into());
-        (!self.disable_leader_election).then(|| LeaseSettings {
-            name: given(&self.leader_election_name).unwrap_or(KARPENTER_LEASE.into()),
-            namespace: given(&self.leader_election_namespace),
-            home: home.into(),
-            host,
-        })
-    }
 }
 
 #[derive(Args)]

@@ -138,3 +138,23 @@ fn the_fix_names_every_limit_that_the_next_node_would_pass() {
     plan(&[limited("cpu: 2, memory: 8Gi"), deployment("d", 2, "cpu: 2")])
         .leaves(1, &["limits.cpu to 4 and limits.memory to 16Gi"]);
 }
+
+#[test]
+fn a_custom_label_is_chosen_to_avoid_a_daemon() {
+    let tiered = pool("p").with("requirements: [{key: tier, operator: In, values: [a, b]}]");
+    let plan = plan(&[tiered, daemon_set("heavy", "cpu: 2").with("nodeSelector: {tier: a}"), pod("p", "cpu: 1")]);
+    assert_eq!((plan.types().as_str(), plan.0["lowerBoundPerHour"].as_f64()), ("small", Some(0.1)));
+}
+
+#[test]
+fn no_floor_is_claimed_over_label_combinations_that_were_not_tried() {
+    let one_of = |key: &str| format!("{{key: {key}, operator: In, values: [a, b, c, d, e, f]}}");
+    let wide = pool("p").with(&format!("requirements: [{}, {}]", one_of("team"), one_of("env")));
+    let floor = |selectors: [&str; 2]| {
+        let [a, b] = selectors.map(|fields| format!("nodeSelector: {{{fields}}}"));
+        let pods = [pod("a", "cpu: 1900m, memory: 1Gi").with(&a), pod("b", "cpu: 100m, memory: 7Gi").with(&b)];
+        plan(&[&[wide.clone()], &pods[..]].concat()).0["lowerBoundPerHour"].as_f64().unwrap()
+    };
+    // One small node labelled for both would hold the first pair.
+    assert!(floor(["team: b", "env: b"]) <= 0.1 && floor(["team: b, env: a", "team: a, env: b"]) > 0.1);
+}

@@ -76,3 +76,11 @@ fn a_pod_too_large_names_the_nearest_type_and_stops_no_other() {
     plan.leaves(1, &["too large for NodePool default", "requests 9 cpu", "request 8 or less"]);
     assert_eq!(plan.placed(), 1);
 }
+
+#[test]
+fn each_pod_that_asks_for_what_nothing_has_is_told_its_own_resource() {
+    let hopeless = (0..300).map(|at| pod(&format!("p{at}"), &format!("example.com/r{at}: 2")));
+    let plan = plan(&hopeless.chain([deployment("d", 4, "cpu: 1")]).collect_vec());
+    assert_eq!(plan.placed(), 4);
+    plan.leaves(300, &["requests 2 example.com/r0,", "requests 2 example.com/r299,"]);
+}

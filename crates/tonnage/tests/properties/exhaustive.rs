@@ -48,6 +48,7 @@ fn optimum(machines: &[Machine], free: [u32; 2], pods: &[Pod]) -> u32 {
 fn the_floor_is_never_above_the_optimum_and_the_plan_reaches_it() {
     let (mut excess, mut shortfall, mut worst) = (0.0, 0.0, 1.0_f64);
     let count = seeds(400).end as f64;
+    let mut quick_excess = 0.0;
     for seed in seeds(400) {
         let mut random = Rng::with_seed(seed);
         let sizes = (0..4).map(|_| [random.u32(2..=12), random.u32(2..=12)]).chain([[16, 16]]).collect_vec();
@@ -90,7 +91,13 @@ fn the_floor_is_never_above_the_optimum_and_the_plan_reaches_it() {
             plan.unplaced.is_empty() && floor <= best + 1e-9 && best <= price + 1e-9,
             "seed {seed}: {floor} {best} {price}"
         );
+        // At this effort nothing is packed exactly, so the LP and the greedy steps answer for themselves.
+        let mut hurried = snapshot(&catalog, &objects);
+        hurried.policy.effort = 0;
+        let quick = solve(&hurried);
+        assert!(quick.unplaced.is_empty() && quick.lower_bound.dollars() <= best + 1e-9, "seed {seed}");
         if best > 0.0 {
+            quick_excess += (quick.price().dollars() / best - 1.0) / count;
             (excess, shortfall) = (excess + (price / best - 1.0) / count, shortfall + (1.0 - floor / best) / count);
             worst = worst.max(price / best);
         }
@@ -98,5 +105,5 @@ fn the_floor_is_never_above_the_optimum_and_the_plan_reaches_it() {
     println!(
         "on average the plan is {excess:.4} above the optimum and the floor {shortfall:.4} below; the worst plan is {worst:.3} times it"
     );
-    assert!(worst < 1.001 && shortfall < 0.2);
+    assert!(worst < 1.001 && shortfall < 0.2 && quick_excess < 0.05, "{quick_excess}");
 }

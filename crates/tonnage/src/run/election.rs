@@ -1,0 +1,49 @@
+//! The flags of leader election.
+
+use clap::{ArgAction, Args};
+use tonnage_controller::LeaseSettings;
+
+#[derive(Args)]
+#[command(next_help_heading = "Leader election")]
+pub struct Election {
+    /// Take no Lease. Nothing then keeps a second copy, or Karpenter, from acting at the same time
+    #[arg(long, env, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1)]
+    #[arg(action = ArgAction::Set, value_parser = switch, hide_possible_values = true)]
+    disable_leader_election: bool,
+    /// The name of Karpenter's Lease
+    #[arg(long, env, value_name = "NAME", default_value = KARPENTER_LEASE, value_parser = lease_name)]
+    leader_election_name: String,
+    /// Where the Leases are [default: where Karpenter's is found, else the pod's namespace or kube-system]
+    #[arg(long, env, value_name = "NAME", default_value = "", hide_default_value = true, value_parser = lease_name)]
+    leader_election_namespace: String,
+}
+
+const KARPENTER_LEASE: &str = "karpenter-leader-election";
+
+/// A chart may pass an empty variable.
+fn switch(text: &str) -> Result<bool, &'static str> {
+    match text.to_lowercase().as_str() {
+        "true" | "1" | "t" => Ok(true),
+        "false" | "0" | "f" | "" => Ok(false),
+        _ => Err("write true or false"),
+    }
+}
+
+fn lease_name(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.');
+    if is_valid { Ok(text.into()) } else { Err("a name has only lower-case letters, digits, - and .") }
+}
+
+impl Election {
+    /// `home` is the namespace for Leases that are in no other.
+    pub fn settings(&self, home: &str) -> Option<LeaseSettings> {
+        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let host = std::env::var("HOSTNAME").unwrap_or("tonnage".into());
+        (!self.disable_leader_election).then(|| LeaseSettings {
+            name: given(&self.leader_election_name).unwrap_or(KARPENTER_LEASE.into()),
+            namespace: given(&self.leader_election_namespace),
+            home: home.into(),
+            host,
+        })
+    }
+}
