@@ -6,6 +6,7 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, Pat
 use kube::{Api, Client, Config};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::sync::RwLock;
 use tonnage_api::crd::{NodeClaim, NodeClaimStatus, NodePool};
 use tonnage_api::objects::Node;
 use tonnage_api::{ClaimRecord, Key, NodeRecord, Stored};
@@ -15,6 +16,8 @@ use crate::Context;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a stop waits for the calls that are under way.
+const LAST_CALLS: Duration = Duration::from_secs(4);
 /// Attempts at a change to a node that others keep changing too.
 const EDIT_ATTEMPTS: usize = 5;
 
@@ -125,11 +128,17 @@ pub struct Cluster {
     pace: Pace,
     /// Until when no other process can have become the leader. `None` if there is no election.
     pub mandate: Mutex<Option<Instant>>,
+    /// Each call shares it. Whoever takes it whole has waited for those under way, and keeps any other from starting.
+    traffic: RwLock<()>,
+}
+
+tokio::task_local! {
+    static HAS_LAST_WORD: ();
 }
 
 impl Cluster {
     pub fn new(client: Client, per_second: u32, burst: u32) -> Self {
-        Self { client, pace: Pace::new(per_second, burst), mandate: Mutex::default() }
+        Self { client, pace: Pace::new(per_second, burst), mandate: Mutex::default(), traffic: RwLock::default() }
     }
 
     pub fn all<K: kube::Resource<DynamicType = ()>>(&self) -> Api<K> {
@@ -138,8 +147,17 @@ impl Cluster {
 
     pub async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
         self.pace.turn().await;
+        let _shared = if HAS_LAST_WORD.try_with(|()| ()).is_ok() { None } else { Some(self.traffic.read().await) };
         self.ensure_mandate()?;
         bounded(call).await
+    }
+
+    /// Ends all other calls for good, so that none can undo what `last` writes.
+    pub async fn with_last_word(&self, last: impl Future<Output = ()>) {
+        std::mem::forget(tokio::time::timeout(LAST_CALLS, self.traffic.write()).await);
+        // Their answers are stored a moment after they return.
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        HAS_LAST_WORD.scope((), last).await;
     }
 
     pub fn ensure_mandate(&self) -> Result<(), Error> {

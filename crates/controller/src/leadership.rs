@@ -23,7 +23,8 @@ const DURATION_SECONDS: i32 = 15;
 /// A leader writes nothing this long after it last asked for a renewal, well before anybody may take over.
 const MANDATE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(8);
+const SEARCH_INTERVAL: Duration = Duration::from_secs(6);
 
 pub struct LeaseSettings {
     /// Of Karpenter's Lease.
@@ -42,6 +43,8 @@ struct Seat {
     /// The version last seen, and since when. Clocks differ, so a Lease runs out by our own.
     seen: Option<(Option<String>, Instant)>,
     is_ours: bool,
+    /// When other namespaces were last searched for its name.
+    searched: Option<Instant>,
 }
 
 async fn promptly<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
@@ -50,7 +53,7 @@ async fn promptly<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, E
 
 impl Seat {
     fn new(name: &str, namespace: &str) -> Self {
-        Self { name: name.into(), namespace: namespace.into(), seen: None, is_ours: false }
+        Self { name: name.into(), namespace: namespace.into(), seen: None, is_ours: false, searched: None }
     }
 
     fn api(&self, context: &Context) -> Api<Lease> {
@@ -60,6 +63,14 @@ impl Seat {
     /// Renews it, or with `may_take` takes it if it is free. Returns who else has it.
     async fn contend(&mut self, context: &Context, identity: &str, may_take: bool) -> Result<Option<String>, Error> {
         let (api, now) = (self.api(context), Some(MicroTime(Timestamp::now())));
+        // One call renews it, which matters when our own bindings make the API server slow.
+        if let Some((version, _)) = self.seen.as_ref().filter(|_| self.is_ours) {
+            let renewal = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "spec": {"renewTime": now}}));
+            match promptly(api.patch(&self.name, &PatchParams::default(), &renewal)).await {
+                Err(error) if error.is_outdated() => {}
+                answer => return answer.map(|renewed| self.note_ours(renewed)).map(|()| None),
+            }
+        }
         let found = promptly(api.get_opt(&self.name)).await?.unwrap_or_default();
         let (version, old) = (found.metadata.resource_version, found.spec.unwrap_or_default());
         let since = self.seen.take().filter(|(seen, _)| *seen == version).map_or_else(Instant::now, |(_, since)| since);
@@ -85,12 +96,36 @@ impl Seat {
         };
         let metadata = ObjectMeta { name: Some(self.name.clone()), resource_version: version, ..ObjectMeta::default() };
         let lease = Lease { metadata, spec: Some(spec) };
-        match lease.metadata.resource_version {
+        let written = match lease.metadata.resource_version {
             Some(_) => promptly(api.patch(&self.name, &PatchParams::default(), &Patch::Merge(&lease))).await?,
             None => promptly(api.create(&PostParams::default(), &lease)).await?,
         };
-        self.is_ours = true;
+        self.note_ours(written);
         Ok(None)
+    }
+
+    fn note_ours(&mut self, written: Lease) {
+        (self.is_ours, self.seen) = (true, Some((written.metadata.resource_version, Instant::now())));
+    }
+
+    /// Moves to wherever Karpenter has its Lease. Once we have one, another counts only if it has been renewed since.
+    async fn follow(&mut self, context: &Context, identity: &str) -> Result<(), Error> {
+        if self.is_ours && self.searched.is_some_and(|last| last.elapsed() < SEARCH_INTERVAL) {
+            return Ok(());
+        }
+        let named = ListParams::default().fields(&format!("metadata.name={}", self.name));
+        let found = promptly(context.cluster.all::<Lease>().list(&named)).await?;
+        self.searched = Some(Instant::now());
+        let spec = |lease: &Lease| lease.spec.clone().unwrap_or_default();
+        let is_ours = |lease: &Lease| spec(lease).holder_identity.as_deref() == Some(identity);
+        let taken = found.iter().find(|lease| is_ours(lease)).map(|lease| spec(lease).acquire_time);
+        let others = found.iter().filter(|lease| !is_ours(lease) && Some(spec(lease).renew_time) > taken);
+        let latest = others.max_by_key(|lease| spec(lease).renew_time).and_then(|lease| lease.namespace());
+        if let Some(namespace) = latest.filter(|namespace| *namespace != self.namespace) {
+            self.leave(context, identity).await;
+            self.namespace = namespace;
+        }
+        Ok(())
     }
 
     async fn leave(&mut self, context: &Context, identity: &str) {
@@ -150,10 +185,25 @@ impl<'c> Election<'c> {
     /// One try at both Leases. Returns who is in the way.
     async fn round(&mut self) -> Result<Option<String>, Error> {
         let (context, asked, foreign) = (self.context, Instant::now(), self.foreign_pools());
-        let Some([own, _]) = &mut self.seats else { return Ok(None) };
-        let mut rival = own.contend(context, &self.identity, true).await?;
-        let refusal = if foreign.is_empty() {
-            match self.contend_shared(rival.is_none()).await {
+        let (Some([own, shared]), identity) = (&mut self.seats, &self.identity) else { return Ok(None) };
+        let is_leader = own.is_ours;
+        let mut contend_shared = async |may_take| {
+            if context.settings.lease.as_ref().is_some_and(|lease| lease.namespace.is_none()) {
+                shared.follow(context, identity).await?;
+            }
+            shared.contend(context, identity, may_take).await
+        };
+        // A leader renews both at once. Any other takes Karpenter's only after its own.
+        let (mut rival, of_shared) = if is_leader && foreign.is_empty() {
+            let (rival, of_shared) = tokio::join!(own.contend(context, identity, true), contend_shared(true));
+            (rival?, Some(of_shared))
+        } else {
+            let rival = own.contend(context, identity, true).await?;
+            let of_shared = if foreign.is_empty() { Some(contend_shared(rival.is_none()).await) } else { None };
+            (rival, of_shared)
+        };
+        let refusal = if let Some(of_shared) = of_shared {
+            match of_shared {
                 Err(error) if error.code() == Some(403) => format!("it cannot be found or read: {error}"),
                 holder => {
                     rival = rival.or(holder?);
@@ -174,29 +224,6 @@ impl<'c> Election<'c> {
         Ok(rival)
     }
 
-    /// Unless its namespace is given, Karpenter's Lease is looked for everywhere, and again in every round.
-    async fn contend_shared(&mut self, may_take: bool) -> Result<Option<String>, Error> {
-        let Some([_, shared]) = &mut self.seats else { return Ok(None) };
-        if self.context.settings.lease.as_ref().is_some_and(|lease| lease.namespace.is_none()) {
-            let named = ListParams::default().fields(&format!("metadata.name={}", shared.name));
-            let found = promptly(self.context.cluster.all::<Lease>().list(&named)).await?;
-            let spec = |lease: &Lease| lease.spec.clone().unwrap_or_default();
-            let is_ours = |lease: &Lease| spec(lease).holder_identity.as_ref() == Some(&self.identity);
-            let taken = found.iter().find(|lease| is_ours(lease)).map(|lease| spec(lease).acquire_time);
-            // Once we have one, another counts only if it has been renewed since.
-            let others = found.iter().filter(|lease| !is_ours(lease) && Some(spec(lease).renew_time) > taken);
-            if let Some(namespace) =
-                others.max_by_key(|lease| spec(lease).renew_time).and_then(|lease| lease.namespace())
-            {
-                if namespace != shared.namespace {
-                    shared.leave(self.context, &self.identity).await;
-                }
-                shared.namespace = namespace;
-            }
-        }
-        shared.contend(self.context, &self.identity, may_take).await
-    }
-
     pub async fn win(&mut self) {
         if self.seats.is_none() {
             return self.allow_adoption(self.foreign_pools().is_empty());
@@ -213,7 +240,10 @@ impl<'c> Election<'c> {
                     (self.seats, *self.context.cluster.mandate.lock()) = (None, None);
                     return;
                 }
-                Err(error) => error.to_string(),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot take the leader's lease");
+                    error.to_string()
+                }
             };
             if std::mem::replace(&mut said, obstacle.clone()) != obstacle {
                 tracing::info!(obstacle, "waiting to become the leader");

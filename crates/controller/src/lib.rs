@@ -38,7 +38,7 @@ use tonnage_cloud::Provider;
 use tonnage_model::Policy;
 
 /// The longest that a stop waits for holds and leases to be given up.
-const FAREWELL: Duration = Duration::from_secs(8);
+const FAREWELL: Duration = Duration::from_secs(15);
 
 /// Karpenter's feature gates that switch on a part of the controller.
 #[derive(Clone, Copy, Default)]
@@ -165,8 +165,12 @@ async fn first_to_end(loops: &mut JoinSet<String>) -> String {
 
 /// Leaves no node closed, since the next to lead may be a program that knows nothing of our holds.
 async fn step_down(context: &Context, election: &mut leadership::Election<'_>) {
-    if std::mem::take(&mut context.state.lock().is_leading) {
-        tokio::join!(placement::release_all(context), disruption::spare_all(context));
+    if context.state.lock().is_leading {
+        let open_up = async {
+            context.state.lock().is_leading = false;
+            tokio::join!(placement::release_all(context), disruption::spare_all(context));
+        };
+        context.cluster.with_last_word(open_up).await;
     }
     election.resign().await;
 }

@@ -91,7 +91,12 @@ fn conditions(context: &Context, state: &State, name: &Name, pool: &NodePool) ->
     }
     let known_generation = conditions.get(REGISTRATION_HEALTHY).map(|healthy| healthy.observed_generation);
     if known_generation != Some(pool.metadata.generation) || class_was_edited(state, pool) {
-        conditions.set(REGISTRATION_HEALTHY, None, "AwaitingReconciliation", "no node has registered yet");
+        conditions.set(
+            REGISTRATION_HEALTHY,
+            None,
+            "AwaitingReconciliation",
+            "no node has registered since the pool or its class last changed",
+        );
     }
     state.registrations.get(name).inspect(|registrations| registrations.report(&mut conditions));
     conditions.conclude(&NodePool::READY_WHEN, pool.metadata.generation);
@@ -173,6 +178,10 @@ fn status_patches(context: &Context) -> Vec<(Name, Value)> {
         state.registrations.remove(&name);
     }
     let patches = ours(context, state).filter_map(|(name, pool)| {
+        if pool.spec.replicas.is_some() && !context.settings.gates.static_capacity {
+            let message = "spec.replicas does nothing without --feature-gates StaticCapacity=true";
+            context.events.warning(Subject::pool(&pool.metadata), "FeatureGateOff", message.into());
+        }
         let mut used = usage.get(name).cloned().unwrap_or_default();
         [keys::CPU, keys::MEMORY, keys::PODS, keys::EPHEMERAL_STORAGE, keys::NODES]
             .iter()

@@ -51,10 +51,18 @@ impl PolicyOptions {
 
 #[derive(Args)]
 pub struct GateOptions {
-    /// Name=true or Name=false, with commas between: SpotToSpotConsolidation, NodeRepair, NodeOverlay, StaticCapacity
-    /// and CapacityBuffer, which are off, and ReservedCapacity, which is on
+    /// Name=true or Name=false, with commas between. ReservedCapacity is on. SpotToSpotConsolidation, NodeRepair,
+    /// StaticCapacity, NodeOverlay and CapacityBuffer are off, though `plan` counts the last two unless they are false
     #[arg(long, env, value_name = "GATES", value_delimiter = ',', value_parser = gate)]
     feature_gates: Vec<(String, bool)>,
+}
+
+const GATES: [&str; 6] =
+    ["ReservedCapacity", "SpotToSpotConsolidation", "NodeRepair", "StaticCapacity", "NodeOverlay", "CapacityBuffer"];
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok().filter(|number| (0.0..=100.0).contains(number));
+    number.ok_or("write a percentage from 0 to 100")
 }
 
 fn gate(text: &str) -> Result<(String, bool), String> {
@@ -66,9 +74,16 @@ fn gate(text: &str) -> Result<(String, bool), String> {
 }
 
 impl GateOptions {
-    /// `None` if it is not mentioned. Unknown names are ignored, as Karpenter ignores them.
+    /// `None` if it is not mentioned.
     pub fn get(&self, name: &str) -> Option<bool> {
         self.feature_gates.iter().rfind(|(gate, _)| gate == name).map(|(_, is_on)| *is_on)
+    }
+
+    /// They are no error, since a later Karpenter's gates may be among them.
+    pub fn unknown(&self) -> impl Iterator<Item = String> {
+        let names = self.feature_gates.iter().map(|(name, _)| name.as_str());
+        let unknown = names.filter(|name| !name.is_empty() && !GATES.contains(name));
+        unknown.map(|name| format!("The feature gate {name} is ignored, since it is not one of {}.", GATES.join(", ")))
     }
 
     pub fn is_on(&self, name: &str) -> bool {
@@ -87,8 +102,8 @@ impl GateOptions {
 #[derive(Args)]
 pub struct ThriftOptions {
     /// What evicting a pod must save, as a percentage of what its room costs
-    #[arg(long, env, value_name = "PERCENT", default_value = "4", value_parser = clap::value_parser!(u8).range(..=100))]
-    consolidation_min_saving: u8,
+    #[arg(long, env, value_name = "PERCENT", default_value = "4", value_parser = percent)]
+    consolidation_min_saving: f64,
     /// Pods that were moved are not moved again for this long, unless their node loses a pod
     #[arg(long, env, value_name = "TIME", default_value = "30m", value_parser = go_duration)]
     consolidation_cooldown: Duration,
@@ -99,7 +114,7 @@ pub struct ThriftOptions {
 
 impl ThriftOptions {
     pub fn caution(&self, gates: &GateOptions) -> Caution {
-        let least_saving = f64::from(self.consolidation_min_saving) / 100.0;
+        let least_saving = self.consolidation_min_saving / 100.0;
         Caution {
             thrift: Thrift { least_saving, spot_to_spot: gates.is_on("SpotToSpotConsolidation") },
             cooldown: self.consolidation_cooldown,

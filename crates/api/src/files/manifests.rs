@@ -7,12 +7,14 @@ use std::sync::Arc;
 use itertools::Itertools;
 use kube::Resource;
 use kube::api::ObjectMeta;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tonnage_model::Catalog;
 
 use super::documents::{self, Document};
 use super::limits;
+use super::strays::strays;
 use super::workloads::Workloads;
 use crate::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
 use crate::field::{FieldError, ensure};
@@ -120,15 +122,19 @@ impl Manifests {
             "PodDisruptionBudget" if is_in(&["policy"])? => self.store::<PodDisruptionBudget>(document),
             "DaemonSet" if is_in(&["apps", "extensions"])? => self.store::<DaemonSet>(document),
             "NodeClaim" if is_in(&["karpenter.sh"])? => self.store::<NodeClaim>(document),
-            "CapacityBuffer" if is_in(&["autoscaling.x-k8s.io"])? => self.store::<CapacityBuffer>(document),
+            "CapacityBuffer" if is_in(&["autoscaling.x-k8s.io"])? => {
+                self.custom::<CapacityBuffer>(head, document)?.store(&mut self.loaded.inventory)
+            }
             "PodTemplate" if is_in(&[""])? => {
                 let object: PodTemplateObject = self.named(document)?;
                 self.templates.insert(Key::namespaced(&object.metadata), object.template);
                 Ok(())
             }
-            "NodeOverlay" if is_in(&["karpenter.sh"])? => self.store::<NodeOverlay>(document),
+            "NodeOverlay" if is_in(&["karpenter.sh"])? => {
+                self.custom::<NodeOverlay>(head, document)?.store(&mut self.loaded.inventory)
+            }
             "NodePool" if is_in(&["karpenter.sh"])? => {
-                let pool: NodePool = self.named(document)?;
+                let pool: NodePool = self.custom(head, document)?;
                 convert::pool(&pool, self.catalog.clone())?;
                 pool.store(&mut self.loaded.inventory)
             }
@@ -161,6 +167,21 @@ impl Manifests {
     fn named<K: Resource + DeserializeOwned>(&self, document: &Document) -> Result<K, FieldError> {
         let mut object: K = document.parse()?;
         self.give_name(object.meta_mut())?;
+        Ok(object)
+    }
+
+    fn custom<K: Resource + DeserializeOwned + Serialize>(
+        &mut self,
+        head: &Head,
+        document: &Document,
+    ) -> Result<K, FieldError> {
+        let object: K = self.named(document)?;
+        let written: Value = document.parse().unwrap_or_default();
+        for field in strays("spec", &written["spec"], &json!(object)["spec"]) {
+            self.loaded
+                .notes
+                .push(format!("{} {} has the unknown field {field}, which is ignored.", head.kind, head.metadata.name));
+        }
         Ok(object)
     }
 

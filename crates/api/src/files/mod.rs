@@ -4,6 +4,7 @@ mod documents;
 mod json;
 mod locate;
 mod manifests;
+mod strays;
 mod workloads;
 mod yaml;
 

@@ -24,11 +24,14 @@ pub(super) struct Judge<'s> {
     guards: Guards<'s>,
 }
 
-fn stays<T>(why: impl Into<String>) -> Result<T, (Stance, String)> {
+/// The error is why the node stays.
+type Judged<T> = Result<T, (Stance, String)>;
+
+fn stays<T>(why: impl Into<String>) -> Judged<T> {
     Err((Stance::Lasting, why.into()))
 }
 
-fn waits<T>(why: &str) -> Result<T, (Stance, String)> {
+fn waits<T>(why: &str) -> Judged<T> {
     Err((Stance::Passing, why.into()))
 }
 
@@ -109,14 +112,7 @@ impl<'s> Judge<'s> {
     }
 
     /// What the node is up for, given whether any of its pods weighs anything.
-    fn reason(
-        &self,
-        host: &Host,
-        pool: &Name,
-        rules: &Disruption,
-        is_empty: bool,
-        is_drifted: bool,
-    ) -> Result<Reason, (Stance, String)> {
+    fn reason(&self, host: &Host, pool: &Name, rules: &Disruption, is_empty: bool, is_drifted: bool) -> Judged<Reason> {
         let (claim, Some(record)) = self.inventory.parts_of(host) else { return stays("It has no node.") };
         let is_quiet = rules.consolidate_after.is_some() && !self.is_in_window(claim, record);
         let may_go_empty = self.allowances.get(pool).is_none_or(|left| left.left(rules, Reason::Empty, self.now) > 0);
@@ -138,7 +134,7 @@ impl<'s> Judge<'s> {
         node: &Node,
         price: Option<Price>,
         is_drifted: bool,
-    ) -> Result<(Candidate, Vec<Option<Key>>), (Stance, String)> {
+    ) -> Judged<(Candidate, Vec<Option<Key>>)> {
         let inventory = self.inventory;
         let (claim, Some(record)) = inventory.parts_of(host) else { return stays("It is still starting.") };
         let Some(pool) = self.pool_of(record).cloned() else { return stays("It belongs to no NodePool.") };

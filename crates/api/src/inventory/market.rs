@@ -13,6 +13,8 @@ use crate::convert::{Overlay, node_labels, overlay};
 use crate::field::FieldError;
 use crate::{crd, marks};
 
+static NO_POOL: Name = Name::new_static("");
+
 #[derive(Default)]
 pub(super) struct Market {
     /// By pool, for those that some overlay changes: the catalog, and those overlays.
@@ -58,7 +60,9 @@ impl Market {
             labels.insert(keys::NODE_POOL, name.clone());
             (name, labels)
         });
-        let (pools, base) = (pools.collect_vec(), &inventory.catalog);
+        // With no pool, a plan offers the whole catalog under a pool of its own.
+        let implicit = inventory.pools.is_empty().then(|| (&NO_POOL, Labels::default()));
+        let (pools, base) = (pools.chain(implicit).collect_vec(), &inventory.catalog);
         let mut set_by: FxHashMap<(&Name, (usize, Slot)), &Overlay> = FxHashMap::default();
         for overlay in &overlays {
             let own =
@@ -129,11 +133,19 @@ impl Inventory {
 
     /// For a machine of no pool, pass the empty name.
     pub fn catalog_of(&self, pool: &str) -> Arc<Catalog> {
-        self.market().of_pool.get(pool).map_or(&self.catalog, |(catalog, _)| catalog).clone()
+        self.market()
+            .of_pool
+            .get(if self.pools.is_empty() { "" } else { pool })
+            .map_or(&self.catalog, |(catalog, _)| catalog)
+            .clone()
     }
 
     pub fn overlays(&self) -> &BTreeMap<Name, crd::NodeOverlay> {
         &self.overlays
+    }
+
+    pub fn changes_anything(&self, overlay: &Name) -> bool {
+        self.market().of_pool.values().any(|(_, names)| names.contains(overlay))
     }
 
     /// Why the overlay is not in force, as a condition's reason and message.

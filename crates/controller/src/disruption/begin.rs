@@ -190,6 +190,12 @@ pub fn static_drift(context: &Arc<Context>) {
                 && !state.moves.is_resting(&claim.name, &pool.name, Reason::Drifted)
         });
         let most = allowance.left(&standard.rules, Reason::Drifted, now).min(upkeep::spare_places(state, pool));
+        if pool.limits.stated(keys::NODES).is_some_and(|limit| Some(limit) <= object.spec.replicas)
+            && free.clone().next().is_some()
+        {
+            let message = "spec.limits.nodes leaves no place for the replacement of a drifted node".into();
+            context.events.warning(Subject::pool(&object.metadata), "NodeLimitReached", message);
+        }
         for claim in free.take(most).cloned().collect_vec() {
             let plan = match upkeep::replacement(context, state, pool, &claim) {
                 Ok(plan) => plan,

@@ -81,11 +81,12 @@ pub async fn spare(context: &Context, claim: &ClaimRecord, node: &NodeRecord) ->
 /// For a process that is about to stop.
 pub async fn spare_all(context: &Context) {
     let chosen = {
-        let inventory = &mut context.state.lock().inventory;
-        let claims = inventory.claims().values().filter(|claim| claim.is_chosen && !claim.is_deleting());
+        let state = &mut *context.state.lock();
+        let (claims, inventory) = (crate::upkeep::living(context, state), &state.inventory);
         let chosen =
             claims.filter_map(|claim| Some((claim.clone(), inventory.nodes_of(claim).next()?.clone()))).collect_vec();
-        chosen.iter().for_each(|(claim, _)| inventory.choose(&claim.name, false));
+        let chosen = chosen.into_iter().filter(|(_, node)| node.has_taint(marks::DISRUPTED)).collect_vec();
+        chosen.iter().for_each(|(claim, _)| state.inventory.choose(&claim.name, false));
         chosen
     };
     join_all(chosen.iter().map(|(claim, node)| spare(context, claim, node))).await;

@@ -95,6 +95,10 @@ pub async fn resize(context: &Arc<Context>) {
             let staying =
                 claims_of(state, &pool.name).filter(|claim| !claim.is_deleting() && !claim.is_chosen).collect_vec();
             let missing = wanted.saturating_sub(staying.len()).min(spare_places(state, pool)).min(MOST_AT_ONCE);
+            if pool.limits.stated(keys::NODES).is_some_and(|limit| limit < wanted as i64) {
+                let message = "spec.limits.nodes is below spec.replicas, so the pool stays smaller".into();
+                context.events.warning(Subject::pool(&object.metadata), "NodeLimitReached", message);
+            }
             // While a node is being replaced, its replacement would be the first to go.
             if !claims_of(state, &pool.name).any(|claim| claim.is_chosen && !claim.is_deleting()) {
                 let own = staying.iter().filter(|claim| lifecycle::is_ours(context, state, claim));

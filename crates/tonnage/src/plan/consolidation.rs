@@ -13,6 +13,8 @@ use tonnage_model::{Placement, Plan, Price, Standing, Target};
 pub struct Consolidation {
     pub current_price_per_hour: f64,
     pub final_price_per_hour: f64,
+    /// Of the nodes that are on their way out whatever the moves.
+    pub leaving_price_per_hour: f64,
     pub moves: Vec<Move>,
     pub kept_nodes: Vec<Verdict>,
     #[serde(skip)]
@@ -121,11 +123,15 @@ pub fn extend(
         notes.push("No node is in a NodePool. To see what one would save, pass --assume-pool NAME.".into());
     }
     let current: Price = survey.prices.iter().flatten().copied().sum();
-    let kept = survey.kept.iter().map(|kept| verdict(kept.node, kept.why.clone()));
+    let leaving: Price =
+        nodes.iter().zip(&survey.prices).filter_map(|(node, price)| price.filter(|_| node.departing)).sum();
+    let kept =
+        survey.kept.iter().filter(|kept| !nodes[kept.node].departing).map(|kept| verdict(kept.node, kept.why.clone()));
     let kept = kept.chain(last.stays.iter().map(|(&at, stay)| verdict(candidates[at].node, stay.to_string())));
     Consolidation {
         current_price_per_hour: current.dollars(),
-        final_price_per_hour: [current - removed_price, plan.price()].into_iter().sum::<Price>().dollars(),
+        final_price_per_hour: [current - removed_price - leaving, plan.price()].into_iter().sum::<Price>().dollars(),
+        leaving_price_per_hour: leaving.dollars(),
         moves,
         kept_nodes: kept.sorted_by(|a, b| a.name.cmp(&b.name)).collect(),
         removed_nodes,

@@ -78,7 +78,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     }
     notes.extend(better_catalog(&inventory).filter(|_| options.catalog.is_none()));
     apply_gates(&mut inventory, &options.gates, &mut notes);
-    let pools = pools(&inventory, &catalog, &mut notes);
+    let pools = pools(&inventory, &mut notes);
     if let Some(name) = options.assume_pool.as_ref().filter(|name| pools.iter().all(|pool| pool.name != **name)) {
         bail!(
             "--assume-pool: there is no usable NodePool {name}; there is {}",
@@ -121,8 +121,20 @@ fn apply_gates(inventory: &mut Inventory, gates: &GateOptions, notes: &mut Vec<S
     if gates.get("CapacityBuffer") == Some(false) {
         forget_all::<CapacityBuffer>(inventory);
     }
-    let rejected = inventory.overlays().keys().filter_map(|name| Some((name, inventory.rejection_of(name)?)));
-    notes.extend(rejected.map(|(name, (_, cause))| format!("NodeOverlay {name} is left out: {cause}.")));
+    notes.extend(gates.unknown());
+    for (gate, count) in
+        [("NodeOverlay", inventory.overlays().len()), ("CapacityBuffer", inventory.buffer_objects().len())]
+    {
+        if count > 0 && !gates.is_on(gate) {
+            notes.push(format!("Each {gate} counts here. `tonnage run` needs --feature-gates {gate}=true for that."));
+        }
+    }
+    for name in inventory.overlays().keys().filter(|name| !inventory.changes_anything(name)) {
+        notes.push(match inventory.rejection_of(name) {
+            Some((_, cause)) => format!("NodeOverlay {name} is left out: {cause}."),
+            None => format!("NodeOverlay {name} changes nothing: it selects no offering, or heavier ones come first."),
+        });
+    }
 }
 
 fn better_catalog(inventory: &Inventory) -> Option<String> {
@@ -134,11 +146,16 @@ fn better_catalog(inventory: &Inventory) -> Option<String> {
     })
 }
 
-fn pools(inventory: &Inventory, catalog: &Arc<Catalog>, notes: &mut Vec<String>) -> Vec<Pool> {
+fn pools(inventory: &Inventory, notes: &mut Vec<String>) -> Vec<Pool> {
     if inventory.pools().is_empty() {
         notes.push(format!("There is no NodePool, so an implicit one named {IMPLICIT_POOL} offers the whole catalog."));
         let labels = [(keys::NODE_POOL, IMPLICIT_POOL)].into_iter().collect();
-        return vec![Pool { name: IMPLICIT_POOL.into(), catalog: catalog.clone(), labels, ..Pool::default() }];
+        return vec![Pool {
+            name: IMPLICIT_POOL.into(),
+            catalog: inventory.catalog_of(IMPLICIT_POOL),
+            labels,
+            ..Pool::default()
+        }];
     }
     let usable = inventory.pools().iter().filter_map(|(name, object)| {
         let pool = object

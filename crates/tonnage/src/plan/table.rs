@@ -129,9 +129,13 @@ fn bill(report: &Report, found: &Consolidation) -> String {
             counted(found.moves.iter().map(|one| one.evictions as usize).sum(), "eviction"),
         ),
     };
-    let pending = after - now + saving;
-    let pending = (pending > 1e-7).then(|| format!("New nodes for pending pods add {} an hour.", signed(pending)));
-    [line("Now:   ", now), line("After: ", after), outcome].into_iter().chain(pending).join("\n")
+    let leaving = found.leaving_price_per_hour;
+    let pending = after - now + saving + leaving;
+    let leaving =
+        (leaving > 0.0).then(|| format!("Nodes that are already leaving take {} an hour off.", signed(leaving)));
+    let pending =
+        (pending > 1e-7).then(|| format!("New nodes for pods that need one add {} an hour.", signed(pending)));
+    [line("Now:   ", now), line("After: ", after), outcome].into_iter().chain(leaving).chain(pending).join("\n")
 }
 
 fn unschedulable(report: &Report) -> String {

@@ -196,6 +196,7 @@ impl Options {
 pub fn execute(options: Options) -> anyhow::Result<()> {
     options.logs.install()?;
     options.compatibility.warn();
+    options.gates.unknown().for_each(|warning| tracing::warn!("{warning}"));
     let catalog = Arc::new(options.gates.catalog(&options.catalog)?);
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {

@@ -119,3 +119,19 @@ fn a_node_that_cannot_be_tainted_does_not_keep_the_other_empty_ones() {
     unleash(&plane, "p", "3");
     assert_eq!(name(&the_only(&plane, "NodeClaim")), stubborn);
 }
+
+#[test]
+fn a_stop_at_the_start_of_a_move_leaves_no_node_closed() {
+    let apart = deployment("d", 8, "cpu: 1").with(&affinity("podAntiAffinity", "d", HOSTNAME));
+    let plane = cluster(&[pool("p").set("spec.disruption", "budgets: [{nodes: 100%}]"), apart]);
+    // So few calls a second that the stop comes while taints are still being written.
+    let tonnage = start(&plane, &["--kube-client-qps=10", "--kube-client-burst=2"]);
+    plane.running("", 8);
+    await_types(&plane, &["small"; 8].join(" "));
+    let old = names(&plane.list("Node"));
+    plane.patch("NodePool/p", "spec: {template: {spec: {startupTaints: [{key: never, effect: NoSchedule}]}}}");
+    plane.wait_until("a taint", || plane.list("Node").iter().any(is_disrupted));
+    tonnage.stop(&plane);
+    let running = plane.list("Node").into_iter().filter(|node| old.contains(&name(node).into())).collect_vec();
+    assert_eq!(running.iter().flat_map(taints).collect_vec(), [""; 0]);
+}

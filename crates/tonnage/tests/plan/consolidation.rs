@@ -68,6 +68,14 @@ fn nodes_are_emptied_merged_and_split() {
 }
 
 #[test]
+fn a_node_that_is_already_leaving_is_not_in_the_final_bill() {
+    let taint = "taints: [{key: karpenter.sh/disrupted, effect: NoSchedule}]";
+    let plan = consolidate(open_pool(), &[edited(machine("n1", "large", "a", &[1.0]), 0, "spec", taint)]);
+    let found = &plan.0["consolidation"];
+    assert_eq!((found["finalPricePerHour"].as_f64(), items(&found["keptNodes"]).len()), (Some(0.1), 0));
+}
+
+#[test]
 fn without_the_flag_nothing_is_removed() {
     let plan = plan(&[vec![open_pool()], machine("n1", "large", "a", &[])].concat());
     assert_eq!((plan.swap().as_str(), &plan.0["consolidation"]), (">", &Value::Null));

@@ -32,6 +32,12 @@ fn an_overlay_that_clashes_or_is_invalid_is_left_out_alone() {
 }
 
 #[test]
+fn an_overlay_applies_to_the_implicit_pool_and_one_that_selects_nothing_is_noted() {
+    let plan = plan(&[pod("p", "cpu: 1"), overlay("a", "small", "price: '0.02'"), overlay("b", "smal", "price: '0'")]);
+    assert!(plan.0["pricePerHour"] == 0.02 && plan.notes().contains("NodeOverlay b changes nothing"), "{plan:?}");
+}
+
+#[test]
 fn an_overlay_adds_a_resource_unless_its_gate_is_off() {
     let objects =
         [pool("p"), pod("p", "example.com/fuse: 1"), overlay("a", "medium", "capacity: {example.com/fuse: 2}")];

@@ -153,8 +153,20 @@ fn no_floor_is_claimed_over_label_combinations_that_were_not_tried() {
     let floor = |selectors: [&str; 2]| {
         let [a, b] = selectors.map(|fields| format!("nodeSelector: {{{fields}}}"));
         let pods = [pod("a", "cpu: 1900m, memory: 1Gi").with(&a), pod("b", "cpu: 100m, memory: 7Gi").with(&b)];
-        plan(&[&[wide.clone()], &pods[..]].concat()).0["lowerBoundPerHour"].as_f64().unwrap()
+        plan(&[std::slice::from_ref(&wide), &pods[..]].concat()).0["lowerBoundPerHour"].as_f64().unwrap()
     };
     // One small node labelled for both would hold the first pair.
     assert!(floor(["team: b", "env: b"]) <= 0.1 && floor(["team: b, env: a", "team: a, env: b"]) > 0.1);
+}
+
+#[test]
+fn a_misspelled_field_or_gate_is_pointed_out() {
+    let sloppy = pool("p")
+        .set("spec", "limit: {cpu: 2}, limits: {}")
+        .with("taints: [{key: k, effect: PreferNoSchedule, valeu: v}]");
+    let notes = plan_with(CATALOG, &["--feature-gates=NodeOverlays=true"], &[sloppy]).notes();
+    for words in ["field spec.limit,", "field spec.template.spec.taints[0].valeu,", "gate NodeOverlays is ignored"] {
+        assert!(notes.contains(words), "{notes}");
+    }
+    assert_eq!(notes.matches("unknown field").count(), 2);
 }

@@ -21,8 +21,10 @@ struct World {
 
 impl World {
     fn planned(seed: u64) -> Self {
-        let snapshot =
-            snapshot(random::CATALOG, &[random::fixtures(), random::cluster(seed, "", seed % 4 == 0)].concat());
+        let snapshot = snapshot(
+            random::CATALOG,
+            &[random::fixtures(), random::cluster(seed, "", seed.is_multiple_of(4))].concat(),
+        );
         let machines = snapshot.nodes.iter().map(|node| (None, node.residents.len(), None)).collect();
         let (plan, demands) = (solve(&snapshot), snapshot.demands.clone());
         let mut world = Self { snapshot: Snapshot { demands: Vec::new(), ..snapshot }, machines, launched: 0 };
