@@ -82,7 +82,8 @@ fn a_node_too_full_for_a_new_daemon_drifts_if_asked() {
     plane.running("", 1);
     plane.apply(&[daemon_set("agent", "cpu: 1")]);
     await_types(&plane, "medium");
-    plane.running("", 2);
+    // The daemon's pod for the old node stays pending until its controller next looks.
+    plane.running("&fieldSelector=spec.nodeName!=", 2);
 }
 
 #[test]
