@@ -1124,3 +1124,94 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodegroupclasses.tonnage.dev
+spec:
+  group: tonnage.dev
+  names:
+    kind: NodeGroupClass
+    plural: nodegroupclasses
+    singular: nodegroupclass
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The NodeClass through which a NodePool selects node groups.
+        properties:
+          spec:
+            description: >-
+              Selects node groups. A group must pass every test that is given, so an empty
+              spec selects all.
+            properties:
+              matchLabels:
+                additionalProperties:
+                  type: string
+                description: Labels that the group's nodes must have.
+                type: object
+              names:
+                description: Regular expressions, of which one must match the group's whole name.
+                items:
+                  type: string
+                type: array
+            type: object
+          status:
+            default:
+              conditions:
+              - lastTransitionTime: "2024-01-01T01:01:01Z"
+                message: ""
+                reason: Ready
+                status: "True"
+                type: Ready
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+        title: NodeGroupClass
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

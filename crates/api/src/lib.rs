@@ -11,12 +11,15 @@ pub mod files;
 mod inventory;
 pub mod marks;
 pub mod objects;
-mod text;
+pub mod text;
 
-pub use convert::{Choice, choices, go_duration, pool, resources, selector_of_requirements, taints};
+pub use convert::{
+    Choice, choices, go_duration, label_selector, node_labels, pool, resources, selector_of_requirements, taints,
+};
 pub use convert::{Consolidation, Disruption, HASH_VERSION, disruption, duration_or_never, template_hash};
 pub use field::{FieldError, InputError};
 pub use inventory::{
     Allowance, Blueprint, Caution, ClaimRecord, Host, Ignored, Inventory, Kept, Key, NodeRecord, Obstacle, Pending,
     PodRecord, Role, Stance, Stored, Survey, View, WhyIgnored, market_of,
 };
+pub use inventory::{Blockers, Controller, GroupDemand, Template, Unremovable};

@@ -30,6 +30,19 @@ pub const REPLACES: &str = "tonnage.dev/replaces";
 /// On claims and nodes: the provider that made them.
 pub const PROVIDER: &str = "tonnage.dev/provider";
 
+/// Cluster Autoscaler's taints, for a node that is leaving and for one that is not needed.
+pub const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
+pub const DELETION_CANDIDATE: &str = "DeletionCandidateOfClusterAutoscaler";
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+pub const SAFE_LOCAL_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+pub const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
+pub const DAEMON_EVICTION: &str = "cluster-autoscaler.kubernetes.io/enable-ds-eviction";
+pub const DAEMON_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+pub const DELAY_DELETION_PREFIX: &str = "delay-deletion.cluster-autoscaler.kubernetes.io/";
+/// On a group's node: it was cordoned for a drain of ours.
+pub const DRAINING: &str = "tonnage.dev/draining";
+
 /// Whether a taint is one that lifts by itself while a node starts.
 pub fn is_ephemeral(taint: &tonnage_model::Taint) -> bool {
     match taint.key.as_str() {

@@ -1,5 +1,9 @@
 //! The providers that make and remove machines. Internal to Tonnage: no stable API.
 
+pub mod azure;
+pub mod cluster_api;
+pub mod groups;
+pub mod grpc;
 pub mod simulated;
 
 use std::sync::Arc;

@@ -204,6 +204,15 @@ impl Context {
         claim: &ClaimRecord,
         edit: impl FnOnce(&mut NodeClaimStatus),
     ) -> Result<(), Error> {
+        if claim.group().is_some() {
+            // A drain that has been given up meanwhile must not go on.
+            let is_same =
+                |now: &ClaimRecord| now.object.metadata.deletion_timestamp == claim.object.metadata.deletion_timestamp;
+            self.state.lock().inventory.edit_member(&claim.name, |now| {
+                _ = is_same(now).then(|| edit(now.object.status.get_or_insert_default()))
+            });
+            return Ok(());
+        }
         let mut status = claim.object.status.clone().unwrap_or_default();
         edit(&mut status);
         status.conditions.conclude(&NodeClaim::READY_WHEN, claim.object.metadata.generation);
@@ -226,6 +235,13 @@ impl Context {
     }
 
     pub async fn delete_claim(&self, claim: &ClaimRecord) -> Result<(), Error> {
+        if claim.group().is_some() {
+            self.cluster.ensure_mandate()?;
+            let state = &mut *self.state.lock();
+            crate::groups::delete_claim(&mut state.inventory, &claim.name);
+            state.claim_tasks.get(&claim.name).inspect(|task| task.notify_one());
+            return Ok(());
+        }
         let only_it = same_object(claim.object.metadata.uid.as_deref().unwrap_or_default());
         match self.cluster.call(self.cluster.all::<NodeClaim>().delete(&claim.name, &only_it)).await {
             Ok(answer) => answer.left().map_or(Ok(()), |deleting| self.note_claim(&claim.name, Ok(deleting))),

@@ -18,8 +18,11 @@ use tonnage_model::Name;
 use crate::Context;
 use crate::cluster::Pace;
 
-/// Dashboards and alerts that were written for Karpenter filter on it.
+/// Dashboards and alerts that were written for Karpenter or Cluster Autoscaler filter on these.
 const SOURCE: &str = "karpenter";
+const GROUP_SOURCE: &str = "cluster-autoscaler";
+/// The longest that a normal event gives way to bindings, which wait for the same API server.
+const GIVES_WAY_FOR: Duration = Duration::from_secs(1);
 const QUIET_FOR: Duration = Duration::from_secs(120);
 /// For each of the two types. Past it, events are dropped.
 const MOST_QUEUED: usize = 1000;
@@ -51,6 +54,15 @@ impl Subject {
     pub fn claim(metadata: &ObjectMeta) -> Self {
         let uid = metadata.uid.as_deref().unwrap_or_default().into();
         Self { api_version: "karpenter.sh/v1", kind: "NodeClaim", key: Key::of(metadata), uid }
+    }
+
+    pub fn config_map(namespace: &str, name: &str) -> Self {
+        Self {
+            api_version: "v1",
+            kind: "ConfigMap",
+            key: Key { namespace: namespace.into(), name: name.into() },
+            uid: Name::default(),
+        }
     }
 
     pub fn pool(metadata: &ObjectMeta) -> Self {
@@ -94,6 +106,11 @@ impl Recorder {
     /// A normal event on both the node and the claim.
     pub fn on_machine(&self, inventory: &Inventory, host: &Host, reason: &'static str, message: &str) {
         let (claim, node) = inventory.parts_of(host);
+        // Without a NodePool, a group's node gets Cluster Autoscaler's events instead.
+        if claim.is_some_and(|claim| claim.group().is_some() && claim.pool().is_none()) {
+            return;
+        }
+        let claim = claim.filter(|claim| claim.group().is_none());
         for subject in
             [node.map(Subject::node), claim.map(|claim| Subject::claim(&claim.object.metadata))].into_iter().flatten()
         {
@@ -123,7 +140,7 @@ impl Recorder {
     }
 }
 
-fn event((subject, reason, message): Entry, level: &str) -> Event {
+fn event((subject, reason, message): Entry, level: &str, source: &str) -> Event {
     let now = Timestamp::now();
     let prefix: String = subject.key.name.chars().take(200).collect();
     Event {
@@ -133,14 +150,14 @@ fn event((subject, reason, message): Entry, level: &str) -> Event {
             kind: Some(subject.kind.into()),
             name: Some(subject.key.name.into()),
             namespace: Some(String::from(subject.key.namespace)).filter(|namespace| !namespace.is_empty()),
-            uid: Some(subject.uid.into()),
+            uid: Some(String::from(subject.uid)).filter(|uid| !uid.is_empty()),
             ..ObjectReference::default()
         },
         type_: Some(level.into()),
         reason: Some(reason.into()),
         message: Some(message),
-        source: Some(EventSource { component: Some(SOURCE.into()), host: None }),
-        reporting_component: Some(SOURCE.into()),
+        source: Some(EventSource { component: Some(source.into()), host: None }),
+        reporting_component: Some(source.into()),
         count: Some(1),
         first_timestamp: Some(Time(now)),
         last_timestamp: Some(Time(now)),
@@ -156,7 +173,10 @@ pub async fn run(context: Arc<Context>) -> String {
             continue;
         };
         pace.turn().await;
-        let event = event(entry, level);
+        if level == "Normal" && context.state.lock().is_binding {
+            tokio::time::sleep(GIVES_WAY_FOR).await;
+        }
+        let event = event(entry, level, if context.has_groups() { GROUP_SOURCE } else { SOURCE });
         let namespace = event.involved_object.namespace.as_deref().unwrap_or("default");
         let api = Api::<Event>::namespaced(context.cluster.client.clone(), namespace);
         if let Err(error) = context.cluster.call(api.create(&PostParams::default(), &event)).await {

@@ -1,7 +1,8 @@
 //! Leader election, on two Leases.
 //!
 //! Tonnage's own keeps its replicas apart. Karpenter's keeps Karpenter out, and is taken only if Tonnage can serve
-//! every pool: otherwise taking it would leave the other pools with no autoscaler.
+//! every pool: otherwise taking it would leave the other pools with no autoscaler. For node groups there is only one,
+//! Cluster Autoscaler's, which does both.
 
 use std::time::{Duration, Instant};
 
@@ -27,7 +28,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 const SEARCH_INTERVAL: Duration = Duration::from_secs(6);
 
 pub struct LeaseSettings {
-    /// Of Karpenter's Lease.
+    /// Of Karpenter's or Cluster Autoscaler's Lease.
     pub name: String,
     pub namespace: Option<String>,
     /// Where Leases go if no namespace is given and Karpenter has none anywhere.
@@ -186,6 +187,11 @@ impl<'c> Election<'c> {
     async fn round(&mut self) -> Result<Option<String>, Error> {
         let (context, asked, foreign) = (self.context, Instant::now(), self.foreign_pools());
         let (Some([own, shared]), identity) = (&mut self.seats, &self.identity) else { return Ok(None) };
+        if context.has_groups() {
+            let rival = shared.contend(context, identity, true).await?;
+            *context.cluster.mandate.lock() = Some(if rival.is_none() { asked + MANDATE } else { asked });
+            return Ok(rival);
+        }
         let is_leader = own.is_ours;
         let mut contend_shared = async |may_take| {
             if context.settings.lease.as_ref().is_some_and(|lease| lease.namespace.is_none()) {
@@ -234,7 +240,7 @@ impl<'c> Election<'c> {
                 Ok(None) => return,
                 Ok(Some(rival)) => rival,
                 // A role without Leases still works, as long as nothing shows that it is not alone.
-                Err(error) if error.code() == Some(403) && said.is_empty() => {
+                Err(error) if error.code() == Some(403) && said.is_empty() && !self.context.has_groups() => {
                     tracing::warn!(%error, "running without leader election, so run one copy; no claim is adopted");
                     self.resign().await;
                     (self.seats, *self.context.cluster.mandate.lock()) = (None, None);

@@ -7,6 +7,7 @@ mod buffers;
 mod cluster;
 mod disruption;
 mod events;
+mod groups;
 mod leadership;
 mod lifecycle;
 mod metrics;
@@ -18,6 +19,7 @@ mod read_once;
 mod server;
 mod state;
 mod stock;
+mod supplier;
 mod upkeep;
 mod watch;
 
@@ -27,14 +29,15 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use cluster::{check_definitions, connect};
+pub use groups::{Expander, GroupRules, switch};
 pub use leadership::LeaseSettings;
 use parking_lot::Mutex;
 pub use read_once::read_cluster;
 use state::State;
+pub use supplier::Supplier;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tonnage_api::Caution;
-use tonnage_cloud::Provider;
 use tonnage_model::Policy;
 
 /// The longest that a stop waits for holds and leases to be given up.
@@ -51,6 +54,7 @@ pub struct Gates {
 
 pub struct Settings {
     pub gates: Gates,
+    pub groups: GroupRules,
     /// `None` runs without an election.
     pub lease: Option<LeaseSettings>,
     pub caution: Caution,
@@ -71,14 +75,16 @@ pub struct Settings {
     pub writes_per_second: u32,
     pub write_burst: u32,
     pub reports_cluster_state: bool,
-    pub metrics_address: SocketAddr,
-    pub health_address: SocketAddr,
+    pub metrics_address: Option<SocketAddr>,
+    pub health_address: Option<SocketAddr>,
+    /// Serves both, as Cluster Autoscaler does.
+    pub shared_address: Option<SocketAddr>,
 }
 
 /// What every loop shares.
 struct Context {
     settings: Settings,
-    provider: Arc<dyn Provider>,
+    provider: Supplier,
     cluster: cluster::Cluster,
     state: Mutex<State>,
     events: events::Recorder,
@@ -87,13 +93,15 @@ struct Context {
     wake_placement: Notify,
     wake_pools: Notify,
     wake_buffers: Notify,
+    wake_groups: Notify,
+    wake_scan: Notify,
     may_bind: AtomicBool,
 }
 
 /// Runs until `stop`, or until something makes it unsafe to go on, which is the error.
 pub async fn run(
     client: kube::Client,
-    provider: Arc<dyn Provider>,
+    provider: Supplier,
     settings: Settings,
     stop: impl Future<Output = ()>,
 ) -> Result<(), String> {
@@ -106,10 +114,13 @@ pub async fn run(
         wake_placement: Notify::new(),
         wake_pools: Notify::new(),
         wake_buffers: Notify::new(),
+        wake_groups: Notify::new(),
+        wake_scan: Notify::new(),
         may_bind: AtomicBool::new(false),
         settings,
         provider,
     });
+    context.state.lock().inventory.group_demand = context.has_groups().then(|| context.settings.groups.demand());
     let mut loops = JoinSet::new();
     server::start(&context, &mut loops).await?;
     let synced = watch::start(&context, &mut loops);
@@ -135,8 +146,9 @@ pub async fn run(
 }
 
 async fn lead(context: &Arc<Context>) -> String {
-    let provider = context.provider.clone();
-    if let Err(error) = provider.resume().await {
+    if let Supplier::Machines(provider) = &context.provider
+        && let Err(error) = provider.resume().await
+    {
         return format!("the provider cannot resume its work: {error}");
     }
     placement::check_permission(context).await;
@@ -145,15 +157,21 @@ async fn lead(context: &Arc<Context>) -> String {
     tracing::info!("acting as the leader");
     lifecycle::start(context);
     let mut loops = JoinSet::new();
-    loops.spawn(async move { provider.run().await });
-    loops.spawn(lifecycle::release_orphans(context.clone()));
-    loops.spawn(lifecycle::collect_machines(context.clone()));
+    match &context.provider {
+        Supplier::Groups(provider, _) => groups::start(context, provider.clone(), &mut loops),
+        Supplier::Machines(provider) => {
+            let provider = provider.clone();
+            loops.spawn(async move { provider.run().await });
+            loops.spawn(lifecycle::release_orphans(context.clone()));
+            loops.spawn(lifecycle::collect_machines(context.clone()));
+            loops.spawn(upkeep::run(context.clone()));
+        }
+    }
     loops.spawn(events::run(context.clone()));
     loops.spawn(pools::run(context.clone()));
     loops.spawn(placement::run(context.clone()));
     loops.spawn(provision::run(context.clone()));
     loops.spawn(buffers::run(context.clone()));
-    loops.spawn(upkeep::run(context.clone()));
     loops.spawn(disruption::run(context.clone()));
     first_to_end(&mut loops).await
 }
@@ -168,7 +186,14 @@ async fn step_down(context: &Context, election: &mut leadership::Election<'_>) {
     if context.state.lock().is_leading {
         let open_up = async {
             context.state.lock().is_leading = false;
-            tokio::join!(placement::release_all(context), disruption::spare_all(context));
+            let spare = async {
+                if context.has_groups() {
+                    groups::step_down(context).await
+                } else {
+                    disruption::spare_all(context).await
+                }
+            };
+            tokio::join!(placement::release_all(context), spare);
         };
         context.cluster.with_last_word(open_up).await;
     }

@@ -85,7 +85,10 @@ fn conditions(context: &Context, state: &State, name: &Name, pool: &NodePool) ->
     }
     let class_name = pool.spec.template.spec.node_class_ref.name.as_str();
     let class = state.classes.get(class_name);
-    match class_readiness(class, class_name) {
+    let selects = || class.filter(|_| context.has_groups()).map_or(Ok(()), |class| context.provider.check_class(class));
+    match class_readiness(class, class_name)
+        .and_then(|()| selects().map_err(|cause| ("NodeClassInvalid".into(), cause)))
+    {
         Ok(()) => conditions.set_true("NodeClassReady"),
         Err((reason, message)) => conditions.set("NodeClassReady", Some(false), &reason, &message),
     }
@@ -178,7 +181,10 @@ fn status_patches(context: &Context) -> Vec<(Name, Value)> {
         state.registrations.remove(&name);
     }
     let patches = ours(context, state).filter_map(|(name, pool)| {
-        if pool.spec.replicas.is_some() && !context.settings.gates.static_capacity {
+        if pool.spec.replicas.is_some() && context.has_groups() {
+            let message = "spec.replicas is not supported for node groups, so they are left as they are";
+            context.events.warning(Subject::pool(&pool.metadata), "Unsupported", message.into());
+        } else if pool.spec.replicas.is_some() && !context.settings.gates.static_capacity {
             let message = "spec.replicas does nothing without --feature-gates StaticCapacity=true";
             context.events.warning(Subject::pool(&pool.metadata), "FeatureGateOff", message.into());
         }

@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! `/metrics`, and the probes.
 
 use std::sync::Arc;
 
@@ -14,11 +14,14 @@ use crate::{Context, metrics};
 
 pub async fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> Result<(), String> {
     let health = Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(ready));
+    let (health, metrics) = (health.route("/health-check", get(check)), Router::new().route("/metrics", get(scrape)));
     let servers = [
-        ("metrics-port", context.settings.metrics_address, Router::new().route("/metrics", get(scrape))),
+        ("address", context.settings.shared_address, health.clone().merge(metrics.clone())),
+        ("metrics-port", context.settings.metrics_address, metrics),
         ("health-probe-port", context.settings.health_address, health),
     ];
     for (flag, address, routes) in servers {
+        let Some(address) = address else { continue };
         let failed = move |error| format!("--{flag}: cannot listen on {address}: {error}");
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         tracing::info!(server = flag, address = %listener.local_addr().map_err(failed)?, "listening");
@@ -34,6 +37,11 @@ async fn ready(State(context): State<Arc<Context>>) -> impl IntoResponse {
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "caches are not synced")
     }
+}
+
+async fn check(State(context): State<Arc<Context>>) -> impl IntoResponse {
+    let ailment = context.state.lock().groups.ailment(&context.settings.groups);
+    ailment.map_or((StatusCode::OK, "OK"), |ailment| (StatusCode::INTERNAL_SERVER_ERROR, ailment))
 }
 
 async fn scrape(State(context): State<Arc<Context>>) -> impl IntoResponse {

@@ -12,6 +12,7 @@ use tonnage_model::{Catalog, Name};
 
 use crate::buffers::Progress;
 use crate::disruption::Moves;
+use crate::groups::Ledger;
 use crate::placement::Term;
 use crate::pools::Registrations;
 use crate::stock::Stock;
@@ -25,6 +26,9 @@ pub struct State {
     /// Whether Karpenter is known not to be acting, so that its claims are ours to manage.
     pub may_adopt: bool,
     pub moves: Moves,
+    pub groups: Ledger,
+    /// Whether bindings are being sent, which events then wait for.
+    pub is_binding: bool,
     /// Whether every buffer has been sized, and a plan has since had the chance to give it room.
     pub buffers: Progress,
     pub started: Instant,
@@ -59,6 +63,8 @@ impl State {
             is_leading: false,
             may_adopt: false,
             moves: Moves::default(),
+            groups: Ledger::default(),
+            is_binding: false,
             buffers: Progress::Unsized,
             started: Instant::now(),
             claim_tasks: FxHashMap::default(),

@@ -57,7 +57,13 @@ pub fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> impl Future
     macro_rules! plainly {
         ($($kind:ty),*) => { follow!($(stored::<$kind>(context, plain)),*) };
     }
-    plainly!(Namespace, LimitRange, RuntimeClass, DaemonSet, PodDisruptionBudget);
+    // Node groups need none of Karpenter's kinds, and Cluster Autoscaler's role may not list these two.
+    let is_optional = context.has_groups();
+    follow!(
+        Watch { is_optional, ..stored::<LimitRange>(context, plain) },
+        Watch { is_optional, ..stored::<RuntimeClass>(context, plain) }
+    );
+    plainly!(Namespace, DaemonSet, PodDisruptionBudget);
     plainly!(StorageClass, PersistentVolume, PersistentVolumeClaim, CsiNode);
     let unfinished = watcher::Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
     let class_kind = context.provider.class_kind();
@@ -67,10 +73,14 @@ pub fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> impl Future
         config: watcher::Config::default(),
         keys: |state| state.classes.keys().map(|name| Key { name: name.clone(), ..Key::default() }).collect(),
         fold: class,
-        is_optional: false,
+        is_optional,
     };
     follow!(Watch { config: unfinished, ..stored(context, pod) }, classes);
-    follow!(stored(context, node), stored(context, claim), stored(context, pool));
+    follow!(
+        stored(context, node),
+        Watch { is_optional, ..stored(context, claim) },
+        Watch { is_optional, ..stored(context, pool) }
+    );
     follow!(Watch { is_optional: true, ..stored::<VolumeAttachment>(context, plain) });
     if context.settings.gates.node_overlay {
         follow!(Watch { is_optional: true, ..stored(context, overlay) });
@@ -114,7 +124,8 @@ where
             Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
                 if is_optional && matches!(status.code, 403 | 404) =>
             {
-                if synced.take().map(|synced| synced.send(())).is_some() {
+                let is_expected = context.has_groups() && (kind.starts_with("Node") || status.code == 404);
+                if synced.take().map(|synced| synced.send(())).is_some() && !is_expected {
                     tracing::warn!(kind, error = status.message, "going on without this kind until it can be listed");
                 }
             }
@@ -178,7 +189,14 @@ fn machine_changed(context: &Arc<Context>, state: &mut State, host: &Host, was_s
 fn node(context: &Arc<Context>, state: &mut State, key: &Key, object: Option<&Node>) -> Result<(), FieldError> {
     let old_host = state.inventory.host_of(&key.name);
     let was_staying = !state.inventory.is_departing(&old_host);
+    let identity = |state: &State| state.inventory.nodes().get(&key.name).map(|node| node.provider_id.clone());
+    let before = identity(state);
     plain(context, state, key, object)?;
+    // A new node must be matched with its group before the scheduler fills it.
+    if identity(state) != before {
+        context.wake_groups.notify_one();
+        context.wake_scan.notify_one();
+    }
     let host = if object.is_some() { state.inventory.host_of(&key.name) } else { old_host };
     machine_changed(context, state, &host, was_staying);
     Ok(())

@@ -56,12 +56,17 @@ pub struct InstanceType {
     pub offers: Vec<Offer>,
     /// How many reserved machines there are, over all zones and pools. `None` sets no bound.
     pub reserved_count: Option<u32>,
+    /// It is the machine of a node group, which has only the labels stated here: its name and offer imply none.
+    pub is_group: bool,
 }
 
 impl InstanceType {
     /// The labels that a machine of this type gets from its provider.
     pub fn node_labels(&self, offer: &Offer) -> Labels {
         let mut labels = self.labels.clone();
+        if self.is_group {
+            return labels;
+        }
         labels.insert(keys::INSTANCE_TYPE, self.name.clone());
         labels.insert(keys::CAPACITY_TYPE, offer.capacity_type.as_str());
         if !offer.zone.is_empty() {

@@ -14,6 +14,9 @@ pub const INITIALIZED: &str = "karpenter.sh/initialized";
 /// Stands for `matchFields` on a node's name. The `$` keeps it apart from every real label.
 pub const NODE_NAME: &str = "$metadata.name";
 
+/// Stands for the node group that a machine is in.
+pub const GROUP: &str = "$group";
+
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const PODS: &str = "pods";

@@ -22,7 +22,7 @@ pub use labels::{Labels, Operator, Requirement, Selector};
 pub use node::Node;
 pub use plan::{Blocker, Launch, NewNode, Placement, Plan, Target, Unplaced};
 pub use pod::{HostPort, Namespaces, NodeRules, PodTerm, Shape, Spread, Volume, Weighted};
-pub use pool::{MinValues, Pool};
+pub use pool::{MinValues, Pool, Quota};
 pub use price::Price;
 pub use quantity::{Quantity, QuantityError};
 pub use residents::{Resident, Residents};

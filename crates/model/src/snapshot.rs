@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{Labels, Name, Node, PodTerm, Pool, Resident, Shape, Taint};
+use crate::{Labels, Name, Node, PodTerm, Pool, Quota, Resident, Shape, Taint};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -13,6 +13,7 @@ pub struct Snapshot {
     /// The nodes that stay, but must get none of the demand.
     pub closed: BTreeSet<usize>,
     pub pools: Vec<Pool>,
+    pub quotas: Vec<Quota>,
     pub daemons: Vec<Daemon>,
     /// The labels of each namespace that has pods.
     pub namespaces: BTreeMap<Name, Labels>,

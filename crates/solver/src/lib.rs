@@ -15,7 +15,7 @@ mod report;
 use std::borrow::Cow;
 
 pub use check::{Fault, Misfit, Scheduler, check, launch};
-pub use disrupt::{forecast, review};
+pub use disrupt::{forecast, review, shed};
 pub use explain::why_empty;
 use tonnage_model::{Blocker, Plan, Snapshot, Unplaced};
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{ControlPlane, manifests};
 
 pub const POLL: Duration = Duration::from_millis(100);
-const CLUSTER_SCOPED: [&str; 17] = [
+const CLUSTER_SCOPED: [&str; 18] = [
     "Node",
     "Namespace",
     "PersistentVolume",
@@ -26,6 +26,7 @@ const CLUSTER_SCOPED: [&str; 17] = [
     "NodeClaim",
     "KWOKNodeClass",
     "NodeOverlay",
+    "NodeGroupClass",
     "VolumeAttachment",
     "ValidatingAdmissionPolicy",
 ];
@@ -59,6 +60,8 @@ fn api_version(kind: &str) -> &'static str {
         "NodeOverlay" => "karpenter.sh/v1alpha1",
         "CapacityBuffer" => "autoscaling.x-k8s.io/v1beta1",
         "VolumeAttachment" => "storage.k8s.io/v1",
+        "NodeGroupClass" => "tonnage.dev/v1alpha1",
+        "MachineDeployment" | "MachineSet" | "MachinePool" | "Machine" => "cluster.x-k8s.io/v1beta2",
         "Lease" => "coordination.k8s.io/v1",
         "PodDisruptionBudget" => "policy/v1",
         _ => "v1",
@@ -71,7 +74,7 @@ fn path_of(object: &str) -> String {
     format!("{}/{rest}", collection(api_version(kind), kind, Some("default")))
 }
 
-async fn send(client: &Client, method: &str, path: &str, body: Option<&Value>) -> Result<Value, String> {
+pub(crate) async fn send(client: &Client, method: &str, path: &str, body: Option<&Value>) -> Result<Value, String> {
     let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
     let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
     let request =
@@ -171,8 +174,11 @@ impl ControlPlane {
     #[track_caller]
     pub fn event(&self, reason: &str, object: &str) -> String {
         self.wait_for(&format!("a {reason} event on {object}"), || {
-            let events = self.list(&format!("Event?fieldSelector=reason={reason},source=karpenter"));
-            let found = events.iter().find(|event| text(&event["involvedObject"]["name"]).starts_with(object));
+            let events = self.list(&format!("Event?fieldSelector=reason={reason}"));
+            let is_ours =
+                |event: &&Value| ["karpenter", "cluster-autoscaler"].contains(&text(&event["source"]["component"]));
+            let found =
+                events.iter().filter(is_ours).find(|event| text(&event["involvedObject"]["name"]).starts_with(object));
             found.map(|event| text(&event["message"]).to_owned())
         })
     }

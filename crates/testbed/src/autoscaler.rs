@@ -14,11 +14,12 @@ pub struct Autoscaler {
 impl Autoscaler {
     /// Does not wait for it to come up.
     pub fn spawn(plane: &ControlPlane, binary: &Path, flags: &[&str]) -> Self {
+        let own = match flags.iter().any(|flag| flag.starts_with("--cloud-provider")) {
+            true => &["--address=127.0.0.1:0"][..],
+            false => &["run", "--provider=simulated", "--metrics-port=0", "--health-probe-port=0"],
+        };
         let mut command = Command::new(binary);
-        command
-            .env_clear()
-            .args(["run", "--provider=simulated", "--metrics-port=0", "--health-probe-port=0"])
-            .args(flags);
+        command.env_clear().args(own).args(flags);
         Self { process: plane.spawn("tonnage", &mut command) }
     }
 
@@ -49,7 +50,7 @@ impl Autoscaler {
     fn address(&self, flag: &str) -> Option<String> {
         self.logged("listening")
             .iter()
-            .find(|record| record["server"] == flag)
+            .find(|record| record["server"] == flag || record["server"] == "address")
             .map(|record| text(&record["address"]).into())
     }
 

@@ -4,6 +4,7 @@
 
 mod api;
 mod autoscaler;
+pub mod clouds;
 mod control_plane;
 mod install;
 pub mod manifests;

@@ -1,11 +1,11 @@
 //! Finds the cluster to talk to.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::Args;
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 #[derive(Args)]
 #[group(id = "cluster")]
@@ -18,6 +18,11 @@ pub struct ClusterOptions {
     context: Option<String>,
 }
 
+pub async fn from_file(path: &Path, context: Option<String>) -> Result<Config, KubeconfigError> {
+    Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions { context, ..Default::default() })
+        .await
+}
+
 impl ClusterOptions {
     pub async fn config(&self) -> anyhow::Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
@@ -25,10 +30,7 @@ impl ClusterOptions {
         let is_asked_for =
             self.context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
         let loaded = match &self.kubeconfig {
-            Some(path) => match Kubeconfig::read_from(path) {
-                Ok(file) => Config::from_custom_kubeconfig(file, &options).await,
-                Err(error) => Err(error),
-            },
+            Some(path) => from_file(path, self.context.clone()).await,
             None => Config::from_kubeconfig(&options).await,
         };
         let in_cluster = || Config::incluster().ok().filter(|_| !is_asked_for && self.kubeconfig.is_none());

@@ -1,6 +1,8 @@
 //! The `tonnage` command: flags, wiring and terminal output.
 
+mod arguments;
 mod cluster;
+mod fetch;
 mod options;
 mod plan;
 mod run;
@@ -43,6 +45,8 @@ enum CatalogCommand {
         #[arg(value_parser = catalog::BUILT_IN.map(|catalog| catalog.name))]
         name: String,
     },
+    /// Write a catalog of a cloud's sizes and prices in one region
+    Fetch(fetch::Options),
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
@@ -50,6 +54,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Plan(options) => return plan::execute(&options),
         Command::Run(options) => run::execute(*options)?,
         Command::Crds => terminal::print(&tonnage_api::crd::definitions_yaml().map_err(|error| anyhow!(error))?)?,
+        Command::Catalog(CatalogCommand::Fetch(options)) => fetch::execute(&options)?,
         Command::Catalog(CatalogCommand::List) => {
             terminal::print(
                 &catalog::BUILT_IN.map(|catalog| format!("{:9}{}\n", catalog.name, catalog.about())).concat(),
@@ -63,7 +68,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    execute(Arguments::parse().command).unwrap_or_else(|error| {
+    execute(Arguments::parse_from(arguments::normalized(std::env::args_os())).command).unwrap_or_else(|error| {
         terminal::report("error", &format!("{error:#}"));
         ExitCode::from(2)
     })

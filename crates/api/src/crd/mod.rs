@@ -1,9 +1,10 @@
-//! Karpenter's custom resources. The definitions that Tonnage installs are generated from these types.
+//! Karpenter's custom resources, and Tonnage's own class. The definitions that Tonnage installs are generated from these types.
 
 mod capacity_buffer;
 mod condition;
 mod node_claim;
 mod node_class;
+mod node_group_class;
 mod node_overlay;
 mod node_pool;
 
@@ -12,6 +13,7 @@ pub use condition::{Condition, Conditions};
 use kube::CustomResourceExt;
 pub use node_claim::{NodeClaim, NodeClaimSpec, NodeClaimStatus, NodeClassRef, NodeRequirement, ResourceRequests};
 pub use node_class::{KWOKNodeClass, NodeClassSpec};
+pub use node_group_class::{NodeGroupClass, NodeGroupClassSpec};
 pub use node_overlay::{NodeOverlay, NodeOverlayStatus};
 pub use node_pool::{Budget, NodePool, NodePoolSpec, NodePoolStatus};
 use serde_json::{Value, json};
@@ -28,15 +30,22 @@ fn rules<const N: usize>(rules: [(&str, &str); N]) -> Value {
 
 /// The CustomResourceDefinitions, as JSON.
 pub fn definitions() -> Vec<Value> {
-    let all = [NodePool::crd(), NodeClaim::crd(), KWOKNodeClass::crd(), NodeOverlay::crd(), CapacityBuffer::crd()];
+    let all = [
+        NodePool::crd(),
+        NodeClaim::crd(),
+        KWOKNodeClass::crd(),
+        NodeOverlay::crd(),
+        CapacityBuffer::crd(),
+        NodeGroupClass::crd(),
+    ];
     let mut all = all.map(|crd| json!(crd));
     all.iter_mut().for_each(forbid_nulls);
     node_pool::tighten(spec_of(&mut all[0]));
     spec_of(&mut all[1])["x-kubernetes-validations"] = rules([("self == oldSelf", "a claim's spec cannot change")]);
-    node_class::ready_by_default(root_of(&mut all[2]));
+    [2, 5].into_iter().for_each(|class| node_class::ready_by_default(root_of(&mut all[class])));
     node_overlay::tighten(spec_of(&mut all[3]));
     capacity_buffer::tighten(spec_of(&mut all[4]));
-    [0, 2, 3, 4].into_iter().for_each(|kind| condition::require_reasons(root_of(&mut all[kind])));
+    [0, 2, 3, 4, 5].into_iter().for_each(|kind| condition::require_reasons(root_of(&mut all[kind])));
     all.into()
 }
 

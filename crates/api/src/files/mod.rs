@@ -76,3 +76,13 @@ fn add_folder(manifests: &mut Manifests, folder: &Path) {
         }
     }
 }
+
+/// The first document of a YAML or JSON text, such as a file of settings. The error names the line or the field.
+pub fn parse_one<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    let mut parsed = Err("it is empty".to_owned());
+    let split = documents::split("", text, &mut |document| {
+        parsed = document.parse().map_err(|error| error.to_string());
+        std::ops::ControlFlow::Break(())
+    });
+    split.map_err(|error| format!("line {}: {}", error.line, error.cause)).and(parsed)
+}

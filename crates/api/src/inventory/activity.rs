@@ -76,6 +76,13 @@ impl Inventory {
         node.is_some() && claim.is_none_or(|claim| claim.has_reached("Initialized"))
     }
 
+    /// Whether its planned pods may be bound. A pool's node says so by a label, a moment before its claim does.
+    pub fn has_come_up(&self, host: &Host) -> bool {
+        let (claim, node) = self.parts_of(host);
+        node.is_some_and(NodeRecord::is_initialized)
+            || (claim.and_then(ClaimRecord::group).is_some() && self.is_initialized(host))
+    }
+
     /// By pool.
     pub fn allowances(&self, now: Timestamp) -> BTreeMap<Name, Allowance> {
         let mut all: BTreeMap<Name, Allowance> = BTreeMap::new();

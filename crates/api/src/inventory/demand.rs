@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use tonnage_model::{Demand, Labels, Name, NodeRules, Operator, Policy, Pool, Selector, Shape, Snapshot, keys};
 
 use super::sharing::Users;
-use super::{Host, Inventory, Key, Mount, PodRecord, Role};
+use super::{Host, Inventory, Key, Mount, PodRecord};
 
 /// Which unbound pods count as demand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +59,12 @@ fn opts_out(rules: &NodeRules) -> bool {
     !rules.terms.is_empty() && rules.terms.iter().all(shuns)
 }
 
-fn refusal(shape: &Shape, has_resource_claims: bool, pending: Pending) -> Option<(WhyIgnored, String)> {
+fn refusal(
+    shape: &Shape,
+    has_resource_claims: bool,
+    pending: Pending,
+    has_groups: bool,
+) -> Option<(WhyIgnored, String)> {
     let unsupported = |reason: String| Some((WhyIgnored::Unsupported, reason));
     if has_resource_claims && pending != (Pending::Unschedulable { with_resource_claims: true }) {
         return unsupported(
@@ -67,7 +72,8 @@ fn refusal(shape: &Shape, has_resource_claims: bool, pending: Pending) -> Option
         );
     }
     // A printed plan tries such pods on the existing nodes, and the solver explains those that stay.
-    if pending == Pending::Unbound {
+    // A group's nodes may have any label, or lack a pool's.
+    if pending == Pending::Unbound || has_groups {
         return None;
     }
     if opts_out(&shape.node_rules) {
@@ -82,16 +88,17 @@ impl Inventory {
     /// Whether a pod on a departing node will come back elsewhere.
     pub fn will_move(&self, pod: &PodRecord) -> bool {
         match pod.deleted {
-            Some(_) => pod.role == Role::Stateful,
-            None => !pod.is_fixture() && !pod.is_protected() && !self.is_under_closed_budget(pod.shape()),
+            Some(_) => pod.comes_back(),
+            None => pod.comes_back() && !pod.is_protected() && !self.is_under_closed_budget(pod.shape()),
         }
     }
 
     fn pods_in_need(&self, pending: Pending, departing: &[Name]) -> Vec<(&Key, &PodRecord)> {
+        let now = jiff::Timestamp::now();
         let unbound = self.pods.unbound.iter().filter_map(|key| self.pods.all.get_key_value(key));
         let waiting = unbound.filter(|(_, pod)| match pending {
             Pending::Unbound => pod.deleted.is_none() && !pod.is_fixture() && !pod.is_gated,
-            Pending::Unschedulable { .. } => pod.is_waiting(),
+            Pending::Unschedulable { .. } => pod.is_waiting() && !self.is_too_new(pod, now),
         });
         let moving = departing.iter().flat_map(|node| self.pods_on(node)).filter(|(_, pod)| self.will_move(pod));
         let mut pods: Vec<_> = waiting.chain(moving).filter(|(_, pod)| pod.nominated.is_none()).collect();
@@ -139,11 +146,12 @@ impl Inventory {
             self.wanted.iter().map(|w| (None, &w.workload, &w.shape, &*w.mounts, w.has_resource_claims, w.count));
         let all: Vec<_> = pods.chain(wanted).collect();
         let mut users = Users::new(self, all.iter().map(|&(_, _, shape, mounts, _, count)| (&**shape, mounts, count)));
-        let has_zones = self.catalog.types.iter().flat_map(|kind| &kind.offers).any(|offer| !offer.zone.is_empty());
+        let kinds = view.snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).chain(&self.catalog.types);
+        let has_zones = kinds.flat_map(|kind| &kind.offers).any(|offer| !offer.zone.is_empty());
         for (key, workload, bare, mounts, has_resource_claims, all) in all {
             let (mut shape, fault) = self.storage.attach(bare, mounts);
-            let refused =
-                refusal(&shape, has_resource_claims, pending).or(fault.map(|reason| (WhyIgnored::Unsupported, reason)));
+            let refused = refusal(&shape, has_resource_claims, pending, self.group_demand.is_some())
+                .or(fault.map(|reason| (WhyIgnored::Unsupported, reason)));
             let (count, why, reason) = match refused {
                 Some((why, reason)) => (0, why, reason),
                 None => {

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_model::{Name, Selector, Shape};
 
-use super::{Caution, Host, Inventory, Key, PodRecord, Role};
+use super::{Caution, ClaimRecord, Host, Inventory, Key, PodRecord, Role};
 use crate::convert::label_selector;
 use crate::field::{FieldError, Under};
 use crate::marks;
@@ -110,6 +110,9 @@ impl Inventory {
         if node.is_protected {
             return Some(Obstacle::Protected(format!("It has {}.", marks::DO_NOT_DISRUPT)));
         }
+        if let Some(why) = claim.and_then(ClaimRecord::group).and_then(|_| self.group_protection(node)) {
+            return Some(Obstacle::Protected(why));
+        }
         let mut moving = self.pods_on(&node.name).filter(|(_, pod)| pod.comes_back());
         if let Some((key, cause)) = moving.find_map(|(key, pod)| Some((key, self.why_unplannable(pod)?))) {
             return Some(Obstacle::Protected(format!("Pod {key} might not start elsewhere. {cause}")));
@@ -136,7 +139,7 @@ impl Inventory {
         }
     }
 
-    fn budgets_of<'s>(&'s self, shape: &'s Shape) -> impl Iterator<Item = (&'s Key, &'s PodBudget)> {
+    pub(super) fn budgets_of<'s>(&'s self, shape: &'s Shape) -> impl Iterator<Item = (&'s Key, &'s PodBudget)> {
         let from = self.pod_budgets.range(Key { namespace: shape.namespace.clone(), name: Name::default() }..);
         from.take_while(|(key, _)| key.namespace == shape.namespace).filter(|(_, b)| b.selector.matches(&shape.labels))
     }

@@ -39,15 +39,17 @@ fn waits<T>(why: &str) -> Judged<T> {
 pub(super) fn is_as_planned(claim: &ClaimRecord, node: &Node) -> bool {
     let planned = claim.annotation(marks::PLANNED).and_then(|planned| planned.split_once(' '));
     let asked = claim.object.spec.resources.as_ref().and_then(|asked| resources("", &asked.requests).ok());
-    planned.is_some_and(|(kind, _)| kind == node.labels.text(keys::INSTANCE_TYPE))
+    planned.is_some_and(|(kind, _)| kind == claim.group().map_or(node.labels.text(keys::INSTANCE_TYPE), Name::as_str))
         && asked.is_some_and(|asked| asked.iter().all(|(name, amount)| node.residents.requested().get(name) >= amount))
 }
 
 impl<'s> Judge<'s> {
     pub fn new(inventory: &'s Inventory, caution: &'s Caution, pools: &'s [Pool]) -> Self {
         let rules = pools.iter().map(|pool| {
-            let rules = disruption(inventory.pools.get(&pool.name).unwrap_or(&Default::default()));
-            (&pool.name, rules.map_err(|error| error.to_string()))
+            // A group goes by the NodePool that selects it.
+            let name = pool.labels.get(keys::NODE_POOL).unwrap_or(&pool.name);
+            let rules = disruption(inventory.pools.get(name).unwrap_or(&Default::default()));
+            (name, rules.map_err(|error| error.to_string()))
         });
         let (now, guards) = (Timestamp::now(), Guards::new(inventory));
         let (allowances, rollouts) = (inventory.allowances(now), inventory.rollouts(now));
@@ -73,22 +75,6 @@ impl<'s> Judge<'s> {
     pub fn is_in_window(&self, claim: Option<&ClaimRecord>, node: &NodeRecord) -> bool {
         let after = self.pool_of(node).and_then(|pool| self.rules.get(pool)?.as_ref().ok()?.consolidate_after);
         after.is_some_and(|after| !after.is_zero() && self.is_within(self.inventory.quiet_since(claim, node), after))
-    }
-
-    fn tenants(&self, host: &Host, record: &NodeRecord, node: &Node) -> (Vec<Tenant>, Vec<Option<Key>>) {
-        let own = self.inventory.pods_on(&record.name).enumerate().filter(|(_, (_, pod))| pod.comes_back());
-        let real = own.map(|(resident, (key, pod))| {
-            let is_steered = self.inventory.can_steer(pod);
-            (Tenant { resident, workload: pod.workload().clone(), cost: pod.cost(), is_steered }, Some(key.clone()))
-        });
-        let buffers = self.inventory.buffers.iter().filter(|(_, buffer)| buffer.seats.contains_key(host));
-        let kept = buffers.flat_map(|(workload, buffer)| {
-            let own = node.residents.iter().enumerate().filter(|(_, other)| Arc::ptr_eq(&other.shape, &buffer.shape));
-            own.map(|(resident, _)| {
-                (Tenant { resident, workload: workload.clone(), cost: 0.0, is_steered: true }, None)
-            })
-        });
-        real.chain(kept).unzip()
     }
 
     /// Why its pods are not to be moved for the sake of price.
@@ -152,7 +138,7 @@ impl<'s> Judge<'s> {
         if inventory.nominees(host).next().is_some() || inventory.vacancies_on(host) > 0 {
             return waits("It keeps room for pods that are on their way.");
         }
-        let (tenants, pods) = self.tenants(host, record, node);
+        let (tenants, pods) = inventory.tenants(host, record, node);
         // Weightless pods may need a new node, which only drift would launch for them.
         let is_empty =
             tenants.iter().zip(&pods).all(|(tenant, pod)| tenant.cost <= 0.0 && pod.is_some() && !is_drifted);
@@ -191,5 +177,24 @@ impl<'s> Judge<'s> {
             (own.iter().filter_map(|(_, price)| **price).sum(), own.len() as f64 + cost)
         });
         PoolTerms { allowed: Reason::ALL.map(|reason| allowance.left(rules, reason, self.now)), balance }
+    }
+}
+
+impl Inventory {
+    /// With the pod behind each.
+    pub(super) fn tenants(&self, host: &Host, record: &NodeRecord, node: &Node) -> (Vec<Tenant>, Vec<Option<Key>>) {
+        let own = self.pods_on(&record.name).enumerate().filter(|(_, (_, pod))| pod.comes_back());
+        let real = own.map(|(resident, (key, pod))| {
+            let is_steered = self.can_steer(pod);
+            (Tenant { resident, workload: pod.workload().clone(), cost: pod.cost(), is_steered }, Some(key.clone()))
+        });
+        let buffers = self.buffers.iter().filter(|(_, buffer)| buffer.seats.contains_key(host));
+        let kept = buffers.flat_map(|(workload, buffer)| {
+            let own = node.residents.iter().enumerate().filter(|(_, other)| Arc::ptr_eq(&other.shape, &buffer.shape));
+            own.map(|(resident, _)| {
+                (Tenant { resident, workload: workload.clone(), cost: 0.0, is_steered: true }, None)
+            })
+        });
+        real.chain(kept).unzip()
     }
 }

@@ -38,7 +38,12 @@ fn is_starting(claim: Option<&ClaimRecord>, node: Option<&NodeRecord>) -> bool {
 
 fn labels(name: &Name, claim: Option<&ClaimRecord>, node: Option<&NodeRecord>) -> Labels {
     let mut labels = node.map(|node| node.labels.clone()).unwrap_or_default();
-    if labels.get(keys::REGISTERED).is_none() {
+    if let Some(member) = claim.filter(|claim| claim.group().is_some()) {
+        // A template is a guess, and fills in only what a starting node is yet to report.
+        let is_expected = |key: &Name| key == keys::GROUP || (is_starting(claim, node) && labels.get(key).is_none());
+        let expected: Vec<_> = member.labels.iter().filter(|(key, _)| is_expected(key)).collect();
+        labels.extend(expected);
+    } else if labels.get(keys::REGISTERED).is_none() {
         labels.extend(claim.iter().flat_map(|claim| claim.labels.iter()));
     }
     if labels.get(keys::HOSTNAME).is_none() {
@@ -61,7 +66,7 @@ fn taints(claim: Option<&ClaimRecord>, node: Option<&NodeRecord>) -> Vec<Taint> 
     if let Some(claim) = claim.filter(|_| is_starting(claim, node)) {
         let lifts = |taint: &Taint| claim.startup_taints.iter().any(|s| s.key == taint.key && s.effect == taint.effect);
         taints.retain(|taint| !marks::is_ephemeral(taint) && !lifts(taint));
-        if node.is_none_or(|node| node.labels.get(keys::REGISTERED).is_none()) {
+        if node.is_none_or(|node| node.labels.get(keys::REGISTERED).is_none() && claim.group().is_none()) {
             taints.extend(claim.taints.iter().cloned());
         }
     }
@@ -75,7 +80,7 @@ impl Inventory {
             || match node {
                 // Until it is matched with its claim, a node that has just appeared counts only as that claim.
                 Some(node) if claim.is_none() && node.has_taint(marks::UNREGISTERED) => true,
-                Some(node) => node.is_deleting || node.has_taint(marks::DISRUPTED),
+                Some(node) => node.is_deleting || node.is_doomed(),
                 None => !is_starting(claim, None),
             }
     }
@@ -159,6 +164,10 @@ impl Inventory {
         self.built(host).actual.clone()
     }
 
+    pub fn attach_limits_of(&self, node: &str) -> Resources {
+        self.attach_limits.get(node).cloned().unwrap_or_default()
+    }
+
     /// The pod's shape with its volumes.
     pub fn whole_shape(&self, pod: &PodRecord) -> Arc<Shape> {
         self.storage.attach(pod.shape(), &pod.mounts).0
@@ -196,7 +205,7 @@ impl Inventory {
             taints: taints(claim, node),
             capacity: node.map(|node| node.capacity.clone()).unwrap_or_default(),
             allocatable: node.map(|node| node.allocatable.clone()).unwrap_or_default(),
-            attach_limits: self.attach_limits.get(name).cloned().unwrap_or_default(),
+            attach_limits: self.attach_limits_of(name),
             residents: Residents::default(),
             departing: self.is_departing(host),
         };

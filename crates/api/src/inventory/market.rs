@@ -174,6 +174,9 @@ impl Inventory {
 
     /// What a machine costs. One in a zone that the catalog lacks is priced as in any other, and on demand by default.
     pub fn price_of(&self, labels: &Labels) -> Option<Price> {
+        if let Some(group) = labels.get(keys::GROUP) {
+            return self.group_prices.get(group).copied();
+        }
         let catalog = self.catalog_of(labels.text(keys::NODE_POOL));
         let name = labels.get(keys::INSTANCE_TYPE)?;
         let capacity_type = labels.get(keys::CAPACITY_TYPE).map_or("on-demand", Name::as_str);

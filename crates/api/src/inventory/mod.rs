@@ -8,14 +8,17 @@ mod guards;
 mod judge;
 mod machines;
 mod market;
+mod members;
 mod nominations;
 mod pods;
 mod records;
+mod scale_down;
 mod sharing;
 mod storage;
 mod stored;
 mod survey;
 mod vacancies;
+mod wishes;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -28,13 +31,15 @@ pub(crate) use demand::Wanted;
 pub use demand::{Ignored, Pending, View, WhyIgnored};
 pub use guards::Obstacle;
 pub use market::market_of;
+pub use members::{GroupDemand, Template};
 pub use pods::{PodRecord, Role};
 pub use records::{ClaimRecord, NodeRecord};
 use rustc_hash::FxHashMap;
+pub use scale_down::{Blockers, Controller, Unremovable};
 pub(crate) use storage::{Mount, mounts};
 pub use stored::Stored;
 pub use survey::{Caution, Kept, Stance, Survey};
-use tonnage_model::{Catalog, Daemon, Labels, Name, Resources};
+use tonnage_model::{Catalog, Daemon, Labels, Name, Price, Resources};
 
 use crate::crd::{CapacityBuffer, NodeOverlay, NodePool};
 use crate::objects::PodTemplate;
@@ -95,6 +100,10 @@ pub struct Inventory {
     evicted: FxHashMap<vacancies::Lineage, (u32, std::time::Instant)>,
     activity: FxHashMap<Name, activity::Activity>,
     watched_since: Option<jiff::Timestamp>,
+    /// Set where machines come from node groups.
+    pub group_demand: Option<GroupDemand>,
+    /// By node group.
+    pub group_prices: BTreeMap<Name, Price>,
     pub(crate) defaults: defaults::Defaults,
     pub(crate) storage: storage::Storage,
     pub(crate) pods: pods::Pods,

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_model::{Name, Resources, Shape, Taint};
 
+use super::wishes::Wishes;
 use super::{Host, Inventory, Key, Mount, mounts};
 use crate::field::{FieldError, Under};
 use crate::objects::{Pod, PodSpec, annotation, label};
@@ -36,6 +37,7 @@ pub(crate) struct Breed {
     pub limits: Resources,
     /// Its shape lacks rules that could not be read.
     pub is_opaque: bool,
+    pub wishes: Wishes,
 }
 
 #[derive(Clone, Debug)]
@@ -59,6 +61,8 @@ pub struct PodRecord {
     pub(super) mounts: Box<[Mount]>,
     /// The scheduler has tried, found no room, and is not making any by preemption.
     pub(super) is_unschedulable: bool,
+    /// Its priority is so low that it gets no node, and keeps none.
+    pub(super) is_expendable: bool,
     pub(super) is_gated: bool,
     pub(super) has_resource_claims: bool,
     /// Whether the scheduler does nothing for it that Tonnage does not model.
@@ -93,7 +97,7 @@ impl PodRecord {
 
     /// Whether it, or a successor, needs a place elsewhere if its node goes.
     pub fn comes_back(&self) -> bool {
-        !self.is_fixture() && (self.deleted.is_none() || self.role == Role::Stateful)
+        !self.is_fixture() && !self.is_expendable && (self.deleted.is_none() || self.role == Role::Stateful)
     }
 
     /// Whether a drain evicts it. One that tolerates the drain's taint would come straight back.
@@ -116,7 +120,7 @@ impl PodRecord {
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.node.is_none() && self.is_unschedulable && self.deleted.is_none() && !self.is_fixture()
+        self.node.is_none() && self.is_unschedulable && self.deleted.is_none() && self.comes_back()
     }
 
     pub(super) fn daemon_set(&self) -> Option<Key> {
@@ -168,7 +172,7 @@ fn protected_until(pod: &Pod) -> Option<Timestamp> {
     })
 }
 
-fn breed(pod: &Pod, key: &Key) -> Result<(Breed, Role), FieldError> {
+fn breed(pod: &Pod, key: &Key, has_groups: bool) -> Result<(Breed, Role), FieldError> {
     let owners = pod.metadata.owner_references.as_deref().unwrap_or_default();
     let owner = owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first());
     let (kind, name) = owner.map_or(("Pod", key.name.as_str()), |owner| (&owner.kind, &owner.name));
@@ -177,6 +181,7 @@ fn breed(pod: &Pod, key: &Key) -> Result<(Breed, Role), FieldError> {
         "StatefulSet" => Role::Stateful,
         "Node" => Role::Static,
         _ if annotation(&pod.metadata, "kubernetes.io/config.mirror").is_some() => Role::Static,
+        _ if has_groups && annotation(&pod.metadata, marks::DAEMON_POD) == Some("true") => Role::Daemon,
         _ => Role::Ordinary,
     };
     let revision = label(&pod.metadata, "pod-template-hash").filter(|_| kind == "ReplicaSet");
@@ -200,13 +205,14 @@ fn breed(pod: &Pod, key: &Key) -> Result<(Breed, Role), FieldError> {
         limits.add_all(&convert::resources("", &container.resources.limits).unwrap_or_default(), 1);
     }
     let owner = owner.map(|_| (kind.into(), name.into()));
-    Ok((Breed { workload: workload.into(), owner, shape: Arc::new(shape), limits, is_opaque }, role))
+    let wishes = if has_groups { Wishes::of(pod) } else { Wishes::default() };
+    Ok((Breed { workload: workload.into(), owner, shape: Arc::new(shape), limits, is_opaque, wishes }, role))
 }
 
 impl Inventory {
     pub(super) fn store_pod(&mut self, pod: &Pod) -> Result<(), FieldError> {
         let key = Key::namespaced(&pod.metadata);
-        let (breed, role) = breed(pod, &key)?;
+        let (breed, role) = breed(pod, &key, self.group_demand.is_some())?;
         let uid: Name = pod.metadata.uid.as_deref().unwrap_or_default().into();
         let mut known = self.take_pod(&key);
         if let Some(gone) = known.take_if(|known| uid.is_empty() || known.uid != uid || pod.status.is_finished()) {
@@ -243,6 +249,7 @@ impl Inventory {
             protected_until: protected_until(pod),
             deletion_cost: annotation(metadata, DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
             is_successor: known.as_ref().is_some_and(|known| known.is_successor),
+            is_expendable: self.group_demand.is_some_and(|demand| breed.shape.priority < demand.least_priority),
             breed: self.pods.share(breed),
             mounts: mounts(Some(&key.name), spec).into(),
             is_unschedulable: status.nominated_node_name.is_empty()

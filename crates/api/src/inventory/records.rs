@@ -33,11 +33,23 @@ pub struct NodeRecord {
     pub unready_since: Option<Timestamp>,
     pub is_deleting: bool,
     pub is_protected: bool,
+    pub is_scale_down_disabled: bool,
+    pub delays_deletion: bool,
+    pub is_cordoned_for_drain: bool,
+    /// `namespace/name` of its Machine, as Cluster API notes it.
+    pub machine: Option<Name>,
     /// Whether the cordon is ours.
     pub is_held_by_cordon: bool,
     pub capacity: Resources,
     pub allocatable: Resources,
-    pub(super) parsed_taints: Vec<Taint>,
+    pub parsed_taints: Vec<Taint>,
+}
+
+/// The annotations are under Cluster API's group, which an installation may rename.
+fn machine_of(metadata: &ObjectMeta) -> Option<Name> {
+    let mut all = metadata.annotations.iter().flatten();
+    let (group, namespace) = all.find_map(|(key, value)| Some((key.strip_suffix("/cluster-namespace")?, value)))?;
+    Some(format!("{namespace}/{}", annotation(metadata, &format!("{group}/machine"))?).into())
 }
 
 impl NodeRecord {
@@ -60,6 +72,14 @@ impl NodeRecord {
             is_ready: ready.map(|condition| condition.status == "True"),
             unready_since: ready.filter(|c| c.status != "True").and_then(|c| Some(c.last_transition_time.as_ref()?.0)),
             is_protected: annotation(metadata, marks::DO_NOT_DISRUPT) == Some("true"),
+            is_scale_down_disabled: annotation(metadata, marks::SCALE_DOWN_DISABLED) == Some("true"),
+            delays_deletion: metadata
+                .annotations
+                .iter()
+                .flatten()
+                .any(|(key, _)| key.starts_with(marks::DELAY_DELETION_PREFIX)),
+            is_cordoned_for_drain: annotation(metadata, marks::DRAINING).is_some(),
+            machine: machine_of(metadata),
             is_deleting: metadata.deletion_timestamp.is_some(),
             is_held_by_cordon: annotation(metadata, marks::HOLD) == Some(marks::HELD_BY_CORDON),
             allocatable: if allocatable.is_empty() { capacity.clone() } else { allocatable.clone() },
@@ -74,6 +94,11 @@ impl NodeRecord {
 
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    /// Whether it has the taint that either autoscaler puts on a node before draining it.
+    pub fn is_doomed(&self) -> bool {
+        self.has_taint(marks::DISRUPTED) || self.has_taint(marks::TO_BE_DELETED)
     }
 
     pub fn is_held(&self) -> bool {
@@ -100,7 +125,7 @@ pub struct ClaimRecord {
     pub allocatable: Resources,
     pub(super) attach_limits: Resources,
     pub(super) taints: Vec<Taint>,
-    pub(super) startup_taints: Vec<Taint>,
+    pub startup_taints: Vec<Taint>,
     /// It has been starting for so long that its node is taken as it is.
     pub(super) is_overdue: bool,
     /// A move of this process is about to remove it.
@@ -220,15 +245,19 @@ impl Inventory {
         } else if let Some(choice) = choices(claim, &self.catalog_of(record.labels.text(keys::NODE_POOL)))?.first() {
             record.expect(choice);
         }
-        self.forget_claim(&name);
-        if let Some(id) = record.provider_id() {
-            self.claim_by_provider_id.insert(id.into(), name.clone());
-        }
-        self.claims.insert(name, record);
+        self.put_claim(record);
         Ok(())
     }
 
-    pub(super) fn forget_claim(&mut self, name: &Name) {
+    pub(super) fn put_claim(&mut self, record: ClaimRecord) {
+        self.forget_claim(&record.name);
+        if let Some(id) = record.provider_id() {
+            self.claim_by_provider_id.insert(id.into(), record.name.clone());
+        }
+        self.claims.insert(record.name.clone(), record);
+    }
+
+    pub fn forget_claim(&mut self, name: &Name) {
         self.hosts.take();
         self.built.remove(&Host::Claim(name.clone()));
         if let Some(id) = self.claims.remove(name).as_ref().and_then(ClaimRecord::provider_id) {

@@ -88,8 +88,8 @@ impl Inventory {
 
         let mut known = FxHashMap::default();
         let prices = view.snapshot.nodes.iter().map(|node| {
-            let machine =
-                [keys::NODE_POOL, keys::INSTANCE_TYPE, keys::CAPACITY_TYPE, keys::ZONE].map(|key| node.labels.get(key));
+            let machine = [keys::GROUP, keys::NODE_POOL, keys::INSTANCE_TYPE, keys::CAPACITY_TYPE, keys::ZONE]
+                .map(|key| node.labels.get(key));
             *known.entry(machine).or_insert_with(|| self.price_of(&node.labels))
         });
         let mut survey = Survey { hosts: view.hosts.clone(), prices: prices.collect(), ..Survey::default() };
@@ -110,7 +110,8 @@ impl Inventory {
             survey.review.standings.push(Standing {
                 cohort,
                 room_since: record.map_or(i64::MAX, |record| self.room_since(record)),
-                can_be_held: is_ours(claim) && record.is_some_and(|record| judge.pool_of(record).is_some()),
+                can_be_held: is_ours(claim)
+                    && record.is_some_and(|record| judge.pool_of(record).or(node.labels.get(keys::GROUP)).is_some()),
                 is_exposed: pods.any(|(_, pod)| pod.shape().priority < highest && pod.role != Role::Static),
             });
             let judged = match is_ours(claim) {

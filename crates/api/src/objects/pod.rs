@@ -67,12 +67,15 @@ parts! {
         name: Name,
         persistent_volume_claim: Option<ClaimReference>,
         ephemeral: Option<Ephemeral>,
+        empty_dir: Option<EmptyDir>,
+        host_path: Option<IgnoredAny>,
         aws_elastic_block_store: Option<IgnoredAny>,
         azure_disk: Option<IgnoredAny>,
         gce_persistent_disk: Option<IgnoredAny>,
         iscsi: Option<IgnoredAny>,
         rbd: Option<IgnoredAny>,
     }
+    pub struct EmptyDir { medium: Name }
     pub struct ClaimReference { claim_name: Name }
     pub struct Ephemeral { volume_claim_template: ClaimTemplate }
     pub struct ClaimTemplate { metadata: Named, spec: ClaimSpec }

@@ -161,7 +161,7 @@ pub fn planned(
 
 /// A static pool's drifted node gets one new node. Its pods get their places as those of any departing node do.
 pub fn static_drift(context: &Arc<Context>) {
-    if !context.settings.gates.static_capacity {
+    if !context.settings.gates.static_capacity || context.has_groups() {
         return;
     }
     let (state, now) = (&mut *context.state.lock(), Timestamp::now());

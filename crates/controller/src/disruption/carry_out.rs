@@ -17,7 +17,7 @@ use super::roll_back::roll_back;
 use super::steering::steer;
 use crate::cluster::Error;
 use crate::events::Subject;
-use crate::{Context, placement, provision};
+use crate::{Context, lifecycle, placement, provision};
 
 pub const POLL: Duration = Duration::from_millis(500);
 /// The scheduler may have chosen a node just before it was closed, and this lets that binding show.
@@ -49,7 +49,9 @@ async fn attempt(context: &Arc<Context>, undertaking: &Undertaking, claims: Vec<
     }
     let [_, reason, _] = undertaking.labels();
     join_all(claims.into_iter().map(|claim| provision::create(context.clone(), claim, reason.clone()))).await;
-    for claim in undertaking.replacements.iter().filter_map(|name| context.claim(name)) {
+    for claim in
+        undertaking.replacements.iter().filter_map(|name| context.claim(name).filter(|claim| claim.group().is_none()))
+    {
         let subject = || Subject::claim(&claim.object.metadata);
         context.events.normal(
             subject(),
@@ -59,6 +61,9 @@ async fn attempt(context: &Arc<Context>, undertaking: &Undertaking, claims: Vec<
         context.events.normal(subject(), "DisruptionWaitingReadiness", "The move waits for it to be ready".into());
     }
 
+    if context.has_groups() {
+        tokio::time::sleep(context.settings.groups.node_delete_delay_after_taint).await;
+    }
     let (started, mut waiting_since) = (Instant::now(), None);
     loop {
         let mut outcome = look(context, &mut context.state.lock(), undertaking);
@@ -86,11 +91,19 @@ fn blame(undertaking: &Undertaking, results: Vec<Result<(), Error>>, action: &st
 
 async fn mark(context: &Context, name: &Name, undertaking: &Undertaking) -> Result<(), Error> {
     if let Some(node) = node_of(context, &Host::Claim(name.clone())) {
+        let taint = if context.has_groups() { lifecycle::doom() } else { Taint::new(marks::DISRUPTED, "NoSchedule") };
         let tainted = |node: &NodeRecord| {
-            let taints = node.taints.iter().cloned().chain([Taint::new(marks::DISRUPTED, "NoSchedule")]);
-            (!node.has_taint(marks::DISRUPTED)).then(|| json!({"spec": {"taints": taints.collect_vec()}}))
+            let taints = node.taints.iter().chain([&taint]);
+            (!node.has_taint(&taint.key)).then(|| json!({"spec": {"taints": taints.collect_vec()}}))
         };
         context.edit_node(&node, tainted).await?;
+        if context.has_groups() {
+            context.events.normal(
+                Subject::node(&node),
+                "ScaleDown",
+                format!("Marked for removal: {}", undertaking.reason),
+            );
+        }
     }
     let reason = undertaking.reason.as_str();
     persist(context, name, |claim| async move {

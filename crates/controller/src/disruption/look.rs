@@ -10,9 +10,9 @@ use tonnage_model::{Name, Reason, Snapshot};
 use tonnage_solver::Scheduler;
 
 use super::moves::Undertaking;
-use crate::Context;
 use crate::state::State;
 use crate::upkeep::Standards;
+use crate::{Context, groups};
 
 /// Why a move cannot drain yet, or at all.
 pub enum Hitch {
@@ -74,6 +74,15 @@ fn permission(context: &Context, state: &State, undertaking: &Undertaking) -> Ve
         committed.filter(|claim| claim.is_chosen && !claim.is_deleting()).filter_map(|claim| claim.pool()).counts();
     let each = hosts.iter().filter_map(|host| {
         let claim = inventory.parts_of(host).0?;
+        if claim.group().is_some() {
+            let obstacle =
+                || inventory.obstacle(host, false, &context.settings.caution).filter(|_| claim.pool().is_none());
+            let objection = groups::objection(context, state, claim)
+                .or_else(|| obstacle().map(|(Obstacle::Protected(why) | Obstacle::PodBudget(why))| why));
+            if objection.is_some() || claim.pool().is_none() {
+                return objection.map(Hitch::Outdated);
+            }
+        }
         let Some((pool, standard)) = claim.pool().zip(standards.of(claim)) else {
             return Some(Hitch::Outdated("its NodePool is gone or invalid".into()));
         };

@@ -13,18 +13,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+pub use begin::planned as begin;
 use jiff::Timestamp;
 pub use moves::Moves;
 use report::Reporter;
 pub use roll_back::{spare, spare_all};
 use tonnage_api::crd::NodePool;
 use tonnage_api::{Caution, ClaimRecord, Host, Survey, market_of};
-use tonnage_model::{Reason, Review};
+use tonnage_model::{Pool, Reason, Review, keys};
 
 use crate::buffers::Progress;
 use crate::state::State;
 use crate::upkeep::Standards;
-use crate::{Context, lifecycle, pools, provision};
+use crate::{Context, groups, lifecycle, pools, provision};
 
 const TICK: Duration = Duration::from_secs(1);
 /// In a large cluster, it takes no more than this share of the time.
@@ -45,7 +46,12 @@ pub async fn run(context: Arc<Context>) -> String {
     let (mut reporter, mut idle) = (Reporter::default(), None);
     loop {
         let started = Instant::now();
-        if context.state.lock().buffers == Progress::Seated {
+        let is_due = {
+            let state = context.state.lock();
+            state.buffers == Progress::Seated
+                && (!context.has_groups() || state.groups.accounts.values().any(|own| own.pool.is_some()))
+        };
+        if is_due {
             begin::static_drift(&context);
             pass(&context, &mut reporter, &mut idle).await;
         }
@@ -60,10 +66,21 @@ fn drifted_since(state: &State, standards: &Standards, claim: &ClaimRecord) -> O
 
 fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
     let usable = pools::usable(context, state, false);
-    let view = state.inventory.view(provision::pending(context), usable.pools, context.settings.policy);
+    let (mut offered, mut quotas) = (usable.pools, Vec::new());
+    if context.has_groups() {
+        let is_ready = |pool: &Pool| offered.iter().any(|ready| pool.labels.get(keys::NODE_POOL) == Some(&ready.name));
+        let supply = groups::supply(context, state);
+        (offered, quotas) = (supply.pools.into_iter().filter(is_ready).collect(), supply.quotas);
+    }
+    let mut view = state.inventory.view(provision::pending(context), offered, context.settings.policy);
+    view.snapshot.quotas = quotas;
     let caution = Caution { steers: context.may_bind.load(Ordering::Relaxed), ..context.settings.caution.clone() };
     let standards = Standards::new(context, state);
-    let is_ours = |claim: Option<&ClaimRecord>| claim.is_some_and(|claim| lifecycle::is_ours(context, state, claim));
+    let is_ours = |claim: Option<&ClaimRecord>| {
+        claim.is_some_and(|claim| {
+            lifecycle::is_ours(context, state, claim) && (claim.group().is_none() || claim.pool().is_some())
+        })
+    };
     let mut survey = state.inventory.survey(view, &caution, is_ours, |claim| drifted_since(state, &standards, claim));
 
     survey.retain(|candidate, host| {
@@ -71,6 +88,9 @@ fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
             matches!(host, Host::Claim(claim) if state.moves.is_resting(claim, &candidate.pool, candidate.reason));
         is_resting.then_some("A move has failed a short while ago.")
     });
+    if context.has_groups() {
+        groups::keep_minimums(context, state, &mut survey);
+    }
     // A move of the few nodes that a half-spent budget allows would pack badly, and its nodes would stay.
     let allowances = state.inventory.allowances(Timestamp::now());
     for (pool, terms) in &mut survey.review.pools {
@@ -89,6 +109,7 @@ fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
 fn fingerprint(review: &Review) -> u64 {
     let (mut hasher, snapshot) = (rustc_hash::FxHasher::default(), &review.snapshot);
     (market_of(snapshot), &snapshot.closed, &review.standings, review.steers).hash(&mut hasher);
+    snapshot.quotas.iter().for_each(|quota| quota.left.hash(&mut hasher));
     snapshot.daemons.iter().for_each(|daemon| daemon.shape.hash(&mut hasher));
     for node in &snapshot.nodes {
         (&node.labels, &node.taints, &node.allocatable, node.residents.requested(), node.departing).hash(&mut hasher);

@@ -81,7 +81,7 @@ impl Moves {
         self.last_begun.get(pool).is_some_and(|begun| begun.elapsed() < LATELY)
     }
 
-    pub(super) fn note_failure(&mut self, claims: &[Name], pools: &[Name]) {
+    pub fn note_failure(&mut self, claims: &[Name], pools: &[Name]) {
         let [first, longest] = NODE_RESTS;
         self.rests.retain(|_, (since, _)| since.elapsed() < 2 * longest);
         for claim in claims {
@@ -91,8 +91,12 @@ impl Moves {
         self.last_failed.extend(pools.iter().map(|pool| (pool.clone(), Instant::now())));
     }
 
-    pub(super) fn is_resting(&self, claim: &Name, pool: &Name, reason: Reason) -> bool {
+    pub fn has_failed_lately(&self, claim: &Name) -> bool {
         self.rests.get(claim).is_some_and(|(since, rest)| since.elapsed() < *rest)
+    }
+
+    pub(super) fn is_resting(&self, claim: &Name, pool: &Name, reason: Reason) -> bool {
+        self.has_failed_lately(claim)
             || (reason != Reason::Empty
                 && self.last_failed.get(pool).is_some_and(|failed| failed.elapsed() < POOL_RESTS))
     }

@@ -11,6 +11,7 @@ use super::carry_out::{CONDITION, persist};
 use super::look::Hitch;
 use super::moves::Undertaking;
 use crate::cluster::Error;
+use crate::events::Subject;
 use crate::{Context, lifecycle};
 
 pub async fn roll_back(context: &Arc<Context>, undertaking: &Undertaking, hitch: Hitch) {
@@ -37,6 +38,13 @@ pub async fn roll_back(context: &Arc<Context>, undertaking: &Undertaking, hitch:
             state.inventory.choose(name, false);
             let (Some(claim), Some(node)) = state.inventory.parts_of(&host) else { continue };
             if !claim.is_deleting() {
+                if claim.group().is_some() {
+                    context.events.warning(
+                        Subject::node(node),
+                        "ScaleDownFailed",
+                        format!("Its removal is rolled back: {why}"),
+                    );
+                }
                 let pods = state.inventory.pods_on(&node.name).map(|(key, _)| key.clone()).collect_vec();
                 pods.iter().for_each(|key| state.inventory.withdraw(key));
                 context.events.on_machine(

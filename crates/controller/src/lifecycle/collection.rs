@@ -28,7 +28,7 @@ pub async fn without_node(context: &Context, claim: &ClaimRecord) -> Step {
 
 /// For a claim whose node is not Ready. One that is Ready has a machine, whatever the provider says.
 pub async fn without_machine(context: &Context, claim: &ClaimRecord) -> Step {
-    let exists = context.provider.exists(claim.provider_id().unwrap_or_default());
+    let exists = context.provider.machines()?.exists(claim.provider_id().unwrap_or_default());
     if context.metrics.time_provider(context.provider.name(), "Get", exists).await? {
         return Ok(INTERVAL);
     }
@@ -55,7 +55,9 @@ pub async fn release_orphans(context: Arc<Context>) -> String {
         let orphans: Vec<_> = {
             let (state, provider) = (context.state.lock(), &context.provider);
             let is_adoptable = |node: &NodeRecord| {
-                node.provider.is_empty() && state.may_adopt && provider.recognizes(&node.provider_id)
+                node.provider.is_empty()
+                    && state.may_adopt
+                    && provider.machines().is_ok_and(|own| own.recognizes(&node.provider_id))
             };
             let deleted = state.inventory.nodes().values().filter(|node| node.is_deleting && is_guarded(node));
             let ours = deleted.filter(|node| node.provider == provider.name() || is_adoptable(node));
@@ -68,7 +70,7 @@ pub async fn release_orphans(context: Arc<Context>) -> String {
                 if empty(&context, node).await? && are_empty.insert(node.uid.clone()) && were_empty.contains(&node.uid)
                 {
                     context.cluster.ensure_mandate()?;
-                    context.provider.terminate(&node.name, Some(&node.provider_id)).await?;
+                    context.provider.machines()?.terminate(&node.name, Some(&node.provider_id)).await?;
                     remove_node(&context, node).await?;
                 }
                 Ok::<_, Error>(())
@@ -103,7 +105,7 @@ pub async fn collect_machines(context: Arc<Context>) -> String {
 
 async fn strays(context: &Context) -> Result<Vec<Launched>, Error> {
     let mut machines =
-        context.metrics.time_provider(context.provider.name(), "List", context.provider.machines()).await?;
+        context.metrics.time_provider(context.provider.name(), "List", context.provider.machines()?.machines()).await?;
     let inventory = &context.state.lock().inventory;
     machines.retain(|machine| {
         !inventory.claims().contains_key(&*machine.claim) && !inventory.knows_machine(&machine.provider_id)
@@ -113,7 +115,7 @@ async fn strays(context: &Context) -> Result<Vec<Launched>, Error> {
 
 async fn collect(context: &Context, machine: &Launched) -> Result<(), Error> {
     if context.cluster.call(context.cluster.all::<NodeClaim>().get_metadata_opt(&machine.claim)).await?.is_none() {
-        context.provider.terminate(&machine.claim, Some(&machine.provider_id)).await?;
+        context.provider.machines()?.terminate(&machine.claim, Some(&machine.provider_id)).await?;
         tracing::warn!(provider_id = machine.provider_id, "terminated a machine that had neither claim nor node");
     }
     Ok(())

@@ -72,7 +72,9 @@ pub async fn next_wave(
             {
                 delete(context, node, (key, pod), left.max(1) as u32, reason).await
             }
-            _ if Some(wave(pod)) == first && pod.deleted.is_none() => evict(context, node, (key, pod), reason).await,
+            _ if Some(wave(pod)) == first && pod.deleted.is_none() => {
+                _ = evict(context, node, (key, pod), reason, None).await
+            }
             _ => {}
         }
     });
@@ -99,16 +101,24 @@ async fn delete(context: &Context, node: &NodeRecord, (key, pod): (&Key, &PodRec
     }
 }
 
-async fn evict(context: &Context, node: &NodeRecord, (key, pod): (&Key, &PodRecord), reason: &str) {
+/// Returns whether the pod was evicted.
+pub async fn evict(
+    context: &Context,
+    node: &NodeRecord,
+    (key, pod): (&Key, &PodRecord),
+    reason: &str,
+    most_grace: Option<u32>,
+) -> bool {
     if pod.is_protected() {
-        return note_failure(context, node, key, &format!("it has the annotation {}", marks::DO_NOT_DISRUPT));
+        note_failure(context, node, key, &format!("it has the annotation {}", marks::DO_NOT_DISRUPT));
+        return false;
     }
     let subject = || Subject::pod(key, &pod.uid);
     if pod.protected_until.is_some_and(|until| until != Timestamp::MIN) {
         context.events.normal(subject(), "DoNotDisruptGracePeriodElapsed", "Its protection has run out".into());
     }
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": key.name},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}}});
+        "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": most_grace.filter(|most| *most < pod.grace_period)}});
     let (pods, params) =
         (Api::<Pod>::namespaced(context.cluster.client.clone(), &key.namespace), PostParams::default());
     // Its turn may be long in coming, and it may have been protected by then.
@@ -120,10 +130,16 @@ async fn evict(context: &Context, node: &NodeRecord, (key, pod): (&Key, &PodReco
     };
     let answer = context.cluster.call(call).await;
     let metrics = &context.metrics.disruption;
-    match answer {
+    if let Some(is_evicted) =
+        answer.as_ref().map_or(Some(false), |is_sent| is_sent.then_some(true)).filter(|_| context.has_groups())
+    {
+        context.metrics.groups.evictions.with_label_values(&[if is_evicted { "succeeded" } else { "failed" }]).inc();
+    }
+    match &answer {
         Ok(false) => {}
         Ok(true) => {
-            context.events.normal(subject(), "Evicted", format!("Evicted from node {}: {reason}", node.name));
+            let event = if context.has_groups() { "ScaleDown" } else { "Evicted" };
+            context.events.normal(subject(), event, format!("Evicted from node {}: {reason}", node.name));
             metrics.pods_drained.with_label_values(&[reason]).inc();
             metrics.evictions.with_label_values(&["200"]).inc();
         }
@@ -134,4 +150,5 @@ async fn evict(context: &Context, node: &NodeRecord, (key, pod): (&Key, &PodReco
             }
         }
     }
+    matches!(answer, Ok(true))
 }

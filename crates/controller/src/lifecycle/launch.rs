@@ -83,7 +83,11 @@ async fn first_in_stock(
         context.cluster.ensure_mandate().map_err(|error| CloudError::Failed(error.to_string()))?;
         let (kind, offer) = (choice.kind, choice.offer);
         let order = Order { claim: &claim.object, class, kind, offer, labels: choice.labels(&claim.object) };
-        match context.metrics.time_provider(context.provider.name(), "Create", context.provider.launch(order)).await {
+        match context
+            .metrics
+            .time_provider(context.provider.name(), "Create", context.provider.machines()?.launch(order))
+            .await
+        {
             Err(CloudError::OutOfStock) => {
                 tracing::warn!(instance_type = %kind.name, zone = %offer.zone, capacity_type = %offer.capacity_type, "out of stock");
                 context.state.lock().stock.mark_out(kind, offer, context.settings.stock_out_memory);

@@ -6,6 +6,8 @@
 mod collection;
 mod drain;
 mod launch;
+mod member;
+mod member_drain;
 mod startup;
 mod termination;
 
@@ -14,6 +16,8 @@ use std::time::Duration;
 
 pub use collection::{collect_machines, release_orphans};
 pub use drain::announce_protection;
+pub use member::{abandon_member, bury, reopen};
+pub use member_drain::{doom, is_drained};
 use serde_json::{Value, json};
 pub use termination::deadline_patch;
 use tokio::sync::Notify;
@@ -58,8 +62,13 @@ pub fn wake(context: &Arc<Context>, state: &mut State, claim: &Name) {
 
 /// A claim is ours if our provider launched it, is asked to and nobody else has begun, or may take it over.
 pub fn is_ours(context: &Context, state: &State, claim: &ClaimRecord) -> bool {
+    let Ok(provider) = context.provider.machines() else { return claim.group().is_some() };
     let is_untouched = || claim.provider_id().is_none() && !has_finalizer(claim) && !claim.is_deleting();
-    let is_adoptable = || state.may_adopt && claim.provider_id().is_none_or(|id| context.provider.recognizes(id));
+    // No program guards it, and it says that it has a Node where there is none.
+    let is_debris =
+        || !has_finalizer(claim) && claim.has_reached("Registered") && state.inventory.nodes_of(claim).next().is_none();
+    let is_adoptable =
+        || state.may_adopt && (claim.provider_id().is_none_or(|id| provider.recognizes(id)) || is_debris());
     claim.object.metadata.uid.is_some()
         && context.serves(&claim.object.spec.node_class_ref)
         && claim
@@ -100,7 +109,9 @@ async fn tend(context: Arc<Context>, name: Name, woken: Arc<Notify>) {
             claim
         };
         let result = match Box::pin(step(&context, &claim)).await {
-            Err(Error::Cluster(error)) if error.is_refusal() => Box::pin(refused(&context, &claim, error)).await,
+            Err(Error::Cluster(error)) if error.is_refusal() && claim.group().is_none() => {
+                Box::pin(refused(&context, &claim, error)).await
+            }
             result => result,
         };
         drop(claim);
@@ -123,6 +134,9 @@ async fn tend(context: Arc<Context>, name: Name, woken: Arc<Notify>) {
 }
 
 async fn step(context: &Context, claim: &ClaimRecord) -> Step {
+    if claim.group().is_some() {
+        return member::step(context, claim).await;
+    }
     // The finalizer comes before the machine, so that no deletion can leave one behind.
     if claim.annotation(marks::PROVIDER).is_none() || (!has_finalizer(claim) && !claim.is_deleting()) {
         let mut patch = json!({"metadata": {"annotations": {marks::PROVIDER: context.provider.name()}}});

@@ -30,7 +30,7 @@ pub async fn terminate(context: &Context, claim: &ClaimRecord, nodes: &[NodeReco
         return AGAIN;
     }
     context.cluster.ensure_mandate()?;
-    let ending = context.provider.terminate(&claim.name, claim.provider_id());
+    let ending = context.provider.machines()?.terminate(&claim.name, claim.provider_id());
     context.metrics.time_provider(context.provider.name(), "Delete", ending).await?;
     for node in nodes {
         if is_guarded(node) || !node.is_deleting {
@@ -78,7 +78,7 @@ async fn empty(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord]) -> 
     let is_down = nodes.iter().all(|node| node.is_ready == Some(false));
     match claim.provider_id() {
         _ if nodes.is_empty() => return Ok(None),
-        Some(id) if is_down && !context.provider.exists(id).await.unwrap_or(true) => return Ok(None),
+        Some(id) if is_down && !context.provider.machines()?.exists(id).await.unwrap_or(true) => return Ok(None),
         _ => {}
     }
 

@@ -200,7 +200,8 @@ fn pods(state: &State, all: &Family) -> Result<()> {
 }
 
 fn conditions(state: &State, all: &Family) -> Result<()> {
-    let claims = state.inventory.claims().iter().filter_map(|(name, claim)| Some((name, claim.conditions()?)));
+    let stored = state.inventory.claims().iter().filter(|(_, claim)| claim.group().is_none());
+    let claims = stored.filter_map(|(name, claim)| Some((name, claim.conditions()?)));
     let pools =
         state.inventory.pools().iter().filter_map(|(name, pool)| Some((name, &pool.status.as_ref()?.conditions)));
     for (kind, objects) in [("nodeclaim", claims.collect_vec()), ("nodepool", pools.collect_vec())] {

@@ -2,6 +2,7 @@
 
 mod cluster_state;
 mod disruption;
+mod groups;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -50,6 +51,7 @@ pub struct Metrics {
     all: Family,
     pub claims_created: IntCounterVec,
     pub disruption: disruption::Disruption,
+    pub groups: groups::Groups,
     pub nodes_created: IntCounterVec,
     pub pods_bound: IntCounterVec,
     scheduling: HistogramVec,
@@ -113,6 +115,7 @@ impl Metrics {
                 &["reason", "nodepool", "min_values_relaxed"],
             )?,
             disruption: disruption::Disruption::new(&all)?,
+            groups: groups::Groups::new(&all)?,
             nodes_created: counter("nodes_created", "Nodes registered.", &["nodepool", "zone"])?,
             pods_bound: all.counter(
                 "tonnage_pods_bound_total",
@@ -223,6 +226,9 @@ impl Metrics {
 pub fn render(context: &Context) -> Result<String> {
     let current = Family::default();
     cluster_state::describe(context, &current)?;
+    if context.has_groups() {
+        groups::describe(context, &current)?;
+    }
     let mut families = context.metrics.all.0.gather();
     families.extend(current.0.gather());
     TextEncoder::new().encode_to_string(&families)

@@ -103,7 +103,7 @@ fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Su
         let host = state.inventory.host_of(&node.name);
         if !state.holds.contains_key(&node.name) || state.inventory.is_departing(&host) {
             survey.changes.push((node, None));
-        } else if node.is_initialized() {
+        } else if state.inventory.has_come_up(&host) {
             let term = state.holds[&node.name];
             let is_young = term.is_first && term.renewed.elapsed() < DAEMON_GRACE;
             if state.moves.keeps(&host) || (is_young && state.inventory.awaits_daemons(&host)) {
@@ -132,9 +132,9 @@ fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Su
             }));
         }
     }
-    survey.expects_more = inventory.nominated_hosts().any(|host| {
-        !inventory.parts_of(host).1.is_some_and(NodeRecord::is_initialized) && inventory.nominees(host).next().is_some()
-    });
+    survey.expects_more = inventory
+        .nominated_hosts()
+        .any(|host| !inventory.has_come_up(host) && inventory.nominees(host).next().is_some());
     survey.cluster = Snapshot { nodes, namespaces: inventory.namespace_labels(), ..Snapshot::default() };
     survey
 }
@@ -161,6 +161,7 @@ async fn pass(context: &Context, refused: &Mutex<FxHashSet<Name>>) -> bool {
     busy.extend(&kept);
     changes.extend(ready.into_iter().filter(|(host, _)| !busy.contains(host)).map(|(_, node)| (node, None)));
 
+    context.state.lock().is_binding = !verdict.lanes.is_empty();
     let lanes: Vec<_> = verdict.lanes.iter().map(|lane| bind_lane(context, &cluster, lane, refused)).collect();
     let bound = stream::iter(lanes).buffer_unordered(CALLS_AT_ONCE).collect::<Vec<_>>();
     let changes: Vec<_> = changes.iter().map(|(node, hold)| change_hold(context, node, *hold)).collect();

@@ -13,15 +13,15 @@ pub use batch::Batch;
 use itertools::Itertools;
 use kube::ResourceExt;
 pub use purchase::{Purchase, create, reserve};
-use report::Reporter;
-use tonnage_api::crd::NodeClaim;
+pub use report::Reporter;
+use tonnage_api::crd::{NodeClaim, NodePool};
 use tonnage_api::{Host, Inventory, Key, Pending, View, market_of, marks};
 use tonnage_model::{Plan, Target};
 
 use crate::buffers::Progress;
 use crate::events::Subject;
 use crate::state::State;
-use crate::{Context, lifecycle, pools};
+use crate::{Context, groups, lifecycle, pools};
 
 pub fn pending(context: &Context) -> Pending {
     Pending::Unschedulable { with_resource_claims: context.settings.plans_resource_claims }
@@ -39,7 +39,10 @@ pub async fn run(context: Arc<Context>) -> String {
     context.batch.trigger();
     loop {
         context.batch.closed(context.settings.batch_idle, context.settings.batch_max).await;
-        provision(&context, &mut reporter).await;
+        match context.has_groups() {
+            true => groups::scale_up(&context, &mut reporter).await,
+            false => provision(&context, &mut reporter).await,
+        }
         let progress = &mut context.state.lock().buffers;
         if *progress == Progress::Planning {
             *progress = Progress::Seated;
@@ -63,27 +66,38 @@ async fn provision(context: &Arc<Context>, reporter: &mut Reporter) {
         return context.metrics.planned(&view, &Plan::default(), None);
     }
 
-    let question = view.clone();
-    let plan = match tokio::task::spawn_blocking(move || tonnage_solver::solve_checked(&question.snapshot)).await {
-        Ok(Ok(plan)) => plan,
-        Ok(Err(fault)) => {
-            return tracing::error!(fault = fault.message, "a plan failed its check, so nothing is launched");
-        }
-        Err(error) => return tracing::error!(%error, "the solver failed, so nothing is launched"),
-    };
+    let Some(plan) = solve(view.clone()).await else { return };
     context.metrics.planned(&view, &plan, Some(started.elapsed()));
     reporter.planned(&view, &plan, started.elapsed());
-
-    let state = &mut *context.state.lock();
-    let cohort = (!plan.new_nodes.is_empty()).then(|| format!("{}-{:x}", market_of(&view.snapshot), fastrand::u32(..)));
-    let annotations = cohort.map(|cohort| (marks::COHORT, cohort)).into_iter().collect();
-    let (demands, pools) = (&view.snapshot.demands, &view.snapshot.pools);
-    let claims = reserve(context, state, Purchase { plan: &plan, demands, pools, objects: &objects, annotations });
-    nominate(context, state, &view, &plan, &claims);
-    for claim in claims.into_iter().flatten() {
+    for claim in book(context, &mut context.state.lock(), &view, &plan, &objects, &market_of(&view.snapshot)) {
         tokio::spawn(create(context.clone(), claim, "provisioned".into()));
     }
+}
+
+pub async fn solve(view: Arc<View>) -> Option<Plan> {
+    let solved = tokio::task::spawn_blocking(move || tonnage_solver::solve_checked(&view.snapshot)).await;
+    let checked =
+        solved.inspect_err(|error| tracing::error!(%error, "the solver failed, so nothing is launched")).ok()?;
+    checked
+        .inspect_err(|fault| tracing::error!(fault = fault.message, "a plan failed its check, so nothing is launched"))
+        .ok()
+}
+
+/// Reserves the plan's claims and nominates its pods. Returns the claims, which are yet to be created.
+pub fn book(
+    context: &Context,
+    state: &mut State,
+    view: &View,
+    plan: &Plan,
+    objects: &[NodePool],
+    market: &str,
+) -> Vec<NodeClaim> {
+    let annotations = vec![(marks::COHORT, format!("{market}-{:x}", fastrand::u32(..)))];
+    let (demands, pools) = (&view.snapshot.demands, &view.snapshot.pools);
+    let claims = reserve(context, state, Purchase { plan, demands, pools, objects, annotations });
+    nominate(context, state, view, plan, &claims);
     context.wake_placement.notify_one();
+    claims.into_iter().flatten().collect()
 }
 
 fn nominate(context: &Context, state: &mut State, view: &View, plan: &Plan, claims: &[Option<NodeClaim>]) {
@@ -118,6 +132,9 @@ fn nominate(context: &Context, state: &mut State, view: &View, plan: &Plan, clai
 
 pub fn announce(context: &Context, inventory: &Inventory, key: &Key, host: &Host) {
     let ((claim, node), Some(pod)) = (inventory.parts_of(host), inventory.pod(key)) else { return };
+    if context.has_groups() {
+        return claim.into_iter().for_each(|claim| groups::triggered(context, inventory, key, claim));
+    }
     let places = [claim.map(|c| format!("nodeclaim/{}", c.name)), node.map(|n| format!("node/{}", n.name))];
     let message = format!("Pod should schedule on: {}", places.into_iter().flatten().join(", "));
     context.events.normal(Subject::pod(key, &pod.uid), "Nominated", message);

@@ -13,7 +13,7 @@ use tonnage_model::{Demand, Name, Plan, Pool, keys};
 use super::{claim, intent};
 use crate::events::Subject;
 use crate::state::State;
-use crate::{Context, lifecycle, pools};
+use crate::{Context, groups, lifecycle, pools};
 
 const CREATE_ATTEMPTS: u32 = 3;
 const TYPES_IN_LOG: usize = 5;
@@ -30,6 +30,9 @@ pub struct Purchase<'p> {
 
 /// Puts each claim into the state before it is created, so that no later plan buys its pods a second node.
 pub fn reserve(context: &Context, state: &mut State, purchase: Purchase) -> Vec<Option<NodeClaim>> {
+    if context.has_groups() {
+        return groups::reserve(context, state, purchase);
+    }
     let Purchase { plan, demands, pools, objects, annotations } = purchase;
     if plan.new_nodes.is_empty() {
         return Vec::new();
@@ -64,6 +67,9 @@ pub fn reserve(context: &Context, state: &mut State, purchase: Purchase) -> Vec<
 /// `reason` is the label of the metric.
 pub async fn create(context: Arc<Context>, claim: NodeClaim, reason: String) {
     let (api, name) = (context.cluster.all::<NodeClaim>(), Name::from(claim.name_any()));
+    if context.has_groups() {
+        return groups::order(&context, &mut context.state.lock(), &name);
+    }
     let mut attempt = 1;
     // The name is fixed, so repeating a call whose answer was lost cannot make a second claim.
     let answer = loop {

@@ -23,7 +23,13 @@ pub struct Reporter {
 
 pub fn failed_scheduling(context: &Context, state: &State, key: &Key, reason: &str) {
     if let Some(pod) = state.inventory.pod(key) {
-        context.events.warning(Subject::pod(key, &pod.uid), "FailedScheduling", reason.into());
+        let subject = Subject::pod(key, &pod.uid);
+        match context.has_groups() {
+            true => {
+                context.events.normal(subject, "NotTriggerScaleUp", format!("pod didn't trigger scale-up: {reason}"))
+            }
+            false => context.events.warning(subject, "FailedScheduling", reason.into()),
+        }
     }
 }
 
@@ -38,7 +44,8 @@ impl Reporter {
         is_due
     }
 
-    pub fn found(&mut self, context: &Context, view: &View, pools: &[NodePool], skipped: &[(String, String)]) {
+    /// Returns whether there are any to plan for.
+    pub fn found_pods(&mut self, context: &Context, view: &View) -> bool {
         let now = Instant::now();
         self.quiet_until.retain(|_, until| *until > now);
         for ignored in view.ignored.iter().filter(|ignored| ignored.why == WhyIgnored::Unsupported) {
@@ -48,12 +55,16 @@ impl Reporter {
             }
         }
         let count: usize = view.snapshot.demands.iter().map(|demand| demand.count as usize).sum();
-        if count == 0 {
-            return;
-        }
         let pods = view.pods.iter().flatten().take(PODS_IN_LOG).join(", ");
-        if self.is_due(format!("found {count} {pods}"), MINUTE) {
+        if count > 0 && self.is_due(format!("found {count} {pods}"), MINUTE) {
             tracing::info!(count, pods, "found provisionable pods");
+        }
+        count > 0
+    }
+
+    pub fn found(&mut self, context: &Context, view: &View, pools: &[NodePool], skipped: &[(String, String)]) {
+        if !self.found_pods(context, view) {
+            return;
         }
         for (name, cause) in skipped {
             if self.is_due(format!("skipped {name} {cause}"), MINUTE) {
@@ -102,6 +113,10 @@ impl Reporter {
                 "planned new nodes"
             );
         }
+        self.unplaced(view, plan);
+    }
+
+    pub fn unplaced(&mut self, view: &View, plan: &Plan) {
         for first in plan.unplaced.iter().unique_by(|unplaced| &unplaced.reason).take(PODS_IN_LOG) {
             let (reason, workload) = (&first.reason, &view.snapshot.demands[first.demand].workload);
             if self.is_due(format!("unplaced {reason}"), MINUTE) {

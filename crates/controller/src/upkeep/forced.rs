@@ -39,7 +39,8 @@ async fn expire(context: &Context, claim: &ClaimRecord) {
 /// That includes claims which are already draining, since a dead node may never finish.
 fn beyond_hope(context: &Context, state: &State) -> Vec<ClaimRecord> {
     let (inventory, now) = (&state.inventory, Timestamp::now());
-    let is_due = |since: Timestamp| since.checked_add(context.provider.repair_after()).is_ok_and(|end| end <= now);
+    let Ok(provider) = context.provider.machines() else { return Vec::new() };
+    let is_due = |since: Timestamp| since.checked_add(provider.repair_after()).is_ok_and(|end| end <= now);
     let unhealthy = inventory.nodes().values().filter(|node| node.unready_since.is_some_and(is_due));
     let found = unhealthy.filter_map(|node| {
         let claim = inventory.claim_of(node).filter(|claim| lifecycle::is_ours(context, state, claim))?;

@@ -29,6 +29,12 @@ pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
     let launched = launched.collect::<Result<Vec<_>, String>>()?;
     let nodes: Vec<&Node> = snapshot.nodes.iter().map(AsRef::as_ref).chain(&launched).collect();
     within_limits(snapshot, &nodes)?;
+    for quota in &snapshot.quotas {
+        let spent: i128 = plan.new_nodes.iter().map(|new| i128::from(quota.charge(&snapshot.pools[new.pool]))).sum();
+        if spent > quota.left.max(0).into() {
+            return Err(format!("a quota is passed: {}", quota.reason).into());
+        }
+    }
 
     let mut scheduler = Scheduler::new(snapshot, nodes.clone());
     let mut accounted = vec![0; snapshot.demands.len()];

@@ -104,6 +104,9 @@ impl<'r> Desk<'r> {
         let Trial { reason, removed, snapshot, tenants, plan, disturbance, .. } = trial;
         let first_new = self.snapshot.nodes.len();
         self.snapshot.nodes = snapshot.nodes;
+        for quota in &mut self.snapshot.quotas {
+            quota.left -= plan.new_nodes.iter().map(|new| quota.charge(&snapshot.pools[new.pool])).sum::<i64>();
+        }
         for mut node in launched {
             node.name = format!("new node {}", self.snapshot.nodes.len() - self.review.snapshot.nodes.len()).into();
             node.labels.extend([(keys::HOSTNAME, &node.name), (keys::NODE_NAME, &node.name)]);

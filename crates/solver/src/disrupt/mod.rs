@@ -26,6 +26,20 @@ pub fn review(review: &Review) -> Verdict {
     Desk::new(review).review()
 }
 
+/// The moves that remove candidates for no new node, whatever that saves. The candidates are tried in order.
+///
+/// They must all have [`Reason::Empty`]. Their pods go to one another only if the other nodes have no room.
+pub fn shed(review: &Review) -> Verdict {
+    let mut desk = Desk::new(review);
+    let (bare, occupied): (Vec<_>, Vec<_>) =
+        desk.open(Reason::Empty).partition(|&at| review.candidates[at].tenants.is_empty());
+    desk.remove_bare(bare);
+    for doomed in [&occupied[..], &[]] {
+        occupied.iter().for_each(|&at| desk.try_alone(at, doomed));
+    }
+    desk.verdict()
+}
+
 /// The moves that a steady cluster would see, wave after wave of its budgets, until none is left.
 ///
 /// The nodes that moves launch follow the snapshot's, in order, and later moves may place pods on them.
@@ -58,11 +72,15 @@ impl Desk<'_> {
         let dearest_first = self.open(Reason::Empty).sorted_by_key(|&at| std::cmp::Reverse(candidates[at].price));
         let (bare, with_weightless_pods): (Vec<_>, Vec<_>) =
             dearest_first.partition(|&at| candidates[at].tenants.is_empty());
-        let chosen = self.within_budget(bare, usize::MAX);
+        self.remove_bare(bare);
+        self.try_each(&with_weightless_pods, &[]);
+    }
+
+    fn remove_bare(&mut self, candidates: Vec<usize>) {
+        let chosen = self.within_budget(candidates, usize::MAX);
         if !chosen.is_empty() {
             let _ = self.attempt(&chosen, &[]).and_then(|trial| self.commit(trial, &[]));
         }
-        self.try_each(&with_weightless_pods, &[]);
     }
 
     fn replace_drifted(&mut self) {
@@ -85,11 +103,13 @@ impl Desk<'_> {
         if start + most < due.len() {
             self.next_resume_at = start + most;
         }
-        for &at in due[start..].iter().take(most) {
-            if self.may_leave(at) {
-                let outcome = self.attempt(&[at], doomed).and_then(|trial| self.commit(trial, doomed));
-                self.stays.extend(outcome.err().map(|stay| (at, stay)));
-            }
+        due[start..].iter().take(most).for_each(|&at| self.try_alone(at, doomed));
+    }
+
+    fn try_alone(&mut self, at: usize, doomed: &[usize]) {
+        if self.may_leave(at) {
+            let outcome = self.attempt(&[at], doomed).and_then(|trial| self.commit(trial, doomed));
+            self.stays.extend(outcome.err().map(|stay| (at, stay)));
         }
     }
 

@@ -35,9 +35,9 @@ fn narrow(open: &Mask, filter: &Mask, verdict: impl FnOnce() -> Verdict) -> Resu
 
 /// Why the pool offers no machine at all, if that is so.
 pub fn why_empty(pool: &Pool) -> Option<String> {
-    let name = &pool.name;
+    let name = pool.title();
     let Some(custom) = labellings(pool, &Mentions::default()).0.into_iter().next() else {
-        return Some(format!("NodePool {name} has requirements that contradict each other; correct them."));
+        return Some(format!("{name} has requirements that contradict each other; correct them."));
     };
     let machines = pool.catalog.types.iter().flat_map(|kind| kind.offers.iter().map(move |offer| (kind, offer)));
     let refusals: Vec<_> =
@@ -45,10 +45,10 @@ pub fn why_empty(pool: &Pool) -> Option<String> {
     // Requirements are tried in order, so the last one to refuse anything is the one that emptied the pool.
     Some(match refusals.iter().max_by_key(|refusal| pool.requirements.0.iter().position(|own| own == *refusal)) {
         Some(requirement) => format!(
-            "NodePool {name} allows no instance type, as the catalog has none left with {requirement}; \
+            "{name} allows no instance type, as the catalog has none left with {requirement}; \
              loosen that requirement, or use a catalog that has it."
         ),
-        None => format!("NodePool {name} has no instance type with a price in its catalog; add some."),
+        None => format!("{name} has no instance type with a price in its catalog; add some."),
     })
 }
 
@@ -86,10 +86,8 @@ impl<'e, 'p, 'a> Explainer<'e, 'p, 'a> {
         let open = narrow(open, open, || (Blocker::EmptyPool, why_empty(pool).unwrap_or_default()))?;
         let open = narrow(&open, &offerings.selected_by(rules), || self.unselected(class, pool, &open))?;
         if let Some(taint) = rules.repelled_by(&pool.taints) {
-            let reason = format!(
-                "NodePool {} has the taint {taint}, which the pod does not tolerate; add a toleration.",
-                pool.name
-            );
+            let reason =
+                format!("{} has the taint {taint}, which the pod does not tolerate; add a toleration.", pool.title());
             return Err((Blocker::Taint, reason));
         }
         let open = narrow(&open, &offerings.reaching_volumes(rules), || self.out_of_reach(class, pool, &open))?;
@@ -133,7 +131,7 @@ impl<'e, 'p, 'a> Explainer<'e, 'p, 'a> {
         let rules = &class.shape.node_rules;
         let terms = rules.terms.iter().map(Some).chain(rules.terms.is_empty().then_some(None));
         let broken = terms.filter_map(|term| self.breaking(std::iter::once(&rules.selector).chain(term), open));
-        let name = &pool.name;
+        let name = pool.title();
         let reason = match broken.min_by_key(|(passed, ..)| std::cmp::Reverse(*passed)) {
             Some((_, rule, _)) if rule.key.is_empty() => {
                 "Its node affinity has an empty term, which no node meets; remove it.".into()
@@ -149,10 +147,10 @@ impl<'e, 'p, 'a> Explainer<'e, 'p, 'a> {
                 )
             }
             Some((_, rule, left)) => format!(
-                "It requires {rule}, but NodePool {name} {}; change the pod's rule, or let the pool offer that.",
+                "It requires {rule}, but {name} {}; change the pod's rule, or let the pool offer that.",
                 self.offered(&rule.key, &left)
             ),
-            None => format!("NodePool {name} meets none of its node affinity terms; change one."),
+            None => format!("{name} meets none of its node affinity terms; change one."),
         };
         (Blocker::NodeRule, reason)
     }
@@ -165,13 +163,13 @@ impl<'e, 'p, 'a> Explainer<'e, 'p, 'a> {
                 format!("Its volume is local to the node with {rule}, which cannot take it; make room on that node.")
             }
             Some((_, rule, left)) => format!(
-                "Its volume needs {rule}, but NodePool {} {} for this pod; let the pool and the pod allow that.",
-                pool.name,
+                "Its volume needs {rule}, but {} {} for this pod; let the pool and the pod allow that.",
+                pool.title(),
                 self.offered(&rule.key, &left)
             ),
             None => format!(
-                "Its volumes are in different places, so no node of NodePool {} reaches them all; move one.",
-                pool.name
+                "Its volumes are in different places, so no node of {} reaches them all; move one.",
+                pool.title()
             ),
         };
         (Blocker::Volume, reason)

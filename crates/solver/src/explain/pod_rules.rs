@@ -32,15 +32,15 @@ impl Explainer<'_, '_, '_> {
             ))
         });
         let reason = clashes.next().map_or_else(String::new, |(daemon, rule)| {
-            let (daemon, pool) = (&daemon.name, &pool.name);
+            let (daemon, pool) = (&daemon.name, pool.title());
             match counters.list[rule.counter].subject {
                 Subject::Binding(port) => format!(
-                    "Its host port {}/{} is taken by DaemonSet {daemon} on every node of NodePool {pool}; use another port.",
+                    "Its host port {}/{} is taken by DaemonSet {daemon} on every node of {pool}; use another port.",
                     port.port, port.protocol
                 ),
                 _ => format!(
                     "Anti-affinity to pods with {} keeps it apart from DaemonSet {daemon}, which runs on every node of \
-                     NodePool {pool}; narrow that rule.",
+                     {pool}; narrow that rule.",
                     self.selector_of(rule)
                 ),
             }
@@ -59,8 +59,8 @@ impl Explainer<'_, '_, '_> {
             cells.retain(allows);
         }
         let reason = format!(
-            "A node of NodePool {} for it would break the spread or affinity of pods already planned; loosen those rules.",
-            pool.name
+            "A node of {} for it would break the spread or affinity of pods already planned; loosen those rules.",
+            pool.title()
         );
         (Blocker::PodRule, reason)
     }
@@ -68,14 +68,14 @@ impl Explainer<'_, '_, '_> {
     fn describe(&self, class: usize, at: usize, rule: &Rule, pool: &Pool, cells: &[usize]) -> String {
         let (counters, sites) = (&self.problem.counters, &self.problem.sites);
         let counter = &counters.list[rule.counter];
-        let (key, pool, selector) = (counters.keys[counter.key], &pool.name, self.selector_of(rule));
+        let (key, pool, selector) = (counters.keys[counter.key], pool.title(), self.selector_of(rule));
         let needed = counter.scope.map_or(vec![counter.key], |scope| counters.scopes[scope].needs_keys.clone());
         if let Some(&missing) =
             needed.iter().find(|&&key| cells.iter().all(|&cell| sites.list[cell].domains[key] == NO_DOMAIN))
         {
             let key = counters.keys[missing];
             return format!(
-                "It needs nodes with the topology key {key}, which NodePool {pool} does not set; add that label to the pool."
+                "It needs nodes with the topology key {key}, which {pool} does not set; add that label to the pool."
             );
         }
         let names = &sites.domain_names[counter.key];
@@ -84,11 +84,11 @@ impl Explainer<'_, '_, '_> {
         let tally = &self.packing.tallies[rule.counter];
         match (rule.test, counter.subject) {
             (Test::Absent, Subject::Repelling { .. }) => format!(
-                "In every {key} that NodePool {pool} offers it ({offered}), another pod has anti-affinity to pods with \
+                "In every {key} that {pool} offers it ({offered}), another pod has anti-affinity to pods with \
                  {selector}; add a domain, or make that rule preferred."
             ),
             (Test::Absent, _) => format!(
-                "Its anti-affinity avoids pods with {selector}, and every {key} that NodePool {pool} offers it ({offered}) \
+                "Its anti-affinity avoids pods with {selector}, and every {key} that {pool} offers it ({offered}) \
                  has one; add a domain, or make the rule preferred."
             ),
             (Test::Near, _) if tally.total == 0 => {
@@ -102,26 +102,26 @@ impl Explainer<'_, '_, '_> {
                 tally.hosts_in_use
             ),
             (Test::Near, _) => format!(
-                "Its affinity needs the {key} of a pod with {selector} ({}), but NodePool {pool} offers it only {offered}; \
+                "Its affinity needs the {key} of a pod with {selector} ({}), but {pool} offers it only {offered}; \
                  allow one of those, or make the rule preferred.",
                 some_of(names.iter().zip(&tally.in_domain).filter(|(_, count)| **count > 0).map(|(name, _)| name))
             ),
             (Test::Skew { max, .. }, _) if rule.is_on_host(self.problem) => format!(
                 "Its spread over hosts also counts DaemonSet pods with {selector}, which use up maxSkew {max} on a new node \
-                 of NodePool {pool}; narrow the selector."
+                 of {pool}; narrow the selector."
             ),
             (Test::Skew { max, min_domains }, _) => {
                 let domains = self.packing.other_domains(class, at, usize::MAX).collect_vec();
                 let counts = some_of(domains.iter().map(|&(domain, count)| format!("{count} in {}", names[domain])));
                 if (domains.len() as u32) < min_domains {
                     format!(
-                        "Its spread over {key} asks for minDomains {min_domains}, but with NodePool {pool} there are {} \
+                        "Its spread over {key} asks for minDomains {min_domains}, but with {pool} there are {} \
                          ({counts}), each held to maxSkew {max}; add a domain, or lower minDomains.",
                         domains.len()
                     )
                 } else {
                     format!(
-                        "Its spread over {key} would pass maxSkew {max} ({counts}), as NodePool {pool} offers it only \
+                        "Its spread over {key} would pass maxSkew {max} ({counts}), as {pool} offers it only \
                          {offered}; let it run in the emptiest domain, or raise maxSkew."
                     )
                 }

@@ -15,22 +15,20 @@ impl Explainer<'_, '_, '_> {
         let scarcest = |offering| wanted().map(|at| (share(offering, at), at)).min_by(|a, b| a.0.total_cmp(&b.0));
         let candidates = open.intersection(&offerings.hold_daemons).filter_map(|o| Some((scarcest(o)?, o)));
         let Some(((_, at), nearest)) = candidates.min_by(|a, b| b.0.0.total_cmp(&a.0.0)) else {
-            let reason = format!(
-                "The DaemonSets alone are too large for every type of NodePool {}; allow larger types.",
-                pool.name
-            );
+            let reason =
+                format!("The DaemonSets alone are too large for every type of {}; allow larger types.", pool.title());
             return (Blocker::TooLarge, reason);
         };
-        let (kind, room, name) = (offerings.list[nearest].kind, offerings.room(nearest)[at], &pool.name);
+        let (kind, room, name) = (offerings.list[nearest].kind, offerings.room(nearest)[at], pool.title());
         let lacking = |resource: &str, asked: i64| {
             format!(
-                "It requests {}, but no type that NodePool {name} offers it has any {resource}; allow a type that does.",
+                "It requests {}, but no type that {name} offers it has any {resource}; allow a type that does.",
                 Resources::describe(resource, asked)
             )
         };
         let reason = match &self.problem.dimensions[at] {
             Dimension::Attachments { driver } => format!(
-                "It mounts {} volumes of {driver}, but the nearest type of NodePool {name}, {}, attaches {room}; \
+                "It mounts {} volumes of {driver}, but the nearest type of {name}, {}, attaches {room}; \
                  mount fewer, or allow a type that attaches more.",
                 asked[at], kind.name
             ),
@@ -43,7 +41,7 @@ impl Explainer<'_, '_, '_> {
                 lacking(resource, asked[at])
             }
             Dimension::Resource(resource) => format!(
-                "It is too large for NodePool {name}: it requests {}, and the nearest type, {}, has {left} for pods{}; \
+                "It is too large for {name}: it requests {}, and the nearest type, {}, has {left} for pods{}; \
                  request {left} or less, or {}.",
                 Resources::describe(resource, asked[at]),
                 kind.name,
@@ -67,8 +65,8 @@ impl Explainer<'_, '_, '_> {
             some_of(offerings.iter().map(|offering| &offering.offer.zone).filter(|zone| !zone.is_empty()).unique());
         let place = if zones.is_empty() { zones } else { format!(" in {zones}") };
         let reason = format!(
-            "Every type of NodePool {} that fits it is out of stock ({types}{place}); wait for capacity, or allow more types or zones.",
-            pool.name
+            "Every type of {} that fits it is out of stock ({types}{place}); wait for capacity, or allow more types or zones.",
+            pool.title()
         );
         (Blocker::StockOut, reason)
     }
@@ -85,7 +83,7 @@ impl Explainer<'_, '_, '_> {
         let price = |offering: usize| self.problem.offerings.list[offering].offer.price;
         let smallest = overdrafts.min_by(|a, b| a.0.total_cmp(&b.0).then(price(a.2).cmp(&price(b.2))));
         let Some((_, (budget, amount), offering)) = smallest else { return (Blocker::Limit, String::new()) };
-        let (total, name) = (budgets.list[budget].total, &pool.name);
+        let (total, name) = (budgets.list[budget].total, pool.title());
         let used = total.saturating_sub(balance[budget]);
         let short = budgets.charges[offering].iter().filter(|&&(budget, amount)| amount > balance[budget]);
         let mut raises = short.filter_map(|&(budget, amount)| {
@@ -95,23 +93,24 @@ impl Explainer<'_, '_, '_> {
         });
         let raises = raises.join(" and ");
         match &budgets.list[budget].kind {
+            BudgetKind::Quota { reason } => (Blocker::Limit, reason.clone()),
             BudgetKind::Reservation { instance_type } => (
                 Blocker::StockOut,
                 format!(
-                    "All {total} reserved {instance_type} machines of NodePool {name} are taken; \
+                    "All {total} reserved {instance_type} machines of {name} are taken; \
                      reserve more, or allow another capacity type."
                 ),
             ),
             BudgetKind::Limit { resource } if resource == keys::NODES => (
                 Blocker::Limit,
                 format!(
-                    "NodePool {name} is at its limit of {total} nodes, with {used} running or planned; raise {raises} for one more node."
+                    "{name} is at its limit of {total} nodes, with {used} running or planned; raise {raises} for one more node."
                 ),
             ),
             BudgetKind::Limit { resource } => {
                 let shown = |amount| Resources::describe_amount(resource, amount);
                 let reason = format!(
-                    "NodePool {name} would pass its limit of {} {resource}: {} is running or planned, and the smallest type \
+                    "{name} would pass its limit of {} {resource}: {} is running or planned, and the smallest type \
                      that fits, {}, adds {}; raise {raises} for one more node.",
                     shown(total),
                     shown(used),
@@ -133,9 +132,11 @@ impl Explainer<'_, '_, '_> {
         let unmet = pool.min_values.iter().zip(found).find(|(rule, found)| *found < rule.count);
         let reason = unmet.map_or_else(String::new, |(rule, found)| {
             format!(
-                "NodePool {} asks for {} values of {} (minValues), but the types that fit the pod have {found}; \
+                "{} asks for {} values of {} (minValues), but the types that fit the pod have {found}; \
                  lower minValues, or use --min-values-policy BestEffort.",
-                pool.name, rule.count, rule.key
+                pool.title(),
+                rule.count,
+                rule.key
             )
         });
         (Blocker::MinValues, reason)

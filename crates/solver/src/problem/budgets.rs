@@ -1,4 +1,4 @@
-//! Everything that launches use up: pool limits and reservations.
+//! Everything that launches use up: pool limits, quotas and reservations.
 
 use rustc_hash::FxHashMap;
 use tonnage_model::{CapacityType, Name, Node, Snapshot, keys};
@@ -7,6 +7,7 @@ use super::{Mask, Offerings, mask_of};
 
 pub enum BudgetKind {
     Limit { resource: Name },
+    Quota { reason: String },
     Reservation { instance_type: Name },
 }
 
@@ -41,6 +42,18 @@ impl Budgets {
             }
         }
 
+        for quota in &snapshot.quotas {
+            for (offering, charges) in offerings.list.iter().zip(&mut charges) {
+                let amount = quota.charge(&snapshot.pools[offering.pool]);
+                charges.extend((amount > 0).then_some((list.len(), amount)));
+            }
+            list.push(Budget {
+                kind: BudgetKind::Quota { reason: quota.reason.clone() },
+                total: quota.left,
+                left: quota.left,
+            });
+        }
+
         let mut reservations = FxHashMap::default();
         for (offering, charges) in offerings.list.iter().zip(&mut charges) {
             let reserved = offering.offer.capacity_type == CapacityType::Reserved;
@@ -73,10 +86,11 @@ impl Budgets {
         mask_of(self.charges.len(), |offering| self.affords(balance, offering))
     }
 
-    /// The largest share of what is left of a pool limit that one such node takes.
+    /// The largest share of what is left of a limit or quota that one such node takes.
     pub fn share_of_limits(&self, offering: usize) -> f64 {
-        let limits =
-            self.charges[offering].iter().filter(|(b, _)| matches!(self.list[*b].kind, BudgetKind::Limit { .. }));
+        let limits = self.charges[offering]
+            .iter()
+            .filter(|(b, _)| !matches!(self.list[*b].kind, BudgetKind::Reservation { .. }));
         limits.map(|&(budget, amount)| amount as f64 / self.list[budget].left.max(1) as f64).fold(0.0, f64::max)
     }
 }

@@ -15,18 +15,23 @@ pub struct Election {
     leader_election_name: String,
     /// Where the Leases are [default: where Karpenter's is found, else the pod's namespace or kube-system]
     #[arg(long, env, value_name = "NAME", default_value = "", hide_default_value = true, value_parser = lease_name)]
+    #[arg(alias = "leader-elect-resource-namespace")]
     leader_election_namespace: String,
+    /// False is the same as --disable-leader-election
+    #[arg(long, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1)]
+    #[arg(action = ArgAction::Set, value_parser = tonnage_controller::switch, hide_possible_values = true)]
+    leader_elect: bool,
+    /// The name of Cluster Autoscaler's Lease, which is the only one for node groups
+    #[arg(long, value_name = "NAME", default_value = GROUP_LEASE, value_parser = lease_name)]
+    leader_elect_resource_name: String,
 }
 
 const KARPENTER_LEASE: &str = "karpenter-leader-election";
+const GROUP_LEASE: &str = "cluster-autoscaler";
 
 /// A chart may pass an empty variable.
 fn switch(text: &str) -> Result<bool, &'static str> {
-    match text.to_lowercase().as_str() {
-        "true" | "1" | "t" => Ok(true),
-        "false" | "0" | "f" | "" => Ok(false),
-        _ => Err("write true or false"),
-    }
+    if text.is_empty() { Ok(false) } else { tonnage_controller::switch(text) }
 }
 
 fn lease_name(text: &str) -> Result<String, &'static str> {
@@ -35,11 +40,17 @@ fn lease_name(text: &str) -> Result<String, &'static str> {
 }
 
 impl Election {
+    pub fn of_groups(&self, namespace: &str) -> Option<LeaseSettings> {
+        let name =
+            Some(self.leader_elect_resource_name.as_str()).filter(|name| !name.is_empty()).unwrap_or(GROUP_LEASE);
+        self.settings(namespace).map(|settings| LeaseSettings { name: name.into(), ..settings })
+    }
+
     /// `home` is the namespace for Leases that are in no other.
     pub fn settings(&self, home: &str) -> Option<LeaseSettings> {
         let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
         let host = std::env::var("HOSTNAME").unwrap_or("tonnage".into());
-        (!self.disable_leader_election).then(|| LeaseSettings {
+        (self.leader_elect && !self.disable_leader_election).then(|| LeaseSettings {
             name: given(&self.leader_election_name).unwrap_or(KARPENTER_LEASE.into()),
             namespace: given(&self.leader_election_namespace),
             home: home.into(),

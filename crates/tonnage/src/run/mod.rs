@@ -3,8 +3,9 @@
 mod compatibility;
 mod election;
 mod logs;
+mod providers;
+mod serving;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,13 +13,13 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, ValueEnum, value_parser};
 use compatibility::CompatibilityOptions;
 use election::Election;
-use kube::api::ApiResource;
 use logs::LogOptions;
+pub use providers::azure_config;
+use providers::{GroupSources, Provider, Simulation};
+use serving::Serving;
 use tokio::signal::unix::{SignalKind, signal};
-use tonnage_api::crd::KWOKNodeClass;
-use tonnage_api::{Caution, Key, go_duration};
-use tonnage_cloud::simulated::{self, Fault, Simulated};
-use tonnage_controller::{Gates, Settings};
+use tonnage_api::{Caution, go_duration};
+use tonnage_controller::{Expander, Gates, GroupRules, Settings, Supplier};
 use tonnage_model::Catalog;
 
 use crate::cluster::ClusterOptions;
@@ -26,12 +27,6 @@ use crate::options::{GateOptions, PolicyOptions, ThriftOptions};
 
 /// A node's pods must have stayed as they are for this long before it is consolidated, so that a burst can end.
 const SETTLE: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Provider {
-    /// Nodes with no machine behind them, for trying Tonnage without a cloud
-    Simulated,
-}
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Placement {
@@ -42,13 +37,14 @@ enum Placement {
 }
 
 #[derive(Args)]
+#[command(args_override_self = true)]
 pub struct Options {
     /// Where machines come from
-    #[arg(long, env)]
+    #[arg(long, env, visible_alias = "cloud-provider")]
     provider: Provider,
-    /// generic, aws, azure, kwok, or a CSV file
-    #[arg(long, env, value_name = "NAME|FILE", default_value = "kwok")]
-    catalog: String,
+    /// generic, aws, azure, kwok, or a CSV file. For node groups it gives only prices [default: kwok, or none for those]
+    #[arg(long, env, value_name = "NAME|FILE")]
+    catalog: Option<String>,
     /// Who puts planned pods on new nodes
     #[arg(long, env, default_value = "bind")]
     placement: Placement,
@@ -70,7 +66,7 @@ pub struct Options {
     #[command(flatten)]
     cluster: ClusterOptions,
     /// Calls to the API server in a second
-    #[arg(long, env, value_name = "N", default_value = "200", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, env, value_name = "N", default_value = "200", value_parser = rate)]
     kube_client_qps: u32,
     /// Calls that may go at once before that rate applies
     #[arg(long, env, value_name = "N", default_value = "300", value_parser = value_parser!(u32).range(1..))]
@@ -85,6 +81,19 @@ pub struct Options {
     logs: LogOptions,
     #[command(flatten)]
     simulation: Simulation,
+    #[command(flatten)]
+    sources: GroupSources,
+    #[command(flatten)]
+    groups: GroupRules,
+}
+
+/// Cluster Autoscaler takes a fraction here.
+fn rate(text: &str) -> Result<u32, &'static str> {
+    text.parse::<f64>()
+        .ok()
+        .filter(|rate| *rate > 0.0)
+        .map(|rate| rate.ceil() as u32)
+        .ok_or("write a number above zero")
 }
 
 #[derive(Args)]
@@ -116,53 +125,12 @@ struct Timing {
     stock_out_duration: Duration,
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Metrics and probes")]
-struct Serving {
-    /// The address to listen on [default: 0.0.0.0 in a pod, else 127.0.0.1]
-    #[arg(long, env, value_name = "IP")]
-    bind_address: Option<IpAddr>,
-    /// The port of /metrics
-    #[arg(long, env, value_name = "PORT", default_value = "8080")]
-    metrics_port: u16,
-    /// The port of /healthz and /readyz
-    #[arg(long, env, value_name = "PORT", default_value = "8081")]
-    health_probe_port: u16,
-    /// Leave out the metrics that have a series for each pod, node or claim
-    #[arg(long, env, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1)]
-    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    disable_cluster_state_observability: bool,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "The simulated provider")]
-struct Simulation {
-    /// Run beside real nodes. Simulated ones then get the taint tonnage.dev/simulated:NoSchedule
-    #[arg(long)]
-    allow_real_nodes: bool,
-    /// Inject a fault: stock-out, launch-error, slow-launch, slow-boot, failed-boot or never-ready, then any of
-    /// ,type= ,zone= ,capacity-type= ,pool= ,times= and ,delay=
-    #[arg(long, value_name = "FAULT")]
-    simulate: Vec<Fault>,
-    /// Report GPUs and other devices only once a pod of this DaemonSet runs on the node
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = namespaced)]
-    simulate_device_plugin: Option<Key>,
-    /// Leave pods and heartbeats to another program, such as KWOK
-    #[arg(long, conflicts_with = "simulate_device_plugin")]
-    external_kubelet: bool,
-}
-
-fn namespaced(text: &str) -> Result<Key, &'static str> {
-    let (namespace, name) = text.split_once('/').ok_or("write it as namespace/name")?;
-    Ok(Key { namespace: namespace.into(), name: name.into() })
-}
-
 impl Options {
     fn settings(&self, config: &kube::Config) -> Settings {
         let Self { timing, serving, .. } = self;
         let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-        let address =
-            serving.bind_address.unwrap_or(if is_in_pod { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST }.into());
+        let has_groups = self.provider != Provider::Simulated;
+        let [metrics_address, health_address, shared_address] = serving.addresses(is_in_pod, has_groups);
         Settings {
             gates: Gates {
                 node_repair: self.gates.is_on("NodeRepair"),
@@ -170,7 +138,11 @@ impl Options {
                 static_capacity: self.gates.is_on("StaticCapacity"),
                 capacity_buffer: self.gates.is_on("CapacityBuffer"),
             },
-            lease: self.election.settings(if is_in_pod { &config.default_namespace } else { "kube-system" }),
+            groups: self.groups.clone(),
+            lease: match has_groups {
+                true => self.election.of_groups(&self.groups.namespace),
+                false => self.election.settings(if is_in_pod { &config.default_namespace } else { "kube-system" }),
+            },
             caution: Caution { settle: SETTLE, ..self.thrift.caution(&self.gates) },
             drifts_for_daemons: self.drift_for_daemonsets,
             replacement_timeout: timing.replacement_timeout,
@@ -186,9 +158,10 @@ impl Options {
             stock_out_memory: timing.stock_out_duration,
             writes_per_second: self.kube_client_qps,
             write_burst: self.kube_client_burst,
-            reports_cluster_state: !serving.disable_cluster_state_observability,
-            metrics_address: SocketAddr::new(address, serving.metrics_port),
-            health_address: SocketAddr::new(address, serving.health_probe_port),
+            reports_cluster_state: !serving.disable_cluster_state_observability.unwrap_or(has_groups),
+            metrics_address,
+            health_address,
+            shared_address,
         }
     }
 }
@@ -197,7 +170,14 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
     options.logs.install()?;
     options.compatibility.warn();
     options.gates.unknown().for_each(|warning| tracing::warn!("{warning}"));
-    let catalog = Arc::new(options.gates.catalog(&options.catalog)?);
+    let skipped = options.groups.expander.contains(&Expander::Grpc).then_some("--expander=grpc");
+    options
+        .sources
+        .unused(options.provider)
+        .chain(skipped)
+        .for_each(|flag| tracing::warn!(flag, "this flag has no effect"));
+    let source = options.catalog.as_deref().or((options.provider == Provider::Simulated).then_some("kwok"));
+    let catalog = Arc::new(source.map(|source| options.gates.catalog(source)).transpose()?.unwrap_or_default());
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -208,29 +188,25 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
             connected = connect(options, catalog) => connected?,
             () = &mut stop => return Ok(()),
         };
-        tonnage_controller::run(client, Arc::new(provider), settings, stop).await.map_err(anyhow::Error::msg)
+        tonnage_controller::run(client, provider, settings, stop).await.map_err(anyhow::Error::msg)
     });
     runtime.shutdown_background();
     result
 }
 
-async fn connect(options: Options, catalog: Arc<Catalog>) -> anyhow::Result<(kube::Client, Simulated, Settings)> {
+async fn connect(options: Options, catalog: Arc<Catalog>) -> anyhow::Result<(kube::Client, Supplier, Settings)> {
     let config = options.cluster.config().await?;
     let settings = options.settings(&config);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = %config.cluster_url, catalog = options.catalog, "starting");
     let client = tonnage_controller::connect(config).await.map_err(anyhow::Error::msg)?;
-    let provider = match options.provider {
+    let groups = match options.provider {
         Provider::Simulated => {
-            let class_kind = ApiResource::erase::<KWOKNodeClass>(&());
-            tonnage_controller::check_definitions(&client, class_kind).await.map_err(anyhow::Error::msg)?;
-            let simulation = simulated::Options {
-                allows_real_nodes: options.simulation.allow_real_nodes,
-                has_external_kubelet: options.simulation.external_kubelet,
-                faults: options.simulation.simulate,
-                device_plugin: options.simulation.simulate_device_plugin,
-            };
-            Simulated::start(client.clone(), catalog, simulation).await.map_err(anyhow::Error::msg)?
+            let supplier = options.simulation.start(client.clone(), catalog).await.map_err(anyhow::Error::msg)?;
+            return Ok((client, supplier, settings));
         }
+        Provider::Azure => options.sources.azure().await?,
+        Provider::ClusterApi => options.sources.cluster_api(&client).await?,
+        Provider::ExternalGrpc => options.sources.grpc(&options.groups)?,
     };
-    Ok((client, provider, settings))
+    Ok((client, Supplier::Groups(groups, catalog), settings))
 }

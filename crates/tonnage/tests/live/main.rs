@@ -5,6 +5,7 @@ mod chaos;
 mod consolidation;
 mod differential;
 mod drift;
+mod groups;
 mod lifecycle;
 mod placement;
 mod plan;

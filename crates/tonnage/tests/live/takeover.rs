@@ -84,6 +84,19 @@ fn beside_a_pool_that_it_cannot_serve_it_leaves_karpenters_lease_and_claims() {
 }
 
 #[test]
+fn an_unguarded_claim_that_tells_of_a_node_which_does_not_exist_is_collected() {
+    let plane = cluster(&[pool("p")]);
+    leave_machine(&plane, "debris", "1");
+    for object in ["NodeClaim/debris", "Node/node-of-debris"] {
+        plane.patch(object, "metadata: {finalizers: null}");
+    }
+    plane.patch("NodeClaim/debris/status", "status: {providerID: 'elsewhere:///1', nodeName: nowhere}");
+    let _tonnage = start(&plane, &[]);
+    await_gone(&plane, "NodeClaim/debris");
+    assert!(plane.get("Node/node-of-debris").is_some());
+}
+
+#[test]
 fn a_leader_that_was_paused_past_its_lease_writes_nothing_and_ends() {
     let plane = cluster(&[pool("p")]);
     let mut paused = start(&plane, &[]);

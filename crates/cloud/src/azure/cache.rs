@@ -1,0 +1,155 @@
+//! What is remembered of the sets between calls.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tonnage_model::Name;
+
+use super::clock::Moment;
+use super::faults::{Fault, Scope};
+use super::operations::Operation;
+use super::region::Region;
+use super::wire::Set;
+use crate::groups::{Failure, Instance, Setback, Size, State};
+
+/// For this long after a write, a read with an older ETag is taken to be a stale copy.
+const READS_MAY_LAG: Duration = Duration::from_secs(120);
+/// The first and the longest pause between two looks at something that is expected to change.
+const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
+
+/// When to look again: soon at first, then ever more seldom.
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    pub due: Moment,
+    pause: Duration,
+}
+
+impl Pace {
+    pub fn looked(&mut self, now: Moment) {
+        self.pause = (self.pause * 2).clamp(PAUSES[0], PAUSES[1]);
+        self.due = now + self.pause;
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Entry {
+    pub set: Set,
+    pub bounds: (u32, u32),
+    pub set_read: Moment,
+    /// `None` until a listing has succeeded, which is not the same as none.
+    pub instances: Option<Vec<Instance>>,
+    pub instances_expire: Moment,
+    pub relist: Pace,
+    /// Why the last read failed.
+    pub fault: String,
+    /// Those that we have asked to delete, which a listing may not show yet.
+    pub deleting: BTreeMap<Name, Moment>,
+    /// Those whose deletion a later write has overtaken, and that get one more.
+    pub overtaken: Vec<Name>,
+    /// The capacity before those deletions, while Azure still reports it, and their number.
+    pub unlowered: Option<(u32, u32)>,
+    /// Rises with each write, so that a read which began before one is dropped.
+    pub writes: u64,
+    pub last_write: Option<Moment>,
+}
+
+impl Entry {
+    pub fn note_set(&mut self, set: Set, now: Moment) {
+        let is_older = set.revision().zip(self.set.revision()).is_some_and(|(new, known)| new < known);
+        if is_older && self.last_write.is_some_and(|written| now < written + READS_MAY_LAG) {
+            return;
+        }
+        if set.capacity() != self.set.capacity() {
+            self.expire();
+            self.unlowered = None;
+        }
+        (self.set, self.set_read) = (set, now);
+    }
+
+    pub fn note_instances(&mut self, instances: Vec<Instance>, expire: Moment, now: Moment) {
+        self.deleting.retain(|id, until| now < *until && instances.iter().any(|instance| instance.id == *id));
+        self.unlowered.take_if(|_| self.deleting.is_empty());
+        (self.instances, self.instances_expire) = (Some(instances), expire);
+    }
+
+    pub fn expire(&mut self) {
+        (self.instances_expire, self.relist) = Default::default();
+    }
+
+    pub fn note_write(&mut self, now: Moment) {
+        (self.writes, self.last_write) = (self.writes + 1, Some(now));
+        self.expire();
+    }
+
+    /// A capacity below the living machines is a stale or partial reading, and says nothing.
+    pub fn size(&self) -> Result<Size, String> {
+        let mut instances =
+            self.instances.clone().ok_or_else(|| format!("its machines have not been listed: {}", self.fault))?;
+        instances
+            .iter_mut()
+            .filter(|own| self.deleting.contains_key(&own.id))
+            .for_each(|own| own.state = State::Deleting);
+        let capacity = self.set.capacity().ok_or("it reports no capacity")?;
+        let early = self.unlowered.filter(|(before, _)| *before == capacity).map_or(0, |(_, count)| count);
+        let size = Size { target: capacity.saturating_sub(early), instances };
+        match size.living() {
+            living if living > capacity => {
+                Err(format!("it reports a capacity of {capacity}, but has {living} machines"))
+            }
+            living => Ok(Size { target: size.target.max(living), ..size }),
+        }
+    }
+
+    /// Whether its machines are not as its capacity says, or some are on their way.
+    pub fn is_changing(&self) -> bool {
+        let is_passing = |own: &Instance| matches!(own.state, State::Creating | State::Deleting);
+        self.size().map_or(true, |size| size.living() != size.target || size.instances.iter().any(is_passing))
+    }
+}
+
+#[derive(Default)]
+pub struct Cache {
+    /// By lower-case name.
+    pub sets: BTreeMap<String, Entry>,
+    /// `None` until a listing has succeeded.
+    pub sets_expire: Option<Moment>,
+    /// About the sets that are left out.
+    pub skipped: Vec<String>,
+    pub regions: BTreeMap<String, Region>,
+    pub operations: Vec<Operation>,
+    pub holds: Vec<(Scope, Moment, Failure)>,
+    pub setbacks: Vec<(Name, Setback)>,
+}
+
+impl Cache {
+    pub fn entry(&mut self, set: &str) -> Option<&mut Entry> {
+        self.sets.get_mut(&set.to_lowercase())
+    }
+
+    pub fn family(&self, set: &Set) -> &str {
+        self.regions
+            .get(&set.region())
+            .and_then(|region| region.sizes.get(&set.sku.name))
+            .map_or("", |size| &size.family)
+    }
+
+    /// Holds whichever sets a fault in growing this one speaks of.
+    pub fn hold(&mut self, set: &Set, fault: &Fault, now: Moment) {
+        if let Some((scope, span)) = fault.hold(set, self.family(set)) {
+            self.holds.retain(|(other, until, _)| now < *until && *other != scope);
+            self.holds.push((scope, now + span, fault.failure()));
+        }
+    }
+
+    pub fn hold_on(&self, set: &Set, now: Moment) -> Option<Failure> {
+        let covering = self.holds.iter().find(|(scope, until, _)| now < *until && scope.covers(set, self.family(set)));
+        covering.map(|(.., failure)| failure.clone())
+    }
+
+    /// After a failure, nothing that is cached of the set can be trusted.
+    pub fn distrust(&mut self, set: &str) {
+        self.sets_expire = self.sets_expire.map(|_| Moment::ZERO);
+        self.regions.values_mut().for_each(|region| region.usages_expire = Moment::ZERO);
+        self.entry(set).into_iter().for_each(Entry::expire);
+    }
+}

@@ -1,0 +1,78 @@
+//! A region's sizes and prices as a catalog file.
+
+use itertools::Itertools;
+use tonnage_model::{Resources, keys};
+
+use super::arm::Arm;
+use super::clock::Clock;
+use super::config::Config;
+use super::prices::Prices;
+use super::settings::is_name;
+use super::sizes::{DISK_DRIVER, GPU, Size, Sizes, allocatable};
+use crate::groups::Error;
+
+/// That of an AKS node, unless its pool says otherwise.
+const DISK_GIB: i64 = 128;
+const RESOURCES: [&str; 5] = [keys::CPU, keys::MEMORY, keys::PODS, keys::EPHEMERAL_STORAGE, GPU];
+const SKU_LABELS: [&str; 6] = ["name", "family", "version", "cpu", "memory", "gpu-count"];
+
+/// The values of [`SKU_LABELS`]. `Standard_D4s_v5` is of the family D, version 5.
+fn sku_labels(size: &Size) -> [String; 6] {
+    let family = size.name.split('_').nth(1).unwrap_or_default().chars().take(1).collect();
+    let version =
+        size.name.split('_').skip(2).find_map(|part| part.strip_prefix('v')?.parse::<u32>().ok()).unwrap_or(1);
+    let gpus = if size.gpus > 0 { size.gpus.to_string() } else { String::new() };
+    [size.name.clone(), family, version.to_string(), size.cpus.to_string(), (size.memory >> 20).to_string(), gpus]
+}
+
+fn row(size: &Size, prices: &Prices, region: &str) -> Option<String> {
+    let [regular, spot] =
+        [false, true].map(|is_spot| prices.get(&size.name, is_spot, false).filter(|_| !is_spot || size.may_be_spot));
+    regular.or(spot).filter(|_| !size.is_barred && is_name(&size.name))?;
+    let capacity = size.capacity(DISK_GIB);
+    let amount = |all: &Resources, name| {
+        Some(all.get(name))
+            .filter(|amount| *amount > 0 || name == keys::MEMORY)
+            .map(|amount| Resources::quantity_of(name, amount).to_string())
+    };
+    let zones = size.zones.iter().filter(|zone| is_name(zone)).map(|zone| format!("{region}-{zone}")).join(" ");
+    let mut cells = [Some(size.name.clone()), Some(zones)]
+        .into_iter()
+        .chain([regular, spot].map(|price| price.map(|price| price.dollars().to_string())))
+        .chain([keys::CPU, keys::MEMORY].map(|name| amount(&capacity, name)))
+        .chain(RESOURCES.map(|name| amount(&allocatable(&capacity, false), name)))
+        .chain([size.disks.map(|disks| disks.to_string()), Some(size.arch().into()), Some(region.into())])
+        .chain(sku_labels(size).map(Some))
+        .map(Option::unwrap_or_default);
+    Some(cells.join(",") + "\n")
+}
+
+/// The Linux sizes that the subscription may use in the region, and that have a price.
+pub async fn fetch_catalog(config: Config, region: &str, clock: Clock) -> Result<String, String> {
+    let arm = Arm::connect(config, clock).await?;
+    let base = arm
+        .config
+        .endpoints
+        .prices
+        .as_ref()
+        .ok_or("only the public cloud has a price list; set AZURE_PRICES_URL to use another")?;
+    let sizes = Sizes::fetch(&arm, region)
+        .await
+        .map_err(|miss| format!("cannot list the sizes of {region}: {}", Error::from(miss)))?;
+    let prices = Prices::fetch(&arm, base, region)
+        .await
+        .map_err(|cause| format!("cannot list the prices of {region}: {cause}"))?;
+    let rows: String = sizes.0.values().filter_map(|size| row(size, &prices, region)).collect();
+    if rows.is_empty() {
+        return Err(format!("no size has a price in {region}; check the region's name"));
+    }
+    Ok(format!(
+        "# Azure sizes in {region} at pay-as-you-go prices of {}\n\
+         name,zones,price:on-demand,price:spot,capacity:cpu,capacity:memory,{},attach-limit:{DISK_DRIVER},label:{},label:{},{}\n{rows}",
+        jiff::Timestamp::now().strftime("%F"),
+        RESOURCES.map(|name| format!("allocatable:{name}")).join(","),
+        keys::ARCH,
+        keys::REGION,
+        SKU_LABELS.map(|name| format!("label:karpenter.azure.com/sku-{name}")).join(","),
+    ))
+}

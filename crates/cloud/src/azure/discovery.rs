@@ -1,0 +1,62 @@
+//! Which sets are node groups, and their bounds.
+
+use super::settings::is_name;
+use super::wire::Set;
+use crate::groups::{Named, bounds, discovery_terms};
+
+pub struct Discovery {
+    pub named: Vec<Named>,
+    /// A set must have all of these.
+    tags: Vec<(String, String)>,
+    /// For a set without the tags `min` and `max`.
+    fallback: [Option<u32>; 2],
+}
+
+impl Discovery {
+    pub fn new(named: Vec<Named>, flags: &[String]) -> Result<Self, String> {
+        if named.is_empty() && flags.is_empty() {
+            return Err(
+                "no scale set is named; pass --nodes=min:max:name or --node-group-auto-discovery=label:key=value"
+                    .into(),
+            );
+        }
+        if let Some(Named { name, .. }) = named.iter().find(|named| !is_name(&named.name)) {
+            return Err(format!("--nodes: {name:?} is not the name of a scale set"));
+        }
+        let mut discovery = Self { named, tags: Vec::new(), fallback: [None; 2] };
+        for flag in flags {
+            let (mut terms, wrong) =
+                (discovery_terms(flag, "label")?, |cause| format!("--node-group-auto-discovery={flag}: {cause}"));
+            let [min, max] = ["min", "max"].map(|key| terms.remove(key));
+            let (least, most) =
+                bounds(("min", min.as_deref().unwrap_or("0")), ("max", max.as_deref().unwrap_or("2147483647")))
+                    .map_err(wrong)?;
+            let [known_min, known_max] = discovery.fallback;
+            discovery.fallback =
+                [known_min.max(min.map(|_| least)), known_max.into_iter().chain(max.map(|_| most)).min()];
+            if terms.is_empty() {
+                return Err(wrong("it names no tag".into()));
+            }
+            discovery.tags.extend(terms);
+        }
+        Ok(discovery)
+    }
+
+    /// `None` if it is no group, and an error if it is meant to be one.
+    pub fn bounds(&self, set: &Set) -> Option<Result<(u32, u32), String>> {
+        if let Some(named) = self.named.iter().rfind(|named| named.name.eq_ignore_ascii_case(&set.name)) {
+            return Some(Ok((named.min, named.max)));
+        }
+        let is_tagged = !self.tags.is_empty() && self.tags.iter().all(|(key, value)| set.tag(key) == Some(value));
+        let stated = |key: &str, fallback: Option<u32>| {
+            let text = set.tag(key).map(String::from).or(fallback.map(|count| count.to_string()));
+            text.ok_or_else(|| format!("it has no tag {key}"))
+        };
+        (is_tagged && is_name(&set.name)).then(|| {
+            bounds(
+                ("the tag min", &stated("min", self.fallback[0])?),
+                ("the tag max", &stated("max", self.fallback[1])?),
+            )
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! What a region offers and allows: sizes, prices and quotas.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Azure;
+use super::arm::{Miss, Request};
+use super::clock::Moment;
+use super::limiter::Call;
+use super::prices::Prices;
+use super::sizes::Sizes;
+use super::wire::{Set, Usage};
+use crate::groups::{Error, Failure, Quota};
+
+const OFFERS_LAST: Duration = Duration::from_secs(12 * 3600);
+const USAGES_LAST: Duration = Duration::from_secs(120);
+const RETRY_SIZES: Duration = Duration::from_secs(30);
+const RETRY_PRICES: Duration = Duration::from_secs(300);
+
+#[derive(Default)]
+pub struct Region {
+    pub sizes: Sizes,
+    pub prices: Prices,
+    /// By lower-case name.
+    usages: BTreeMap<String, Usage>,
+    sizes_expire: Moment,
+    prices_expire: Moment,
+    pub usages_expire: Moment,
+    /// By what could not be read.
+    pub faults: BTreeMap<&'static str, String>,
+}
+
+impl Region {
+    pub fn quotas(&self, set: &Set) -> Vec<Quota> {
+        let Some(size) = self.sizes.get(&set.sku.name) else { return Vec::new() };
+        let names = if set.is_spot() { vec!["lowPriorityCores"] } else { vec![size.family.as_str(), "cores"] };
+        let usages = names.into_iter().filter_map(|name| self.usages.get(&name.to_lowercase()));
+        let quota = |usage: &Usage| Quota {
+            name: format!("{} in {}", usage.name.value, set.region()),
+            left: usage.limit.saturating_sub(usage.current_value).max(0),
+            each: size.cores,
+        };
+        usages.filter(|usage| usage.limit >= 0).map(quota).collect()
+    }
+
+    /// Counts new machines before Azure does.
+    pub fn spend(&mut self, set: &Set, count: u32) {
+        for Quota { name, each, .. } in self.quotas(set) {
+            let usage = self.usages.get_mut(&name.split(' ').next().unwrap_or_default().to_lowercase());
+            usage
+                .into_iter()
+                .for_each(|usage| usage.current_value = usage.current_value.saturating_add(each * i64::from(count)));
+        }
+    }
+
+    /// Why the subscription may not have this size in the set's zones.
+    pub fn restriction(&self, set: &Set) -> Option<Failure> {
+        let size = self.sizes.get(&set.sku.name)?;
+        let is_barred =
+            size.is_barred || (!set.zones.is_empty() && set.zones.iter().all(|zone| size.barred_zones.contains(zone)));
+        let message = format!("the subscription may not have {} there", size.name);
+        is_barred.then(|| Failure { is_shortage: true, ..Failure::new("SkuNotAvailable", message) })
+    }
+
+    /// What fails to be read keeps its old value. Returns whether it was read.
+    fn note<T>(&mut self, what: &'static str, outcome: Result<T, String>, store: impl FnOnce(&mut Self, T)) -> bool {
+        match outcome {
+            Ok(value) => (store(self, value), self.faults.remove(what), true).2,
+            Err(cause) => (self.faults.insert(what, cause), false).1,
+        }
+    }
+}
+
+fn text(miss: Miss) -> String {
+    Error::from(miss).to_string()
+}
+
+impl Azure {
+    fn region<T>(&self, name: &str, look: impl FnOnce(&mut Region) -> T) -> T {
+        look(self.cache.lock().regions.entry(name.into()).or_default())
+    }
+
+    pub(super) async fn read_usages(&self, name: &str) {
+        let url = self.arm.url(&format!("{}/locations/{name}/usages", self.arm.compute(false)), &[]);
+        let usages = self.arm.list::<Usage>(Request::new(Call::Usages, name, url, true)).await.map_err(text);
+        self.region(name, |region| {
+            let by_name =
+                |all: Vec<Usage>| all.into_iter().map(|usage| (usage.name.value.to_lowercase(), usage)).collect();
+            // An old reading could keep a set from growing for ever, and Azure enforces its quotas anyway.
+            region.usages.clear();
+            region.note("quotas", usages, |region, all| region.usages = by_name(all));
+            region.usages_expire = self.arm.clock.now() + USAGES_LAST;
+        });
+    }
+
+    pub(super) async fn refresh_region(&self, name: &str) {
+        let (arm, now) = (&self.arm, self.arm.clock.now());
+        let [sizes, prices, usages] =
+            self.region(name, |own| [own.sizes_expire, own.prices_expire, own.usages_expire].map(|end| end <= now));
+        let sizes = async {
+            let fetched = sizes.then_some(Sizes::fetch(arm, name))?.await.map_err(text);
+            self.region(name, |region| {
+                let is_read = region.note("sizes", fetched, |region, sizes| region.sizes = sizes);
+                region.sizes_expire = now + if is_read { OFFERS_LAST } else { RETRY_SIZES };
+            });
+            Some(())
+        };
+        let prices = async {
+            let fetched = Prices::fetch(arm, arm.config.endpoints.prices.as_ref().filter(|_| prices)?, name).await;
+            let fetched =
+                fetched.and_then(|prices| if prices.is_empty() { Err("there are none".into()) } else { Ok(prices) });
+            self.region(name, |region| {
+                let is_read = region.note("prices", fetched, |region, prices| region.prices = prices);
+                region.prices_expire = now + if is_read { OFFERS_LAST } else { RETRY_PRICES };
+            });
+            Some(())
+        };
+        tokio::join!(sizes, prices, futures::future::OptionFuture::from(usages.then(|| self.read_usages(name))));
+    }
+}

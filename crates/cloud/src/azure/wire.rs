@@ -1,0 +1,114 @@
+//! The fields of Azure's replies that the provider reads. Any of them may be missing or null.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+macro_rules! replies {
+    ($($name:ident { $($field:ident: $kind:ty),* $(,)? })*) => {$(
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        pub struct $name { $(#[serde(deserialize_with = "or_default")] pub $field: $kind),* }
+    )*};
+}
+
+replies! {
+    Set {
+        name: String,
+        location: String,
+        etag: String,
+        sku: SetSku,
+        tags: BTreeMap<String, Option<String>>,
+        zones: Vec<String>,
+        extended_location: Value,
+        properties: SetProperties,
+    }
+    SetSku { name: String, tier: Option<String>, capacity: Option<i64> }
+    SetProperties {
+        orchestration_mode: String,
+        overprovision: bool,
+        single_placement_group: bool,
+        virtual_machine_profile: Profile,
+    }
+    Profile { priority: String, os_profile: OsProfile, storage_profile: StorageProfile }
+    OsProfile { computer_name: String, windows_configuration: Option<serde::de::IgnoredAny> }
+    StorageProfile { os_disk: Value }
+
+    Machine { id: String, properties: MachineProperties }
+    MachineProperties { provisioning_state: String, os_profile: OsProfile, instance_view: InstanceView }
+    InstanceView { statuses: Vec<InstanceStatus> }
+    InstanceStatus { code: String, message: String }
+
+    Sku {
+        resource_type: String,
+        name: String,
+        family: String,
+        capabilities: Vec<Capability>,
+        location_info: Vec<Zones>,
+        restrictions: Vec<Restriction>,
+    }
+    Capability { name: String, value: String }
+    Zones { zones: Vec<String> }
+    Restriction { r#type: String, restriction_info: Zones }
+
+    Usage { name: UsageName, current_value: i64, limit: i64 }
+    UsageName { value: String }
+
+    PriceRow {
+        arm_sku_name: String,
+        retail_price: f64,
+        meter_name: String,
+        product_name: String,
+        sku_name: String,
+        r#type: String,
+    }
+}
+
+/// A reply without `value` is no list at all, and must not pass for an empty one.
+#[derive(Deserialize)]
+pub struct Page<T> {
+    #[serde(alias = "Items")]
+    pub value: Vec<T>,
+    #[serde(rename = "nextLink", alias = "NextPageLink")]
+    pub next_link: Option<String>,
+}
+
+impl Set {
+    pub fn is_spot(&self) -> bool {
+        ["spot", "low"].iter().any(|spot| self.properties.virtual_machine_profile.priority.eq_ignore_ascii_case(spot))
+    }
+
+    pub fn is_windows(&self) -> bool {
+        self.properties.virtual_machine_profile.os_profile.windows_configuration.is_some()
+    }
+
+    pub fn is_flexible(&self) -> bool {
+        self.properties.orchestration_mode.eq_ignore_ascii_case("Flexible")
+    }
+
+    pub fn capacity(&self) -> Option<u32> {
+        self.sku.capacity?.try_into().ok()
+    }
+
+    /// Its ETag as a number, which rises with each write.
+    pub fn revision(&self) -> Option<u64> {
+        self.etag.trim_start_matches("W/").trim_matches('"').parse().ok()
+    }
+
+    pub fn tags(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.tags.iter().map(|(key, value)| (key.as_str(), value.as_deref().unwrap_or_default()))
+    }
+
+    pub fn tag(&self, key: &str) -> Option<&str> {
+        self.tags().find(|(own, _)| *own == key).map(|(_, value)| value)
+    }
+
+    pub fn region(&self) -> String {
+        super::config::region(&self.location).unwrap_or_default()
+    }
+}

@@ -1,0 +1,206 @@
+//! Cluster Autoscaler's external gRPC provider, as its client.
+
+mod channel;
+mod convert;
+pub mod wire;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use channel::Channel;
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use tonnage_api::Template;
+use tonnage_model::{Name, Price};
+
+use crate::groups::{Change, Error, Grant, Group, GroupProvider, Instance, Listing, Member, Overrides, Size, State};
+
+/// A group's template, price and options seldom change, and a server may ask its cloud for each.
+const TRAITS_LAST: Duration = Duration::from_secs(60);
+const GROUPS_AT_ONCE: usize = 8;
+
+#[derive(Clone, Default)]
+struct Traits {
+    template: Option<Template>,
+    price: Option<Price>,
+    overrides: Overrides,
+    warnings: Vec<String>,
+}
+
+pub struct Grpc {
+    server: Channel,
+    /// The flags' values, which the server gets to amend.
+    defaults: Overrides,
+    traits: Mutex<BTreeMap<String, (Instant, Traits)>>,
+}
+
+fn named(group: &str) -> wire::Text {
+    wire::Text { text: group.into() }
+}
+
+fn bounds(group: &wire::Group) -> Result<(u32, u32), String> {
+    crate::groups::bounds(("minSize", &group.min_size.to_string()), ("maxSize", &group.max_size.to_string()))
+}
+
+impl Grpc {
+    pub fn new(config: &Path, defaults: Overrides) -> Result<Self, String> {
+        Ok(Self { server: Channel::open(config)?, defaults, traits: Mutex::default() })
+    }
+
+    async fn groups(&self) -> Result<Vec<wire::Group>, Error> {
+        self.server.call::<()>("Refresh", ()).await?;
+        Ok(self.server.call::<wire::Groups>("NodeGroups", ()).await?.groups)
+    }
+
+    async fn size(&self, group: &str) -> Result<Size, Error> {
+        let target = self.server.call::<wire::TargetSize>("NodeGroupTargetSize", named(group)).await?.size;
+        let target = target.try_into().map_err(|_| Error::Unknown(format!("its target size is {target}")))?;
+        let listed = self.server.call::<wire::Instances>("NodeGroupNodes", named(group)).await?.instances;
+        Ok(Size { target, instances: listed.into_iter().filter_map(convert::instance).collect() })
+    }
+
+    /// The bounds and size as they are now.
+    async fn read(&self, group: &str) -> Result<((u32, u32), Size), Error> {
+        let all = self.groups().await.map_err(Error::unwritten)?;
+        let found = all.iter().find(|found| found.id == group).ok_or_else(|| "the server no longer has it".to_owned());
+        let bounds =
+            found.and_then(bounds).map_err(|cause| Error::refused("InvalidGroup", format!("{group}: {cause}")))?;
+        Ok((bounds, self.size(group).await.map_err(Error::unwritten)?))
+    }
+
+    async fn price(&self, template: &wire::KubeNode) -> Result<Option<Price>, Error> {
+        let now = jiff::Timestamp::now().as_second();
+        let [start, end] = [now, now + 3600].map(|seconds| Some(wire::Seconds { seconds, nanos: 0 }));
+        let wire::Metadata { name, labels } = template.metadata.clone().unwrap_or_default();
+        let node =
+            Some(wire::Node { provider_id: template.spec.clone().unwrap_or_default().provider_id, name, labels });
+        let request = wire::PriceRequest { node, old_start: start.clone(), old_end: end.clone(), start, end };
+        let reply = self.server.try_call::<wire::Price>("PricingNodePrice", request).await?;
+        Ok(reply.and_then(|reply| crate::groups::stated_price(&reply.price.to_string()).ok()))
+    }
+
+    /// What cannot be read keeps its last value. Without options there is none, since they decide what is removed.
+    async fn traits(&self, group: &str) -> Result<Traits, Error> {
+        let known = self.traits.lock().get(group).cloned();
+        if let Some((_, fresh)) = known.as_ref().filter(|(since, _)| since.elapsed() < TRAITS_LAST) {
+            return Ok(fresh.clone());
+        }
+        let request = wire::OptionsRequest { id: group.into(), defaults: Some(convert::defaults(&self.defaults)) };
+        let mut traits = known.as_ref().map(|(_, traits)| traits.clone()).unwrap_or_default();
+        let mut faults = Vec::new();
+        match self.server.try_call::<wire::OptionsReply>("NodeGroupGetOptions", request).await {
+            Ok(reply) => {
+                traits.overrides = reply.and_then(|reply| reply.options).map(convert::overrides).unwrap_or_default()
+            }
+            Err(error) if known.is_none() => return Err(error),
+            Err(error) => faults.push(error.to_string()),
+        }
+        match self.server.try_call::<wire::TemplateReply>("NodeGroupTemplateNodeInfo", named(group)).await {
+            Ok(reply) => {
+                if let Some(node) = reply.and_then(|reply| reply.node.or(reply.old_node)) {
+                    traits.template =
+                        convert::template(&node).map_err(|error| faults.push(format!("its template: {error}"))).ok();
+                    traits.price =
+                        self.price(&node).await.map_err(|error| faults.push(error.to_string())).unwrap_or(traits.price);
+                }
+            }
+            Err(error) => faults.push(error.to_string()),
+        }
+        traits.warnings = faults.iter().map(|fault| format!("{group}: {fault}")).collect();
+        self.traits.lock().insert(group.into(), (Instant::now(), traits.clone()));
+        Ok(traits)
+    }
+
+    async fn describe(&self, given: wire::Group) -> (Option<Group>, Vec<String>) {
+        let (min, max) = match bounds(&given) {
+            Ok(bounds) => bounds,
+            Err(cause) => return (None, vec![format!("{} is skipped: {cause}", given.id)]),
+        };
+        let (traits, size) = match self.traits(&given.id).await {
+            Ok(traits) => (traits, self.size(&given.id).await),
+            Err(error) => (Traits::default(), Err(error)),
+        };
+        let Traits { template, price, overrides, warnings } = traits;
+        let group = Group::new(&given.id, min, max, size.map_err(|error| error.to_string()));
+        (Some(Group { template, price, overrides, ..group }), warnings)
+    }
+}
+
+#[async_trait]
+impl GroupProvider for Grpc {
+    fn name(&self) -> &'static str {
+        "externalgrpc"
+    }
+
+    async fn list(&self, _: &[Name]) -> Result<Listing, Error> {
+        let groups = self.groups().await?;
+        self.traits.lock().retain(|id, _| groups.iter().any(|group| group.id == *id));
+        let each = stream::iter(groups).map(|group| self.describe(group)).buffered(GROUPS_AT_ONCE);
+        let (groups, warnings): (Vec<_>, Vec<_>) = each.unzip().await;
+        Ok(Listing {
+            groups: groups.into_iter().flatten().collect(),
+            warnings: warnings.concat(),
+            ..Listing::default()
+        })
+    }
+
+    async fn grow(&self, change: Change<'_>, count: u32) -> Result<Grant, Error> {
+        let ((_, max), size) = self.read(change.group).await?;
+        change.within_maximum(size.target, count, max)?;
+        // The server adds to the target that it has just reported.
+        if size.target + count <= size.living() {
+            return Err(Error::Unknown(format!("its target of {} is below its machines", size.target)).unwritten());
+        }
+        change.confirm()?;
+        let request = wire::Resize { delta: count as i32, id: change.group.into() };
+        self.server.call("NodeGroupIncreaseSize", request).await.map(|()| Grant { count, shortfall: None })
+    }
+
+    async fn remove(&self, change: Change<'_>, members: &[Member], ignores_minimum: bool) -> Result<(), Error> {
+        let ((min, _), size) = self.read(change.group).await?;
+        let is_living = |member: &&Member| {
+            size.instances.iter().any(|Instance { id, state, .. }| *id == member.id && *state != State::Deleting)
+        };
+        let living: Vec<_> = members.iter().filter(is_living).collect();
+        if living.is_empty() {
+            return Ok(());
+        }
+        change.within_minimum(size.target, living.len(), if ignores_minimum { 0 } else { min })?;
+        for member in living.iter().filter(|member| !member.node.is_empty()) {
+            if self.group_of(member).await.map_err(Error::unwritten)?.is_none_or(|group| group != change.group) {
+                return Err(Error::refused(
+                    "NotAMember",
+                    format!("the server says that {} is not in {}", member.node, change.group),
+                ));
+            }
+        }
+        change.confirm()?;
+        let request =
+            wire::DeleteNodes { nodes: living.into_iter().map(convert::node).collect(), id: change.group.into() };
+        // A server may delete them one by one, and fail part of the way.
+        self.server
+            .call("NodeGroupDeleteNodes", request)
+            .await
+            .map_err(|error| if members.len() > 1 { Error::Unknown(error.to_string()) } else { error })
+    }
+
+    async fn cancel(&self, change: Change<'_>, count: u32) -> Result<(), Error> {
+        let ((min, _), size) = self.read(change.group).await?;
+        let count = count.min(size.target.saturating_sub(size.living().max(min)));
+        if count == 0 {
+            return Ok(());
+        }
+        change.confirm()?;
+        self.server
+            .call("NodeGroupDecreaseTargetSize", wire::Resize { delta: -(count as i32), id: change.group.into() })
+            .await
+    }
+
+    async fn group_of(&self, node: &Member) -> Result<Option<Name>, Error> {
+        let reply: wire::OneGroup =
+            self.server.call("NodeGroupForNode", wire::OneNode { node: Some(convert::node(node)) }).await?;
+        Ok(reply.group.map(|group| Name::from(group.id)).filter(|id| !id.is_empty()))
+    }
+}

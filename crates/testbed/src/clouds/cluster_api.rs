@@ -1,0 +1,139 @@
+//! Cluster API's kinds on the real API server, and a stand-in for its controllers.
+
+use std::collections::BTreeMap;
+
+use kube::Client;
+use serde_json::{Value, json};
+
+use super::{Fleet, Group, Machine, Phase, nodes};
+use crate::api::{POLL, send};
+use crate::{ControlPlane, items, name};
+
+const GROUP: &str = "cluster.x-k8s.io";
+const VERSION: &str = "cluster.x-k8s.io/v1beta2";
+const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
+
+fn definition(group: &str, kind: &str, scales: bool) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let mut version = json!({"name": "v1beta2", "served": true, "storage": true,
+        "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
+    if scales {
+        version["subresources"] =
+            json!({"scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}});
+    }
+    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]}})
+}
+
+fn kind_of(group: &Group) -> &'static str {
+    ["MachineSet", "MachinePool"].into_iter().find(|kind| group.is(kind)).unwrap_or("MachineDeployment")
+}
+
+fn path(kind: &str) -> String {
+    format!("/apis/{VERSION}/namespaces/default/{}s", kind.to_lowercase())
+}
+
+fn owned_by(owner: &Value) -> Value {
+    json!([{"apiVersion": VERSION, "kind": owner["kind"], "name": name(owner), "uid": owner["metadata"]["uid"]}])
+}
+
+/// Returns the object that owns the group's Machines.
+fn declare(plane: &ControlPlane, group: &Group) -> Value {
+    let [_, allocatable] = nodes::sizes(group);
+    let labels: Vec<_> =
+        group.node_labels(&group.zones[0]).iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let mut annotations = BTreeMap::from([
+        (format!("{GROUP}/cluster-api-autoscaler-node-group-min-size"), group.min.to_string()),
+        (format!("{GROUP}/cluster-api-autoscaler-node-group-max-size"), group.max.to_string()),
+        ("capacity.cluster-autoscaler.kubernetes.io/labels".into(), labels.join(",")),
+    ]);
+    annotations.extend(
+        group
+            .price
+            .map(|price| ("tonnage.dev/price-per-hour".into(), price.to_string()))
+            .into_iter()
+            .chain(group.notes.clone()),
+    );
+    let reference = json!({"apiGroup": INFRASTRUCTURE, "kind": "FleetMachineTemplate", "name": group.name});
+    plane.apply(&[json!({"apiVersion": format!("{INFRASTRUCTURE}/v1beta2"), "kind": "FleetMachineTemplate",
+        "metadata": {"name": group.name}, "status": {"capacity": allocatable}})]);
+    let scalable = json!({"apiVersion": VERSION, "kind": kind_of(group), "metadata": {"name": group.name, "annotations": annotations},
+        "spec": {"clusterName": "testbed", "replicas": group.target, "template": {"spec": {"infrastructureRef": reference}}}});
+    let scalable = plane.create(&scalable).unwrap();
+    if kind_of(group) != "MachineDeployment" {
+        return scalable;
+    }
+    let set = json!({"apiVersion": VERSION, "kind": "MachineSet", "spec": {"replicas": 1},
+        "metadata": {"name": format!("{}-set", group.name), "annotations": annotations, "ownerReferences": owned_by(&scalable)}});
+    plane.create(&set).unwrap()
+}
+
+fn object(machine: &Machine, owner: &Value, has_node: bool) -> Value {
+    let status = match &machine.phase {
+        Phase::Failed(code) => json!({"phase": "Failed", "deprecated": {"v1beta1": {"failureMessage": code}}}),
+        _ if has_node => json!({"phase": "Running", "nodeRef": {"name": machine.node}}),
+        _ => json!({"phase": "Provisioning"}),
+    };
+    let spec = if machine.phase == Phase::Running { json!({"providerID": machine.provider_id}) } else { json!({}) };
+    json!({"apiVersion": VERSION, "kind": "Machine", "metadata": {"name": machine.node, "ownerReferences": owned_by(owner)}, "spec": spec, "status": status})
+}
+
+async fn reconcile(client: &Client, fleet: &Fleet, group: &str, owner: &Value) -> Result<(), String> {
+    let scalable = format!("{}/{group}", path(kind_of(&fleet.group(group))));
+    let replicas = send(client, "GET", &scalable, None).await?["spec"]["replicas"].as_u64().unwrap_or(0) as u32;
+    let (listed, nodes) =
+        (send(client, "GET", &path("Machine"), None).await?, send(client, "GET", "/api/v1/nodes", None).await?);
+    let listed: Vec<_> =
+        items(&listed["items"]).iter().filter(|own| own["metadata"]["ownerReferences"] == owned_by(owner)).collect();
+    let own = fleet.group(group).clone();
+    let surplus = own.living().count().saturating_sub(replicas as usize);
+    if surplus > 0 {
+        let marked =
+            listed.iter().filter(|own| own["metadata"]["annotations"][format!("{GROUP}/delete-machine")].is_string());
+        let marked: Vec<_> = marked.map(|own| name(own)).take(surplus).collect();
+        let count = fleet.books().delete(group, |machine| marked.contains(&machine.node.as_str()));
+        fleet.group(group).target -= count;
+    }
+    if fleet.group(group).target != replicas {
+        fleet.books().resize(group, replicas);
+    }
+    let own = fleet.group(group).clone();
+    for machine in own.living() {
+        let wanted = object(machine, owner, items(&nodes["items"]).iter().any(|node| name(node) == machine.node));
+        match listed.iter().find(|found| name(found) == machine.node) {
+            None => _ = send(client, "POST", &path("Machine"), Some(&wanted)).await?,
+            Some(found)
+                if (&found["spec"], &found["status"]["phase"]) != (&wanted["spec"], &wanted["status"]["phase"]) =>
+            {
+                send(client, "PATCH", &format!("{}/{}", path("Machine"), machine.node), Some(&wanted)).await?;
+            }
+            Some(_) => {}
+        }
+    }
+    for gone in listed.iter().filter(|found| own.living().all(|machine| machine.node != name(found))) {
+        send(client, "DELETE", &format!("{}/{}", path("Machine"), name(gone)), None).await?;
+    }
+    Ok(())
+}
+
+/// Each group becomes a MachineDeployment in the default namespace, unless a trait names another kind.
+pub fn cluster_api(plane: &ControlPlane, fleet: &Fleet) {
+    let kinds = ["MachineDeployment", "MachineSet", "MachinePool", "Machine"]
+        .map(|kind| definition(GROUP, kind, kind != "Machine"));
+    plane.install_definitions([&kinds[..], &[definition(INFRASTRUCTURE, "FleetMachineTemplate", false)]].concat());
+    fleet.open(|_| None);
+    let (fleet, groups) = (fleet.clone(), fleet.books().groups.clone());
+    let owners: Vec<_> = groups.iter().map(|group| (group.name.clone(), declare(plane, group))).collect();
+    plane.in_background(|client| async move {
+        loop {
+            for (group, owner) in &owners {
+                if let Err(error) = reconcile(&client, &fleet, group, owner).await {
+                    eprintln!("the stand-in for Cluster API has a fault: {error}");
+                }
+            }
+            tokio::time::sleep(POLL * 2).await;
+        }
+    });
+    let count = groups.iter().map(|group| group.machines.len()).sum::<usize>();
+    plane.wait_until("the fleet's Machines", || plane.list("Machine").len() == count);
+}

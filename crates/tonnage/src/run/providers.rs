@@ -1,0 +1,150 @@
+//! The providers, their flags, and how each is started.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use clap::{ArgAction, Args, ValueEnum};
+use kube::api::ApiResource;
+use tonnage_api::Key;
+use tonnage_api::crd::KWOKNodeClass;
+use tonnage_cloud::azure::{self, Azure, Clock, Discovery};
+use tonnage_cloud::cluster_api::{self, ClusterApi};
+use tonnage_cloud::groups::{GroupProvider, Named};
+use tonnage_cloud::grpc::Grpc;
+use tonnage_cloud::simulated::{self, Fault, Simulated};
+use tonnage_controller::{GroupRules, Supplier, switch};
+use tonnage_model::Catalog;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[value(rename_all = "lower")]
+pub enum Provider {
+    /// Nodes with no machine behind them, for trying Tonnage without a cloud
+    Simulated,
+    /// Azure virtual machine scale sets
+    Azure,
+    /// Cluster API's MachineDeployments, MachineSets and MachinePools
+    ClusterApi,
+    /// A server that speaks Cluster Autoscaler's external gRPC protocol
+    ExternalGrpc,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Finding node groups")]
+pub struct GroupSources {
+    /// azure.json, the gRPC provider's YAML, or the kubeconfig of Cluster API's management cluster
+    #[arg(long, value_name = "FILE", default_value = "", hide_default_value = true, value_parser = |text: &str| Ok::<_, String>(PathBuf::from(text)))]
+    cloud_config: PathBuf,
+    /// A scale set and its bounds. May be repeated
+    #[arg(long, value_name = "MIN:MAX:NAME")]
+    nodes: Vec<Named>,
+    /// label:key=value,... for scale sets, or clusterapi:namespace=n,clusterName=c,key=value. May be repeated
+    #[arg(long, value_name = "TERMS")]
+    node_group_auto_discovery: Vec<String>,
+    /// Without --cloud-config, the management cluster is the one that Tonnage runs in, not that of --kubeconfig
+    #[arg(long, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1)]
+    #[arg(action = ArgAction::Set, value_parser = switch, hide_possible_values = true)]
+    clusterapi_cloud_config_authoritative: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The simulated provider")]
+pub struct Simulation {
+    /// Run beside real nodes. Simulated ones then get the taint tonnage.dev/simulated:NoSchedule
+    #[arg(long)]
+    allow_real_nodes: bool,
+    /// Inject a fault: stock-out, launch-error, slow-launch, slow-boot, failed-boot or never-ready, then any of
+    /// ,type= ,zone= ,capacity-type= ,pool= ,times= and ,delay=
+    #[arg(long, value_name = "FAULT")]
+    simulate: Vec<Fault>,
+    /// Report GPUs and other devices only once a pod of this DaemonSet runs on the node
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = namespaced)]
+    simulate_device_plugin: Option<Key>,
+    /// Leave pods and heartbeats to another program, such as KWOK
+    #[arg(long, conflicts_with = "simulate_device_plugin")]
+    external_kubelet: bool,
+}
+
+fn namespaced(text: &str) -> Result<Key, &'static str> {
+    let (namespace, name) = text.split_once('/').ok_or("write it as namespace/name")?;
+    Ok(Key { namespace: namespace.into(), name: name.into() })
+}
+
+impl Simulation {
+    pub async fn start(self, client: kube::Client, catalog: Arc<Catalog>) -> Result<Supplier, String> {
+        tonnage_controller::check_definitions(&client, ApiResource::erase::<KWOKNodeClass>(&())).await?;
+        let options = simulated::Options {
+            allows_real_nodes: self.allow_real_nodes,
+            has_external_kubelet: self.external_kubelet,
+            faults: self.simulate,
+            device_plugin: self.simulate_device_plugin,
+        };
+        Ok(Supplier::Machines(Arc::new(Simulated::start(client, catalog, options).await?)))
+    }
+}
+
+/// Azure's configuration, from a file and this process's variables.
+pub fn azure_config(file: Option<&std::path::Path>) -> anyhow::Result<azure::Config> {
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    azure::Config::load(file, variables.collect()).map_err(anyhow::Error::msg)
+}
+
+impl GroupSources {
+    fn file(&self) -> Option<&std::path::Path> {
+        Some(self.cloud_config.as_path()).filter(|path| !path.as_os_str().is_empty())
+    }
+
+    /// Those that this provider has no use for.
+    pub fn unused(&self, provider: Provider) -> impl Iterator<Item = &'static str> {
+        let finds = [Provider::Azure, Provider::ClusterApi].contains(&provider);
+        [
+            ("--nodes", !self.nodes.is_empty() && provider != Provider::Azure),
+            ("--node-group-auto-discovery", !self.node_group_auto_discovery.is_empty() && !finds),
+            ("--cloud-config", self.file().is_some() && provider == Provider::Simulated),
+        ]
+        .into_iter()
+        .filter_map(|(flag, is_unused)| is_unused.then_some(flag))
+    }
+
+    pub async fn azure(&self) -> anyhow::Result<Arc<dyn GroupProvider>> {
+        let discovery =
+            Discovery::new(self.nodes.clone(), &self.node_group_auto_discovery).map_err(anyhow::Error::msg)?;
+        let started = Azure::start(azure_config(self.file())?, discovery, Clock::Real(std::time::Instant::now())).await;
+        Ok(Arc::new(started.map_err(anyhow::Error::msg)?))
+    }
+
+    pub fn grpc(&self, rules: &GroupRules) -> anyhow::Result<Arc<dyn GroupProvider>> {
+        let file = self.file().context("--cloud-config: it is missing; pass a YAML file with the server's address")?;
+        Ok(Arc::new(Grpc::new(file, rules.defaults()).map_err(anyhow::Error::msg)?))
+    }
+
+    pub async fn cluster_api(&self, workload: &kube::Client) -> anyhow::Result<Arc<dyn GroupProvider>> {
+        let config = match self.file() {
+            Some(file) => Some(
+                crate::cluster::from_file(file, None)
+                    .await
+                    .with_context(|| format!("--cloud-config {}", file.display()))?,
+            ),
+            None if self.clusterapi_cloud_config_authoritative => Some(
+                kube::Config::incluster()
+                    .map_err(|error| anyhow!("--clusterapi-cloud-config-authoritative: this is no pod: {error}"))?,
+            ),
+            None => None,
+        };
+        let client = match config {
+            Some(config) => {
+                tonnage_controller::connect(config).await.map_err(|cause| anyhow!("the management cluster: {cause}"))?
+            }
+            None => workload.clone(),
+        };
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let options = cluster_api::Options {
+            discovery: self.node_group_auto_discovery.clone(),
+            api_group: variable("CAPI_GROUP").unwrap_or("cluster.x-k8s.io".into()),
+            version: variable("CAPI_VERSION"),
+            default_arch: variable("CAPI_SCALE_ZERO_DEFAULT_ARCH").unwrap_or("amd64".into()),
+        };
+        Ok(Arc::new(ClusterApi::start(client, options).await.map_err(anyhow::Error::msg)?))
+    }
+}

@@ -1,0 +1,41 @@
+//! Groups that a NodePool selects.
+
+use super::*;
+
+#[test]
+fn a_pool_replaces_its_groups_nodes_with_cheaper_ones_under_its_budget() {
+    let bed = Bed::grpc([
+        Group { target: 2, ..Group::new("old-dear", 4, 0.9) },
+        Group::new("old-fair", 4, 0.2),
+        Group::new("outside", 4, 0.1),
+    ]);
+    bed.plane.install_definitions(tonnage_api::crd::definitions());
+    let pool = pool("p")
+        .with("nodeClassRef: {group: tonnage.dev, kind: NodeGroupClass, name: old}")
+        .set("spec.disruption", "budgets: [{nodes: '0'}]");
+    bed.plane.apply(&[
+        object("tonnage.dev/v1alpha1", "NodeGroupClass", "old", "spec: {names: ['old-.*']}"),
+        pool,
+        deployment("web", 2, "cpu: 3"),
+    ]);
+    bed.plane.running("", 2);
+    let _tonnage = bed.start(&[]);
+    assert!(bed.plane.event("DisruptionBlocked", "old-dear").contains("budget"));
+    assert_eq!((labels(&bed.plane, "Node", NODE_POOL).as_str(), bed.fleet.writes().len()), ("p p", 0));
+
+    unleash(&bed.plane, "p", "1");
+    bed.await_targets("old-dear=0 old-fair=2 outside=0");
+    bed.plane.running("", 2);
+    assert_eq!(bed.fleet.writes(), ["old-fair+1", "old-dear-1", "old-fair+1", "old-dear-1"]);
+
+    // A broken class keeps the pool's groups from the rules that would remove their nodes.
+    bed.plane.patch("NodeGroupClass/old", "spec: {names: ['old-(']}");
+    assert!(
+        bed.plane.condition("NodePool/p", ["NodeClassReady", "False", "NodeClassInvalid"]).contains("spec.names[0]")
+    );
+    bed.scale("web", 0);
+    bed.fleet.group("outside").resize(1);
+    bed.await_targets("old-dear=0 old-fair=2 outside=0");
+    bed.plane.delete("NodePool/p");
+    bed.await_targets("old-dear=0 old-fair=0 outside=0");
+}

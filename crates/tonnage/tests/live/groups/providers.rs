@@ -1,0 +1,117 @@
+//! The same life on each provider: up from zero, past a group that fails, and down to the minimum.
+
+use super::*;
+
+fn lives_on(cloud: Cloud, [failing, steady, kept]: [&'static str; 3], failure: &str) {
+    let bed = Bed::new(
+        cloud,
+        [
+            Group { fails_with: Some("AllocationFailed".into()), traits: vec![failing], ..Group::new("cheap", 4, 0.1) },
+            Group { traits: vec![steady], ..Group::new("fair", 4, 0.2) },
+            Group { traits: vec![kept], min: 1, target: 2, ..Group::new("dear", 1, 0.9) },
+        ],
+    );
+    bed.pend(&[deployment("web", 4, "cpu: 1800m"), daemon_set("agent", "cpu: 50m")], 4);
+    let tonnage = bed.start(&[]);
+    bed.plane.running("app=web", 4);
+    assert!(bed.plane.event("FailedToScaleUpGroup", STATUS).contains(failure));
+    assert!(bed.plane.event("TriggeredScaleUp", "web").contains("cheap"));
+    bed.await_targets("cheap=0 fair=2 dear=1");
+    let growth = bed.fleet.writes().into_iter().filter(|write| write.contains('+')).collect_vec();
+    assert_eq!(growth, ["cheap+2", "fair+2"]);
+
+    bed.scale("web", 0);
+    bed.await_targets("cheap=0 fair=0 dear=1");
+    the_only(&bed.plane, "Node");
+    await_metric(&bed.plane, &tonnage, "cluster_autoscaler_scaled_down_nodes_total", &[], 3.0);
+    assert_eq!(tonnage.metric("cluster_autoscaler_scaled_up_nodes_total", &[]), Some(4.0));
+    assert!(!tonnage.process.log().contains(SECRET));
+}
+
+#[test]
+fn on_uniform_and_flexible_scale_sets() {
+    lives_on(Cloud::Azure, ["Spot", "Flexible", "Uniform"], "AllocationFailed");
+}
+
+#[test]
+fn on_cluster_api() {
+    lives_on(Cloud::ClusterApi, ["MachineSet", "MachineDeployment", "MachinePool"], "AllocationFailed");
+}
+
+#[test]
+fn on_a_grpc_server() {
+    lives_on(Cloud::Grpc(Layout::New), [""; 3], "no machine is free");
+}
+
+#[test]
+fn on_a_grpc_server_of_the_old_layout() {
+    lives_on(Cloud::Grpc(Layout::Old), [""; 3], "no machine is free");
+}
+
+#[test]
+fn cluster_api_removes_no_machine_in_anothers_place_and_skips_a_broken_group() {
+    let broken = pairs(&[("cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size", "many")]);
+    let bed = Bed::new(
+        Cloud::ClusterApi,
+        [Group { target: 2, ..Group::new("a", 2, 0.1) }, Group { notes: broken, ..Group::new("b", 2, 0.1) }],
+    );
+    settle_on(&bed.plane, "a-0", deployment("busy", 1, "cpu: 1500m"));
+    bed.plane.patch("Machine/a-0", "metadata: {annotations: {cluster.x-k8s.io/delete-machine: 'yes'}}");
+    let _tonnage = bed.start(&["--scale-down-delay-after-failure=2s"]);
+    assert!(bed.plane.event("ScaleDownFailed", "a-1").contains("Machine a-0 has cluster.x-k8s.io/delete-machine"));
+    assert!(bed.plane.event("NodeGroupWarning", STATUS).contains("max-size: \"many\" is not a count"));
+    bed.plane.patch("Machine/a-0", "metadata: {annotations: null}");
+    await_gone(&bed.plane, "Node/a-1");
+    assert_eq!(bed.fleet.writes(), ["a-1"]);
+}
+
+#[test]
+fn it_runs_on_the_flags_of_the_helm_chart_under_cluster_autoscalers_lease() {
+    let bed = Bed::grpc([Group { min: 2, ..Group::new("a", 2, 0.1) }]);
+    let held = object("coordination.k8s.io/v1", "Lease", "cluster-autoscaler", "")
+        .with("holderIdentity: incumbent, leaseDurationSeconds: 3600");
+    bed.plane.apply(&[held.set("metadata", "namespace: kube-system")]);
+    let chart = "--namespace=kube-system --logtostderr=true --stderrthreshold=info --v=4 --v=2 --expander=random --kube-client-qps=50.5 \
+                 --enforce-node-group-min-size --skip-nodes-with-local-storage=false --emit-per-nodegroup-metrics --scan_interval 1s";
+    let flags = bed.flags.iter().map(String::as_str).chain(chart.split(' ')).collect_vec();
+    let tonnage = Autoscaler::spawn(&bed.plane, BINARY.as_ref(), &flags);
+    await_log(
+        &bed.plane,
+        &tonnage,
+        "waiting to become the leader",
+        "incumbent has the Lease kube-system/cluster-autoscaler",
+    );
+    let warned = tonnage
+        .logged("this flag has no effect")
+        .iter()
+        .map(|record| text(&record["flag"]).to_owned())
+        .sorted()
+        .join(" ");
+    assert_eq!((warned.as_str(), tonnage.probe("/health-check")), ("--logtostderr --stderrthreshold --v", Some(200)));
+    assert!(bed.fleet.writes().is_empty());
+
+    let lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler";
+    bed.plane.call("PATCH", lease, Some(&yaml("spec: {leaseDurationSeconds: 1}"))).unwrap();
+    bed.await_status("/nodeGroups/0/health/nodeCounts/registered/ready", 2);
+    bed.await_status("/clusterWide/scaleUp/status", "NoActivity");
+    assert_eq!(bed.plane.event("ScaledUpGroup", STATUS), "Scale-up: group a size set to 2 instead of 0 (max: 10)");
+    assert_eq!(tonnage.metric("cluster_autoscaler_node_group_target_count", &["node_group=\"a\""]), Some(2.0));
+    tonnage.stop(&bed.plane);
+    assert!(bed.plane.list(&format!("ConfigMap?fieldSelector=metadata.name={STATUS}")).is_empty());
+}
+
+#[test]
+fn machines_that_never_come_or_never_join_are_given_up() {
+    let bed = Bed::grpc([
+        Group { never_delivers: true, ..Group::new("absent", 2, 0.1) },
+        Group { never_joins: true, ..Group::new("silent", 2, 0.2) },
+        Group::new("sound", 2, 0.3),
+    ]);
+    bed.pend(&[deployment("web", 1, "cpu: 1")], 1);
+    let _tonnage = bed.start(&["--max-node-provision-time=6s"]);
+    bed.plane.running("", 1);
+    bed.await_targets("absent=0 silent=0 sound=1");
+    bed.await_status("/nodeGroups/0/scaleUp/backoffInfo/errorCode", "timeout");
+    assert!(bed.plane.event("DeleteUnregistered", STATUS).contains("silent-0"));
+    assert!(bed.plane.event("ScaleUpTimedOut", STATUS).contains("no Node after 6 s"));
+}
