@@ -64,10 +64,8 @@ impl Region {
 
     /// What fails to be read keeps its old value. Returns whether it was read.
     fn note<T>(&mut self, what: &'static str, outcome: Result<T, String>, store: impl FnOnce(&mut Self, T)) -> bool {
-        match outcome {
-            Ok(value) => (store(self, value), self.faults.remove(what), true).2,
-            Err(cause) => (self.faults.insert(what, cause), false).1,
-        }
+        self.faults.remove(what);
+        outcome.map(|value| store(self, value)).map_err(|cause| self.faults.insert(what, cause)).is_ok()
     }
 }
 

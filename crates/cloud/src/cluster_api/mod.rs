@@ -25,6 +25,9 @@ const INFRASTRUCTURE_LASTS: Duration = Duration::from_secs(60);
 /// Cluster API's own controllers keep writing to the same objects.
 const ATTEMPTS: usize = 5;
 
+/// When an object was read, and what came of it.
+type Lookup = (Instant, Result<Object, Error>);
+
 pub struct Options {
     pub discovery: Vec<String>,
     pub api_group: String,
@@ -38,7 +41,7 @@ pub struct ClusterApi {
     discovery: Vec<BTreeMap<String, String>>,
     default_arch: String,
     /// By namespace and reference.
-    infrastructure: Mutex<HashMap<String, (Instant, Result<Object, Error>)>>,
+    infrastructure: Mutex<HashMap<String, Lookup>>,
 }
 
 /// What a write makes of a group as it is now.

@@ -18,7 +18,7 @@ use crate::offline::Outcome;
 use crate::scenario::Scenario;
 use crate::{TONNAGE, peer, print_table};
 
-const PATIENCE: Duration = Duration::from_secs(1800);
+pub const PATIENCE: Duration = Duration::from_secs(1800);
 /// The unit of CPU time in /proc.
 const TICKS_IN_A_SECOND: f64 = 100.0;
 const SOLVING: &str = "karpenter_scheduler_scheduling_duration_seconds_sum";
@@ -39,10 +39,14 @@ pub fn prepare(scenario: &Scenario, wanted: usize) -> (ControlPlane, Vec<Value>)
     let objects = manifests::read(&scenario.file).into_iter().map(on_kwok).collect_vec();
     plane.apply(&[manifests::node_class("default")]);
     plane.apply(&objects);
-    let was_tried = |pod: &&Value| pod["status"]["conditions"][0]["reason"] == "Unschedulable";
-    plane.wait_until("every pod to be pending", || plane.list("Pod").iter().filter(was_tried).count() == wanted);
+    await_pending(&plane, wanted);
     plane.in_background(|client| async { Kubelet { client, serves: is_fake, device_plugin: None }.run().await });
     (plane, objects)
+}
+
+pub fn await_pending(plane: &ControlPlane, wanted: usize) {
+    let was_tried = |pod: &&Value| pod["status"]["conditions"][0]["reason"] == "Unschedulable";
+    plane.wait_until("every pod to be pending", || plane.list("Pod").iter().filter(was_tried).count() == wanted);
 }
 
 /// A query for the pods that an autoscaler is asked to place. Daemons come with their nodes.
@@ -70,12 +74,8 @@ pub fn start(plane: &ControlPlane, scenario: &Scenario, planned: &Outcome) -> Au
     )
 }
 
-pub fn observe(
-    plane: &ControlPlane,
-    process: &mut Process,
-    started: Instant,
-    catalog: &Catalog,
-) -> anyhow::Result<Figures> {
+/// The seconds until every pod is bound, and by then the CPU seconds and peak MiB of the process.
+pub fn until_bound(plane: &ControlPlane, process: &mut Process, started: Instant) -> anyhow::Result<[f64; 3]> {
     let unbound = format!("Pod?limit=1&fieldSelector=spec.nodeName=&{}", but_daemons(plane));
     plane.wait_until("every pod to be bound", || process.exit_status().is_some() || plane.list(&unbound).is_empty());
     anyhow::ensure!(process.exit_status().is_none(), "the autoscaler ended:\n{}", process.log_tail(20));
@@ -88,15 +88,17 @@ pub fn observe(
     let peak =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
 
-    let prices = prices(plane, catalog);
-    Ok([
-        seconds,
-        prices.len() as f64,
-        prices.iter().sum(),
-        ticks / TICKS_IN_A_SECOND,
-        peak.context("no VmHWM")? / 1024.0,
-        0.0,
-    ])
+    Ok([seconds, ticks / TICKS_IN_A_SECOND, peak.context("no VmHWM")? / 1024.0])
+}
+
+pub fn observe(
+    plane: &ControlPlane,
+    process: &mut Process,
+    started: Instant,
+    catalog: &Catalog,
+) -> anyhow::Result<Figures> {
+    let ([seconds, cpu, memory], prices) = (until_bound(plane, process, started)?, prices(plane, catalog));
+    Ok([seconds, prices.len() as f64, prices.iter().sum(), cpu, memory, 0.0])
 }
 
 fn measure(scenario: &Scenario, planned: &Outcome, karpenter: Option<&Path>) -> anyhow::Result<Figures> {

@@ -1,6 +1,7 @@
 //! `cargo bench`: price, floor, time and memory, offline and on a real control plane. See docs/performance.md.
 
 mod generate;
+mod groups;
 mod large;
 mod live;
 mod offline;
@@ -41,6 +42,9 @@ struct Arguments {
     /// Tonnage's once every Deployment is halved
     #[arg(long)]
     consolidate: bool,
+    /// A Cluster Autoscaler binary, to run beside Tonnage on node groups behind a gRPC server
+    #[arg(long, value_name = "PATH")]
+    cluster_autoscaler: Option<PathBuf>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -70,6 +74,9 @@ fn main() -> anyhow::Result<()> {
     let results = offline::run(&scenarios, arguments.effort)?;
     if has_large {
         large::run(arguments.seed)?;
+    }
+    if let Some(peer) = &arguments.cluster_autoscaler {
+        groups::run(&scenarios, &results, peer)?;
     }
     if arguments.consolidate {
         settling::run(&scenarios, &results, arguments.karpenter.as_deref())?;

@@ -195,18 +195,22 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
 }
 
 async fn connect(options: Options, catalog: Arc<Catalog>) -> anyhow::Result<(kube::Client, Supplier, Settings)> {
+    // These need no cluster, so their mistakes show first.
+    let groups = match options.provider {
+        Provider::Azure => Some(options.sources.azure().await?),
+        Provider::ExternalGrpc => Some(options.sources.grpc(&options.groups)?),
+        Provider::ClusterApi | Provider::Simulated => None,
+    };
     let config = options.cluster.config().await?;
     let settings = options.settings(&config);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = %config.cluster_url, catalog = options.catalog, "starting");
     let client = tonnage_controller::connect(config).await.map_err(anyhow::Error::msg)?;
-    let groups = match options.provider {
-        Provider::Simulated => {
-            let supplier = options.simulation.start(client.clone(), catalog).await.map_err(anyhow::Error::msg)?;
-            return Ok((client, supplier, settings));
+    let supplier = match groups {
+        Some(groups) => Supplier::Groups(groups, catalog),
+        None if options.provider == Provider::ClusterApi => {
+            Supplier::Groups(options.sources.cluster_api(&client).await?, catalog)
         }
-        Provider::Azure => options.sources.azure().await?,
-        Provider::ClusterApi => options.sources.cluster_api(&client).await?,
-        Provider::ExternalGrpc => options.sources.grpc(&options.groups)?,
+        None => options.simulation.start(client.clone(), catalog).await.map_err(anyhow::Error::msg)?,
     };
-    Ok((client, Supplier::Groups(groups, catalog), settings))
+    Ok((client, supplier, settings))
 }

@@ -6,6 +6,7 @@ mod consolidation;
 mod daemons;
 mod existing;
 mod formats;
+mod group_flags;
 mod node_rules;
 mod output;
 mod overlays_and_buffers;

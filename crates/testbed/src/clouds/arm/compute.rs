@@ -50,6 +50,11 @@ impl Service {
             .sum()
     }
 
+    pub fn is_idle(&mut self) -> bool {
+        self.finish_operations();
+        self.operations.iter().all(|operation| operation.outcome.is_some())
+    }
+
     /// Ends the operations whose machines have come to rest.
     pub fn finish_operations(&mut self) {
         let books = &mut *self.fleet.books();

@@ -223,10 +223,16 @@ impl Service {
         }
         let left = match self.throttle.admit(asked.call, &asked.resource, self.clock.now()) {
             Ok(left) => left,
-            Err(seconds) => return (self.throttled += 1, (Reply::throttled(seconds), None)).1,
+            Err(seconds) => {
+                self.throttled += 1;
+                return (Reply::throttled(seconds), None);
+            }
         };
         let fault = self.faults.iter_mut().find(|(call, _, times)| *call == asked.call && *times > 0);
-        let effect = fault.map(|(_, effect, times)| (*times -= 1, effect.clone()).1);
+        let effect = fault.map(|(_, effect, times)| {
+            *times -= 1;
+            effect.clone()
+        });
         if let Some(Effect::CutIn(count)) = effect {
             let books = &mut *self.fleet.books();
             let named = books.groups.iter_mut().filter(|group| group.name.eq_ignore_ascii_case(&asked.resource));
@@ -253,12 +259,11 @@ impl Service {
             _ => self.compute(asked, None),
         };
         if let Some(Effect::Misreport(capacity)) = effect {
-            match reply.body["value"].as_array_mut() {
+            match reply.body.get_mut("value").and_then(Value::as_array_mut) {
                 Some(sets) => sets.iter_mut().for_each(|set| set["sku"]["capacity"] = capacity.into()),
                 None => reply.body["sku"]["capacity"] = capacity.into(),
             }
         }
-        reply.body.as_object_mut().map(|body| body.retain(|key, value| key != "value" || !value.is_null()));
         reply.headers.push(("x-ms-ratelimit-remaining-resource", format!("{COMPUTE}/{:?};{left}", asked.call)));
         (reply, effect)
     }
@@ -319,6 +324,22 @@ impl ArmServer {
 
     pub fn service(&self) -> MutexGuard<'_, Service> {
         self.service.lock()
+    }
+
+    /// One call with the token `own`. Returns the reply's status, headers and body.
+    pub fn ask(
+        &self,
+        method: &str,
+        url: &str,
+        headers: &[(&str, &str)],
+        body: &Value,
+    ) -> (u16, HashMap<String, String>, Value) {
+        let request = http::Request::builder().method(method).uri(url).header("authorization", "Bearer own");
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
+        let (head, mut body) = agent.run(request.body(body.to_string()).unwrap()).unwrap().into_parts();
+        let headers = head.headers.iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap().into()));
+        (head.status.as_u16(), headers.collect(), body.read_to_string().unwrap().parse().unwrap_or_default())
     }
 
     /// An `azure.json` with a client secret, in which every address is this server's.

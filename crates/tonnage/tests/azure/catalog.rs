@@ -1,0 +1,39 @@
+//! `tonnage catalog fetch`.
+
+use std::process::Command;
+
+use tonnage_model::keys;
+
+use crate::*;
+
+#[test]
+fn it_writes_a_catalog_that_plan_reads_and_keeps_the_old_one_if_it_fails() {
+    let spot = Group { traits: vec!["Spot"], instance_type: "Standard_D2_g2".into(), ..Group::new("spot", 2, 0.02) };
+    let regular = (2..30).map(|cpu| Group::new(&format!("g{cpu}"), cpu, 0.05 * f64::from(cpu)));
+    let bed = Bed::new(regular.chain([spot, Group { price: None, ..set("unpriced", 0) }]));
+    bed.config("", &[]).unwrap();
+    let fetch = || {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tonnage"));
+        command
+            .env_clear()
+            .current_dir(&bed.folder)
+            .args("catalog fetch --provider azure --cloud-config azure.json -o prices.csv".split(' '));
+        command.output().unwrap()
+    };
+    assert!(fetch().status.success());
+    bed.inject(Call::Prices, Effect::Refuse(503, "", ""), 1);
+    assert_eq!(String::from_utf8(fetch().stderr).unwrap(), "error: cannot list the prices of eastus: HTTP 503\n");
+
+    let catalog = tonnage_api::catalog::load(bed.folder.path().join("prices.csv").to_str().unwrap()).unwrap();
+    let small = catalog.types.iter().find(|kind| kind.name == "Standard_D2_g2").unwrap();
+    let offers = small
+        .offers
+        .iter()
+        .filter(|offer| offer.zone == "eastus-3")
+        .map(|offer| format!("{} {}", offer.capacity_type, offer.price));
+    assert_eq!(offers.sorted().join(", "), "on-demand $0.1000, spot $0.0200");
+    assert_eq!(
+        (catalog.types.len(), small.allocatable.get(keys::CPU), small.attach_limits.get("disk.csi.azure.com")),
+        (28, 1900, 8)
+    );
+}
