@@ -22,6 +22,7 @@ const API_VERSION: &str = "2024-11-01";
 const ROUTINE_TIMEOUT: Duration = Duration::from_secs(30);
 const THROTTLED_FOR: Duration = Duration::from_secs(30);
 pub const RETRIES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(9)];
+const PAGE_PATIENCE: Duration = Duration::from_secs(10);
 const MOST_PAGES: usize = 2000;
 
 pub struct Arm {
@@ -184,10 +185,17 @@ impl Arm {
     pub async fn list<T: DeserializeOwned>(&self, mut request: Request<'_>) -> Result<Vec<T>, Miss> {
         let (mut all, mut followed) = (Vec::new(), HashSet::new());
         loop {
-            let page: Page<T> = self.read(&request).await?;
+            let page: Page<T> = match self.read(&request).await {
+                // A list with more pages than its bucket has tokens would otherwise never end.
+                Err(Miss::Other(Error::Later(wait, _))) if !followed.is_empty() && wait <= PAGE_PATIENCE => {
+                    self.clock.sleep(wait).await;
+                    self.read(&request).await?
+                }
+                page => page?,
+            };
             all.extend(page.value);
             let Some(next) = page.next_link.filter(|link| !link.is_empty()) else { return Ok(all) };
-            // A list that has begun may draw on the reserve, or a long one would never end.
+            // A list that has begun may draw on the reserve.
             (request.url, request.is_routine) = (self.link(&next)?, false);
             if !followed.insert(next) || followed.len() > MOST_PAGES {
                 return Err(unreadable("a list does not end".into()));

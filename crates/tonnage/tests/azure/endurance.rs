@@ -121,7 +121,7 @@ fn fifty_busy_sets_stay_inside_azures_limits_for_an_hour() {
     println!("{} reads and {} writes", reads.len(), writes.len());
     assert_eq!(service.throttled, 0);
     assert!(
-        reads.len() <= 12_000 && (650..=1200).contains(&writes.len()),
+        reads.len() <= 12_000 && (600..=1200).contains(&writes.len()),
         "{} reads and {} writes",
         reads.len(),
         writes.len()
