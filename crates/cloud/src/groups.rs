@@ -192,6 +192,7 @@ pub struct Member {
     pub provider_id: Name,
     pub node: Name,
     pub labels: Labels,
+    pub annotations: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy)]

@@ -18,6 +18,13 @@ pub struct ClusterOptions {
     context: Option<String>,
 }
 
+/// A parser's message quotes the lines around its fault, which may hold a credential.
+pub fn without_text(error: KubeconfigError) -> anyhow::Error {
+    let KubeconfigError::Parse(cause) = error else { return anyhow::anyhow!("{error}") };
+    let line = cause.location().map(|place| format!(" at line {}", place.line())).unwrap_or_default();
+    anyhow::anyhow!("the kubeconfig cannot be read{line}")
+}
+
 pub async fn from_file(path: &Path, context: Option<String>) -> Result<Config, KubeconfigError> {
     Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions { context, ..Default::default() })
         .await
@@ -35,7 +42,7 @@ impl ClusterOptions {
         };
         let in_cluster = || Config::incluster().ok().filter(|_| !is_asked_for && self.kubeconfig.is_none());
         loaded
-            .or_else(|error| in_cluster().ok_or_else(|| anyhow::anyhow!("{error}")))
+            .or_else(|error| in_cluster().ok_or_else(|| without_text(error)))
             .context("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
     }
 }

@@ -37,6 +37,8 @@ pub(crate) struct Breed {
     pub limits: Resources,
     /// Its shape lacks rules that could not be read.
     pub is_opaque: bool,
+    /// False if it has no owner, or only one that would not bring it back.
+    pub is_controlled: bool,
     pub wishes: Wishes,
 }
 
@@ -106,7 +108,7 @@ impl PodRecord {
     }
 
     pub fn has_controller(&self) -> bool {
-        self.breed.owner.is_some()
+        self.breed.is_controlled
     }
 
     pub fn is_critical(&self) -> bool {
@@ -204,9 +206,13 @@ fn breed(pod: &Pod, key: &Key, has_groups: bool) -> Result<(Breed, Role), FieldE
     for container in pod.spec.containers.iter().chain(pod.spec.init_containers.iter().filter(|c| c.is_sidecar())) {
         limits.add_all(&convert::resources("", &container.resources.limits).unwrap_or_default(), 1);
     }
+    let is_controlled = owner.is_some_and(|owner| owner.controller == Some(true));
     let owner = owner.map(|_| (kind.into(), name.into()));
     let wishes = if has_groups { Wishes::of(pod) } else { Wishes::default() };
-    Ok((Breed { workload: workload.into(), owner, shape: Arc::new(shape), limits, is_opaque, wishes }, role))
+    Ok((
+        Breed { workload: workload.into(), owner, shape: Arc::new(shape), limits, is_opaque, is_controlled, wishes },
+        role,
+    ))
 }
 
 impl Inventory {

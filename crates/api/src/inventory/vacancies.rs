@@ -33,7 +33,7 @@ impl Inventory {
     pub fn can_steer(&self, pod: &PodRecord) -> bool {
         let has_own_claim = pod.mounts.iter().any(|mount| matches!(mount, super::Mount::Template { .. }));
         pod.is_modelled
-            && pod.has_controller()
+            && pod.breed.owner.is_some()
             && !pod.is_critical()
             && !has_own_claim
             && self.storage.are_settled(&pod.shape().namespace, &pod.mounts)

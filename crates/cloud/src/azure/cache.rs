@@ -48,6 +48,10 @@ pub struct Entry {
     pub overtaken: Vec<Name>,
     /// The capacity before those deletions, while Azure still reports it, and their number.
     pub unlowered: Option<(u32, u32)>,
+    /// Those whose deletion has failed, for which the capacity may have been lowered all the same.
+    pub stranded: Vec<Name>,
+    /// Capacity whose machines never came, and are no longer counted on.
+    pub cancelled: u32,
     /// Rises with each write, so that a read which began before one is dropped.
     pub writes: u64,
     pub last_write: Option<Moment>,
@@ -61,13 +65,15 @@ impl Entry {
         }
         if set.capacity() != self.set.capacity() {
             self.expire();
-            self.unlowered = None;
+            (self.unlowered, self.cancelled) = (None, 0);
         }
         (self.set, self.set_read) = (set, now);
     }
 
     pub fn note_instances(&mut self, instances: Vec<Instance>, expire: Moment, now: Moment) {
         self.deleting.retain(|id, until| now < *until && instances.iter().any(|instance| instance.id == *id));
+        self.stranded
+            .retain(|id| instances.iter().any(|instance| instance.id == *id) && !self.deleting.contains_key(id));
         self.unlowered.take_if(|_| self.deleting.is_empty());
         (self.instances, self.instances_expire) = (Some(instances), expire);
     }
@@ -91,9 +97,9 @@ impl Entry {
             .for_each(|own| own.state = State::Deleting);
         let capacity = self.set.capacity().ok_or("it reports no capacity")?;
         let early = self.unlowered.filter(|(before, _)| *before == capacity).map_or(0, |(_, count)| count);
-        let size = Size { target: capacity.saturating_sub(early), instances };
+        let size = Size { target: capacity.saturating_sub(early + self.cancelled), instances };
         match size.living() {
-            living if living > capacity => {
+            living if living > capacity.saturating_add(self.stranded.len() as u32) => {
                 Err(format!("it reports a capacity of {capacity}, but has {living} machines"))
             }
             living => Ok(Size { target: size.target.max(living), ..size }),

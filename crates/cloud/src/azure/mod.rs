@@ -112,9 +112,13 @@ impl GroupProvider for Azure {
         if members.is_empty() { Ok(()) } else { self.delete(change, members, ignores_minimum).await }
     }
 
-    /// A lower capacity would let Azure choose which machines go, so this only reads the set again.
-    async fn cancel(&self, change: Change<'_>, _: u32) -> Result<(), Error> {
-        self.cache.lock().distrust(change.group);
+    /// A lower capacity would let Azure choose which machines go, so this writes nothing, and only stops counting them.
+    async fn cancel(&self, change: Change<'_>, count: u32) -> Result<(), Error> {
+        let cache = &mut *self.cache.lock();
+        cache.distrust(change.group);
+        if let Some((size, entry)) = cache.entry(change.group).and_then(|entry| Some((entry.size().ok()?, entry))) {
+            entry.cancelled += count.min(size.target - size.living());
+        }
         Ok(())
     }
 

@@ -97,6 +97,7 @@ impl Azure {
                     } else {
                         entry.deleting.retain(|id, _| !operation.deleted.contains(id));
                         entry.unlowered = None;
+                        entry.stranded.extend(operation.deleted.iter().cloned());
                         let is_repeated = was_overtaken && !operation.is_repeat;
                         entry.overtaken.extend(operation.deleted.iter().filter(|_| is_repeated).cloned());
                         Some(if is_repeated {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::TryFutureExt;
+
 use super::Azure;
 use super::arm::{Miss, Request};
 use super::clock::Moment;
@@ -14,6 +16,7 @@ use crate::groups::{Error, Failure, Quota};
 
 const OFFERS_LAST: Duration = Duration::from_secs(12 * 3600);
 const USAGES_LAST: Duration = Duration::from_secs(120);
+const LONGEST_FETCH: Duration = Duration::from_secs(90);
 const RETRY_SIZES: Duration = Duration::from_secs(30);
 const RETRY_PRICES: Duration = Duration::from_secs(300);
 
@@ -46,7 +49,7 @@ impl Region {
     /// Counts new machines before Azure does.
     pub fn spend(&mut self, set: &Set, count: u32) {
         for Quota { name, each, .. } in self.quotas(set) {
-            let usage = self.usages.get_mut(&name.split(' ').next().unwrap_or_default().to_lowercase());
+            let usage = self.usages.get_mut(&name.rsplit_once(" in ").unwrap_or_default().0.to_lowercase());
             usage
                 .into_iter()
                 .for_each(|usage| usage.current_value = usage.current_value.saturating_add(each * i64::from(count)));
@@ -73,6 +76,10 @@ fn text(miss: Miss) -> String {
     Error::from(miss).to_string()
 }
 
+async fn bounded<T>(fetch: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    tokio::time::timeout(LONGEST_FETCH, fetch).await.unwrap_or(Err("it takes too long".into()))
+}
+
 impl Azure {
     fn region<T>(&self, name: &str, look: impl FnOnce(&mut Region) -> T) -> T {
         look(self.cache.lock().regions.entry(name.into()).or_default())
@@ -95,21 +102,24 @@ impl Azure {
         let (arm, now) = (&self.arm, self.arm.clock.now());
         let [sizes, prices, usages] =
             self.region(name, |own| [own.sizes_expire, own.prices_expire, own.usages_expire].map(|end| end <= now));
+        // One that hangs takes no more than a fifth of the time from the scans.
+        let retry_at = |pause: Duration| now + pause.max((arm.clock.now() - now) * 5);
         let sizes = async {
-            let fetched = sizes.then_some(Sizes::fetch(arm, name))?.await.map_err(text);
+            let fetched = bounded(sizes.then_some(Sizes::fetch(arm, name).map_err(text))?).await;
             self.region(name, |region| {
                 let is_read = region.note("sizes", fetched, |region, sizes| region.sizes = sizes);
-                region.sizes_expire = now + if is_read { OFFERS_LAST } else { RETRY_SIZES };
+                region.sizes_expire = if is_read { now + OFFERS_LAST } else { retry_at(RETRY_SIZES) };
             });
             Some(())
         };
         let prices = async {
-            let fetched = Prices::fetch(arm, arm.config.endpoints.prices.as_ref().filter(|_| prices)?, name).await;
+            let fetched =
+                bounded(Prices::fetch(arm, arm.config.endpoints.prices.as_ref().filter(|_| prices)?, name)).await;
             let fetched =
                 fetched.and_then(|prices| if prices.is_empty() { Err("there are none".into()) } else { Ok(prices) });
             self.region(name, |region| {
                 let is_read = region.note("prices", fetched, |region, prices| region.prices = prices);
-                region.prices_expire = now + if is_read { OFFERS_LAST } else { RETRY_PRICES };
+                region.prices_expire = if is_read { now + OFFERS_LAST } else { retry_at(RETRY_PRICES) };
             });
             Some(())
         };

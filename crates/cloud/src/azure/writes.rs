@@ -20,6 +20,7 @@ struct Reading {
     set: Set,
     bounds: (u32, u32),
     size: Size,
+    cancelled: u32,
 }
 
 fn gone(set: &str) -> Error {
@@ -44,7 +45,7 @@ impl Azure {
         if entry.set.etag != set.etag {
             return Err(unknown("a read is older than the last write".into()));
         }
-        Ok(Reading { size: entry.size().map_err(unknown)?, set, bounds })
+        Ok(Reading { size: entry.size().map_err(unknown)?, set, bounds, cancelled: entry.cancelled })
     }
 
     /// How many of `count` machines the quotas allow, and the one that allows no more.
@@ -82,7 +83,7 @@ impl Azure {
             let unlowered = entry.unlowered.map(|(_, count)| (capacity, count));
             entry.note_set(written, now);
             entry.note_write(now);
-            entry.unlowered = unlowered;
+            (entry.unlowered, entry.cancelled) = (unlowered, 0);
         }
         Ok(())
     }
@@ -93,10 +94,10 @@ impl Azure {
         let mut unanswered: Option<(String, u32, Grant)> = None;
         for _ in 0..ATTEMPTS {
             let in_doubt = |error: Error| if unanswered.is_some() { Error::Unknown(error.to_string()) } else { error };
-            let Reading { set, bounds: (_, max), size } = self.read(name).await.map_err(in_doubt)?;
+            let Reading { set, bounds: (_, max), size, cancelled } = self.read(name).await.map_err(in_doubt)?;
             let capacity = set.capacity().unwrap_or(0).max(size.living());
             if let Some((etag, wanted, _)) = &unanswered
-                && (*etag != set.etag || capacity >= *wanted)
+                && (*etag != set.etag || etag.is_empty() || capacity >= *wanted)
             {
                 // Somebody has written since. Adding once more could double the growth.
                 let is_there = capacity >= *wanted;
@@ -111,7 +112,9 @@ impl Azure {
                 grant => grant,
             };
             let waits = |_| Error::Later(Duration::from_secs(5), format!("{name} is yet to count its deletions"));
-            let wanted = change.within_maximum(capacity, grant.count, max).map_err(waits).map_err(in_doubt)?;
+            // Capacity that never came is asked for again before any is added, and is never lowered.
+            let base = capacity.saturating_sub(cancelled).max(size.living());
+            let wanted = change.within_maximum(base, grant.count, max).map_err(waits).map_err(in_doubt)?.max(capacity);
             change.confirm().map_err(in_doubt)?;
             match (self.put(&set, wanted).await, &unanswered) {
                 (Ok(()), _) => {
@@ -174,7 +177,7 @@ impl Azure {
         let (mut is_forced, mut is_unanswered) = (self.arm.config.forces_deletion, false);
         for _ in 0..ATTEMPTS {
             let in_doubt = move |error: Error| if is_unanswered { Error::Unknown(error.to_string()) } else { error };
-            let Reading { set, bounds: (min, _), size } = self.read(name).await.map_err(in_doubt)?;
+            let Reading { set, bounds: (min, _), size, .. } = self.read(name).await.map_err(in_doubt)?;
             let state_of =
                 |member: &Member| size.instances.iter().find(|own| own.id == member.id).map(|own| &own.state);
             if let Some(stranger) =

@@ -1,8 +1,8 @@
 //! Calls to the management cluster.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use itertools::Itertools;
 use kube::Client;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::core::Request;
@@ -21,8 +21,7 @@ pub const CONFLICT: &str = "Conflict";
 pub struct Management {
     client: Client,
     pub group: String,
-    /// By API group.
-    versions: Mutex<HashMap<String, String>>,
+    version: Mutex<Option<String>>,
 }
 
 #[derive(serde::Deserialize)]
@@ -42,13 +41,19 @@ fn checked(part: &str) -> Result<&str, Error> {
     if is_plain { Ok(part) } else { Err(Error::refused("Invalid", format!("{part:?} is not a name"))) }
 }
 
+fn collection(group: &str, version: &str, kind: &str, namespace: Option<&str>) -> Result<Request, Error> {
+    let scope = namespace.map(checked).transpose()?.map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+    Ok(Request::new(format!(
+        "/apis/{}/{}{scope}/{}s",
+        checked(group)?,
+        checked(version)?,
+        checked(kind)?.to_lowercase()
+    )))
+}
+
 impl Management {
     pub fn new(client: Client, group: String, version: Option<String>) -> Self {
-        Self {
-            client,
-            versions: Mutex::new(version.map(|version| (group.clone(), version)).into_iter().collect()),
-            group,
-        }
+        Self { client, version: Mutex::new(version), group }
     }
 
     async fn send<T: DeserializeOwned>(
@@ -69,24 +74,25 @@ impl Management {
         }
     }
 
-    pub async fn version_of(&self, group: &str) -> Result<String, Error> {
-        if let Some(known) = self.versions.lock().get(group) {
-            return Ok(known.clone());
-        }
+    /// The preferred one first.
+    async fn versions_of(&self, group: &str) -> Result<Vec<String>, Error> {
         let found: Value = self.send(Request::new("/apis").get(checked(group)?, &Default::default())).await?;
-        let version = text(&found["preferredVersion"]["version"]).to_owned();
-        self.versions.lock().insert(group.into(), version.clone());
-        Ok(version)
+        let all = [&found["preferredVersion"]].into_iter().chain(found["versions"].as_array().into_iter().flatten());
+        Ok(all.map(|own| text(&own["version"]).to_owned()).unique().collect())
     }
 
-    async fn collection(&self, group: &str, kind: &str, namespace: Option<&str>) -> Result<Request, Error> {
-        let scope = namespace.map(checked).transpose()?.map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-        let (version, plural) = (self.version_of(group).await?, checked(kind)?.to_lowercase() + "s");
-        Ok(Request::new(format!("/apis/{group}/{}{scope}/{plural}", checked(&version)?)))
+    async fn collection(&self, kind: &str, namespace: Option<&str>) -> Result<Request, Error> {
+        let known = self.version.lock().clone();
+        let version = match known {
+            Some(known) => known,
+            None => self.versions_of(&self.group).await?.into_iter().next().unwrap_or_default(),
+        };
+        *self.version.lock() = Some(version.clone());
+        collection(&self.group, &version, kind, namespace)
     }
 
     pub async fn list(&self, kind: &str, namespace: Option<&str>) -> Result<Vec<Object>, Error> {
-        let collection = self.collection(&self.group, kind, namespace).await?;
+        let collection = self.collection(kind, namespace).await?;
         let (mut all, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
         loop {
             let page: Page = self.send(collection.list(&params)).await?;
@@ -98,17 +104,23 @@ impl Management {
         }
     }
 
-    /// Follows a reference to an object of another API group.
+    /// Follows a reference into another API group, whose kinds need not all have the same versions.
     pub async fn follow(&self, reference: &Value, namespace: &str) -> Result<Object, Error> {
         let group =
             reference["apiGroup"].as_str().or(text(&reference["apiVersion"]).split('/').next()).unwrap_or_default();
-        let collection = self.collection(group, text(&reference["kind"]), Some(namespace)).await?;
-        self.send(collection.get(checked(text(&reference["name"]))?, &Default::default())).await
+        let (kind, name) = (text(&reference["kind"]), checked(text(&reference["name"]))?);
+        for version in self.versions_of(group).await? {
+            match self.send(collection(group, &version, kind, Some(namespace))?.get(name, &Default::default())).await {
+                Err(error) if is(&error, NOT_FOUND) => {}
+                found => return found,
+            }
+        }
+        Err(Error::refused(NOT_FOUND, format!("there is no {kind} {namespace}/{name}")))
     }
 
     pub async fn annotate(&self, machine: &Object, annotations: Value) -> Result<(), Error> {
         let patch = serde_json::json!({"metadata": {"uid": machine.metadata.uid, "annotations": annotations}});
-        let collection = self.collection(&self.group, "Machine", Some(machine.namespace())).await?;
+        let collection = self.collection("Machine", Some(machine.namespace())).await?;
         self.send::<Value>(collection.patch(machine.name(), &PatchParams::default(), &Patch::Merge(patch)))
             .await
             .map(drop)
@@ -117,7 +129,7 @@ impl Management {
     /// Applies only to the version of the object that was looked at.
     pub async fn scale(&self, kind: &str, object: &Object, replicas: u32) -> Result<(), Error> {
         let patch = serde_json::json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "spec": {"replicas": replicas}});
-        let collection = self.collection(&self.group, kind, Some(object.namespace())).await?;
+        let collection = self.collection(kind, Some(object.namespace())).await?;
         let request =
             collection.patch_subresource("scale", object.name(), &PatchParams::default(), &Patch::Merge(patch));
         self.send::<Value>(request).await.map(drop)

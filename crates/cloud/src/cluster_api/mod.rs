@@ -5,7 +5,7 @@ mod objects;
 mod scalable;
 mod template;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -74,12 +74,14 @@ impl ClusterApi {
         if named.is_empty() || named.contains(&None) { vec![None] } else { named }
     }
 
+    fn cluster_of<'o>(&self, object: &'o Object) -> Option<&'o str> {
+        object.spec["clusterName"].as_str().or(object.label(&format!("{}/cluster-name", self.management.group)))
+    }
+
     fn discovers(&self, object: &Object) -> bool {
-        let cluster =
-            object.spec["clusterName"].as_str().or(object.label(&format!("{}/cluster-name", self.management.group)));
         let meets = |(key, value): (&String, &String)| match key.as_str() {
             "namespace" => object.namespace() == value,
-            "clusterName" => cluster == Some(value),
+            "clusterName" => self.cluster_of(object) == Some(value),
             label => object.label(label) == Some(value),
         };
         self.discovery.is_empty() || self.discovery.iter().any(|terms| terms.iter().all(meets))
@@ -212,7 +214,7 @@ impl GroupProvider for ClusterApi {
 
     async fn list(&self, _: &[Name]) -> Result<Listing, Error> {
         self.infrastructure.lock().retain(|_, (since, _)| since.elapsed() < INFRASTRUCTURE_LASTS);
-        let mut listing = Listing::default();
+        let (mut listing, mut clusters) = (Listing::default(), BTreeSet::new());
         for namespace in self.namespaces() {
             let objects = self.objects(namespace).await?;
             let mut scalables = objects.scalables(&self.management.group);
@@ -229,9 +231,19 @@ impl GroupProvider for ClusterApi {
                     let needed = infrastructure.err().filter(|_| group.template.is_none());
                     faults.extend(needed.map(|error| format!("cannot read its infrastructure template: {error}")));
                     listing.groups.push(group);
+                    clusters.extend(
+                        self.cluster_of(scalable.object).map(|name| format!("{}/{name}", scalable.object.namespace())),
+                    );
                 }
                 listing.warnings.extend(faults.iter().map(|fault| format!("{}: {fault}", scalable.id())));
             }
+        }
+        if clusters.len() > 1 {
+            let message = format!(
+                "they belong to {}; choose this cluster's with namespace= and clusterName= in --node-group-auto-discovery",
+                clusters.iter().join(" and ")
+            );
+            return Err(Error::refused("SeveralClusters", message));
         }
         Ok(listing)
     }

@@ -117,8 +117,8 @@ impl<'o> Scalable<'o> {
         let (mark, are_marks_due) = (self.delete_mark(), self.are_marks_due());
         let of_machine = |machine: &&Object| {
             let (status, node) = (&machine.status, text(&machine.status["nodeRef"]["name"]));
-            let failure =
-                status["failureMessage"].as_str().or(status["deprecated"]["v1beta1"]["failureMessage"].as_str());
+            let cause = status["deprecated"]["v1beta1"]["failureMessage"].as_str().unwrap_or("its phase is Failed");
+            let failure = status["failureMessage"].as_str().or((status["phase"] == "Failed").then_some(cause));
             let state = match failure {
                 _ if machine.is_deleting() || (are_marks_due && machine.annotation(&mark).is_some()) => State::Deleting,
                 _ if !node.is_empty() => State::Running,

@@ -107,8 +107,12 @@ impl Channel {
         method: &str,
         body: impl Message + 'static,
     ) -> Result<Option<R>, Error> {
+        // Cluster Autoscaler's own wrapper says so in words, for a provider that has no options.
+        let is_missing = |status: &Status| {
+            status.code() == Code::Unimplemented || status.message().to_lowercase().ends_with("not implemented")
+        };
         let status = match self.send(method, body).await {
-            Err(status) if status.code() != Code::Unimplemented => status,
+            Err(status) if !is_missing(&status) => status,
             reply => return Ok(reply.ok()),
         };
         let cause = std::error::Error::source(&status).map(describe);

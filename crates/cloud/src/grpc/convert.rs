@@ -54,6 +54,7 @@ pub fn node(member: &Member) -> wire::Node {
         provider_id: provider_id.to_string(),
         name: if member.node.is_empty() { provider_id } else { &member.node }.to_string(),
         labels: member.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
+        annotations: member.annotations.clone(),
     }
 }
 

@@ -25,7 +25,8 @@ const GROUPS_AT_ONCE: usize = 8;
 struct Traits {
     template: Option<Template>,
     price: Option<Price>,
-    overrides: Overrides,
+    /// `None` until they have been read.
+    overrides: Option<Overrides>,
     warnings: Vec<String>,
 }
 
@@ -73,28 +74,34 @@ impl Grpc {
     async fn price(&self, template: &wire::KubeNode) -> Result<Option<Price>, Error> {
         let now = jiff::Timestamp::now().as_second();
         let [start, end] = [now, now + 3600].map(|seconds| Some(wire::Seconds { seconds, nanos: 0 }));
-        let wire::Metadata { name, labels } = template.metadata.clone().unwrap_or_default();
-        let node =
-            Some(wire::Node { provider_id: template.spec.clone().unwrap_or_default().provider_id, name, labels });
+        let wire::Metadata { name, labels, annotations } = template.metadata.clone().unwrap_or_default();
+        let node = Some(wire::Node {
+            provider_id: template.spec.clone().unwrap_or_default().provider_id,
+            name,
+            labels,
+            annotations,
+        });
         let request = wire::PriceRequest { node, old_start: start.clone(), old_end: end.clone(), start, end };
         let reply = self.server.try_call::<wire::Price>("PricingNodePrice", request).await?;
         Ok(reply.and_then(|reply| crate::groups::stated_price(&reply.price.to_string()).ok()))
     }
 
-    /// What cannot be read keeps its last value. Without options there is none, since they decide what is removed.
-    async fn traits(&self, group: &str) -> Result<Traits, Error> {
+    /// What cannot be read keeps its last value.
+    async fn traits(&self, group: &str) -> Traits {
         let known = self.traits.lock().get(group).cloned();
-        if let Some((_, fresh)) = known.as_ref().filter(|(since, _)| since.elapsed() < TRAITS_LAST) {
-            return Ok(fresh.clone());
+        if let Some((_, fresh)) = known.as_ref().filter(|(since, traits)| {
+            since.elapsed() < TRAITS_LAST && traits.overrides.is_some() && traits.warnings.is_empty()
+        }) {
+            return fresh.clone();
         }
         let request = wire::OptionsRequest { id: group.into(), defaults: Some(convert::defaults(&self.defaults)) };
         let mut traits = known.as_ref().map(|(_, traits)| traits.clone()).unwrap_or_default();
         let mut faults = Vec::new();
         match self.server.try_call::<wire::OptionsReply>("NodeGroupGetOptions", request).await {
             Ok(reply) => {
-                traits.overrides = reply.and_then(|reply| reply.options).map(convert::overrides).unwrap_or_default()
+                traits.overrides =
+                    Some(reply.and_then(|reply| reply.options).map(convert::overrides).unwrap_or_default())
             }
-            Err(error) if known.is_none() => return Err(error),
             Err(error) => faults.push(error.to_string()),
         }
         match self.server.try_call::<wire::TemplateReply>("NodeGroupTemplateNodeInfo", named(group)).await {
@@ -110,7 +117,7 @@ impl Grpc {
         }
         traits.warnings = faults.iter().map(|fault| format!("{group}: {fault}")).collect();
         self.traits.lock().insert(group.into(), (Instant::now(), traits.clone()));
-        Ok(traits)
+        traits
     }
 
     async fn describe(&self, given: wire::Group) -> (Option<Group>, Vec<String>) {
@@ -118,13 +125,11 @@ impl Grpc {
             Ok(bounds) => bounds,
             Err(cause) => return (None, vec![format!("{} is skipped: {cause}", given.id)]),
         };
-        let (traits, size) = match self.traits(&given.id).await {
-            Ok(traits) => (traits, self.size(&given.id).await),
-            Err(error) => (Traits::default(), Err(error)),
-        };
-        let Traits { template, price, overrides, warnings } = traits;
+        let (Traits { template, price, overrides, warnings }, size) =
+            (self.traits(&given.id).await, self.size(&given.id).await);
+        let keeps_machines = overrides.is_none().then(|| "its options cannot be read".into());
         let group = Group::new(&given.id, min, max, size.map_err(|error| error.to_string()));
-        (Some(Group { template, price, overrides, ..group }), warnings)
+        (Some(Group { template, price, overrides: overrides.unwrap_or_default(), keeps_machines, ..group }), warnings)
     }
 }
 

@@ -27,6 +27,7 @@ messages! {
         #[string, tag = "1"] provider_id: String,
         #[string, tag = "2"] name: String,
         #[btree_map = "string, string", tag = "3"] labels: BTreeMap<String, String>,
+        #[btree_map = "string, string", tag = "4"] annotations: BTreeMap<String, String>,
     }
     OneNode { #[message, optional, tag = "1"] node: Option<Node> }
     /// Also a Timestamp, a Duration and a meta/v1 Time.
@@ -77,6 +78,7 @@ messages! {
     Metadata {
         #[string, tag = "1"] name: String,
         #[btree_map = "string, string", tag = "11"] labels: BTreeMap<String, String>,
+        #[btree_map = "string, string", tag = "12"] annotations: BTreeMap<String, String>,
     }
     NodeSpec { #[string, tag = "3"] provider_id: String, #[message, repeated, tag = "5"] taints: Vec<Taint> }
     Taint { #[string, tag = "1"] key: String, #[string, tag = "2"] value: String, #[string, tag = "3"] effect: String }

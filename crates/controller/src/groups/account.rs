@@ -49,6 +49,8 @@ pub struct Unregistered {
     pub since: Instant,
     /// False once it has failed or is overdue, or if it had a Node before.
     pub is_awaited: bool,
+    /// False if it may have a Node after all.
+    pub is_absent: bool,
 }
 
 pub struct Removal {
@@ -104,8 +106,10 @@ pub struct Account {
     pub gaps: VecDeque<Instant>,
     /// Those that no longer are.
     pub written_off: usize,
-    /// The target that a write without an answer would have made, and what it got instead.
-    pub expected: Option<(u32, String)>,
+    /// The target that a write without an answer would have made, until when it may still, and what it got instead.
+    pub expected: Option<(u32, Instant, String)>,
+    /// The instances whose removal is being sent.
+    pub removing: Vec<Name>,
     /// Rises as each write begins and ends, so that a listing which overlaps one is dropped.
     pub revision: u64,
     pub is_writing: bool,
@@ -128,6 +132,7 @@ impl Account {
             gaps: VecDeque::new(),
             written_off: 0,
             expected: None,
+            removing: Vec::new(),
             revision: 0,
             is_writing: false,
             next_try: [Instant::now(); 3],
@@ -163,6 +168,15 @@ impl Account {
 
     pub fn nodes<'i>(&self, inventory: &'i Inventory) -> impl Iterator<Item = (&'i ClaimRecord, &'i NodeRecord)> {
         self.claims(inventory).filter_map(|claim| Some((claim, inventory.nodes_of(claim).next()?)))
+    }
+
+    /// The closed nodes whose machine nobody has asked to remove.
+    pub fn still_there<'i>(&self, inventory: &'i Inventory) -> impl Iterator<Item = &'i NodeRecord> {
+        let unsent =
+            self.members.iter().filter(|(id, _)| !self.removing.contains(id) && !self.removals.contains_key(*id));
+        let claims =
+            unsent.filter_map(|(_, name)| inventory.claims().get(name)).filter(|claim| !claim.has_reached(REMOVED));
+        claims.flat_map(|claim| inventory.nodes_of(claim))
     }
 
     /// How many more may be chosen for removal. Negative if too many have been.

@@ -1,5 +1,7 @@
 //! Makes the claims of a group's machines, which exist only in memory.
 
+use std::time::Instant;
+
 use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -98,6 +100,12 @@ pub fn delete(inventory: &mut Inventory, claim: &Name) {
 
 /// Keeps a machine whose removal has failed. Its task then opens its node again.
 pub fn give_up(context: &Context, inventory: &mut Inventory, account: &mut Account, claim: &Name, why: &str) {
+    let was_evicted =
+        inventory.claims().get(claim).is_some_and(|own| own.has_reached(TERMINATING) && !own.has_reached("Drained"));
+    match was_evicted {
+        true => account.next_try[2] = Instant::now() + super::writes::CLEARING_PAUSE,
+        false => account.history.failed_removal = Some(Instant::now()),
+    }
     inventory.edit_member(claim, |record| {
         (record.object.metadata.deletion_timestamp, record.is_chosen) = (None, false);
         let conditions = &mut record.object.status.get_or_insert_default().conditions;
@@ -105,7 +113,6 @@ pub fn give_up(context: &Context, inventory: &mut Inventory, account: &mut Accou
             .iter()
             .for_each(|kind| conditions.remove(kind));
     });
-    account.history.failed_removal = Some(std::time::Instant::now());
     context.metrics.groups.errors.with_label_values(&["cloudProviderError"]).inc();
     let Some(node) = inventory.parts_of(&Host::Claim(claim.clone())).1.cloned() else { return };
     tracing::warn!(node = %node.name, group = %account.group.id, cause = why, "a node stays, since its removal has failed");

@@ -32,8 +32,10 @@ async fn look_up(context: &Context, controller: Controller) -> (Controller, Opti
     let found = match context.cluster.call(api.get_opt(&controller.key.name)).await {
         Ok(found) => found,
         Err(error) => {
-            tracing::warn!(kind = %controller.kind, name = %controller.key, %error, "cannot read a controller, so its pods keep their nodes");
-            None
+            tracing::warn!(kind = %controller.kind, name = %controller.key, %error, "cannot read a controller");
+            // One that has never been read keeps its pods' nodes.
+            let last = context.state.lock().groups.controllers.known.get(&controller).copied().flatten();
+            return (controller, last);
         }
     };
     // Only a ReplicaSet and a ReplicationController are held to a number of replicas.

@@ -24,6 +24,8 @@ pub struct Learned {
     stated_since: Option<Timestamp>,
     /// It outlasts the group's last node.
     seen: Option<Template>,
+    /// The keys of the labels and taints that NodePools have given its nodes, and so are not the group's.
+    added: BTreeSet<Name>,
 }
 
 pub fn is_zonal(key: &str) -> bool {
@@ -45,16 +47,22 @@ fn is_passing(taint: &Taint, rules: &GroupRules) -> bool {
         || rules.is_status_taint(taint)
 }
 
-fn sampled(inventory: &Inventory, samples: &[&NodeRecord], stated: &Template) -> Option<Template> {
+fn sampled(
+    inventory: &Inventory,
+    samples: &[&NodeRecord],
+    stated: &Template,
+    added: &BTreeSet<Name>,
+) -> Option<Template> {
     let newest = samples.first()?;
     let is_shared = |(key, value): &(&Name, &Name)| {
-        stated.labels.get(key) == Some(value) || samples.iter().all(|node| node.labels.get(key) == Some(value))
+        stated.labels.get(key) == Some(value)
+            || (!added.contains(*key) && samples.iter().all(|node| node.labels.get(key) == Some(value)))
     };
     let is_own = |key: &str| keys::is_restricted(key) || key == keys::NODE_POOL || key.starts_with("tonnage.dev/");
-    let taints = newest
-        .parsed_taints
-        .iter()
-        .filter(|taint| stated.taints.contains(taint) || samples.iter().all(|node| node.parsed_taints.contains(taint)));
+    let taints = newest.parsed_taints.iter().filter(|taint| {
+        stated.taints.contains(taint)
+            || (!added.contains(&taint.key) && samples.iter().all(|node| node.parsed_taints.contains(taint)))
+    });
     // No DaemonSet tells of the pods that a kubelet runs from files.
     let mut allocatable = newest.allocatable.clone();
     let mirrors = inventory.pods_on(&newest.name).filter(|(_, pod)| pod.role == Role::Static);
@@ -79,15 +87,22 @@ pub fn learn(account: &mut Account, inventory: &Inventory, rules: &GroupRules) {
             (learned.stated_since, learned.seen) = (Some(Timestamp::now()), None);
         }
     }
+    if let Some(template) =
+        account.pool.as_ref().and_then(|name| inventory.pools().get(name)).map(|pool| &pool.spec.template)
+    {
+        let keys = template.metadata.labels.keys().chain(template.spec.taints.iter().map(|taint| &taint.key));
+        account.learned.added.extend(keys.map(Name::from));
+    }
     let nodes = account.nodes(inventory).filter(|(claim, node)| {
         let host = Host::Claim(claim.name.clone());
         inventory.is_initialized(&host)
+            && (!node.is_cordoned || node.is_held_by_cordon)
             && node.created >= account.learned.stated_since
             && health::readiness(node, account.learned.stated.as_ref(), rules.max_node_startup_time, rules)
                 == Readiness::Ready
     });
     let samples = nodes.map(|(_, node)| node).k_largest_by_key(SAMPLES, |node| node.created).collect_vec();
-    let seen = sampled(inventory, &samples, given.as_ref().unwrap_or(&Template::default()));
+    let seen = sampled(inventory, &samples, given.as_ref().unwrap_or(&Template::default()), &account.learned.added);
 
     let labels = account.nodes(inventory).map(|(_, node)| &node.labels).chain(given.iter().map(|own| &own.labels));
     let zones = labels.filter_map(|labels| labels.get(keys::ZONE)).cloned().collect_vec();

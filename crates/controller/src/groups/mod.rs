@@ -3,6 +3,7 @@
 //! Those claims exist only in memory. A group's target size is their record, and a restart makes them anew from it.
 
 mod account;
+mod answers;
 mod balance;
 mod claims;
 mod controllers;
@@ -105,8 +106,9 @@ fn settle(context: &Arc<Context>, provider: &Arc<dyn GroupProvider>, state: &mut
     }
     selection::select(context, state);
     offer::note_prices(state);
+    let is_healthy = state.groups.counts(&state.inventory, rules).is_healthy(rules);
     for (id, account) in &mut state.groups.accounts {
-        if let Some(write) = writes::next(context, &mut state.inventory, account) {
+        if let Some(write) = writes::next(context, &mut state.inventory, account, is_healthy) {
             tokio::spawn(writes::send(context.clone(), provider.clone(), id.clone(), write));
         }
     }
@@ -119,10 +121,12 @@ pub async fn step_down(context: &Context) {
     let closed: Vec<_> = {
         let State { groups, inventory, .. } = &mut *context.state.lock();
         groups.findings.unneeded.clear();
-        let nodes = groups.accounts.values().flat_map(|account| account.nodes(inventory));
-        nodes
-            .filter(|(claim, node)| node.is_doomed() && !claim.has_reached(TERMINATING))
-            .map(|(_, node)| node.clone())
+        groups
+            .accounts
+            .values()
+            .flat_map(|account| account.still_there(inventory))
+            .filter(|node| node.is_doomed())
+            .cloned()
             .collect()
     };
     futures::future::join_all(closed.iter().map(|node| lifecycle::reopen(context, node))).await;

@@ -26,7 +26,7 @@ pub struct Directory {
 
 enum Presence {
     Absent,
-    /// It may have a Node, but none that is surely its own. It is neither removed nor awaited.
+    /// It may have a Node, but none that is surely its own. It is never removed.
     Unsure,
     Node(Name),
 }
@@ -53,6 +53,7 @@ impl Directory {
         match names.filter_map(|name| inventory.nodes().get(name)).next() {
             Some(node) if !node.provider_id.is_empty() => Presence::Node(node.name.clone()),
             None if keyed.is_empty()
+                && instance.node.is_none()
                 && instance.host_name.as_ref().is_none_or(|name| !inventory.nodes().contains_key(name)) =>
             {
                 Presence::Absent
@@ -80,17 +81,25 @@ impl RollCall<'_> {
             .all_mut()
             .into_iter()
             .for_each(|claims| claims.retain(|name| inventory.claims().contains_key(name)));
-        let Some(size) = self.account.size().cloned() else { return };
+        let Some(size) = self.account.size().cloned() else { return self.drop_overdue() };
         let mut absent = std::mem::take(&mut self.account.members);
         let mut earlier = std::mem::take(&mut self.account.unregistered);
         for instance in &size.instances {
             match directory.find(instance, self.inventory) {
                 Presence::Node(node) => self.seat(instance, &node, &mut absent),
-                Presence::Absent if instance.state != State::Deleting => {
-                    let known = earlier.remove(&instance.id);
-                    self.await_node(instance, known, absent.contains_key(&instance.id));
+                _ if instance.state == State::Deleting => {}
+                presence => {
+                    // A Node may get its provider ID a while after it registers.
+                    let is_absent = matches!(presence, Presence::Absent);
+                    let is_awaited =
+                        !absent.contains_key(&instance.id) && (is_absent || !self.account.pipeline.awaited.is_empty());
+                    let own = earlier.remove(&instance.id).unwrap_or(Unregistered {
+                        since: Instant::now(),
+                        is_awaited,
+                        is_absent,
+                    });
+                    self.await_node(instance, Unregistered { is_absent, ..own });
                 }
-                _ => {}
             }
         }
         let listed: FxHashSet<_> = size.instances.iter().map(|instance| &instance.id).collect();
@@ -101,6 +110,17 @@ impl RollCall<'_> {
         self.account.removals.retain(|id, _| listed.contains(id));
         self.count_gaps(size.target.saturating_sub(size.living()) as usize);
         self.match_awaited();
+    }
+
+    /// For a group that cannot be read, whose pods must not wait for ever.
+    fn drop_overdue(&mut self) {
+        let limit = self.account.provision_time(&self.context.settings.groups);
+        let is_overdue = |name: &mut Name| self.inventory.claims().get(name).is_some_and(|claim| claim.age() >= limit);
+        let overdue = self.account.pipeline.awaited.extract_if(.., is_overdue).collect_vec();
+        if !overdue.is_empty() {
+            claims::forget(self.context, self.inventory, overdue);
+            self.time_out();
+        }
     }
 
     /// The awaited claim that a new node takes: one planned for its zone, and one with pods before one without.
@@ -149,6 +169,9 @@ impl RollCall<'_> {
         // A node that is Ready runs pods, whatever its provider says.
         let is_evicted =
             instance.state == State::Evicted && node.is_ready != Some(true) && !claim.has_reached(TERMINATING);
+        let may_clear = self.context.settings.groups.scale_down_enabled
+            && !node.is_scale_down_disabled
+            && self.account.next_try[2] <= Instant::now();
         match (is_going, claim.has_reached(REMOVED)) {
             (true, false) => {
                 claims::delete(self.inventory, name);
@@ -158,7 +181,9 @@ impl RollCall<'_> {
                 claims::give_up(self.context, self.inventory, self.account, name, "Its machine was not removed")
             }
             (false, false)
-                if is_evicted && (claim.is_deleting() || self.account.room_to_shrink(self.inventory) > 0) =>
+                if is_evicted
+                    && may_clear
+                    && (claim.is_deleting() || self.account.room_to_shrink(self.inventory) > 0) =>
             {
                 report::spot_eviction(self.context, self.account, Some(node));
                 claims::delete(self.inventory, name);
@@ -170,8 +195,7 @@ impl RollCall<'_> {
         self.changed.push(name.clone());
     }
 
-    fn await_node(&mut self, instance: &Instance, known: Option<Unregistered>, had_node: bool) {
-        let mut own = known.unwrap_or(Unregistered { since: Instant::now(), is_awaited: !had_node });
+    fn await_node(&mut self, instance: &Instance, mut own: Unregistered) {
         let is_overdue = own.since.elapsed() >= self.account.provision_time(&self.context.settings.groups);
         if own.is_awaited && (is_overdue || !matches!(instance.state, State::Creating | State::Running)) {
             own.is_awaited = false;

@@ -188,7 +188,7 @@ rules! {
         /// Bounds on its GPUs of one type. May be repeated
         #[arg(long, value_name = "TYPE:MIN:MAX", value_parser = gpu_range)]
         gpu_total: Vec<Range>,
-        /// A node below this share of cpu and of memory may go
+        /// A node at or below this share of cpu and of memory may go
         #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = up_to::<1>)]
         scale_down_utilization_threshold: f64,
         /// The same for the GPUs of a node that has any
@@ -282,7 +282,13 @@ impl GroupRules {
     }
 
     pub(crate) fn is_startup_taint(&self, taint: &Taint) -> bool {
-        has_prefix(taint, "startup")
+        let means_unready = [
+            "node.kubernetes.io/network-unavailable",
+            "node.kubernetes.io/disk-pressure",
+            "node.cluster.x-k8s.io/uninitialized",
+        ];
+        means_unready.contains(&taint.key.as_str())
+            || has_prefix(taint, "startup")
             || has_prefix(taint, "ignore")
             || self.startup_taint.iter().any(|key| taint.key == *key)
             || self.startup_taint_prefix.iter().any(|prefix| taint.key.starts_with(prefix))

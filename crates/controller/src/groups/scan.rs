@@ -11,7 +11,7 @@ use tonnage_api::NodeRecord;
 use tonnage_cloud::groups::{Failure, GroupProvider, Listing, Setback};
 use tonnage_model::Name;
 
-use super::account::{Account, REMOVED};
+use super::account::{Account, REMOVED, Unregistered};
 use super::{claims, report, settle};
 use crate::state::State;
 use crate::{Context, lifecycle};
@@ -89,9 +89,9 @@ fn fold(
         state.groups.accounts.extract_if(.., |id, _| groups.iter().all(|group| group.id != *id)).collect_vec();
     for (id, mut account) in dropped {
         tracing::info!(group = %id, "a node group is gone");
-        let closed =
-            account.nodes(&state.inventory).filter(|(claim, _)| !claim.has_reached(REMOVED) && !account.is_writing);
-        closed.for_each(|(_, node)| _ = tokio::spawn(lifecycle::abandon_member(context.clone(), node.clone())));
+        account
+            .still_there(&state.inventory)
+            .for_each(|node| _ = tokio::spawn(lifecycle::abandon_member(context.clone(), node.clone())));
         let all = account.pipeline.all_mut().into_iter().flat_map(std::mem::take).chain(account.members.into_values());
         claims::forget(context, &mut state.inventory, all);
     }
@@ -111,10 +111,14 @@ fn fold(
         }
         let was_offered = is_offered(account);
         account.list(group);
-        if let Some(target) = account.size().map(|size| size.target)
-            && let Some((expected, cause)) = account.expected.take()
+        if let Ok(size) = &mut account.group.size
+            && let Some((expected, until, cause)) = account.expected.take()
         {
-            match target < expected {
+            match size.target < expected {
+                // Some servers raise their target only once the machines are made.
+                true if Instant::now() < until => {
+                    (size.target, account.expected) = (expected, Some((expected, until, cause)))
+                }
                 true => report::growth_failed(context, account, Failure::new("NoAnswer", cause)),
                 false => account.history.growth = Some(Instant::now()),
             }
@@ -128,6 +132,14 @@ fn fold(
         // A removal makes a size uncertain for a moment, which is no news.
         let unknown = account.group.size.as_ref().err().filter(|_| account.removals.is_empty());
         warnings.extend(unknown.map(|cause| format!("{id} is not scaled while its size is unknown: {cause}")));
+        let is_lost = |own: &&Unregistered| {
+            !own.is_absent && own.since.elapsed() > account.provision_time(&context.settings.groups)
+        };
+        let lost = account.unregistered.values().filter(is_lost).count();
+        warnings.extend(
+            (lost > 0)
+                .then(|| format!("{id} has {lost} machines that match no Node by provider ID, and are left alone")),
+        );
         let is_blank = account.learned.template.is_none() && account.size().is_some() && account.members.is_empty();
         warnings.extend(is_blank.then(|| format!("{id} cannot grow, since it has neither a template nor a node")));
     }
@@ -161,7 +173,7 @@ fn note_setback(context: &Arc<Context>, state: &mut State, group: &Name, setback
         }
     }
     if failure.is_some() {
-        account.next_try[2] = Instant::now() + context.settings.groups.scale_down_delay_after_failure;
+        account.next_try[2] = Instant::now() + super::writes::CLEARING_PAUSE;
     }
     names.iter().for_each(|name| lifecycle::wake(context, state, name));
 }

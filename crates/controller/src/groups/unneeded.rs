@@ -51,7 +51,7 @@ fn utilization(
         Readiness::Unready | Readiness::ResourceUnready if !rules.scale_down_unready_enabled => {
             Err("ScaleDownUnreadyDisabled")
         }
-        _ if used >= threshold => Err("NotUnderutilized"),
+        _ if used > threshold => Err("NotUnderutilized"),
         _ => Ok(used),
     }
 }

@@ -38,12 +38,18 @@ fn lingering<'s>(state: &'s State, claim: &'s ClaimRecord) -> impl Iterator<Item
     pods.filter(move |(_, pod)| pod.role != Role::Static && !pod.is_long_gone() && !is_back(pod))
 }
 
-/// Whether removing the machine would end no pod that still runs.
-pub fn is_drained(state: &State, claim: &ClaimRecord) -> bool {
+/// Why a machine that waits for its removal must stay after all.
+pub fn last_objection(context: &Context, state: &State, claim: &ClaimRecord) -> Option<String> {
     // Only a machine that the cloud has taken back is removed without a drain.
-    let was_evicted =
-        !claim.has_reached("Drained") && state.inventory.nodes_of(claim).all(|node| node.is_ready != Some(true));
-    was_evicted || lingering(state, claim).all(|(_, pod)| pod.role == Role::Daemon)
+    if !claim.has_reached("Drained") {
+        return state
+            .inventory
+            .nodes_of(claim)
+            .any(|node| node.is_ready == Some(true))
+            .then(|| "It is Ready again".into());
+    }
+    let landed = lingering(state, claim).find(|(_, pod)| pod.role != Role::Daemon);
+    landed.map(|(key, _)| format!("Pod {key} has landed on it")).or_else(|| objection(context, state, claim))
 }
 
 fn give_up(context: &Context, claim: &ClaimRecord, why: &str) -> Step {
@@ -85,12 +91,10 @@ pub async fn drain(context: &Context, claim: &ClaimRecord, node: &NodeRecord) ->
     if claim.has_reached(TERMINATING) {
         let stays = {
             let state = context.state.lock();
-            let is_sent = claim.has_reached(REMOVED)
-                || claim.group().and_then(|id| state.groups.accounts.get(id)).is_none_or(|own| own.is_writing);
-            let has_pods = (!is_drained(&state, claim)).then(|| "A pod has landed on it".to_owned());
-            has_pods
-                .or_else(|| objection(context, &state, claim).filter(|_| claim.has_reached("Drained")))
-                .filter(|_| !is_sent)
+            let account = claim.group().and_then(|id| state.groups.accounts.get(id));
+            let is_unsent =
+                || account.is_some_and(|own| own.still_there(&state.inventory).any(|other| other.name == node.name));
+            last_objection(context, &state, claim).filter(|_| is_unsent())
         };
         return match stays {
             Some(why) => give_up(context, claim, &why),
@@ -145,7 +149,7 @@ pub async fn drain(context: &Context, claim: &ClaimRecord, node: &NodeRecord) ->
     } else {
         rules.daemonset_eviction_for_empty_nodes
     };
-    daemons.retain(|(_, pod)| pod.daemon_eviction().unwrap_or(by_default));
+    daemons.retain(|(_, pod)| pod.created <= drained && pod.daemon_eviction().unwrap_or(by_default));
     let evicted = join_all(daemons.iter().filter(|(_, pod)| pod.deleted.is_none()).map(&evict)).await;
     if evicted.contains(&true) || daemons.iter().any(|(_, pod)| pod.deleted.is_some() && node.is_ready == Some(true)) {
         return Ok(termination::RETRY);

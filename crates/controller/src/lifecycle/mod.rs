@@ -17,7 +17,7 @@ use std::time::Duration;
 pub use collection::{collect_machines, release_orphans};
 pub use drain::announce_protection;
 pub use member::{abandon_member, bury, reopen};
-pub use member_drain::{doom, is_drained};
+pub use member_drain::{doom, last_objection};
 use serde_json::{Value, json};
 pub use termination::deadline_patch;
 use tokio::sync::Notify;

@@ -43,7 +43,7 @@ pub struct Group {
     pub untold_labels: BTreeMap<String, String>,
     /// Azure's tags, or Cluster API's annotations.
     pub notes: BTreeMap<String, String>,
-    /// `Flexible`, `Spot`, `MachineSet`, `MachinePool` or `AllOrNothing`.
+    /// What a stand-in treats it as, such as `Flexible`, `Spot`, `MachinePool` or `AllOrNothing`.
     pub traits: Vec<&'static str>,
     /// New machines fail with this code.
     pub fails_with: Option<String>,

@@ -40,7 +40,7 @@ fn template(group: &Group) -> wire::KubeNode {
     let mut labels = group.node_labels(&group.zones[0]);
     labels.insert(keys::HOSTNAME.into(), format!("template-{}", group.name));
     wire::KubeNode {
-        metadata: Some(wire::Metadata { name: format!("template-{}", group.name), labels }),
+        metadata: Some(wire::Metadata { name: format!("template-{}", group.name), labels, ..Default::default() }),
         spec: Some(wire::NodeSpec::default()),
         status: Some(wire::NodeStatus { capacity, allocatable }),
     }
@@ -83,6 +83,43 @@ fn read<M: Message + Default>(body: &[u8]) -> Result<M, Status> {
     M::decode(body).map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
+/// The parts of a request that lead to its pod's requests.
+#[derive(Message)]
+struct PodPriceRequest {
+    #[prost(message, optional, tag = "4")]
+    pod: Option<Pod>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Pod {
+    #[prost(message, optional, tag = "2")]
+    spec: Option<PodSpec>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct PodSpec {
+    #[prost(message, repeated, tag = "2")]
+    containers: Vec<Container>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Container {
+    /// Its limits and requests are numbered as a Node's capacity and allocatable are.
+    #[prost(message, optional, tag = "8")]
+    resources: Option<wire::NodeStatus>,
+}
+
+/// For an hour, at a typical cloud's rates. Cluster Autoscaler's price expander needs it.
+fn pod_price(body: &[u8]) -> Result<f64, Status> {
+    let containers = read::<PodPriceRequest>(body)?.pod.and_then(|pod| pod.spec).unwrap_or_default().containers;
+    let requests = containers.into_iter().flat_map(|own| own.resources.unwrap_or_default().allocatable);
+    let price = |(name, amount): (String, wire::Text)| {
+        let units = amount.text.parse::<tonnage_model::Quantity>().map_or(0.0, |amount| amount.nanos() as f64 / 1e9);
+        units * if name == keys::CPU { 0.03 } else { 0.004 / f64::from(1 << 30) }
+    };
+    Ok(requests.map(price).sum())
+}
+
 fn answer(fleet: &Fleet, layout: Layout, method: &str, body: &[u8]) -> Result<Vec<u8>, Status> {
     let books = &mut *fleet.books();
     let group = |id: &str| {
@@ -115,6 +152,7 @@ fn answer(fleet: &Fleet, layout: Layout, method: &str, body: &[u8]) -> Result<Ve
                 .and_then(|group| group.price);
             wire::Price { price: hours * price.ok_or(Status::unimplemented(""))? }.encode_to_vec()
         }
+        "PricingPodPrice" => wire::Price { price: pod_price(body)? }.encode_to_vec(),
         "NodeGroupTargetSize" => wire::TargetSize { size: named()?.target as i32 }.encode_to_vec(),
         "NodeGroupNodes" => instances(named()?).encode_to_vec(),
         "NodeGroupTemplateNodeInfo" => {
@@ -124,6 +162,9 @@ fn answer(fleet: &Fleet, layout: Layout, method: &str, body: &[u8]) -> Result<Ve
         }
         "NodeGroupGetOptions" => {
             let asked: wire::OptionsRequest = read(body)?;
+            if group(&asked.id)?.is("Optionless") {
+                return Err(Status::unknown("GetOptions not implemented"));
+            }
             wire::OptionsReply { options: Some(options(group(&asked.id)?, asked.defaults.unwrap_or_default(), layout)) }
                 .encode_to_vec()
         }
@@ -137,6 +178,9 @@ fn answer(fleet: &Fleet, layout: Layout, method: &str, body: &[u8]) -> Result<Ve
             let wire::DeleteNodes { nodes, id } = read(body)?;
             if group(&id)?.is("Undeletable") {
                 return Err(Status::permission_denied("the group is locked"));
+            }
+            if nodes.iter().any(|node| node.name != node.provider_id && node.annotations.is_empty()) {
+                return Err(Status::unknown("a node has none of its annotations"));
             }
             let count = books.delete(&id, |machine| nodes.iter().any(|node| node.provider_id == machine.provider_id));
             books.groups.iter_mut().filter(|group| group.name == id).for_each(|group| group.target -= count);

@@ -30,7 +30,7 @@ fn node(group: &Group, machine: &Machine) -> Value {
     json!({
         "apiVersion": "v1", "kind": "Node",
         "metadata": {"name": machine.node, "labels": labels, "annotations": {"kwok.x-k8s.io/node": "fake"}},
-        "spec": {"providerID": machine.provider_id},
+        "spec": if group.is("LateId") { json!({}) } else { json!({"providerID": machine.provider_id}) },
         "status": {"capacity": capacity, "allocatable": allocatable, "conditions": ready(false)},
     })
 }

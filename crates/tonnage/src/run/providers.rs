@@ -124,6 +124,7 @@ impl GroupSources {
             Some(file) => Some(
                 crate::cluster::from_file(file, None)
                     .await
+                    .map_err(crate::cluster::without_text)
                     .with_context(|| format!("--cloud-config {}", file.display()))?,
             ),
             None if self.clusterapi_cloud_config_authoritative => Some(

@@ -132,3 +132,24 @@ fn a_quota_grants_what_it_can_and_is_named() {
     assert_eq!(client.group("a").quotas.iter().map(|quota| quota.left).collect_vec(), [6, 84]);
     assert_eq!((code(client.grow("a", 1)).as_str(), bed.count(Call::Resize)), ("QuotaExceeded", 1));
 }
+
+#[test]
+fn capacity_that_never_came_is_asked_for_again_and_never_lowered() {
+    let bed = Bed::new([set("a", 2)]);
+    let client = bed.start();
+    bed.fleet.group("a").never_delivers = true;
+    client.grow("a", 8).unwrap();
+    bed.runtime.block_on(client.azure.cancel(Change { group: "a", is_allowed: &|| true }, 8)).unwrap();
+    assert_eq!((client.target("a"), client.grow("a", 1)), (2, Ok(1)));
+    assert_eq!((client.target("a"), bed.fleet.writes().join(" ").as_str()), (10, "a+8 a+0"));
+}
+
+#[test]
+fn a_failed_deletion_that_has_lowered_the_capacity_leaves_the_size_known() {
+    let bed = Bed::new([set("a", 3)]);
+    let client = bed.start();
+    bed.inject(Call::Delete, Effect::FailOperation("InternalExecutionError"), 1);
+    client.remove("a", &client.members("a", &[0])).unwrap();
+    bed.fleet.group("a").target = 2;
+    assert_eq!((client.target("a"), client.grow("a", 1), bed.fleet.targets().as_str()), (3, Ok(1), "a=4"));
+}

@@ -41,3 +41,11 @@ fn a_mistake_names_its_flag_or_key_and_its_cause() {
         assert!(status == 2 && stderr.contains(cause) && !stderr.contains("s3cret"), "{flags}: {stderr}");
     }
 }
+
+#[test]
+fn a_broken_kubeconfig_is_not_quoted() {
+    let file = "users:\n- name: a\n  user:\n    token: s3cret\n   oops: [\n";
+    let Outcome { status, stderr, .. } =
+        tonnage(&["--cloud-provider=clusterapi", "--kubeconfig=file"], &[("file", file.as_bytes())]);
+    assert!(status == 2 && stderr.contains("at line 5") && !stderr.contains("s3cret"), "{stderr}");
+}

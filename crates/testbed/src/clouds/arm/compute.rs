@@ -77,7 +77,7 @@ impl Service {
             self.operations.len()
         );
         let url = format!(
-            "{}{path}?api-version=2024-11-01&s=SIGNED%2b_{}",
+            "{}{path}?api-version=2024-11-01&s=SIGNED-_{}",
             asked.url.origin().ascii_serialization(),
             "c".repeat(3000)
         );
@@ -163,7 +163,7 @@ impl Service {
 
     fn poll(&self, asked: &Asked) -> Reply {
         let operation = asked.resource.parse().ok().and_then(|at: usize| self.operations.get(at));
-        let Some(operation) = operation.filter(|_| asked.url.as_str().contains("s=SIGNED%2b_")) else {
+        let Some(operation) = operation.filter(|_| asked.url.as_str().contains("s=SIGNED-_")) else {
             return not_found();
         };
         match (asked.query("monitor"), &operation.outcome) {

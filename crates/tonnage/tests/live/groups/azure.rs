@@ -64,3 +64,31 @@ fn a_set_that_spans_zones_serves_a_spread_but_no_one_zone() {
     bed.plane.running("", 3);
     assert_eq!(labels(&bed.plane, "Node", ZONE), "eastus-1 eastus-2 eastus-3");
 }
+
+#[test]
+fn a_node_that_waits_for_its_provider_id_and_its_routes_is_not_bought_twice() {
+    let bed = Bed::new(Cloud::Azure, [Group { traits: vec!["LateId"], ..Group::new("a", 2, 0.1) }]);
+    bed.fleet.books().boot_time = std::time::Duration::MAX;
+    bed.pend(&[deployment("web", 1, "cpu: 1500m")], 1);
+    let tonnage = bed.start(&[]);
+    the_only(&bed.plane, "Node");
+    let scans =
+        || tonnage.metric("cluster_autoscaler_function_duration_seconds_count", &["updateClusterState"]).unwrap();
+    let await_scans = |until: f64| bed.plane.wait_until("more scans", || scans() >= until);
+    await_scans(scans() + 6.0);
+    let (id, routes) =
+        (bed.fleet.group("a").machines[0].provider_id.clone(), "type: NetworkUnavailable, status: 'True'");
+    bed.plane
+        .patch("Node/a-0/status", &format!("status: {{conditions: [{{type: Ready, status: 'False'}}, {{{routes}}}]}}"));
+    bed.plane.wait_until("its taint", || {
+        taints(&the_only(&bed.plane, "Node")).contains(&"node.kubernetes.io/network-unavailable")
+    });
+    bed.plane.patch("Node/a-0", &format!("spec: {{providerID: '{id}'}}"));
+    bed.plane
+        .patch("Node/a-0/status", &format!("status: {{conditions: [{{type: Ready, status: 'True'}}, {{{routes}}}]}}"));
+    await_scans(scans() + 6.0);
+    bed.await_status("/nodeGroups/0/health/nodeCounts/registered/notStarted", 1);
+    bed.plane.patch("Node/a-0/status", "status: {conditions: [{type: Ready, status: 'True'}]}");
+    bed.plane.running("", 1);
+    assert_eq!(bed.fleet.writes(), ["a+1"]);
+}

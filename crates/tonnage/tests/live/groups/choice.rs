@@ -97,7 +97,10 @@ fn a_real_node_corrects_the_template_and_some_pods_get_no_node() {
 fn an_all_or_nothing_group_grows_and_shrinks_whole() {
     let bed = Bed::grpc([Group { max: 3, traits: vec!["AllOrNothing"], ..Group::new("a", 2, 0.1) }]);
     bed.pend(&[deployment("web", 1, "cpu: 1500m")], 1);
-    let _tonnage = bed.start(&[]);
+    let limited = bed.start(&["--max-nodes-total=2"]);
+    assert!(bed.plane.event("NotTriggerScaleUp", "web").contains("grows only as a whole"));
+    limited.stop(&bed.plane);
+    let _tonnage = bed.start(&["--scale-down-utilization-threshold=0"]);
     bed.plane.running("", 1);
     bed.await_status("/nodeGroups/0/scaleDown/candidates", 2);
     bed.scale("web", 0);

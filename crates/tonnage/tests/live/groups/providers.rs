@@ -40,7 +40,7 @@ fn on_cluster_api() {
 
 #[test]
 fn on_a_grpc_server() {
-    lives_on(Cloud::Grpc(Layout::New), [""; 3], "no machine is free");
+    lives_on(Cloud::Grpc(Layout::New), ["", "Optionless", ""], "no machine is free");
 }
 
 #[test]
@@ -63,6 +63,20 @@ fn cluster_api_removes_no_machine_in_anothers_place_and_skips_a_broken_group() {
     bed.plane.patch("Machine/a-0", "metadata: {annotations: null}");
     await_gone(&bed.plane, "Node/a-1");
     assert_eq!(bed.fleet.writes(), ["a-1"]);
+}
+
+#[test]
+fn cluster_api_leaves_alone_the_machines_of_another_cluster() {
+    let bed = Bed::new(Cloud::ClusterApi, [Group { target: 1, ..Group::new("a", 2, 0.1) }, Group::new("b", 2, 0.1)]);
+    bed.plane.wait_until("its nodeRef", || the_only(&bed.plane, "Machine")["status"]["phase"] == "Running");
+    let elsewhere = ControlPlane::start_bare();
+    let management = format!("--cloud-config={}", bed.plane.kubeconfig().display());
+    let flags = [&BRISK[..], &["--cloud-provider=clusterapi", &management, "--max-node-provision-time=1s"]].concat();
+    let tonnage = Autoscaler::start(&elsewhere, BINARY.as_ref(), &flags);
+    assert!(elsewhere.event("NodeGroupWarning", STATUS).contains("1 machines that match no Node"));
+    bed.plane.patch("MachineDeployment/b", "spec: {clusterName: third}");
+    await_log(&elsewhere, &tonnage, "a node group needs attention", "default/testbed and default/third");
+    assert!(bed.fleet.writes().is_empty());
 }
 
 #[test]

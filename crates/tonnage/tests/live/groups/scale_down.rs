@@ -22,7 +22,10 @@ fn each_kind_of_blocking_pod_keeps_its_node() {
     );
     let residents = [
         (deployment("busy", 1, "cpu: 2100m"), ""),
-        (pod("bare", "cpu: 100m"), "no controller"),
+        (
+            pod("bare", "cpu: 100m").set("metadata", &custom.replace("controller: true", "controller: false")),
+            "no controller",
+        ),
         (pod("custom", "cpu: 100m").set("metadata", &custom), "custom controller"),
         (small("system").set("metadata", "namespace: kube-system"), "in kube-system"),
         (noted(small("unsafe"), &format!("{SAFE}: 'false'")), "safe-to-evict: false"),
@@ -94,11 +97,14 @@ fn a_restart_opens_a_node_that_was_being_drained_and_an_annotation_delays_a_remo
     let killed = bed.start(&flags);
     bed.plane.wait_until("the cordon", || bed.plane.get("Node/a-0").unwrap()["spec"]["unschedulable"] == true);
     drop(killed);
-    let _tonnage = bed.start(&flags);
+    let batching = bed.start(&[&flags[..], &["--node-deletion-batcher-interval=1h"]].concat());
     bed.plane.event("ClusterAutoscalerCleanup", "a-0");
-    assert!(bed.fleet.writes().is_empty());
     bed.plane
         .patch("Node/a-0", "metadata: {annotations: {delay-deletion.cluster-autoscaler.kubernetes.io/backup: null}}");
+    bed.plane.wait_until("the cordon", || bed.plane.get("Node/a-0").unwrap()["spec"]["unschedulable"] == true);
+    batching.stop(&bed.plane);
+    assert!(bed.fleet.writes().is_empty() && !is_closed(&bed.plane.get("Node/a-0").unwrap()));
+    let _tonnage = bed.start(&flags);
     bed.await_targets("a=0");
 }
 
