@@ -1215,3 +1215,270 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: provisioningrequests.autoscaling.x-k8s.io
+spec:
+  group: autoscaling.x-k8s.io
+  names:
+    kind: ProvisioningRequest
+    plural: provisioningrequests
+    shortNames:
+    - provreq
+    - provreqs
+    singular: provisioningrequest
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[*].reason
+      name: Reasons
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Room for a set of pods, for all of them or for none.
+        properties:
+          spec:
+            description: The pods to find room for, and how to find it.
+            properties:
+              parameters:
+                additionalProperties:
+                  maxLength: 255
+                  type: string
+                description: noRetry and processorInstance for a check, and ValidUntilSeconds for a scale-up.
+                maxProperties: 100
+                type: object
+                x-kubernetes-validations:
+                - message: it cannot change
+                  rule: self == oldSelf
+              podSets:
+                items:
+                  properties:
+                    count:
+                      format: int32
+                      minimum: 1.0
+                      type: integer
+                    podTemplateRef:
+                      description: A PodTemplate in the same namespace.
+                      properties:
+                        name:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - count
+                  - podTemplateRef
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: it cannot change
+                  rule: self == oldSelf
+              provisioningClassName:
+                description: >-
+                  check-capacity.autoscaling.x-k8s.io or
+                  best-effort-atomic-scale-up.autoscaling.x-k8s.io. Any other is left alone.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                x-kubernetes-validations:
+                - message: it cannot change
+                  rule: self == oldSelf
+            required:
+            - podSets
+            - provisioningClassName
+            type: object
+          status:
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              provisioningClassDetails:
+                additionalProperties:
+                  maxLength: 32768
+                  type: string
+                description: Tonnage notes here where the room is kept.
+                maxProperties: 64
+                type: object
+            type: object
+        required:
+        - spec
+        title: ProvisioningRequest
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[*].reason
+      name: Reasons
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    deprecated: true
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: Room for a set of pods, for all of them or for none.
+        properties:
+          spec:
+            description: The pods to find room for, and how to find it.
+            properties:
+              parameters:
+                additionalProperties:
+                  maxLength: 255
+                  type: string
+                description: noRetry and processorInstance for a check, and ValidUntilSeconds for a scale-up.
+                maxProperties: 100
+                type: object
+                x-kubernetes-validations:
+                - message: it cannot change
+                  rule: self == oldSelf
+              podSets:
+                items:
+                  properties:
+                    count:
+                      format: int32
+                      minimum: 1.0
+                      type: integer
+                    podTemplateRef:
+                      description: A PodTemplate in the same namespace.
+                      properties:
+                        name:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - count
+                  - podTemplateRef
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
+                x-kubernetes-validations:
+                - message: it cannot change
+                  rule: self == oldSelf
+              provisioningClassName:
+                description: >-
+                  check-capacity.autoscaling.x-k8s.io or
+                  best-effort-atomic-scale-up.autoscaling.x-k8s.io. Any other is left alone.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                x-kubernetes-validations:
+                - message: it cannot change
+                  rule: self == oldSelf
+            required:
+            - podSets
+            - provisioningClassName
+            type: object
+          status:
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              provisioningClassDetails:
+                additionalProperties:
+                  maxLength: 32768
+                  type: string
+                description: Tonnage notes here where the room is kept.
+                maxProperties: 64
+                type: object
+            type: object
+        required:
+        - spec
+        title: ProvisioningRequest
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}

@@ -11,6 +11,7 @@ pub mod files;
 mod inventory;
 pub mod marks;
 pub mod objects;
+pub mod requests;
 pub mod text;
 
 pub use convert::{
@@ -23,3 +24,4 @@ pub use inventory::{
     PodRecord, Role, Stance, Stored, Survey, View, WhyIgnored, market_of,
 };
 pub use inventory::{Blockers, Controller, GroupDemand, Template, Unremovable};
+pub use inventory::{Booking, Need, Unbuildable};

@@ -43,6 +43,16 @@ pub const DELAY_DELETION_PREFIX: &str = "delay-deletion.cluster-autoscaler.kuber
 /// On a group's node: it was cordoned for a drain of ours.
 pub const DRAINING: &str = "tonnage.dev/draining";
 
+/// On a pod: the ProvisioningRequest whose room it takes. The second is the older form.
+pub const CONSUMES: [&str; 2] = [
+    "autoscaling.x-k8s.io/consume-provisioning-request",
+    "cluster-autoscaler.kubernetes.io/consume-provisioning-request",
+];
+/// On a claim: `namespace/name` of the ProvisioningRequest that it was bought for.
+pub const REQUEST: &str = "tonnage.dev/provisioning-request";
+/// In a ProvisioningRequest's details: where its room is. A long list goes on under `-2`, `-3` and so on.
+pub const BOOKING: &str = "tonnage.dev/booking";
+
 /// Whether a taint is one that lifts by itself while a node starts.
 pub fn is_ephemeral(taint: &tonnage_model::Taint) -> bool {
     match taint.key.as_str() {

@@ -63,9 +63,13 @@ impl From<kube::Error> for Error {
     }
 }
 
+async fn within<T>(limit: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    let silent = |_| Error::NoAnswer(format!("it was silent for {} s", limit.as_secs()));
+    Ok(tokio::time::timeout(limit, call).await.map_err(silent)??)
+}
+
 pub async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    let silent = |_| Error::NoAnswer(format!("it was silent for {} s", CALL_TIMEOUT.as_secs()));
-    Ok(tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(silent)??)
+    within(CALL_TIMEOUT, call).await
 }
 
 /// A client for a cluster that has just answered.
@@ -146,10 +150,18 @@ impl Cluster {
     }
 
     pub async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+        self.call_within(CALL_TIMEOUT, call).await
+    }
+
+    pub async fn call_within<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Error> {
         self.pace.turn().await;
         let _shared = if HAS_LAST_WORD.try_with(|()| ()).is_ok() { None } else { Some(self.traffic.read().await) };
         self.ensure_mandate()?;
-        bounded(call).await
+        within(limit, call).await
     }
 
     /// Ends all other calls for good, so that none can undo what `last` writes.

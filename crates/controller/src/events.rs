@@ -73,6 +73,10 @@ impl Subject {
         Self { api_version: "karpenter.sh/v1alpha1", kind: "NodeOverlay", ..Self::claim(metadata) }
     }
 
+    pub fn request(metadata: &ObjectMeta) -> Self {
+        Self { api_version: "autoscaling.x-k8s.io/v1", kind: "ProvisioningRequest", ..Self::claim(metadata) }
+    }
+
     pub fn buffer(metadata: &ObjectMeta) -> Self {
         Self { api_version: "autoscaling.x-k8s.io/v1beta1", kind: "CapacityBuffer", ..Self::claim(metadata) }
     }

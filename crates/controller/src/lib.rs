@@ -16,6 +16,7 @@ mod placement;
 mod pools;
 mod provision;
 mod read_once;
+mod requests;
 mod server;
 mod state;
 mod stock;
@@ -33,6 +34,7 @@ pub use groups::{Expander, GroupRules, switch};
 pub use leadership::LeaseSettings;
 use parking_lot::Mutex;
 pub use read_once::read_cluster;
+pub use requests::RequestRules;
 use state::State;
 pub use supplier::Supplier;
 use tokio::sync::Notify;
@@ -55,6 +57,7 @@ pub struct Gates {
 pub struct Settings {
     pub gates: Gates,
     pub groups: GroupRules,
+    pub requests: RequestRules,
     /// `None` runs without an election.
     pub lease: Option<LeaseSettings>,
     pub caution: Caution,
@@ -90,11 +93,14 @@ struct Context {
     events: events::Recorder,
     metrics: metrics::Metrics,
     batch: provision::Batch,
+    /// Held from a snapshot until its plan is booked. It is granted in the order asked, so no loop starves another.
+    planning: tokio::sync::Mutex<()>,
     wake_placement: Notify,
     wake_pools: Notify,
     wake_buffers: Notify,
     wake_groups: Notify,
     wake_scan: Notify,
+    wake_requests: Notify,
     may_bind: AtomicBool,
 }
 
@@ -116,11 +122,14 @@ pub async fn run(
         wake_buffers: Notify::new(),
         wake_groups: Notify::new(),
         wake_scan: Notify::new(),
+        wake_requests: Notify::new(),
+        planning: Default::default(),
         may_bind: AtomicBool::new(false),
         settings,
         provider,
     });
     context.state.lock().inventory.group_demand = context.has_groups().then(|| context.settings.groups.demand());
+    context.state.lock().inventory.serves_requests = context.settings.requests.is_enabled;
     let mut loops = JoinSet::new();
     server::start(&context, &mut loops).await?;
     let synced = watch::start(&context, &mut loops);
@@ -153,6 +162,7 @@ async fn lead(context: &Arc<Context>) -> String {
     }
     placement::check_permission(context).await;
     provision::resume(context);
+    let requests = context.settings.requests.is_enabled.then(|| requests::Desk::resume(context));
     context.state.lock().is_leading = true;
     tracing::info!("acting as the leader");
     lifecycle::start(context);
@@ -173,6 +183,7 @@ async fn lead(context: &Arc<Context>) -> String {
     loops.spawn(provision::run(context.clone()));
     loops.spawn(buffers::run(context.clone()));
     loops.spawn(disruption::run(context.clone()));
+    requests.into_iter().for_each(|desk| _ = loops.spawn(desk.run()));
     first_to_end(&mut loops).await
 }
 

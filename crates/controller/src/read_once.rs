@@ -3,18 +3,18 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use kube::api::ListParams;
+use kube::api::{DynamicObject, ListParams};
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
-use tonnage_api::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
+use tonnage_api::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest, REQUEST_VERSIONS};
 use tonnage_api::files::Loaded;
 use tonnage_api::objects::*;
-use tonnage_api::{Inventory, Key, Stored};
+use tonnage_api::{FieldError, Inventory, Key, Stored};
 use tonnage_model::Catalog;
 
-use crate::buffers;
 use crate::cluster::{bounded, connect};
+use crate::{buffers, requests};
 
 const PAGE: u32 = 500;
 
@@ -29,6 +29,10 @@ pub async fn read_cluster(config: Config, catalog: Arc<Catalog>) -> Result<Loade
     read!(false, DaemonSet, PodDisruptionBudget, StorageClass, PersistentVolume, PersistentVolumeClaim, CsiNode);
     read!(false, DeserializeGuard<NodeOverlay>, DeserializeGuard<CapacityBuffer>);
     read!(true, Node, Pod);
+    read_requests(&client, &mut loaded).await?;
+    if !loaded.inventory.requests().is_empty() {
+        read!(false, PodTemplateObject, PriorityClass);
+    }
     for (key, buffer) in loaded.inventory.buffer_objects().clone().into_iter().filter(|(_, buffer)| buffer.is_active())
     {
         let source = buffers::find(&client, &buffer).await.map_err(|error| format!("CapacityBuffer {key}: {error}"))?;
@@ -41,30 +45,52 @@ pub async fn read_cluster(config: Config, catalog: Arc<Catalog>) -> Result<Loade
     Ok(loaded)
 }
 
+async fn read_requests(client: &Client, loaded: &mut Loaded) -> Result<(), String> {
+    for resource in REQUEST_VERSIONS.map(requests::resource) {
+        let store =
+            |object: &DynamicObject, inventory: &mut Inventory| ProvisioningRequest::decode(object)?.store(inventory);
+        if read_kind(client, &resource, loaded, false, store).await? {
+            break;
+        }
+    }
+    Ok(())
+}
+
 async fn read_all<K>(client: &Client, loaded: &mut Loaded, is_needed: bool) -> Result<(), String>
 where
     K: Resource<DynamicType = ()> + Stored + Clone + Debug + DeserializeOwned,
 {
-    let (api, plural) = (Api::<K>::all(client.clone()), K::plural(&()));
+    read_kind(client, &(), loaded, is_needed, K::store).await.map(drop)
+}
+
+/// Returns false if the cluster does not have the kind.
+async fn read_kind<K: Resource + Clone + Debug + DeserializeOwned>(
+    client: &Client,
+    kind: &K::DynamicType,
+    loaded: &mut Loaded,
+    is_needed: bool,
+    store: impl Fn(&K, &mut Inventory) -> Result<(), FieldError>,
+) -> Result<bool, String> {
+    let (api, plural) = (Api::<K>::all_with(client.clone(), kind), K::plural(kind));
     let mut params = ListParams::default().limit(PAGE);
     loop {
         let page = match bounded(api.list(&params)).await {
             Ok(page) => page,
-            Err(error) if !is_needed && error.code() == Some(404) => return Ok(()),
+            Err(error) if !is_needed && error.code() == Some(404) => return Ok(false),
             Err(error) if !is_needed && error.code() == Some(403) => {
                 loaded.notes.push(format!("The plan leaves out {plural}, which may not be listed."));
-                return Ok(());
+                return Ok(true);
             }
             Err(error) => return Err(format!("cannot list {plural}: {error}")),
         };
         for object in &page {
-            if let Err(error) = object.store(&mut loaded.inventory) {
-                loaded.notes.push(format!("{} {} is left out: {error}.", K::kind(&()), Key::of(object.meta())));
+            if let Err(error) = store(object, &mut loaded.inventory) {
+                loaded.notes.push(format!("{} {} is left out: {error}.", K::kind(kind), Key::of(object.meta())));
             }
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            return Ok(());
+            return Ok(true);
         }
     }
 }

@@ -31,6 +31,10 @@ pub struct State {
     pub is_binding: bool,
     /// Whether every buffer has been sized, and a plan has since had the chance to give it room.
     pub buffers: Progress,
+    /// Whether every booking has had the chance to find its room. Until then a booked node may look unused.
+    pub are_bookings_seated: bool,
+    /// The version in which ProvisioningRequests are served.
+    pub request_version: Name,
     pub started: Instant,
     /// Wakes the task of each claim.
     pub claim_tasks: FxHashMap<Name, Arc<Notify>>,
@@ -66,6 +70,8 @@ impl State {
             groups: Ledger::default(),
             is_binding: false,
             buffers: Progress::Unsized,
+            are_bookings_seated: true,
+            request_version: Name::default(),
             started: Instant::now(),
             claim_tasks: FxHashMap::default(),
             holds: FxHashMap::default(),

@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use kube::api::DynamicObject;
@@ -12,35 +13,43 @@ use rustc_hash::FxHashSet;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
-use tonnage_api::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
+use tonnage_api::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest, REQUEST_VERSIONS};
 use tonnage_api::objects::*;
 use tonnage_api::{FieldError, Host, Key, Stored};
 
 use crate::state::State;
-use crate::{Context, lifecycle, provision};
+use crate::{Context, lifecycle, provision, requests};
+
+const HOUR: Duration = Duration::from_secs(3600);
+/// How often a kind that is not there, or may not be listed, is looked for.
+const LOOK_AGAIN: Duration = Duration::from_secs(10);
 
 /// Puts an object into the state, or with `None` takes it out.
 type Fold<K> = fn(&Arc<Context>, &mut State, &Key, Option<&K>) -> Result<(), FieldError>;
 
 struct Watch<K> {
-    api: Api<K>,
+    /// One for each version, of which the first that is served is followed.
+    apis: Vec<Api<K>>,
     kind: String,
     config: watcher::Config,
     keys: fn(&State) -> Vec<Key>,
     fold: Fold<K>,
     /// If it is not installed or may not be listed, there are taken to be none.
     is_optional: bool,
+    /// How often it is listed afresh, whatever its watch says.
+    resync: Duration,
 }
 
 fn stored<K: Resource<DynamicType = ()> + Stored>(context: &Context, fold: Fold<K>) -> Watch<K> {
     let (kind, config) = (K::kind(&()).into(), watcher::Config::default());
     Watch {
-        api: context.cluster.all(),
+        apis: vec![context.cluster.all()],
         kind,
         config,
         keys: |state| K::keys(&state.inventory),
         fold,
         is_optional: false,
+        resync: Duration::MAX,
     }
 }
 
@@ -68,11 +77,12 @@ pub fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> impl Future
     let unfinished = watcher::Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
     let class_kind = context.provider.class_kind();
     let classes = Watch {
-        api: Api::all_with(context.cluster.client.clone(), &class_kind),
+        apis: vec![Api::all_with(context.cluster.client.clone(), &class_kind)],
         kind: class_kind.kind,
         config: watcher::Config::default(),
         keys: |state| state.classes.keys().map(|name| Key { name: name.clone(), ..Key::default() }).collect(),
         fold: class,
+        resync: Duration::MAX,
         is_optional,
     };
     follow!(Watch { config: unfinished, ..stored(context, pod) }, classes);
@@ -88,6 +98,20 @@ pub fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> impl Future
     if context.settings.gates.capacity_buffer {
         follow!(Watch { is_optional: true, ..stored(context, buffer) });
     }
+    if context.settings.requests.is_enabled {
+        let version = |version| Api::all_with(context.cluster.client.clone(), &requests::resource(version));
+        let requests = Watch {
+            apis: REQUEST_VERSIONS.map(version).into(),
+            kind: ProvisioningRequest::kind(&()).into(),
+            config: watcher::Config::default(),
+            keys: |state| ProvisioningRequest::keys(&state.inventory),
+            fold: request,
+            is_optional: true,
+            resync: HOUR,
+        };
+        follow!(requests, Watch { resync: HOUR, ..stored(context, template) });
+        follow!(Watch { is_optional: true, ..stored::<PriorityClass>(context, plain) });
+    }
     async {
         if futures::future::try_join_all(pending).await.is_err() {
             std::future::pending().await
@@ -99,17 +123,49 @@ async fn follow<K>(context: Arc<Context>, watch: Watch<K>, synced: oneshot::Send
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let Watch { api, kind, config, keys, fold, is_optional } = watch;
+    let (kind, mut synced) = (&watch.kind, Some(synced));
+    'anew: loop {
+        let mut refusals = Vec::new();
+        for api in &watch.apis {
+            match tokio::time::timeout(watch.resync, follow_version(&context, &watch, api, &mut synced)).await {
+                Ok(Some(refusal)) => refusals.push(refusal),
+                Ok(None) => return format!("the watch on {kind} ended"),
+                Err(_) => continue 'anew,
+            }
+        }
+        if let Some((synced, (code, error))) = synced.take().zip(refusals.into_iter().min()) {
+            let _ = synced.send(());
+            let is_expected =
+                context.has_groups() && (kind.starts_with("Node") || (code == 404 && watch.apis.len() == 1));
+            if !is_expected {
+                tracing::warn!(kind, error, "going on without this kind until it can be listed");
+            }
+        }
+        tokio::time::sleep(LOOK_AGAIN).await;
+    }
+}
+
+/// Returns the code and message with which an optional kind is refused.
+async fn follow_version<K>(
+    context: &Arc<Context>,
+    watch: &Watch<K>,
+    api: &Api<K>,
+    synced: &mut Option<oneshot::Sender<()>>,
+) -> Option<(u16, String)>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let Watch { kind, config, keys, fold, is_optional, .. } = watch;
     let apply = |key: &Key, object: Option<&K>| {
-        if let Err(error) = fold(&context, &mut context.state.lock(), key, object) {
+        if let Err(error) = fold(context, &mut context.state.lock(), key, object) {
             tracing::error!(kind, name = %key, %error, "ignoring an object that cannot be read");
         }
     };
     // Only a listing that has run to its end shows that an object is gone.
-    let (mut unseen, mut synced) = (FxHashSet::default(), Some(synced));
-    let mut events = watcher(api, config).default_backoff().boxed();
-    while let Some(event) = events.next().await {
-        match event {
+    let mut unseen = FxHashSet::default();
+    let mut events = watcher(api.clone(), config.clone()).default_backoff().boxed();
+    loop {
+        match events.next().await? {
             Ok(watcher::Event::Init) => unseen = keys(&context.state.lock()).into_iter().collect(),
             Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
                 let key = Key::of(object.meta());
@@ -121,18 +177,16 @@ where
                 synced.take().map(|synced| synced.send(()));
             }
             Ok(watcher::Event::Delete(object)) => apply(&Key::of(object.meta()), None),
-            Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
-                if is_optional && matches!(status.code, 403 | 404) =>
-            {
-                let is_expected = context.has_groups() && (kind.starts_with("Node") || status.code == 404);
-                if synced.take().map(|synced| synced.send(())).is_some() && !is_expected {
-                    tracing::warn!(kind, error = status.message, "going on without this kind until it can be listed");
-                }
+            Err(
+                watcher::Error::InitialListFailed(kube::Error::Api(status))
+                | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
+            ) if *is_optional && matches!(status.code, 403 | 404) => return Some((status.code, status.message)),
+            Err(watcher::Error::WatchError(status)) if *is_optional && status.code == 404 => {
+                return Some((status.code, status.message));
             }
             Err(error) => tracing::warn!(kind, %error, "a watch failed and will resume"),
         }
     }
-    format!("the watch on {kind} ended")
 }
 
 fn plain<K: Stored>(_: &Arc<Context>, state: &mut State, key: &Key, object: Option<&K>) -> Result<(), FieldError> {
@@ -153,6 +207,9 @@ fn pod(context: &Arc<Context>, state: &mut State, key: &Key, object: Option<&Pod
             Some(host) => {
                 provision::announce(context, &state.inventory, key, host);
                 context.wake_placement.notify_one();
+            }
+            None if state.inventory.is_consumer(pod) && !pod.is_successor => {
+                requests::consumer_waits(context, state, key)
             }
             None => context.batch.trigger(),
         }
@@ -266,4 +323,27 @@ fn buffer(
 ) -> Result<(), FieldError> {
     context.wake_buffers.notify_one();
     plain(context, state, key, object)
+}
+
+fn template(
+    context: &Arc<Context>,
+    state: &mut State,
+    key: &Key,
+    object: Option<&PodTemplateObject>,
+) -> Result<(), FieldError> {
+    context.wake_requests.notify_one();
+    plain(context, state, key, object)
+}
+
+fn request(
+    context: &Arc<Context>,
+    state: &mut State,
+    key: &Key,
+    object: Option<&DynamicObject>,
+) -> Result<(), FieldError> {
+    context.wake_requests.notify_one();
+    if let Some((_, version)) = object.and_then(|object| object.types.as_ref()?.api_version.split_once('/')) {
+        state.request_version = version.into();
+    }
+    plain(context, state, key, object.map(ProvisioningRequest::decode).transpose()?.as_ref())
 }

@@ -19,6 +19,20 @@ impl Plan {
     pub fn price(&self) -> Price {
         self.new_nodes.iter().map(|node| node.launch.price).sum()
     }
+
+    /// Adds a plan that saw this one's new nodes as existing, after the `nodes` that really do.
+    pub fn append(&mut self, later: Self, first_demand: usize, nodes: usize) {
+        let first_new = self.new_nodes.len();
+        self.placements.extend(later.placements.iter().map(|placement| Placement {
+            demand: first_demand + placement.demand,
+            target: match placement.target {
+                Target::Existing(node) => node.checked_sub(nodes).map_or(placement.target, Target::New),
+                Target::New(node) => Target::New(first_new + node),
+            },
+            count: placement.count,
+        }));
+        self.new_nodes.extend(later.new_nodes);
+    }
 }
 
 /// One machine as it would be bought.

@@ -16,7 +16,7 @@ use std::borrow::Cow;
 
 pub use check::{Fault, Misfit, Scheduler, check, launch};
 pub use disrupt::{forecast, review, shed};
-pub use explain::why_empty;
+pub use explain::{shortfall, why_empty};
 use tonnage_model::{Blocker, Plan, Snapshot, Unplaced};
 
 /// Workloads that may be set aside before the whole plan is given up.

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{ControlPlane, manifests};
 
 pub const POLL: Duration = Duration::from_millis(100);
-const CLUSTER_SCOPED: [&str; 18] = [
+const CLUSTER_SCOPED: [&str; 22] = [
     "Node",
     "Namespace",
     "PersistentVolume",
@@ -28,6 +28,10 @@ const CLUSTER_SCOPED: [&str; 18] = [
     "NodeOverlay",
     "NodeGroupClass",
     "VolumeAttachment",
+    "ResourceFlavor",
+    "ClusterQueue",
+    "AdmissionCheck",
+    "ProvisioningRequestConfig",
     "ValidatingAdmissionPolicy",
 ];
 
@@ -59,6 +63,8 @@ fn api_version(kind: &str) -> &'static str {
         "Deployment" | "DaemonSet" | "StatefulSet" => "apps/v1",
         "NodeOverlay" => "karpenter.sh/v1alpha1",
         "CapacityBuffer" => "autoscaling.x-k8s.io/v1beta1",
+        "ProvisioningRequest" => "autoscaling.x-k8s.io/v1beta1",
+        "Job" => "batch/v1",
         "VolumeAttachment" => "storage.k8s.io/v1",
         "NodeGroupClass" => "tonnage.dev/v1alpha1",
         "MachineDeployment" | "MachineSet" | "MachinePool" | "Machine" => "cluster.x-k8s.io/v1beta2",
@@ -204,10 +210,13 @@ impl ControlPlane {
         }
     }
 
-    /// Installs those of a folder's CRDs that Karpenter has.
+    /// Installs those of a folder's CRDs that `tonnage run` reads.
     pub fn install_definitions_from(&self, folder: &Path) {
         let files = std::fs::read_dir(folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
-        let is_own = |name: &str| name.starts_with("karpenter.") || name.ends_with("_capacitybuffers.yaml");
+        let is_own = |name: &str| {
+            name.starts_with("karpenter.")
+                || ["_capacitybuffers.yaml", "_provisioningrequests.yaml"].iter().any(|end| name.ends_with(end))
+        };
         let own = files.flatten().filter(|file| is_own(&file.file_name().to_string_lossy()));
         self.install_definitions(own.flat_map(|file| manifests::read(&file.path())).collect());
     }

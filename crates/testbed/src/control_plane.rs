@@ -83,21 +83,34 @@ fn write_credentials(group: &Group, port: u16) -> Result<()> {
 impl ControlPlane {
     /// An empty cluster with Tonnage's CRDs, or with those in the folder that `TONNAGE_TEST_CRDS` names.
     pub fn start() -> Self {
-        let plane = Self::start_bare();
+        Self::start_with("").with_definitions()
+    }
+
+    /// The same, in which a node stays Ready without a kubelet.
+    pub fn start_without_node_checks() -> Self {
+        Self::start_with("--node-monitor-grace-period=1h").with_definitions()
+    }
+
+    fn with_definitions(self) -> Self {
         match std::env::var_os("TONNAGE_TEST_CRDS") {
-            Some(folder) => plane.install_definitions_from(folder.as_ref()),
-            None => plane.install_definitions(tonnage_api::crd::definitions()),
+            Some(folder) => self.install_definitions_from(folder.as_ref()),
+            None => self.install_definitions(tonnage_api::crd::definitions()),
         }
-        plane
+        self
     }
 
     /// An empty cluster with no CRDs.
     pub fn start_bare() -> Self {
-        let started = (1..START_ATTEMPTS).fold(Self::try_start(), |earlier, _| earlier.or_else(|_| Self::try_start()));
+        Self::start_with("")
+    }
+
+    fn start_with(manager_flags: &str) -> Self {
+        let attempt = || Self::try_start(manager_flags);
+        let started = (1..START_ATTEMPTS).fold(attempt(), |earlier, _| earlier.or_else(|_| attempt()));
         started.unwrap_or_else(|error| panic!("the control plane did not start: {error:#}"))
     }
 
-    fn try_start() -> Result<Self> {
+    fn try_start(manager_flags: &str) -> Result<Self> {
         let (seat, group, [etcd, peer, api]) = (Seat::take(), Group::new()?, free_ports()?);
         write_credentials(&group, api)?;
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
@@ -131,7 +144,8 @@ impl ControlPlane {
         plane.await_ready()?;
         let common = "--kubeconfig=admin.kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=1000 --kube-api-burst=1000";
         plane.serve("kube-scheduler", common)?;
-        plane.serve("kube-controller-manager", &format!("{common} --flex-volume-plugin-dir=plugins"))?;
+        plane
+            .serve("kube-controller-manager", &format!("{common} --flex-volume-plugin-dir=plugins {manager_flags}"))?;
         Ok(plane)
     }
 

@@ -108,6 +108,35 @@ pub fn capacity_buffer(name: &str, fields: &str) -> Value {
     object("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", name, "").with(fields)
 }
 
+/// The PodTemplate of a [`pod`].
+pub fn pod_template(pod: Value) -> Value {
+    let mut template = object("v1", "PodTemplate", crate::name(&pod), "");
+    template["template"] = json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]});
+    template
+}
+
+fn request(class: &str, name: &str, sets: &[(&str, i64)]) -> Value {
+    let mut request = object("autoscaling.x-k8s.io/v1", "ProvisioningRequest", name, "");
+    let sets = sets.iter().map(|(template, count)| json!({"podTemplateRef": {"name": template}, "count": count}));
+    request["spec"] = json!({"provisioningClassName": class, "podSets": sets.collect::<Value>()});
+    request
+}
+
+/// A ProvisioningRequest that may add nodes. Each set is the name of a template, and a count.
+pub fn atomic_request(name: &str, sets: &[(&str, i64)]) -> Value {
+    request(tonnage_api::requests::ATOMIC_SCALE_UP, name, sets)
+}
+
+pub fn check_request(name: &str, sets: &[(&str, i64)]) -> Value {
+    request(tonnage_api::requests::CHECK_CAPACITY, name, sets)
+}
+
+/// Makes a workload's pods, or a pod, consume the request.
+pub fn consuming(request: &str, object: Value) -> Value {
+    let path = if object["spec"]["template"].is_object() { "spec.template.metadata" } else { "metadata" };
+    object.set(path, &format!("annotations: {{{}: {request}}}", tonnage_api::marks::CONSUMES[0]))
+}
+
 /// A Ready node. `labels` are fields.
 pub fn node(name: &str, cpu: u32, labels: &str) -> Value {
     let size = format!("{{cpu: {cpu}, memory: {}Gi, pods: 110}}", 4 * cpu);

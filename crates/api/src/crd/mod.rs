@@ -1,4 +1,4 @@
-//! Karpenter's custom resources, and Tonnage's own class. The definitions that Tonnage installs are generated from these types.
+//! The peers' custom resources, and Tonnage's own class. The definitions that Tonnage installs are generated from these types.
 
 mod capacity_buffer;
 mod condition;
@@ -7,6 +7,7 @@ mod node_class;
 mod node_group_class;
 mod node_overlay;
 mod node_pool;
+mod provisioning_request;
 
 pub use capacity_buffer::{ACTIVE_CAPACITY, CapacityBuffer, CapacityBufferStatus, ScalableRef};
 pub use condition::{Condition, Conditions};
@@ -16,6 +17,7 @@ pub use node_class::{KWOKNodeClass, NodeClassSpec};
 pub use node_group_class::{NodeGroupClass, NodeGroupClassSpec};
 pub use node_overlay::{NodeOverlay, NodeOverlayStatus};
 pub use node_pool::{Budget, NodePool, NodePoolSpec, NodePoolStatus};
+pub use provisioning_request::{ProvisioningRequest, ProvisioningRequestStatus, REQUEST_VERSIONS};
 use serde_json::{Value, json};
 
 pub(crate) const QUALIFIED_NAME: &str =
@@ -37,6 +39,7 @@ pub fn definitions() -> Vec<Value> {
         NodeOverlay::crd(),
         CapacityBuffer::crd(),
         NodeGroupClass::crd(),
+        ProvisioningRequest::crd(),
     ];
     let mut all = all.map(|crd| json!(crd));
     all.iter_mut().for_each(forbid_nulls);
@@ -45,7 +48,8 @@ pub fn definitions() -> Vec<Value> {
     [2, 5].into_iter().for_each(|class| node_class::ready_by_default(root_of(&mut all[class])));
     node_overlay::tighten(spec_of(&mut all[3]));
     capacity_buffer::tighten(spec_of(&mut all[4]));
-    [0, 2, 3, 4, 5].into_iter().for_each(|kind| condition::require_reasons(root_of(&mut all[kind])));
+    [0, 2, 3, 4, 5, 6].into_iter().for_each(|kind| condition::require_reasons(root_of(&mut all[kind])));
+    provisioning_request::tighten(&mut all[6]);
     all.into()
 }
 

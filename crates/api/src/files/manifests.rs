@@ -16,7 +16,7 @@ use super::documents::{self, Document};
 use super::limits;
 use super::strays::strays;
 use super::workloads::Workloads;
-use crate::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
+use crate::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest};
 use crate::field::{FieldError, ensure};
 use crate::objects::*;
 use crate::{Blueprint, InputError, Inventory, Key, Stored, convert};
@@ -39,7 +39,6 @@ pub struct Manifests {
     workloads: Workloads,
     /// Written by hand, so they wait for the LimitRanges and classes that may come later.
     unadmitted: BTreeMap<Key, Pod>,
-    templates: BTreeMap<Key, PodTemplate>,
     errors: Vec<InputError>,
     objects_read: usize,
 }
@@ -57,8 +56,8 @@ impl Manifests {
         let mut inventory = Inventory::new(catalog.clone());
         inventory.storage.is_partial = true;
         let loaded = Loaded { inventory, skipped: BTreeMap::new(), notes: Vec::new() };
-        let (workloads, unadmitted, templates) = Default::default();
-        Self { catalog, loaded, workloads, unadmitted, templates, errors: Vec::new(), objects_read: 0 }
+        let (workloads, unadmitted) = Default::default();
+        Self { catalog, loaded, workloads, unadmitted, errors: Vec::new(), objects_read: 0 }
     }
 
     /// A file that was only found in a folder may be something else, such as a chart's values.
@@ -125,10 +124,9 @@ impl Manifests {
             "CapacityBuffer" if is_in(&["autoscaling.x-k8s.io"])? => {
                 self.custom::<CapacityBuffer>(head, document)?.store(&mut self.loaded.inventory)
             }
-            "PodTemplate" if is_in(&[""])? => {
-                let object: PodTemplateObject = self.named(document)?;
-                self.templates.insert(Key::namespaced(&object.metadata), object.template);
-                Ok(())
+            "PodTemplate" if is_in(&[""])? => self.store::<PodTemplateObject>(document),
+            "ProvisioningRequest" if is_in(&["autoscaling.x-k8s.io"])? => {
+                self.custom::<ProvisioningRequest>(head, document)?.store(&mut self.loaded.inventory)
             }
             "NodeOverlay" if is_in(&["karpenter.sh"])? => {
                 self.custom::<NodeOverlay>(head, document)?.store(&mut self.loaded.inventory)
@@ -206,8 +204,9 @@ impl Manifests {
             let beside = |name: &str| Key { name: name.into(), ..key.clone() };
             let blueprint = match (&buffer.spec.pod_template_ref, &buffer.spec.scalable_ref) {
                 (Some(found), _) => self
-                    .templates
-                    .get(&beside(&found.name))
+                    .loaded
+                    .inventory
+                    .pod_template(&beside(&found.name))
                     .cloned()
                     .map(|template| Blueprint { template, replicas: 0 }),
                 (None, found) => {

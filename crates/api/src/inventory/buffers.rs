@@ -61,19 +61,21 @@ fn count(buffer: &CapacityBuffer, blueprint: &Blueprint, shape: &Shape) -> Resul
     Ok(count as u32)
 }
 
+/// Whether the pod's own rules keep it off a node that has the other.
+pub(super) fn clashes(shape: &Shape, other: &Shape) -> bool {
+    let mut terms = shape.anti_affinity.iter().filter(|term| term.topology_key == keys::HOSTNAME);
+    terms.any(|term| term.namespaces.names.contains(&other.namespace) && term.selector.matches(&other.labels))
+        || shape.host_ports.iter().any(|port| other.host_ports.iter().any(|other| other.clashes_with(port)))
+}
+
 /// Whether a real pod has taken some of the room, or the node has turned against the buffer's pod.
 fn is_crowded_out(shape: &Shape, node: &Node) -> bool {
     let is_overdrawn = |name: &Name| node.residents.requested().get(name) > node.allocatable.get(name);
-    let clashes = |other: &Shape| {
-        let mut terms = shape.anti_affinity.iter().filter(|term| term.topology_key == keys::HOSTNAME);
-        terms.any(|term| term.namespaces.names.contains(&other.namespace) && term.selector.matches(&other.labels))
-            || shape.host_ports.iter().any(|port| other.host_ports.iter().any(|other| other.clashes_with(port)))
-    };
     node.departing
         || shape.requests.iter().any(|(name, _)| is_overdrawn(name))
         || !shape.node_rules.selects(&node.labels)
         || shape.node_rules.repelled_by(&node.taints).is_some()
-        || node.residents.iter().any(|other| other.shape.namespace != shape.namespace && clashes(&other.shape))
+        || node.residents.iter().any(|other| other.shape.namespace != shape.namespace && clashes(shape, &other.shape))
 }
 
 impl Inventory {

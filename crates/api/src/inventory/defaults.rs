@@ -42,16 +42,20 @@ impl Defaults {
         } else if !spec.runtime_class_name.is_empty() {
             unknown.push(format!("RuntimeClass {}", spec.runtime_class_name));
         }
+        spec.priority = self.priority(spec);
+        if spec.priority.is_none() && !spec.priority_class_name.is_empty() {
+            unknown.push(format!("PriorityClass {}", spec.priority_class_name));
+        }
+        unknown
+    }
+
+    pub fn priority(&self, spec: &PodSpec) -> Option<i32> {
         let priority = match spec.priority_class_name.as_str() {
             "system-node-critical" => Some(2_000_001_000),
             "system-cluster-critical" => Some(2_000_000_000),
             "" => self.priority_classes.values().filter(|class| class.global_default).map(|class| class.value).min(),
             name => self.priority_classes.get(name).map(|class| class.value),
         };
-        spec.priority = spec.priority.or(priority);
-        if spec.priority.is_none() && !spec.priority_class_name.is_empty() {
-            unknown.push(format!("PriorityClass {}", spec.priority_class_name));
-        }
-        unknown
+        spec.priority.or(priority)
     }
 }

@@ -93,6 +93,11 @@ impl Inventory {
         }
     }
 
+    /// Whether it gets room only through a ProvisioningRequest.
+    pub fn is_consumer(&self, pod: &PodRecord) -> bool {
+        self.serves_requests && pod.request().is_some()
+    }
+
     fn pods_in_need(&self, pending: Pending, departing: &[Name]) -> Vec<(&Key, &PodRecord)> {
         let now = jiff::Timestamp::now();
         let unbound = self.pods.unbound.iter().filter_map(|key| self.pods.all.get_key_value(key));
@@ -100,6 +105,8 @@ impl Inventory {
             Pending::Unbound => pod.deleted.is_none() && !pod.is_fixture() && !pod.is_gated,
             Pending::Unschedulable { .. } => pod.is_waiting() && !self.is_too_new(pod, now),
         });
+        // One that stands in for a pod that was evicted is owed a place, whatever it names.
+        let waiting = waiting.filter(|(_, pod)| !self.is_consumer(pod) || pod.is_successor);
         let moving = departing.iter().flat_map(|node| self.pods_on(node)).filter(|(_, pod)| self.will_move(pod));
         let mut pods: Vec<_> = waiting.chain(moving).filter(|(_, pod)| pod.nominated.is_none()).collect();
         pods.sort_by_key(|(_, pod)| pod.created);
@@ -115,27 +122,35 @@ impl Inventory {
         }
     }
 
-    /// Nodes and pods as of one moment.
-    pub fn view(&mut self, pending: Pending, pools: Vec<Pool>, policy: Policy) -> View {
+    /// The nodes as of one moment, with no demand.
+    pub fn view_of_nodes(&mut self, pools: Vec<Pool>, policy: Policy) -> View {
+        self.seat_consumers();
         self.drop_void_nominations();
         self.drop_void_vacancies();
         let daemons = self.daemons().to_vec();
-        let buffers = self.buffer_demands();
         // Which pods will leave a departing node depends on budgets and the clock.
-        let (hosts, mut departing) = (self.hosts(), Vec::new());
+        let hosts = self.hosts();
         let nodes = hosts.iter().map(|host| {
             let node = self.planned_node(host);
             if !node.departing {
                 return node;
             }
-            departing.push(node.name.clone());
             self.built.remove(host);
             self.planned_node(host)
         });
         let nodes: Vec<_> = nodes.collect();
         let namespaces = self.namespace_labels();
         let snapshot = Snapshot { nodes, pools, daemons, namespaces, policy, ..Snapshot::default() };
-        let mut view = View { snapshot, hosts, ..View::default() };
+        View { snapshot, hosts, ..View::default() }
+    }
+
+    /// Nodes and pods as of one moment.
+    pub fn view(&mut self, pending: Pending, pools: Vec<Pool>, policy: Policy) -> View {
+        self.daemons();
+        let buffers = self.buffer_demands();
+        let mut view = self.view_of_nodes(pools, policy);
+        let departing: Vec<_> =
+            view.snapshot.nodes.iter().filter(|node| node.departing).map(|node| node.name.clone()).collect();
 
         let mut positions = FxHashMap::default();
         let pods = self

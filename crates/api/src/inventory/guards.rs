@@ -113,6 +113,9 @@ impl Inventory {
         if let Some(why) = claim.and_then(ClaimRecord::group).and_then(|_| self.group_protection(node)) {
             return Some(Obstacle::Protected(why));
         }
+        if let Some((request, _)) = self.bookings_on(host).next() {
+            return Some(Obstacle::Protected(format!("It keeps room for ProvisioningRequest {request}.")));
+        }
         let mut moving = self.pods_on(&node.name).filter(|(_, pod)| pod.comes_back());
         if let Some((key, cause)) = moving.find_map(|(key, pod)| Some((key, self.why_unplannable(pod)?))) {
             return Some(Obstacle::Protected(format!("Pod {key} might not start elsewhere. {cause}")));
@@ -134,6 +137,9 @@ impl Inventory {
     fn why_unplannable(&self, pod: &PodRecord) -> Option<String> {
         match pod {
             _ if pod.breed.is_opaque => Some("It has scheduling rules that Tonnage cannot read.".into()),
+            _ if self.is_consumer(pod) => {
+                Some("It consumes a ProvisioningRequest, and so gets no node of its own.".into())
+            }
             _ if pod.has_resource_claims => Some("It has resourceClaims, which Tonnage does not plan for.".into()),
             _ => self.storage.attach(pod.shape(), &pod.mounts).1,
         }

@@ -256,7 +256,7 @@ impl Inventory {
         let buffers = self.buffers.values().flat_map(|buffer| {
             std::iter::repeat_n(&buffer.shape, buffer.seats.get(host).map_or(0, |seats| *seats as usize))
         });
-        for shape in vacancies.chain(buffers) {
+        for shape in vacancies.chain(buffers).chain(self.seats_on(host)) {
             planned.residents.push(Resident { shape: shape.clone(), terminating: false });
         }
         let awaits_daemons = !expected.is_empty();

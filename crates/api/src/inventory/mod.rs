@@ -1,6 +1,7 @@
 //! Everything known about a cluster, folded in one object at a time.
 
 mod activity;
+mod bookings;
 mod buffers;
 mod defaults;
 mod demand;
@@ -26,6 +27,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use activity::Allowance;
+pub use bookings::{Booking, Need, Unbuildable};
 pub use buffers::Blueprint;
 pub(crate) use demand::Wanted;
 pub use demand::{Ignored, Pending, View, WhyIgnored};
@@ -95,6 +97,9 @@ pub struct Inventory {
     buffer_objects: BTreeMap<Key, CapacityBuffer>,
     /// By workload name, for those whose template has been found.
     buffers: BTreeMap<Name, buffers::Buffer>,
+    bookings: bookings::Bookings,
+    /// Whether a pod that names a ProvisioningRequest gets room only through it.
+    pub serves_requests: bool,
     vacancies: BTreeMap<Host, Vec<vacancies::Vacancy>>,
     /// How many evicted pods are yet to come back, and when the last one left.
     evicted: FxHashMap<vacancies::Lineage, (u32, std::time::Instant)>,

@@ -40,6 +40,8 @@ pub(crate) struct Breed {
     /// False if it has no owner, or only one that would not bring it back.
     pub is_controlled: bool,
     pub wishes: Wishes,
+    /// The ProvisioningRequest that it names.
+    pub consumes: Option<Name>,
 }
 
 #[derive(Clone, Debug)]
@@ -58,7 +60,7 @@ pub struct PodRecord {
     pub protected_until: Option<Timestamp>,
     deletion_cost: i32,
     /// It stands in for a pod that was moved.
-    pub(super) is_successor: bool,
+    pub is_successor: bool,
     pub(crate) breed: Arc<Breed>,
     pub(super) mounts: Box<[Mount]>,
     /// The scheduler has tried, found no room, and is not making any by preemption.
@@ -123,6 +125,11 @@ impl PodRecord {
 
     pub fn is_waiting(&self) -> bool {
         self.node.is_none() && self.is_unschedulable && self.deleted.is_none() && self.comes_back()
+    }
+
+    pub fn request(&self) -> Option<Key> {
+        let name = self.breed.consumes.clone().filter(|_| !self.is_fixture())?;
+        Some(Key { namespace: self.shape().namespace.clone(), name })
     }
 
     pub(super) fn daemon_set(&self) -> Option<Key> {
@@ -209,10 +216,9 @@ fn breed(pod: &Pod, key: &Key, has_groups: bool) -> Result<(Breed, Role), FieldE
     let is_controlled = owner.is_some_and(|owner| owner.controller == Some(true));
     let owner = owner.map(|_| (kind.into(), name.into()));
     let wishes = if has_groups { Wishes::of(pod) } else { Wishes::default() };
-    Ok((
-        Breed { workload: workload.into(), owner, shape: Arc::new(shape), limits, is_opaque, is_controlled, wishes },
-        role,
-    ))
+    let consumes = marks::CONSUMES.iter().find_map(|key| annotation(&pod.metadata, key)).map(Name::from);
+    let (workload, shape) = (workload.into(), Arc::new(shape));
+    Ok((Breed { workload, owner, shape, limits, is_opaque, is_controlled, wishes, consumes }, role))
 }
 
 impl Inventory {
@@ -235,10 +241,6 @@ impl Inventory {
         // Only a StatefulSet's pod stands for its replacement until it is gone.
         let is_replaced = metadata.deletion_timestamp.is_some() && role != Role::Stateful;
         let still_needs_room = !is_replaced && (!was_unbound || node.is_none());
-        let has_inline_disk = spec.volumes.iter().any(|volume| {
-            let disks = [&volume.aws_elastic_block_store, &volume.azure_disk, &volume.gce_persistent_disk];
-            disks.into_iter().chain([&volume.iscsi, &volume.rbd]).any(Option::is_some)
-        });
         if let Some(known) = known.as_ref().filter(|known| known.deleted.is_none() && is_replaced) {
             self.note_departure(&key, known);
         }
@@ -262,9 +264,7 @@ impl Inventory {
                 && status.condition("PodScheduled").is_some_and(|scheduled| scheduled.reason == "Unschedulable"),
             is_gated: !spec.scheduling_gates.is_empty(),
             has_resource_claims: !spec.resource_claims.is_empty(),
-            is_modelled: matches!(spec.scheduler_name.as_str(), "" | "default-scheduler")
-                && spec.resource_claims.is_empty()
-                && !has_inline_disk,
+            is_modelled: spec.is_modelled(),
             nominated: known.and_then(|known| known.nominated).filter(|_| still_needs_room),
             node,
         };
@@ -295,6 +295,10 @@ impl Inventory {
         if let Some(set) = record.daemon_set() {
             self.pods.of_daemon_set.entry(set).or_default().insert((record.created, key.name.clone()));
         }
+        if let Some(request) = record.request() {
+            self.bookings.stirred.extend(self.bookings().contains_key(&request).then(|| request.clone()));
+            self.bookings.consumers.entry(request).or_default().insert(key.clone());
+        }
         self.pods.all.insert(key, record);
     }
 
@@ -313,6 +317,7 @@ impl Inventory {
         if let Some(set) = record.daemon_set() {
             unlist(&mut self.pods.of_daemon_set, &set, &(record.created, key.name.clone()));
         }
+        record.request().inspect(|request| unlist(&mut self.bookings.consumers, request, key));
         Some(record)
     }
 

@@ -180,7 +180,7 @@ impl ClaimRecord {
 }
 
 /// Our own writes are stored at once, so the watch may bring an older version afterwards.
-fn is_stale(new: &ObjectMeta, uid: &str, version: &str) -> bool {
+pub(super) fn is_stale(new: &ObjectMeta, uid: &str, version: &str) -> bool {
     let numbers = new.resource_version.as_ref().and_then(|new| new.parse::<u64>().ok()).zip(version.parse().ok());
     !uid.is_empty() && new.uid.as_deref() == Some(uid) && numbers.is_some_and(|(new, known)| new < known)
 }

@@ -1,14 +1,16 @@
 //! How each kind of object enters and leaves the inventory.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tonnage_model::{Name, Resources};
 
 use super::guards::PodBudget;
+use super::records::is_stale;
 use super::storage::{Claim, Class, Disk};
 use super::{Inventory, Key};
 use crate::convert::{resources, shape, tolerations};
-use crate::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
+use crate::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest};
 use crate::field::{FieldError, Under, each};
 use crate::objects::*;
 
@@ -123,6 +125,7 @@ in_map!(DaemonSet, daemon_sets, |set| {
 in_map!(PodDisruptionBudget, pod_budgets, PodBudget::of);
 in_map!(NodeOverlay, overlays, |overlay| Ok(overlay.clone()), then market_changed);
 in_map!(CapacityBuffer, buffer_objects, |buffer| Ok(buffer.clone()), then buffer_changed);
+in_map!(PodTemplateObject, bookings.templates, |object| Ok(object.template.clone()));
 in_map!(VolumeAttachment, storage.attachments, |attachment| {
     Ok((attachment.spec.node_name.clone(), attachment.spec.source.persistent_volume_name.clone()))
 });
@@ -142,6 +145,29 @@ impl Stored for NodePool {
 
     fn keys(inventory: &Inventory) -> Vec<Key> {
         inventory.pools.keys().map(MapKey::to_key).collect()
+    }
+}
+
+impl Stored for ProvisioningRequest {
+    fn store(&self, inventory: &mut Inventory) -> Result<(), FieldError> {
+        let key = Key::namespaced(&self.metadata);
+        let is_newer = |known: &Arc<Self>| {
+            is_stale(&self.metadata, known.uid(), known.metadata.resource_version.as_deref().unwrap_or_default())
+        };
+        if !inventory.bookings.requests.get(&key).is_some_and(is_newer) {
+            let mut slim = self.clone();
+            (slim.metadata.managed_fields, slim.metadata.annotations) = (None, None);
+            inventory.bookings.requests.insert(key, Arc::new(slim));
+        }
+        Ok(())
+    }
+
+    fn forget(inventory: &mut Inventory, key: &Key) {
+        inventory.bookings.requests.remove(key);
+    }
+
+    fn keys(inventory: &Inventory) -> Vec<Key> {
+        inventory.bookings.requests.keys().cloned().collect()
     }
 }
 

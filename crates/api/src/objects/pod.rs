@@ -99,6 +99,19 @@ impl Container {
     }
 }
 
+impl PodSpec {
+    /// Whether the scheduler does nothing for the pod that Tonnage does not model.
+    pub fn is_modelled(&self) -> bool {
+        let has_inline_disk = self.volumes.iter().any(|volume| {
+            let disks = [&volume.aws_elastic_block_store, &volume.azure_disk, &volume.gce_persistent_disk];
+            disks.into_iter().chain([&volume.iscsi, &volume.rbd]).any(Option::is_some)
+        });
+        matches!(self.scheduler_name.as_str(), "" | "default-scheduler")
+            && self.resource_claims.is_empty()
+            && !has_inline_disk
+    }
+}
+
 impl PodStatus {
     pub fn condition(&self, kind: &str) -> Option<&Status> {
         self.conditions.iter().find(|condition| condition.r#type == kind)

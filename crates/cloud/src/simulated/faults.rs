@@ -37,6 +37,8 @@ pub struct Fault {
     kind: Kind,
     machines: Selector,
     delay: Duration,
+    /// How many machines it spares first.
+    after: u64,
     times: u64,
 }
 
@@ -49,14 +51,15 @@ impl FromStr for Fault {
         let unknown = || format!("{name:?} is not one of {}", KINDS.map(|(name, _)| name).join(", "));
         let (_, kind) = KINDS.into_iter().find(|(known, _)| *known == name).ok_or_else(unknown)?;
         let is_slow = matches!(kind, Kind::SlowLaunch | Kind::SlowBoot);
-        let mut fault = Self { kind, machines: Selector::default(), delay: Duration::ZERO, times: u64::MAX };
+        let mut fault = Self { kind, machines: Selector::default(), delay: Duration::ZERO, after: 0, times: u64::MAX };
         for part in parts {
             let (key, value) = part.split_once('=').ok_or_else(|| format!("{part:?} is not key=value"))?;
             match (key, FILTERS.iter().find(|(filter, _)| *filter == key)) {
                 (_, Some((_, label))) => fault.machines.0.push(Requirement::equals(*label, value)),
                 ("delay", _) if is_slow => fault.delay = go_duration(value)?,
                 ("times", _) => fault.times = value.parse().map_err(|_| format!("times: {value:?} is not a count"))?,
-                _ => return Err(format!("{name} takes type, zone, capacity-type, pool and times, not {key}")),
+                ("after", _) => fault.after = value.parse().map_err(|_| format!("after: {value:?} is not a count"))?,
+                _ => return Err(format!("{name} takes type, zone, capacity-type, pool, after and times, not {key}")),
             }
         }
         if is_slow && fault.delay.is_zero() {
@@ -78,6 +81,10 @@ impl Faults {
     pub fn strike(&self, kind: Kind, machine: &Labels) -> Option<Duration> {
         let mut faults = self.0.lock();
         let fault = faults.iter_mut().find(|f| f.kind == kind && f.times > 0 && f.machines.matches(machine))?;
+        if fault.after > 0 {
+            fault.after -= 1;
+            return None;
+        }
         fault.times -= 1;
         Some(fault.delay)
     }
@@ -89,11 +96,11 @@ mod tests {
 
     #[test]
     fn a_fault_strikes_only_its_machines_and_only_so_often() {
-        let faults = Faults::new(vec!["slow-boot,zone=a,delay=3s,times=2".parse().unwrap()]);
+        let faults = Faults::new(vec!["slow-boot,zone=a,delay=3s,after=1,times=2".parse().unwrap()]);
         let strike = |kind, zone| faults.strike(kind, &[(keys::ZONE, zone)].into_iter().collect());
         assert_eq!((strike(Kind::SlowBoot, "b"), strike(Kind::StockOut, "a")), (None, None));
         let three = Some(Duration::from_secs(3));
-        assert_eq!([(); 3].map(|()| strike(Kind::SlowBoot, "a")), [three, three, None]);
+        assert_eq!([(); 4].map(|()| strike(Kind::SlowBoot, "a")), [None, three, three, None]);
     }
 
     #[test]

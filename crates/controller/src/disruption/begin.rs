@@ -97,7 +97,7 @@ pub fn planned(
     let candidates = planned.removed.iter().map(|&at| &survey.review.candidates[at]).collect_vec();
     let removed = candidates.iter().map(|candidate| match &survey.hosts[candidate.node] {
         host @ Host::Claim(name) => {
-            let is_idle = state.inventory.is_initialized(host) && state.inventory.nominees(host).next().is_none();
+            let is_idle = state.inventory.is_initialized(host) && !state.inventory.is_awaited(host);
             (is_idle && !state.inventory.is_departing(host)).then(|| name.clone())
         }
         Host::Node(_) => None,
@@ -183,7 +183,7 @@ pub fn static_drift(context: &Arc<Context>) {
             if let Some(Obstacle::Protected(why) | Obstacle::PodBudget(why)) = &obstacle {
                 context.events.on_machine(&state.inventory, &host, "DisruptionBlocked", why);
             }
-            let is_idle = state.inventory.is_initialized(&host) && state.inventory.nominees(&host).next().is_none();
+            let is_idle = state.inventory.is_initialized(&host) && !state.inventory.is_awaited(&host);
             obstacle.is_none()
                 && is_idle
                 && !state.inventory.is_departing(&host)

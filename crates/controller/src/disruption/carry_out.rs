@@ -21,7 +21,7 @@ use crate::{Context, lifecycle, placement, provision};
 
 pub const POLL: Duration = Duration::from_millis(500);
 /// The scheduler may have chosen a node just before it was closed, and this lets that binding show.
-const BINDINGS_LAND: Duration = Duration::from_secs(1);
+pub const BINDINGS_LAND: Duration = Duration::from_secs(1);
 /// How long a move whose replacements are ready waits for a budget or a place.
 const PATIENCE: Duration = Duration::from_secs(120);
 const ATTEMPTS: usize = 5;
@@ -89,14 +89,19 @@ fn blame(undertaking: &Undertaking, results: Vec<Result<(), Error>>, action: &st
         .try_for_each(|(claim, result)| result.map_err(|error| refused(claim, error)))
 }
 
+/// Gives the node the taint that goes before its removal.
+pub async fn close(context: &Context, node: &NodeRecord) -> Result<(), Error> {
+    let taint = if context.has_groups() { lifecycle::doom() } else { Taint::new(marks::DISRUPTED, "NoSchedule") };
+    let tainted = |node: &NodeRecord| {
+        let taints = node.taints.iter().chain([&taint]);
+        (!node.has_taint(&taint.key)).then(|| json!({"spec": {"taints": taints.collect_vec()}}))
+    };
+    context.edit_node(node, tainted).await
+}
+
 async fn mark(context: &Context, name: &Name, undertaking: &Undertaking) -> Result<(), Error> {
     if let Some(node) = node_of(context, &Host::Claim(name.clone())) {
-        let taint = if context.has_groups() { lifecycle::doom() } else { Taint::new(marks::DISRUPTED, "NoSchedule") };
-        let tainted = |node: &NodeRecord| {
-            let taints = node.taints.iter().chain([&taint]);
-            (!node.has_taint(&taint.key)).then(|| json!({"spec": {"taints": taints.collect_vec()}}))
-        };
-        context.edit_node(&node, tainted).await?;
+        close(context, &node).await?;
         if context.has_groups() {
             context.events.normal(
                 Subject::node(&node),
@@ -139,7 +144,8 @@ async fn drain(context: &Context, undertaking: &Undertaking) -> Result<(), Hitch
     }
     let result = async {
         let nodes = fence.iter().filter_map(|host| node_of(context, host)).collect_vec();
-        let held = join_all(nodes.iter().map(|node| placement::hold_again(context, node))).await;
+        let held =
+            join_all(nodes.iter().map(|node| placement::hold_again(context, node, placement::Hold::Taint))).await;
         if let Some(error) = held.into_iter().filter_map(Result::err).find(|error| error.code() != Some(404)) {
             return Err(Hitch::Failed(format!("cannot hold a node: {error}")));
         }

@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 pub use begin::planned as begin;
+pub use carry_out::{BINDINGS_LAND, close};
 use jiff::Timestamp;
 pub use moves::Moves;
 use report::Reporter;
@@ -49,6 +50,7 @@ pub async fn run(context: Arc<Context>) -> String {
         let is_due = {
             let state = context.state.lock();
             state.buffers == Progress::Seated
+                && state.are_bookings_seated
                 && (!context.has_groups() || state.groups.accounts.values().any(|own| own.pool.is_some()))
         };
         if is_due {

@@ -62,8 +62,7 @@ pub async fn roll_back(context: &Arc<Context>, undertaking: &Undertaking, hitch:
             let mut pods = inventory.nodes_of(claim).flat_map(|node| inventory.pods_on(&node.name));
             // One that is late is left to its own timeouts, so that it shows what it waits for.
             let is_late = matches!(hitch, Hitch::Starting) && !inventory.is_initialized(&host);
-            let is_awaited = inventory.nominees(&host).next().is_some() || inventory.vacancies_on(&host) > 0;
-            !claim.is_deleting() && !is_late && !is_awaited && pods.all(|(_, pod)| pod.is_fixture())
+            !claim.is_deleting() && !is_late && !inventory.is_awaited(&host) && pods.all(|(_, pod)| pod.is_fixture())
         };
         let claims = undertaking.replacements.iter().filter_map(|name| inventory.claims().get(name));
         claims.filter(is_unused).map(|claim| claim.name.clone()).collect_vec()

@@ -11,7 +11,7 @@ use tonnage_api::objects::Amount;
 use tonnage_api::{ClaimRecord, Host, Inventory, Template, marks};
 use tonnage_model::{Name, keys};
 
-use super::account::{Account, REMOVED, TERMINATING};
+use super::account::{Account, Pipeline, REMOVED, TERMINATING};
 use super::selection::pool_labels;
 use crate::Context;
 use crate::events::Subject;
@@ -72,6 +72,20 @@ pub fn order(context: &Context, state: &mut State, claim: &str) {
         pipeline.ordered.extend(pipeline.planned.extract_if(.., |planned| planned == claim));
         context.wake_groups.notify_one();
     }
+}
+
+fn pipeline_of<'s>(state: &'s State, claim: &ClaimRecord) -> Option<&'s Pipeline> {
+    Some(&state.groups.accounts.get(claim.group()?)?.pipeline)
+}
+
+/// Whether its provider has not been asked for its machine, so that forgetting the claim is the end of it.
+pub fn can_cancel(state: &State, claim: &ClaimRecord) -> bool {
+    pipeline_of(state, claim).is_some_and(|own| own.planned.contains(&claim.name) || own.ordered.contains(&claim.name))
+}
+
+/// Whether its provider is yet to grant its machine.
+pub fn is_unsent(state: &State, claim: &ClaimRecord) -> bool {
+    can_cancel(state, claim) || pipeline_of(state, claim).is_some_and(|own| own.sending.contains(&claim.name))
 }
 
 /// Their pods are planned again at once.

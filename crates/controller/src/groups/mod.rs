@@ -29,15 +29,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use account::{Account, REMOVED, TERMINATING, is_leaving};
-pub use claims::{delete as delete_claim, give_up, order, reserve};
+pub use claims::{can_cancel, delete as delete_claim, give_up, is_unsent, order, reserve};
 pub use health::{Readiness, age};
 pub use limits::limits;
-pub use offer::supply;
+pub use offer::{Supply, supply};
 pub use report::triggered;
 use roll_call::{Directory, RollCall};
 pub use rules::{Expander, GroupRules, switch};
 pub use scale_down::{keep_minimums, objection};
-pub use scale_up::scale_up;
+pub use scale_up::{plan, scale_up};
 pub use selection::{choice, pool_labels};
 use tokio::task::JoinSet;
 use tonnage_cloud::groups::GroupProvider;

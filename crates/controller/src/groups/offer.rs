@@ -180,7 +180,7 @@ pub fn supply(context: &Context, state: &mut State) -> Supply {
         }
         most => (
             if most == 0 { i64::MAX } else { most.into() },
-            "It waits for the next decision, under --max-nodes-per-scaleup.".into(),
+            format!("One decision adds at most {most} nodes, under --max-nodes-per-scaleup."),
         ),
     };
     quotas.push(Quota { reason, event: None, left, charges: charged(&|_| 1) });

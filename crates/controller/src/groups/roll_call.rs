@@ -256,7 +256,7 @@ impl RollCall<'_> {
         }
         let awaited = &mut self.account.pipeline.awaited;
         if awaited.len() > wanted {
-            awaited.sort_by_cached_key(|name| self.inventory.nominees(&Host::Claim(name.clone())).next().is_none());
+            awaited.sort_by_cached_key(|name| !self.inventory.is_awaited(&Host::Claim(name.clone())));
             claims::forget(self.context, self.inventory, awaited.split_off(wanted));
         }
     }

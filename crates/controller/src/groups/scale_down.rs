@@ -40,16 +40,16 @@ pub async fn run(context: Arc<Context>) -> String {
     let rules = &context.settings.groups;
     loop {
         let timer = context.metrics.groups.durations.with_label_values(&["scaleDown"]).start_timer();
-        let counts = {
+        let (counts, is_seated) = {
             let state = context.state.lock();
-            state.groups.counts(&state.inventory, rules)
+            (state.groups.counts(&state.inventory, rules), state.are_bookings_seated)
         };
         if !counts.is_healthy(rules) {
             let message =
                 format!("{} of {} nodes are unready, so no group is scaled", counts.unready(), counts.registered());
             context.events.warning(report::status_map(&context), "ClusterUnhealthy", message);
             context.state.lock().groups.findings = unneeded::Findings::default();
-        } else if rules.scale_down_enabled {
+        } else if rules.scale_down_enabled && is_seated {
             unneeded::find(&context).await;
             remove_due(&context).await;
         }

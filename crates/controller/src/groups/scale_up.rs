@@ -21,6 +21,30 @@ pub async fn scale_up(context: &Arc<Context>, reporter: &mut Reporter) {
     }
 }
 
+/// Applies the expanders. Returns each group's target size.
+async fn rank(context: &Context, snapshot: &mut Snapshot, is_priced: bool) -> Vec<u32> {
+    let rules = &context.settings.groups;
+    let priorities = match rules.expander.contains(&Expander::Priority) {
+        true => expanders::priorities(context, &snapshot.pools).await,
+        false => expanders::Priorities::new(),
+    };
+    let accounts = &context.state.lock().groups.accounts;
+    let is_all_or_nothing = |id: &_| accounts.get(id).is_some_and(|own| own.group.overrides.is_all_or_nothing);
+    expanders::apply(snapshot, &rules.expander, &priorities, is_priced, is_all_or_nothing);
+    snapshot.pools.iter().map(|pool| accounts.get(&pool.name).map_or(0, |own| own.target())).collect()
+}
+
+/// A plan that counts on no zone of a group that spans several.
+pub async fn plan(context: &Context, mut view: View, is_priced: bool) -> Option<(Arc<View>, Plan)> {
+    let sizes = rank(context, &mut view.snapshot, is_priced).await;
+    let view = Arc::new(view);
+    let mut plan = provision::solve(view.clone()).await?;
+    if context.settings.groups.balance_similar_node_groups {
+        balance::balance(&view.snapshot, &mut plan, sizes, &context.settings.groups);
+    }
+    Some((view, plan))
+}
+
 /// Returns whether some pods are left for a plan across zones.
 async fn decide(context: &Arc<Context>, reporter: &mut Reporter, is_across_zones: bool) -> bool {
     let (started, rules) = (Instant::now(), &context.settings.groups);
@@ -43,18 +67,10 @@ async fn decide(context: &Arc<Context>, reporter: &mut Reporter, is_across_zones
         context.metrics.planned(&view, &Plan::default(), None);
         return false;
     }
-    let priorities = match rules.expander.contains(&Expander::Priority) {
-        true => expanders::priorities(context, &view.snapshot.pools).await,
-        false => expanders::Priorities::new(),
-    };
-    let (spans, sizes) = {
+    let sizes = rank(context, &mut view.snapshot, is_priced).await;
+    let spans = {
         let State { groups, inventory, .. } = &*context.state.lock();
-        let is_all_or_nothing =
-            |id: &_| groups.accounts.get(id).is_some_and(|own| own.group.overrides.is_all_or_nothing);
-        expanders::apply(&mut view.snapshot, &rules.expander, &priorities, is_priced, is_all_or_nothing);
-        let sizes =
-            view.snapshot.pools.iter().map(|pool| groups.accounts.get(&pool.name).map_or(0, |own| own.target()));
-        (spanning::spans(&view.snapshot.pools, groups, inventory), sizes.collect_vec())
+        spanning::spans(&view.snapshot.pools, groups, inventory)
     };
     let is_indifferent =
         view.snapshot.demands.iter().map(|demand| spanning::is_indifferent(&demand.shape, &spans)).collect_vec();

@@ -20,7 +20,7 @@ pub fn spans(pools: &[Pool], ledger: &Ledger, inventory: &Inventory) -> Vec<Span
     let span = |pool: &Pool| {
         let account = ledger.accounts.get(&pool.name).filter(|account| account.learned.zones.len() > 1)?;
         let idle = account.nodes(inventory).filter(|(claim, node)| {
-            inventory.nominees(&Host::Claim(claim.name.clone())).next().is_none()
+            !inventory.is_awaited(&Host::Claim(claim.name.clone()))
                 && inventory.pods_on(&node.name).all(|(_, pod)| pod.is_fixture())
         });
         let in_zone = |zone: &Name| {

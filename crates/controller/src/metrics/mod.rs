@@ -3,6 +3,7 @@
 mod cluster_state;
 mod disruption;
 mod groups;
+mod requests;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -52,6 +53,7 @@ pub struct Metrics {
     pub claims_created: IntCounterVec,
     pub disruption: disruption::Disruption,
     pub groups: groups::Groups,
+    pub requests: requests::Requests,
     pub nodes_created: IntCounterVec,
     pub pods_bound: IntCounterVec,
     scheduling: HistogramVec,
@@ -116,6 +118,7 @@ impl Metrics {
             )?,
             disruption: disruption::Disruption::new(&all)?,
             groups: groups::Groups::new(&all)?,
+            requests: requests::Requests::new(&all)?,
             nodes_created: counter("nodes_created", "Nodes registered.", &["nodepool", "zone"])?,
             pods_bound: all.counter(
                 "tonnage_pods_bound_total",
@@ -228,6 +231,9 @@ pub fn render(context: &Context) -> Result<String> {
     cluster_state::describe(context, &current)?;
     if context.has_groups() {
         groups::describe(context, &current)?;
+    }
+    if context.settings.requests.is_enabled {
+        requests::describe(context, &current)?;
     }
     let mut families = context.metrics.all.0.gather();
     families.extend(current.0.gather());

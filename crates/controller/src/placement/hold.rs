@@ -56,6 +56,7 @@ impl Hold {
 pub fn begin_hold(context: &Context, claim: &ClaimRecord, node: &NodeRecord) -> Option<Hold> {
     let (state, host) = (&mut *context.state.lock(), Host::Claim(claim.name.clone()));
     let has_work = state.moves.keeps(&host)
+        || state.inventory.is_fenced(&host)
         || state.inventory.nominees(&host).any(|(_, pod)| state.inventory.bindable_shape(pod).is_some());
     // Somebody else's cordon must not become ours to lift.
     if !context.may_bind.load(Ordering::Relaxed) || !has_work || node.is_cordoned {
@@ -67,7 +68,7 @@ pub fn begin_hold(context: &Context, claim: &ClaimRecord, node: &NodeRecord) -> 
 }
 
 /// Closes a running node. The caller must have asked for it to be kept so.
-pub async fn hold_again(context: &Context, node: &NodeRecord) -> Result<(), Error> {
+pub async fn hold_again(context: &Context, node: &NodeRecord, hold: Hold) -> Result<(), Error> {
     context
         .state
         .lock()
@@ -75,9 +76,8 @@ pub async fn hold_again(context: &Context, node: &NodeRecord) -> Result<(), Erro
         .entry(node.name.clone())
         .and_modify(|term| term.renewed = Instant::now())
         .or_insert(Term::new(false));
-    let edit = |node: &NodeRecord| {
-        (!node.is_held()).then(|| with_hold(node, (json!({}), node.taints.clone()), Some(Hold::Taint)))
-    };
+    let edit =
+        |node: &NodeRecord| (!node.is_held()).then(|| with_hold(node, (json!({}), node.taints.clone()), Some(hold)));
     context.edit_node(node, edit).await
 }
 

@@ -12,8 +12,7 @@ use std::time::{Duration, Instant};
 
 use bindings::Candidate;
 use futures::{StreamExt, stream};
-use hold::Hold;
-pub use hold::{Term, begin_hold, hold_again, with_hold};
+pub use hold::{Hold, Term, begin_hold, hold_again, with_hold};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::Api;
 use kube::api::PostParams;
@@ -21,7 +20,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 use tonnage_api::objects::Pod;
-use tonnage_api::{Host, NodeRecord};
+use tonnage_api::{Host, Inventory, NodeRecord};
 use tonnage_model::{Name, Snapshot};
 
 use crate::Context;
@@ -83,7 +82,7 @@ struct Survey {
     /// Those whose hold must change whatever their pods do.
     changes: Vec<(NodeRecord, Option<Hold>)>,
     ready: Vec<(Host, NodeRecord)>,
-    /// Those that wait for their daemons, or for the pods of a move.
+    /// Those that wait for their daemons, or for the pods of a move or a booking.
     kept: Vec<Host>,
     cluster: Snapshot,
     candidates: Vec<Candidate>,
@@ -91,9 +90,21 @@ struct Survey {
     expects_more: bool,
 }
 
+/// A booking's hold has no timeout, but gives way to a pod that waits for the node and cannot be bound.
+fn is_booked(inventory: &Inventory, host: &Host) -> bool {
+    inventory.is_fenced(host)
+        && inventory.has_come_up(host)
+        && !inventory.nominees(host).any(|(_, pod)| pod.is_waiting())
+}
+
 fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Survey {
     let mut survey = Survey::default();
     let timeout = context.settings.hold_timeout;
+    let State { holds, inventory, .. } = state;
+    holds
+        .iter_mut()
+        .filter(|(node, _)| is_booked(inventory, &inventory.host_of(node)))
+        .for_each(|(_, term)| *term = Term::new(false));
     state.holds.retain(|_, term| !term.is_over(timeout, Instant::now()) && context.may_bind.load(Ordering::Relaxed));
     let held: Vec<_> = state.inventory.nodes().values().filter(|node| node.is_held()).cloned().collect();
     if !held.is_empty() {
@@ -101,12 +112,20 @@ fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Su
     }
     for node in held {
         let host = state.inventory.host_of(&node.name);
-        if !state.holds.contains_key(&node.name) || state.inventory.is_departing(&host) {
+        if !state.holds.contains_key(&node.name) {
             survey.changes.push((node, None));
+        } else if state.inventory.is_departing(&host) {
+            // A node that is about to be tainted must not be open in between.
+            let is_closing =
+                !node.is_doomed() && state.inventory.parts_of(&host).0.is_some_and(|claim| claim.is_chosen);
+            survey.changes.extend((!is_closing).then_some((node, None)));
         } else if state.inventory.has_come_up(&host) {
             let term = state.holds[&node.name];
             let is_young = term.is_first && term.renewed.elapsed() < DAEMON_GRACE;
-            if state.moves.keeps(&host) || (is_young && state.inventory.awaits_daemons(&host)) {
+            if state.moves.keeps(&host)
+                || is_booked(&state.inventory, &host)
+                || (is_young && state.inventory.awaits_daemons(&host))
+            {
                 survey.kept.push(host.clone());
             }
             survey.ready.push((host, node));
@@ -134,7 +153,8 @@ fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Su
     }
     survey.expects_more = inventory
         .nominated_hosts()
-        .any(|host| !inventory.has_come_up(host) && inventory.nominees(host).next().is_some());
+        .any(|host| !inventory.has_come_up(host) && inventory.nominees(host).next().is_some())
+        || inventory.bookings().values().any(|booking| booking.is_filling());
     survey.cluster = Snapshot { nodes, namespaces: inventory.namespace_labels(), ..Snapshot::default() };
     survey
 }
@@ -144,6 +164,7 @@ async fn pass(context: &Context, refused: &Mutex<FxHashSet<Name>>) -> bool {
     let Survey { mut changes, ready, kept, cluster, candidates, expects_more } = {
         let state = &mut *context.state.lock();
         state.inventory.drop_void_vacancies();
+        state.inventory.seat_consumers();
         expire_nominations(context, state);
         survey(context, state, &refused.lock())
     };

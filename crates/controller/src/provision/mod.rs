@@ -39,6 +39,7 @@ pub async fn run(context: Arc<Context>) -> String {
     context.batch.trigger();
     loop {
         context.batch.closed(context.settings.batch_idle, context.settings.batch_max).await;
+        let _turn = context.planning.lock().await;
         match context.has_groups() {
             true => groups::scale_up(&context, &mut reporter).await,
             false => provision(&context, &mut reporter).await,

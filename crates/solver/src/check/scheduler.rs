@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap as HashMap, FxHashSet as HashSet};
 use tonnage_model::{Name, Node, PodTerm, Residents, Resources, Shape, Snapshot, Spread, Taint, Volume, keys};
 
 /// Why a node does not take a pod.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Misfit {
     Departing,
     NotSelected,

@@ -4,9 +4,11 @@
 //! the filter that stops it is the one thing to fix.
 
 mod pod_rules;
+mod shortfall;
 mod supply;
 
 use itertools::Itertools;
+pub use shortfall::shortfall;
 use tonnage_model::{Blocker, Name, Operator, Pool, Requirement, Selector, keys};
 
 use crate::pack::Packing;

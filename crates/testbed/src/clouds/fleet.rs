@@ -33,6 +33,7 @@ pub struct Group {
     pub max: u32,
     pub cpu: u32,
     pub memory_gib: u32,
+    pub gpus: u32,
     pub instance_type: String,
     pub price: Option<f64>,
     /// Machines take them in turn.
@@ -47,6 +48,8 @@ pub struct Group {
     pub traits: Vec<&'static str>,
     /// New machines fail with this code.
     pub fails_with: Option<String>,
+    /// Only those with this number or a higher one do.
+    pub fails_from: u32,
     /// New machines run, and never get a Node.
     pub never_joins: bool,
     /// The target grows, and no machine comes.
@@ -192,7 +195,8 @@ impl Fleet {
         for group in &mut self.books().groups {
             group.machines.retain(|machine| machine.phase != Phase::Deleting);
             for machine in group.machines.iter_mut().filter(|machine| machine.phase == Phase::Creating) {
-                machine.phase = group.fails_with.clone().map_or(Phase::Running, Phase::Failed);
+                let fault = group.fails_with.clone().filter(|_| machine.number >= group.fails_from);
+                machine.phase = fault.map_or(Phase::Running, Phase::Failed);
             }
         }
     }

@@ -20,7 +20,9 @@ fn ready(is_ready: bool) -> Value {
 
 /// Its kubelet keeps a little of each machine, though less than AKS does.
 pub fn sizes(group: &Group) -> [Value; 2] {
-    [0, 1].map(|kept| json!({"cpu": format!("{}m", group.cpu * 1000 - 50 * kept), "memory": format!("{}Mi", group.memory_gib * 1024 - 200 * kept), "pods": "110"}))
+    let mut sizes = [0, 1].map(|kept| json!({"cpu": format!("{}m", group.cpu * 1000 - 50 * kept), "memory": format!("{}Mi", group.memory_gib * 1024 - 200 * kept), "pods": "110"}));
+    sizes.iter_mut().filter(|_| group.gpus > 0).for_each(|size| size["nvidia.com/gpu"] = group.gpus.to_string().into());
+    sizes
 }
 
 fn node(group: &Group, machine: &Machine) -> Value {

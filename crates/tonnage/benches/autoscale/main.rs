@@ -6,6 +6,7 @@ mod large;
 mod live;
 mod offline;
 mod peer;
+mod requests;
 mod scenario;
 mod settling;
 
@@ -23,7 +24,7 @@ struct Arguments {
     /// The catalog for scenarios that the folder's baseline.csv does not list
     #[arg(long, default_value = "aws")]
     catalog: String,
-    /// Only the scenarios with these names
+    /// Only the scenarios with these names. `requests` runs only if it is named
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// The seed of the generated scenarios
@@ -69,11 +70,15 @@ fn main() -> anyhow::Result<()> {
     };
     scenarios.retain(|scenario| is_wanted(&scenario.name));
     let has_large = arguments.folder.is_none() && is_wanted(large::NAME);
-    anyhow::ensure!(has_large || !scenarios.is_empty(), "there is no such scenario");
+    let has_requests = arguments.only.iter().any(|only| only == requests::NAME);
+    anyhow::ensure!(has_large || has_requests || !scenarios.is_empty(), "there is no such scenario");
 
     let results = offline::run(&scenarios, arguments.effort)?;
     if has_large {
         large::run(arguments.seed)?;
+    }
+    if has_requests {
+        requests::run(arguments.seed);
     }
     if let Some(peer) = &arguments.cluster_autoscaler {
         groups::run(&scenarios, &results, peer)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use serde::Serialize;
 use tonnage_api::{Caution, ClaimRecord, Inventory, Survey, View};
-use tonnage_model::{Placement, Plan, Price, Standing, Target};
+use tonnage_model::{Plan, Price, Standing};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -60,7 +60,7 @@ fn survey(inventory: &Inventory, view: &View, plan: &Plan, caution: &Caution) ->
         receivers.insert(node);
     }
     survey.retain(|candidate, _| {
-        receivers.contains(&candidate.node).then_some("It has room that pending pods or a buffer need.")
+        receivers.contains(&candidate.node).then_some("It has room that pending pods, a buffer or a request need.")
     });
     survey
 }
@@ -86,14 +86,6 @@ pub fn extend(
         waves.into_iter().zip(1..).flat_map(|(moves, wave)| moves.into_iter().map(move |one| (wave, one)))
     {
         let (first_demand, first_new) = (view.snapshot.demands.len(), plan.new_nodes.len());
-        plan.placements.extend(planned.plan.placements.iter().map(|placement| Placement {
-            demand: first_demand + placement.demand,
-            target: match placement.target {
-                Target::Existing(node) => node.checked_sub(nodes.len()).map_or(placement.target, Target::New),
-                Target::New(node) => Target::New(first_new + node),
-            },
-            count: placement.count,
-        }));
         let removed = planned.removed.iter().map(|&at| verdict(candidates[at].node, planned.reason.to_string()));
         let removed = removed.sorted_by(|a, b| a.name.cmp(&b.name)).collect_vec();
         let price: Price = planned.removed.iter().map(|&at| candidates[at].price).sum();
@@ -108,7 +100,7 @@ pub fn extend(
         lost += planned.demands.iter().filter(|demand| demand.workload.starts_with("Pod/")).count();
         removed_price = [removed_price, price].into_iter().sum();
         removed_nodes.extend(removed);
-        plan.new_nodes.extend(planned.plan.new_nodes);
+        plan.append(planned.plan, first_demand, nodes.len());
         view.snapshot.demands.extend(planned.demands);
     }
 

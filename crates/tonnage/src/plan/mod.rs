@@ -3,6 +3,7 @@
 mod consolidation;
 mod doubts;
 mod report;
+mod requests;
 mod table;
 
 use std::path::PathBuf;
@@ -22,7 +23,7 @@ use crate::cluster::ClusterOptions;
 use crate::options::{GateOptions, PolicyOptions, ThriftOptions};
 use crate::terminal;
 
-pub const EXIT_STATUS: &str = "Exit status: 0 if every pod is placed, 1 if some cannot be, \
+pub const EXIT_STATUS: &str = "Exit status: 0 if every pod and request is placed, 1 if some cannot be, \
     2 for bad input or no answer from the cluster.";
 const DEFAULT_CATALOG: &str = "generic";
 const IMPLICIT_POOL: &str = "default";
@@ -85,22 +86,27 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
             pools.iter().map(|pool| &pool.name).join(", ")
         );
     }
+    let open = requests::open(&mut inventory, &mut notes);
     let mut view = inventory.view(Pending::Unbound, pools, options.policy.policy());
     notes.extend(doubts::about(&view.snapshot));
-    let mut plan = tonnage_solver::solve_checked(&view.snapshot)
-        .map_err(|fault| anyhow!("the plan failed its own check, which is a bug in Tonnage: {}", fault.message))?;
+    let mut plan = requests::solve(&view.snapshot)?;
+    let answers = requests::extend(&mut inventory, &open, &mut view.snapshot, &mut plan)?;
+    let idle = inventory.all_pods().filter(|(_, pod)| pod.node.is_none() && inventory.is_consumer(pod)).count();
+    notes.extend(
+        (idle > 0).then(|| format!("Pending pods that consume a ProvisioningRequest count only through it: {idle}.")),
+    );
     let caution = Caution {
         assumed_pool: options.assume_pool.as_deref().map(Into::into),
         ..options.thrift.caution(&options.gates)
     };
     let moves =
         options.consolidate.then(|| consolidation::extend(&inventory, &mut view, &mut plan, &caution, &mut notes));
-    let report = Report::new(&view, &plan, moves.as_ref(), &skipped, &notes);
+    let report = Report::new(&view, &plan, &answers, moves.as_ref(), &skipped, &notes);
     terminal::print(&match options.output {
         Format::Table => table::render(&report),
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
     })?;
-    Ok(ExitCode::from(u8::from(!report.unschedulable.is_empty())))
+    Ok(ExitCode::from(u8::from(!report.unschedulable.is_empty() || answers.iter().any(|answer| !answer.fits))))
 }
 
 fn read_cluster(options: &ClusterOptions, catalog: Arc<Catalog>) -> anyhow::Result<Loaded> {

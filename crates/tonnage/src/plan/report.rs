@@ -8,6 +8,7 @@ use tonnage_api::View;
 use tonnage_model::{Plan, Target};
 
 use super::consolidation::{Consolidation, Verdict};
+use super::requests::Answer;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,6 +20,7 @@ pub struct Report<'a> {
     pub removed_nodes: &'a [Verdict],
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consolidation: Option<&'a Consolidation>,
+    pub provisioning_requests: &'a [Answer],
     pub unschedulable: Vec<Unschedulable<'a>>,
     pub skipped: &'a BTreeMap<String, usize>,
     pub notes: &'a [String],
@@ -64,6 +66,7 @@ impl<'a> Report<'a> {
     pub fn new(
         view: &'a View,
         plan: &'a Plan,
+        provisioning_requests: &'a [Answer],
         consolidation: Option<&'a Consolidation>,
         skipped: &'a BTreeMap<String, usize>,
         notes: &'a [String],
@@ -99,6 +102,7 @@ impl<'a> Report<'a> {
             existing_nodes: existing_nodes.collect(),
             removed_nodes: consolidation.map_or(&[], |found| &found.removed_nodes),
             consolidation,
+            provisioning_requests,
             unschedulable: unschedulable
                 .map(|((workload, reason), count)| Unschedulable { workload, count, reason })
                 .collect(),

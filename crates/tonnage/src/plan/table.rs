@@ -55,7 +55,8 @@ fn existing_nodes(report: &Report) -> String {
 fn summary(report: &Report) -> String {
     let (price, floor) = (report.price_per_hour, report.lower_bound_per_hour);
     if report.new_nodes.is_empty() {
-        return match (report.existing_nodes.is_empty(), report.unschedulable.is_empty()) {
+        let is_whole = report.unschedulable.is_empty() && report.provisioning_requests.iter().all(|own| own.fits);
+        return match (report.existing_nodes.is_empty(), is_whole) {
             (true, true) => "No pod needs a node.".into(),
             (false, true) => "No new node is needed.".into(),
             (_, false) => "No new node is planned.".into(),
@@ -138,6 +139,21 @@ fn bill(report: &Report, found: &Consolidation) -> String {
     [line("Now:   ", now), line("After: ", after), outcome].into_iter().chain(leaving).chain(pending).join("\n")
 }
 
+fn requests(report: &Report) -> String {
+    let rows = report.provisioning_requests.iter().map(|own| {
+        let (fits, price) = (if own.fits { "yes" } else { "no" }, Price::from_dollars(own.price_per_hour).to_string());
+        [own.name.clone(), own.class.into(), fits.into(), own.pods.to_string(), own.new_nodes.len().to_string(), price]
+    });
+    table(["REQUEST", "CLASS", "FITS", "PODS", "NEW NODES", "PER HOUR"], 3, rows)
+}
+
+fn refusals(report: &Report) -> Option<String> {
+    let refused = report.provisioning_requests.iter().filter_map(|own| Some((&own.name, own.reason.as_ref()?)));
+    let each = refused.map(|(name, reason)| format!("  {}\n    {}", inert(name), inert(reason))).collect_vec();
+    (!each.is_empty())
+        .then(|| format!("{} would not be provisioned:\n{}", counted(each.len(), "request"), each.join("\n")))
+}
+
 fn unschedulable(report: &Report) -> String {
     let pods = report.unschedulable.iter().map(|left| left.count as usize).sum();
     let mut each = report.unschedulable.iter().map(|left| {
@@ -153,10 +169,12 @@ pub fn render(report: &Report) -> String {
     let sections = [
         (!report.new_nodes.is_empty()).then(|| new_nodes(report)),
         (!report.existing_nodes.is_empty()).then(|| existing_nodes(report)),
+        (!report.provisioning_requests.is_empty()).then(|| requests(report)),
         report.consolidation.filter(|found| !found.moves.is_empty()).map(|found| moves(report, found)),
         report.consolidation.filter(|found| !found.kept_nodes.is_empty()).map(kept_nodes),
         Some(report.consolidation.map_or_else(|| summary(report), |found| bill(report, found))),
         (!report.unschedulable.is_empty()).then(|| unschedulable(report)),
+        refusals(report),
         (!notes.is_empty()).then_some(notes),
     ];
     sections.into_iter().flatten().join("\n\n") + "\n"

@@ -16,26 +16,22 @@ const OF_CLUSTER_AUTOSCALER: &str = "\
     v add-dir-header allowed-scheduler-names alsologtostderr alsologtostderrthreshold async-node-groups \
     aws-use-static-instance-list bulk-mig-instances-listing-enabled bypassed-scheduler-names \
     capacity-buffer-controller-enabled capacity-buffer-pod-dry-run-enabled capacity-buffer-pod-injection-enabled \
-    capacity-quotas-enabled check-capacity-batch-processing check-capacity-processor-instance \
-    check-capacity-provisioning-request-batch-timebox check-capacity-provisioning-request-max-batch-size \
-    cluster-name cluster-snapshot-parallelism debugging-snapshot-enabled drain-priority-config \
-    dynamic-node-delete-delay-after-taint-enabled enable-csi-node-aware-scheduling \
-    enable-dynamic-resource-allocation enable-proactive-scaleup enable-provisioning-requests estimator \
-    fastpath-binpacking-enabled force-ds frequent-loops-enabled gce-concurrent-refreshes \
-    gce-expander-ephemeral-storage-support gce-mig-instances-min-refresh-wait-time grpc-expander-cert \
-    grpc-expander-url kube-api-content-type kubernetes leader-elect-lease-duration leader-elect-renew-deadline \
-    leader-elect-resource-lock leader-elect-retry-period legacy-stderr-threshold-behavior log-backtrace-at log-dir \
-    log-file log-file-max-size log-flush-frequency log-json-info-buffer-size log-json-split-stream \
-    log-text-info-buffer-size log-text-split-stream logging-format logtostderr max-autoprovisioned-node-group-count \
-    max-binpacking-time max-bulk-soft-taint-time max-empty-bulk-delete max-node-skip-eval-time-tracker-enabled \
-    max-nodegroup-binpacking-duration max-startup-time node-autoprovisioning-enabled node-deletion-candidate-ttl \
-    node-info-cache-expire-time node-removal-latency-tracking-enabled one-output parallel-drain parallel-scale-up \
-    pod-injection-limit predicate-parallelism profiling provisioning-request-initial-backoff-time \
-    provisioning-request-max-backoff-cache-size provisioning-request-max-backoff-time record-duplicated-events \
-    regional salvo-scale-up salvo-scale-up-budget scale-down-candidates-pool-min-count \
-    scale-down-candidates-pool-ratio scale-down-simulation-timeout scale-from-unschedulable \
-    scaleup-simulation-for-skipped-node-groups-enabled scheduler-config-file skip-headers skip-log-headers \
-    stderrthreshold unremovable-node-recheck-timeout user-agent vmodule";
+    capacity-quotas-enabled cluster-name cluster-snapshot-parallelism debugging-snapshot-enabled \
+    drain-priority-config dynamic-node-delete-delay-after-taint-enabled enable-csi-node-aware-scheduling \
+    enable-dynamic-resource-allocation enable-proactive-scaleup estimator fastpath-binpacking-enabled force-ds \
+    frequent-loops-enabled gce-concurrent-refreshes gce-expander-ephemeral-storage-support \
+    gce-mig-instances-min-refresh-wait-time grpc-expander-cert grpc-expander-url kube-api-content-type kubernetes \
+    leader-elect-lease-duration leader-elect-renew-deadline leader-elect-resource-lock leader-elect-retry-period \
+    legacy-stderr-threshold-behavior log-backtrace-at log-dir log-file log-file-max-size log-flush-frequency \
+    log-json-info-buffer-size log-json-split-stream log-text-info-buffer-size log-text-split-stream logging-format \
+    logtostderr max-autoprovisioned-node-group-count max-binpacking-time max-bulk-soft-taint-time \
+    max-empty-bulk-delete max-node-skip-eval-time-tracker-enabled max-nodegroup-binpacking-duration max-startup-time \
+    node-autoprovisioning-enabled node-deletion-candidate-ttl node-info-cache-expire-time \
+    node-removal-latency-tracking-enabled one-output parallel-drain parallel-scale-up pod-injection-limit \
+    predicate-parallelism profiling record-duplicated-events regional salvo-scale-up salvo-scale-up-budget \
+    scale-down-candidates-pool-min-count scale-down-candidates-pool-ratio scale-down-simulation-timeout \
+    scale-from-unschedulable scaleup-simulation-for-skipped-node-groups-enabled scheduler-config-file skip-headers \
+    skip-log-headers stderrthreshold unremovable-node-recheck-timeout user-agent vmodule";
 
 /// The ones that were given.
 pub struct CompatibilityOptions(Vec<&'static str>);

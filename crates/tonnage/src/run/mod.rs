@@ -19,7 +19,7 @@ use providers::{GroupSources, Provider, Simulation};
 use serving::Serving;
 use tokio::signal::unix::{SignalKind, signal};
 use tonnage_api::{Caution, go_duration};
-use tonnage_controller::{Expander, Gates, GroupRules, Settings, Supplier};
+use tonnage_controller::{Expander, Gates, GroupRules, RequestRules, Settings, Supplier};
 use tonnage_model::Catalog;
 
 use crate::cluster::ClusterOptions;
@@ -85,6 +85,8 @@ pub struct Options {
     sources: GroupSources,
     #[command(flatten)]
     groups: GroupRules,
+    #[command(flatten)]
+    requests: RequestRules,
 }
 
 /// Cluster Autoscaler takes a fraction here.
@@ -139,6 +141,7 @@ impl Options {
                 capacity_buffer: self.gates.is_on("CapacityBuffer"),
             },
             groups: self.groups.clone(),
+            requests: self.requests.clone(),
             lease: match has_groups {
                 true => self.election.of_groups(&self.groups.namespace),
                 false => self.election.settings(if is_in_pod { &config.default_namespace } else { "kube-system" }),

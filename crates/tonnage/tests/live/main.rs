@@ -10,6 +10,7 @@ mod lifecycle;
 mod placement;
 mod plan;
 mod provisioning;
+mod requests;
 mod schema;
 mod simulated;
 mod takeover;

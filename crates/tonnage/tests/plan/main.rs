@@ -12,6 +12,7 @@ mod output;
 mod overlays_and_buffers;
 mod pod_rules;
 mod pools;
+mod provisioning_requests;
 mod requests;
 mod volumes;
 mod workloads;
@@ -60,7 +61,8 @@ struct Plan(Value);
 fn plan_files(arguments: &[&str], files: &[(&str, &[u8])]) -> Plan {
     let outcome = tonnage(&[&["plan", "--catalog", "catalog.csv", "-o", "json"], arguments].concat(), files);
     let plan: Value = outcome.stdout.parse().unwrap_or_else(|_| panic!("no plan: {}", outcome.stderr));
-    assert_eq!(outcome.status, i32::from(!items(&plan["unschedulable"]).is_empty()));
+    let is_refused = items(&plan["provisioningRequests"]).iter().any(|request| request["fits"] == false);
+    assert_eq!(outcome.status, i32::from(is_refused || !items(&plan["unschedulable"]).is_empty()));
     assert!(!outcome.stdout.contains("own check"), "{}", outcome.stdout);
     Plan(plan)
 }

@@ -25,23 +25,23 @@ const BRISK: [&str; 5] = [
 const STATUS: &str = "cluster-autoscaler-status";
 
 #[derive(Clone, Copy)]
-enum Cloud {
+pub enum Cloud {
     Azure,
     ClusterApi,
     Grpc(Layout),
 }
 
 /// A cluster without Karpenter's CRDs, whose nodes come from a stand-in.
-struct Bed {
-    plane: ControlPlane,
-    fleet: Fleet,
+pub struct Bed {
+    pub plane: ControlPlane,
+    pub fleet: Fleet,
     flags: Vec<String>,
     arm: Option<ArmServer>,
     _grpc: Option<GrpcServer>,
 }
 
 impl Bed {
-    fn new(cloud: Cloud, groups: impl IntoIterator<Item = Group>) -> Self {
+    pub fn new(cloud: Cloud, groups: impl IntoIterator<Item = Group>) -> Self {
         let (plane, fleet) = (ControlPlane::start_bare(), Fleet::new(groups));
         let (mut arm, mut grpc) = (None, None);
         let flags = match cloud {
@@ -68,12 +68,12 @@ impl Bed {
         Self { plane, fleet, flags, arm, _grpc: grpc }
     }
 
-    fn grpc(groups: impl IntoIterator<Item = Group>) -> Self {
+    pub fn grpc(groups: impl IntoIterator<Item = Group>) -> Self {
         Self::new(Cloud::Grpc(Layout::New), groups)
     }
 
     #[track_caller]
-    fn start(&self, flags: &[&str]) -> Autoscaler {
+    pub fn start(&self, flags: &[&str]) -> Autoscaler {
         let all = self.flags.iter().map(String::as_str).chain(BRISK).chain(flags.iter().copied()).collect_vec();
         Autoscaler::start(&self.plane, BINARY.as_ref(), &all)
     }
@@ -85,7 +85,7 @@ impl Bed {
     }
 
     #[track_caller]
-    fn await_targets(&self, targets: &str) {
+    pub fn await_targets(&self, targets: &str) {
         self.plane.wait_until(&format!("the targets {targets}"), || self.fleet.targets() == targets);
     }
 

@@ -1,0 +1,86 @@
+//! Which booked machines must be kept from the scheduler, which knows nothing of seats.
+//!
+//! A machine that was bought for a request is kept until its consumers come. A running one serves other pods too, so
+//! it is kept only if the scheduler, taking the consumers in some order, could leave one of them without room.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tonnage_model::{Node, NodeRules, Resources, Shape};
+
+use super::Booking;
+use super::upkeep::suits;
+use crate::inventory::{Host, Inventory};
+
+/// How many such pods the node still holds.
+fn slots(node: &Node, size: &Resources) -> i64 {
+    let free = |name: &str| node.allocatable.get(name).saturating_sub(node.residents.requested().get(name));
+    size.iter().filter_map(|(name, asked)| free(name).checked_div(asked)).min().unwrap_or(0).max(0)
+}
+
+/// The most of those slots that one other pod can spoil.
+fn spoils(other: &Resources, size: &Resources) -> i64 {
+    let each = size.iter().filter_map(|(name, asked)| other.get(name).saturating_add(asked - 1).checked_div(asked));
+    each.max().unwrap_or(0)
+}
+
+fn minds_other_pods(shape: &Shape) -> bool {
+    shape.affinity.len() + shape.anti_affinity.len() + shape.host_ports.len() + shape.volumes.len() > 0
+        || shape.spreads.iter().any(|spread| spread.required)
+}
+
+impl Booking {
+    fn is_steerable(&self) -> bool {
+        self.sets.iter().all(|set| set.is_steerable)
+    }
+}
+
+impl Inventory {
+    /// Whether the scheduler must be kept off the machine.
+    pub fn is_fenced(&self, host: &Host) -> bool {
+        self.bookings_on(host).any(|(_, booking)| match booking.bought.contains(host) {
+            true => !booking.is_open || booking.is_steerable(),
+            false => booking.is_tight && booking.is_steerable(),
+        })
+    }
+
+    /// Marks each booking for whose pods the running nodes have too few slots, once every other booked pod has spoilt
+    /// as many as it can.
+    pub fn find_tight_bookings(&mut self) {
+        let nodes: FxHashMap<Host, Arc<Node>> = self.actual_nodes().into_iter().collect();
+        let is_bought = |host: &Host| self.bookings_on(host).any(|(_, booking)| booking.bought.contains(host));
+        let open = nodes.iter().filter(|(host, _)| !is_bought(host)).map(|(_, node)| node).collect_vec();
+        let exposed = |booking: &Booking, set: usize| {
+            let seats = booking.seats.iter().filter(|(host, _)| !booking.bought.contains(host));
+            seats.map(|(_, counts)| i64::from(counts[set])).sum::<i64>()
+        };
+        // A pod that is meant for a bought machine tries the open nodes first, as any other does.
+        let mut coming: FxHashMap<&Resources, i64> = FxHashMap::default();
+        for set in self.bookings.all.values().flat_map(|booking| &booking.sets) {
+            *coming.entry(&set.shape.requests).or_default() += i64::from(set.seated);
+        }
+        let mut margins: FxHashMap<(&Resources, &NodeRules), i64> = FxHashMap::default();
+        let mut tight = Vec::new();
+        for (key, booking) in self.bookings.all.iter().filter(|(_, booking)| !booking.is_tight) {
+            let is_tight = booking.sets.iter().enumerate().any(|(at, set)| {
+                let (shape, exposed) = (&*set.shape, exposed(booking, at));
+                let margin = || {
+                    let room = open.iter().filter(|node| suits(shape, node)).map(|node| slots(node, &shape.requests));
+                    let spoilt =
+                        coming.iter().map(|(other, count)| spoils(other, &shape.requests).saturating_mul(*count));
+                    room.sum::<i64>() - spoilt.fold(0, i64::saturating_add)
+                };
+                let mut has_too_few = || {
+                    let margin = *margins.entry((&shape.requests, &shape.node_rules)).or_insert_with(margin);
+                    margin + i64::from(set.seated) - exposed < 0
+                };
+                exposed > 0 && (minds_other_pods(shape) || has_too_few())
+            });
+            tight.extend(is_tight.then(|| key.clone()));
+        }
+        tight
+            .into_iter()
+            .for_each(|key| _ = self.bookings.all.entry(key).and_modify(|booking| booking.is_tight = true));
+    }
+}

@@ -1,0 +1,135 @@
+//! Whether each ProvisioningRequest would fit, and for how much. They are planned in order, after the pending pods.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::Serialize;
+use tonnage_api::crd::ProvisioningRequest;
+use tonnage_api::requests::{BOOKING_LASTS, Class, Stage};
+use tonnage_api::{Inventory, Key};
+use tonnage_model::{Demand, Placement, Plan, Snapshot};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Answer {
+    pub name: String,
+    pub class: &'static str,
+    pub fits: bool,
+    pub pods: i64,
+    /// Positions in the plan's list.
+    pub new_nodes: Vec<usize>,
+    pub price_per_hour: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+pub struct Open {
+    key: Key,
+    request: Arc<ProvisioningRequest>,
+    class: Class,
+}
+
+pub fn solve(snapshot: &Snapshot) -> anyhow::Result<Plan> {
+    tonnage_solver::solve_checked(snapshot)
+        .map_err(|fault| anyhow!("the plan failed its own check, which is a bug in Tonnage: {}", fault.message))
+}
+
+/// Books the room of the requests that are provisioned, and returns those that are yet to be, in order.
+pub fn open(inventory: &mut Inventory, notes: &mut Vec<String>) -> Vec<Open> {
+    inventory.serves_requests = !inventory.requests().is_empty();
+    let mut open = Vec::new();
+    for (key, request) in inventory.requests().clone() {
+        let instance = request.spec.parameters.get("processorInstance").map_or("", String::as_str);
+        match (request.class("").or_else(|_| request.class(instance)), request.stage()) {
+            (Err(_), _) => notes.push(format!(
+                "ProvisioningRequest {key} is left out: Tonnage does not serve the class {}.",
+                request.spec.provisioning_class_name
+            )),
+            (_, Stage::Booked(since)) if since.checked_add(BOOKING_LASTS).is_ok_and(|end| Timestamp::now() < end) => {
+                let _ = inventory.begin_booking(&request, false);
+                inventory.open_booking(&key, true);
+            }
+            (_, Stage::Booked(_) | Stage::Ended(_) | Stage::Undecided) => {}
+            (Ok(class), _) => open.push(Open { key, request, class }),
+        }
+    }
+    inventory.check_seats();
+    open.sort_by_key(|own| {
+        (Reverse(inventory.request_priority(&own.request)), own.request.metadata.creation_timestamp.clone())
+    });
+    open
+}
+
+fn carry_out(cluster: &mut Snapshot, plan: &Plan) -> anyhow::Result<()> {
+    let first_new = cluster.nodes.len();
+    for (at, new) in plan.new_nodes.iter().enumerate() {
+        let node = tonnage_solver::launch(cluster, first_new + at, new).map_err(anyhow::Error::msg)?;
+        cluster.nodes.push(Arc::new(node));
+    }
+    for Placement { demand, target, count } in &plan.placements {
+        cluster.settle(target.position(first_new), &cluster.demands[*demand].shape.clone(), *count);
+    }
+    Ok(())
+}
+
+fn demands(inventory: &mut Inventory, Open { key, request, class }: &Open) -> Result<Vec<Demand>, String> {
+    if *class == Class::Atomic {
+        request.valid_for().map_err(|error| format!("{error}."))?;
+    }
+    let unbooked = ProvisioningRequest { status: None, ..(**request).clone() };
+    inventory
+        .begin_booking(&unbooked, false)
+        .map_err(|error| format!("{}.", error.to_string().trim_end_matches('.')))?;
+    let demands = inventory.need_of(key).demands;
+    inventory.end_booking(key);
+    Ok(demands)
+}
+
+/// Adds each request that fits to the snapshot's demands and to the plan.
+pub fn extend(
+    inventory: &mut Inventory,
+    open: &[Open],
+    snapshot: &mut Snapshot,
+    plan: &mut Plan,
+) -> anyhow::Result<Vec<Answer>> {
+    if open.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (mut cluster, mut answers) = (snapshot.clone(), Vec::new());
+    carry_out(&mut cluster, plan)?;
+    for own in open {
+        let pods = own.request.spec.pod_sets.iter().map(|set| set.count).fold(0, i64::saturating_add);
+        let (name, class, first_new) = (own.key.to_string(), own.class.label(), plan.new_nodes.len());
+        let (mut reason, mut part) = (None, Plan::default());
+        cluster.pools = if own.class == Class::Atomic { snapshot.pools.clone() } else { Vec::new() };
+        match demands(inventory, own) {
+            Err(why) => reason = Some(why),
+            Ok(demands) => {
+                cluster.demands = demands;
+                part = solve(&cluster)?;
+                reason = tonnage_solver::shortfall(&cluster, &part).or(reason);
+            }
+        }
+        if reason.is_some() {
+            part = Plan::default();
+        } else {
+            carry_out(&mut cluster, &part)?;
+            plan.append(part.clone(), snapshot.demands.len(), snapshot.nodes.len());
+            let workload = format!("ProvisioningRequest/{name}");
+            snapshot
+                .demands
+                .extend(cluster.demands.drain(..).map(|own| Demand { workload: (&workload).into(), ..own }));
+        }
+        let (new_nodes, price_per_hour) = ((first_new..plan.new_nodes.len()).collect(), part.price().dollars());
+        answers.push(Answer { name, class, fits: reason.is_none(), pods, new_nodes, price_per_hour, reason });
+    }
+    // The parts' floors do not add up, since one plan for them all could share nodes.
+    let placed = plan.placements.iter().into_grouping_map_by(|own| own.demand).fold(0, |sum, _, own| sum + own.count);
+    let mut whole = snapshot.clone();
+    whole.demands.iter_mut().enumerate().for_each(|(at, own)| own.count = placed.get(&at).copied().unwrap_or(0));
+    plan.lower_bound = solve(&whole)?.lower_bound.min(plan.price());
+    Ok(answers)
+}
