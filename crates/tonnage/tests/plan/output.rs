@@ -27,6 +27,7 @@ fn the_json_has_the_documented_form() {
     };
     let expected = format!(
         "{{pricePerHour: 0.29, lowerBoundPerHour: null, newNodes: [{}, {}], removedNodes: [], skipped: {{}}, notes: [], \
+         provisioningRequests: [], \
          existingNodes: [{{name: old, pods: [{{workload: Pod/default/tiny, count: 1}}]}}], \
          unschedulable: [{{workload: Pod/default/huge, count: 1, reason: '{REASON}'}}]}}",
         node("medium", 0.19, 4),

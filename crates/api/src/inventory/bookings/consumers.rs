@@ -74,9 +74,9 @@ impl Inventory {
         booking.arrived.insert(pod.uid.clone(), set);
         booking.sets[set].to_come = booking.sets[set].to_come.saturating_sub(1);
         if let Some(node) = bound {
-            for host in [self.host_of(&node), Host::Node(node)] {
-                self.change_seats(request, &host, set, |seats| seats.saturating_sub(1));
-            }
+            let hosts = [self.host_of(&node), Host::Node(node)];
+            let host = hosts.iter().find(|host| self.bookings.all[request].seats.contains_key(host))?;
+            self.change_seats(request, host, set, |seats| seats.saturating_sub(1));
             return None;
         }
         // The scheduler has just failed it on every open node.
