@@ -985,8 +985,8 @@ spec:
     - jsonPath: .status.replicas
       name: Replicas
       type: integer
-    - jsonPath: .status.conditions[*].reason
-      name: Reasons
+    - jsonPath: .status.conditions[?(@.type=='Provisioning')].reason
+      name: Reason
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -1232,8 +1232,14 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[*].reason
-      name: Reasons
+    - jsonPath: .status.conditions[?(@.type=='Provisioned')].status
+      name: Provisioned
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Provisioned')].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Failed')].reason
+      name: Failure
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -1357,8 +1363,14 @@ spec:
     subresources:
       status: {}
   - additionalPrinterColumns:
-    - jsonPath: .status.conditions[*].reason
-      name: Reasons
+    - jsonPath: .status.conditions[?(@.type=='Provisioned')].status
+      name: Provisioned
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Provisioned')].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Failed')].reason
+      name: Failure
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -1482,3 +1494,399 @@ spec:
     storage: false
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    api-approved.kubernetes.io: https://github.com/kubernetes/kubernetes/pull/63797
+  name: verticalpodautoscalers.autoscaling.k8s.io
+spec:
+  group: autoscaling.k8s.io
+  names:
+    kind: VerticalPodAutoscaler
+    plural: verticalpodautoscalers
+    shortNames:
+    - vpa
+    singular: verticalpodautoscaler
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.updatePolicy.updateMode
+      name: Mode
+      type: string
+    - jsonPath: .status.recommendation.containerRecommendations[0].target.cpu
+      name: CPU
+      type: string
+    - jsonPath: .status.recommendation.containerRecommendations[0].target.memory
+      name: Mem
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='RecommendationProvided')].status
+      name: Provided
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Sizes a workload's pods by what they use.
+        properties:
+          spec:
+            description: The workload to size, and how.
+            properties:
+              recommenders:
+                description: At most one. None means the one named default.
+                items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              resourcePolicy:
+                properties:
+                  containerPolicies:
+                    items:
+                      properties:
+                        containerName:
+                          description: A name, or * for the containers that no other policy names.
+                          type: string
+                        controlledResources:
+                          items:
+                            type: string
+                          type: array
+                        controlledValues:
+                          enum:
+                          - RequestsAndLimits
+                          - RequestsOnly
+                          type: string
+                        maxAllowed:
+                          additionalProperties:
+                            anyOf:
+                            - {}
+                            - {}
+                            pattern: >-
+                              ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          type: object
+                        memoryAggregationIntervalCount:
+                          format: int64
+                          minimum: 1.0
+                          type: integer
+                        memoryAggregationIntervalSeconds:
+                          format: int32
+                          minimum: 1.0
+                          type: integer
+                        minAllowed:
+                          additionalProperties:
+                            anyOf:
+                            - {}
+                            - {}
+                            pattern: >-
+                              ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          type: object
+                        mode:
+                          enum:
+                          - Auto
+                          - "Off"
+                          type: string
+                        oomBumpUpRatio:
+                          anyOf:
+                          - {}
+                          - {}
+                          pattern: >-
+                            ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        oomMinBumpUp:
+                          anyOf:
+                          - {}
+                          - {}
+                          pattern: >-
+                            ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        startupBoost:
+                          properties:
+                            cpu:
+                              properties:
+                                durationSeconds:
+                                  description: How long it lasts once the pod is Ready.
+                                  format: int32
+                                  type: integer
+                                factor:
+                                  format: int32
+                                  type: integer
+                                quantity:
+                                  anyOf:
+                                  - {}
+                                  - {}
+                                  pattern: >-
+                                    ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  x-kubernetes-int-or-string: true
+                                type:
+                                  enum:
+                                  - Factor
+                                  - Quantity
+                                  type: string
+                              required:
+                              - type
+                              type: object
+                              x-kubernetes-validations:
+                              - message: a factor goes with the type Factor, and only with it
+                                rule: (self.type == 'Factor') == has(self.factor)
+                              - message: a quantity goes with the type Quantity, and only with it
+                                rule: (self.type == 'Quantity') == has(self.quantity)
+                          type: object
+                      type: object
+                    type: array
+                type: object
+              startupBoost:
+                properties:
+                  cpu:
+                    properties:
+                      durationSeconds:
+                        description: How long it lasts once the pod is Ready.
+                        format: int32
+                        type: integer
+                      factor:
+                        format: int32
+                        type: integer
+                      quantity:
+                        anyOf:
+                        - {}
+                        - {}
+                        pattern: >-
+                          ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      type:
+                        enum:
+                        - Factor
+                        - Quantity
+                        type: string
+                    required:
+                    - type
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a factor goes with the type Factor, and only with it
+                      rule: (self.type == 'Factor') == has(self.factor)
+                    - message: a quantity goes with the type Quantity, and only with it
+                      rule: (self.type == 'Quantity') == has(self.quantity)
+                type: object
+              targetRef:
+                description: The topmost controller of the pods.
+                properties:
+                  apiVersion:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+              updatePolicy:
+                properties:
+                  evictAfterOOMSeconds:
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  evictionRequirements:
+                    description: A pod is evicted only if it meets all of these.
+                    items:
+                      properties:
+                        changeRequirement:
+                          enum:
+                          - TargetHigherThanRequests
+                          - TargetLowerThanRequests
+                          type: string
+                        resources:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - changeRequirement
+                      - resources
+                      type: object
+                    type: array
+                  minReplicas:
+                    description: With fewer live pods than this, none is disturbed.
+                    format: int32
+                    type: integer
+                  updateMode:
+                    enum:
+                    - "Off"
+                    - Initial
+                    - Recreate
+                    - InPlaceOrRecreate
+                    - InPlace
+                    - Auto
+                    type: string
+                type: object
+            required:
+            - targetRef
+            type: object
+          status:
+            properties:
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                format: int64
+                minimum: 0.0
+                type: integer
+              recommendation:
+                properties:
+                  containerRecommendations:
+                    items:
+                      properties:
+                        containerName:
+                          type: string
+                        lowerBound:
+                          additionalProperties:
+                            anyOf:
+                            - {}
+                            - {}
+                            pattern: >-
+                              ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          type: object
+                        target:
+                          additionalProperties:
+                            anyOf:
+                            - {}
+                            - {}
+                            pattern: >-
+                              ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          type: object
+                        uncappedTarget:
+                          additionalProperties:
+                            anyOf:
+                            - {}
+                            - {}
+                            pattern: >-
+                              ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          description: The target before any limit on it.
+                          type: object
+                        upperBound:
+                          additionalProperties:
+                            anyOf:
+                            - {}
+                            - {}
+                            pattern: >-
+                              ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          type: object
+                      required:
+                      - target
+                      type: object
+                    type: array
+                type: object
+            type: object
+        required:
+        - spec
+        title: VerticalPodAutoscaler
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    api-approved.kubernetes.io: https://github.com/kubernetes/kubernetes/pull/63797
+  name: verticalpodautoscalercheckpoints.autoscaling.k8s.io
+spec:
+  group: autoscaling.k8s.io
+  names:
+    kind: VerticalPodAutoscalerCheckpoint
+    plural: verticalpodautoscalercheckpoints
+    shortNames:
+    - vpacheckpoint
+    singular: verticalpodautoscalercheckpoint
+  scope: Namespaced
+  versions:
+  - name: v1
+    schema:
+      openAPIV3Schema:
+        description: One container's history of usage.
+        properties:
+          spec:
+            description: Whose history this is.
+            properties:
+              containerName:
+                type: string
+              vpaObjectName:
+                type: string
+            type: object
+          status:
+            properties:
+              cpuHistogram:
+                properties:
+                  bucketWeights:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  referenceTimestamp:
+                    format: date-time
+                    type: string
+                  totalWeight:
+                    format: double
+                    type: number
+                type: object
+              firstSampleStart:
+                format: date-time
+                type: string
+              lastSampleStart:
+                format: date-time
+                type: string
+              lastUpdateTime:
+                format: date-time
+                type: string
+              memoryHistogram:
+                properties:
+                  bucketWeights:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  referenceTimestamp:
+                    format: date-time
+                    type: string
+                  totalWeight:
+                    format: double
+                    type: number
+                type: object
+              totalSamplesCount:
+                format: int64
+                type: integer
+              version:
+                type: string
+            type: object
+        title: VerticalPodAutoscalerCheckpoint
+        type: object
+    served: true
+    storage: true

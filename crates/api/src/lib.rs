@@ -13,6 +13,7 @@ pub mod marks;
 pub mod objects;
 pub mod requests;
 pub mod text;
+pub mod vertical;
 
 pub use convert::{
     Choice, choices, go_duration, label_selector, node_labels, pool, resources, selector_of_requirements, taints,
@@ -25,3 +26,4 @@ pub use inventory::{
 };
 pub use inventory::{Blockers, Controller, GroupDemand, Template, Unremovable};
 pub use inventory::{Booking, Need, Unbuildable};
+pub use inventory::{Crew, Flock, Kill, Member, Owner};

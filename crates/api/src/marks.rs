@@ -53,6 +53,16 @@ pub const REQUEST: &str = "tonnage.dev/provisioning-request";
 /// In a ProvisioningRequest's details: where its room is. A long list goes on under `-2`, `-3` and so on.
 pub const BOOKING: &str = "tonnage.dev/booking";
 
+/// On a pod that was sized as it was admitted.
+pub const VPA_UPDATES: &str = "vpaUpdates";
+/// On a pod: the containers that the webhook saw, with a comma and a space between.
+pub const VPA_OBSERVED: &str = "vpaObservedContainers";
+pub const VPA_RESIZED: &str = "vpaInPlaceUpdated";
+/// On a pod, before a container's name: its resources before the start-up boost.
+pub const VPA_BOOST_PREFIX: &str = "vpaCpuStartupBoost/";
+/// On a checkpoint: the highest memory peak that its histogram leaves out, as bytes and a time with a space between.
+pub const OPEN_PEAK: &str = "tonnage.dev/open-peak";
+
 /// Whether a taint is one that lifts by itself while a node starts.
 pub fn is_ephemeral(taint: &tonnage_model::Taint) -> bool {
     match taint.key.as_str() {

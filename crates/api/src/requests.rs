@@ -100,12 +100,25 @@ impl ProvisioningRequest {
         matches!(self.stage(), Stage::Booked(_))
     }
 
+    pub fn is_true(&self, kind: &str) -> bool {
+        self.condition(kind).is_some_and(|condition| condition.status == "True")
+    }
+
     pub fn created(&self) -> Timestamp {
         self.metadata.creation_timestamp.as_ref().map_or_else(Timestamp::now, |time| time.0)
     }
 
     pub fn uid(&self) -> &str {
         self.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    /// Other parameters may be another program's, so only a near miss is worth a word.
+    pub fn misspelt_parameter(&self) -> Option<String> {
+        self.spec.parameters.keys().find_map(|given| {
+            let mut known = ["ValidUntilSeconds", "noRetry", "processorInstance"].into_iter();
+            let meant = known.find(|known| known != given && known.eq_ignore_ascii_case(given))?;
+            Some(format!("spec.parameters.{given} is ignored; write {meant}"))
+        })
     }
 
     pub fn is_tried_once(&self) -> bool {

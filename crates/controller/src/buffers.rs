@@ -11,6 +11,7 @@ use tonnage_api::{Blueprint, Key};
 
 use crate::Context;
 use crate::cluster::{Error, bounded};
+use crate::custom::{is_name, resource_of};
 use crate::events::Subject;
 
 /// What a buffer refers to may be of any kind, so it is read this often instead of watched.
@@ -43,14 +44,7 @@ async fn resource(client: &Client, reference: &ScalableRef) -> Result<Option<Api
         ("" | "apps", "Deployment" | "ReplicaSet" | "StatefulSet") => "apps",
         ("" | "batch", "Job") => "batch",
         ("", _) => "",
-        (group, _) => {
-            return match tokio::time::timeout(RESYNC, kube::discovery::group(client, group)).await {
-                Ok(Ok(found)) => Ok(found.recommended_kind(kind).map(|(resource, _)| resource)),
-                Ok(Err(kube::Error::Discovery(_))) => Ok(None),
-                Ok(Err(error)) => Err(error.into()),
-                Err(_) => Err(Error::NoAnswer("it was silent".into())),
-            };
-        }
+        (group, _) => return resource_of(client, group, kind).await,
     };
     let is_built_in = !group.is_empty() || kind == "ReplicationController";
     Ok(is_built_in.then(|| ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind))))
@@ -73,10 +67,7 @@ pub async fn find(client: &Client, buffer: &CapacityBuffer) -> Result<Result<Sou
         (None, None) => return Ok(Err(("ResolutionFailed", "spec: it needs podTemplateRef or scalableRef".into()))),
     };
     let refuse = |cause: &str| Ok(Err((reason, format!("{field}: {kind} {name} {cause}"))));
-    // The name becomes part of a path.
-    let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.');
-    let Some(resource) = resource.filter(|_| is_name) else { return refuse("does not exist") };
+    let Some(resource) = resource.filter(|_| is_name(name)) else { return refuse("does not exist") };
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &buffer.namespace().unwrap_or_default(), &resource);
     let object = match bounded(api.get(name)).await {
         Err(error) if error.code() == Some(404) => return refuse("does not exist"),

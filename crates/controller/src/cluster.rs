@@ -108,7 +108,12 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(per_second: u32, burst: u32) -> Self {
-        let interval = Duration::from_secs(1) / per_second.max(1);
+        Self::per_second(per_second.max(1).into(), burst)
+    }
+
+    /// A rate of zero or less is no limit.
+    pub fn per_second(rate: f64, burst: u32) -> Self {
+        let interval = Duration::from_secs_f64(if rate > 0.0 { rate.recip().min(1e6) } else { 0.0 });
         Self { interval, burst: interval * burst.max(1), full_at: Mutex::new(Instant::now()) }
     }
 
@@ -117,6 +122,13 @@ impl Pace {
         let mut full_at = self.full_at.lock();
         *full_at = now.max(*full_at) + self.interval;
         full_at.duration_since(now).saturating_sub(self.burst)
+    }
+
+    /// Takes a token only if there is one now.
+    pub fn try_turn(&self) -> bool {
+        let now = Instant::now();
+        let has_token = self.full_at.lock().duration_since(now) + self.interval <= self.burst;
+        has_token && self.take(now).is_zero()
     }
 
     pub async fn turn(&self) {
@@ -176,6 +188,21 @@ impl Cluster {
         let has_lapsed = self.mandate.lock().is_some_and(|until| until <= Instant::now());
         if has_lapsed { Err(Error::NoAnswer("the leader's lease was not renewed in time".into())) } else { Ok(()) }
     }
+}
+
+/// Asks the Eviction API to remove this very pod.
+pub async fn evict(client: &Client, pod: &Key, uid: &str, grace_period: Option<u32>) -> kube::Result<()> {
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name},
+        "deleteOptions": {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_period}});
+    let pods = Api::<tonnage_api::objects::Pod>::namespaced(client.clone(), &pod.namespace);
+    pods.create_subresource::<_, Value>("eviction", &pod.name, &kube::api::PostParams::default(), &eviction)
+        .await
+        .map(drop)
+}
+
+/// The operations of a JSON patch, as the client takes them.
+pub fn json_patch(operations: Value) -> Patch<()> {
+    Patch::Json(serde_json::from_value(operations).unwrap_or_default())
 }
 
 /// Deletes an object only if it is still the one that was looked at.

@@ -18,9 +18,11 @@ use tonnage_model::Name;
 use crate::Context;
 use crate::cluster::Pace;
 
-/// Dashboards and alerts that were written for Karpenter or Cluster Autoscaler filter on these.
+/// Dashboards and alerts that were written for the peers filter on these.
 const SOURCE: &str = "karpenter";
 const GROUP_SOURCE: &str = "cluster-autoscaler";
+const VERTICAL_SOURCE: &str = "vpa-updater";
+const AUTOSCALER: &str = "VerticalPodAutoscaler";
 /// The longest that a normal event gives way to bindings, which wait for the same API server.
 const GIVES_WAY_FOR: Duration = Duration::from_secs(1);
 const QUIET_FOR: Duration = Duration::from_secs(120);
@@ -71,6 +73,10 @@ impl Subject {
 
     pub fn overlay(metadata: &ObjectMeta) -> Self {
         Self { api_version: "karpenter.sh/v1alpha1", kind: "NodeOverlay", ..Self::claim(metadata) }
+    }
+
+    pub fn autoscaler(autoscaler: &tonnage_api::vertical::Autoscaler) -> Self {
+        Self { api_version: "autoscaling.k8s.io/v1", kind: AUTOSCALER, ..Self::claim(&autoscaler.object.metadata) }
     }
 
     pub fn request(metadata: &ObjectMeta) -> Self {
@@ -180,7 +186,12 @@ pub async fn run(context: Arc<Context>) -> String {
         if level == "Normal" && context.state.lock().is_binding {
             tokio::time::sleep(GIVES_WAY_FOR).await;
         }
-        let event = event(entry, level, if context.has_groups() { GROUP_SOURCE } else { SOURCE });
+        let source = match &entry {
+            (subject, reason, _) if subject.kind == AUTOSCALER || reason.ends_with("ByVPA") => VERTICAL_SOURCE,
+            _ if context.has_groups() => GROUP_SOURCE,
+            _ => SOURCE,
+        };
+        let event = event(entry, level, source);
         let namespace = event.involved_object.namespace.as_deref().unwrap_or("default");
         let api = Api::<Event>::namespaced(context.cluster.client.clone(), namespace);
         if let Err(error) = context.cluster.call(api.create(&PostParams::default(), &event)).await {

@@ -22,8 +22,8 @@ use crate::{Context, lifecycle};
 const OWN: &str = "tonnage-leader-election";
 const DURATION_SECONDS: i32 = 15;
 /// A leader writes nothing this long after it last asked for a renewal, well before anybody may take over.
-const MANDATE: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_secs(2);
+pub const MANDATE: Duration = Duration::from_secs(10);
+pub const RETRY: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 const SEARCH_INTERVAL: Duration = Duration::from_secs(6);
 
@@ -38,7 +38,7 @@ pub struct LeaseSettings {
 }
 
 /// One Lease, and what has been seen of it.
-struct Seat {
+pub struct Seat {
     name: String,
     namespace: String,
     /// The version last seen, and since when. Clocks differ, so a Lease runs out by our own.
@@ -53,7 +53,7 @@ async fn promptly<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, E
 }
 
 impl Seat {
-    fn new(name: &str, namespace: &str) -> Self {
+    pub fn new(name: &str, namespace: &str) -> Self {
         Self { name: name.into(), namespace: namespace.into(), seen: None, is_ours: false, searched: None }
     }
 
@@ -62,7 +62,12 @@ impl Seat {
     }
 
     /// Renews it, or with `may_take` takes it if it is free. Returns who else has it.
-    async fn contend(&mut self, context: &Context, identity: &str, may_take: bool) -> Result<Option<String>, Error> {
+    pub async fn contend(
+        &mut self,
+        context: &Context,
+        identity: &str,
+        may_take: bool,
+    ) -> Result<Option<String>, Error> {
         let (api, now) = (self.api(context), Some(MicroTime(Timestamp::now())));
         // One call renews it, which matters when our own bindings make the API server slow.
         if let Some((version, _)) = self.seen.as_ref().filter(|_| self.is_ours) {

@@ -5,6 +5,7 @@
 
 mod buffers;
 mod cluster;
+mod custom;
 mod disruption;
 mod events;
 mod groups;
@@ -22,6 +23,7 @@ mod state;
 mod stock;
 mod supplier;
 mod upkeep;
+mod vertical;
 mod watch;
 
 use std::net::SocketAddr;
@@ -41,6 +43,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tonnage_api::Caution;
 use tonnage_model::Policy;
+pub use vertical::{Part, VerticalRules};
 
 /// The longest that a stop waits for holds and leases to be given up.
 const FAREWELL: Duration = Duration::from_secs(15);
@@ -58,6 +61,7 @@ pub struct Settings {
     pub gates: Gates,
     pub groups: GroupRules,
     pub requests: RequestRules,
+    pub vertical: VerticalRules,
     /// `None` runs without an election.
     pub lease: Option<LeaseSettings>,
     pub caution: Caution,
@@ -101,6 +105,8 @@ struct Context {
     wake_groups: Notify,
     wake_scan: Notify,
     wake_requests: Notify,
+    wake_scales: Notify,
+    vertical_pace: cluster::Pace,
     may_bind: AtomicBool,
 }
 
@@ -123,6 +129,8 @@ pub async fn run(
         wake_groups: Notify::new(),
         wake_scan: Notify::new(),
         wake_requests: Notify::new(),
+        wake_scales: Notify::new(),
+        vertical_pace: vertical::pace(&settings.vertical),
         planning: Default::default(),
         may_bind: AtomicBool::new(false),
         settings,
@@ -130,6 +138,9 @@ pub async fn run(
     });
     context.state.lock().inventory.group_demand = context.has_groups().then(|| context.settings.groups.demand());
     context.state.lock().inventory.serves_requests = context.settings.requests.is_enabled;
+    let sizes = &context.settings.vertical;
+    (!sizes.parts.is_empty()).then(|| context.state.lock().inventory.follow_sizes(sizes.gates, sizes.most_boost()));
+    let webhook = if sizes.runs(Part::Webhook) { Some(vertical::Listening::new(sizes).await?) } else { None };
     let mut loops = JoinSet::new();
     server::start(&context, &mut loops).await?;
     let synced = watch::start(&context, &mut loops);
@@ -139,10 +150,20 @@ pub async fn run(
         synced.await;
         context.state.lock().note_synced();
         tracing::info!("caches are synced");
-        election.win().await;
+        let mut beside = JoinSet::new();
+        if !sizes.parts.is_empty() {
+            vertical::start(&context, webhook, &mut beside).await;
+        }
+        let term = async {
+            election.win().await;
+            tokio::select! {
+                reason = election.keep() => reason,
+                reason = lead(&context) => reason,
+            }
+        };
         tokio::select! {
-            reason = election.keep() => reason,
-            reason = lead(&context) => reason,
+            reason = first_to_end(&mut beside), if !beside.is_empty() => reason,
+            reason = term => reason,
         }
     };
     let result = tokio::select! {
@@ -155,20 +176,30 @@ pub async fn run(
 }
 
 async fn lead(context: &Arc<Context>) -> String {
-    if let Supplier::Machines(provider) = &context.provider
-        && let Err(error) = provider.resume().await
+    let mut loops = JoinSet::new();
+    if context.has_nodes()
+        && let Err(reason) = lead_nodes(context, &mut loops).await
     {
-        return format!("the provider cannot resume its work: {error}");
+        return reason;
+    }
+    context.state.lock().is_leading = true;
+    tracing::info!("acting as the leader");
+    loops.spawn(events::run(context.clone()));
+    vertical::lead(context, &mut loops);
+    first_to_end(&mut loops).await
+}
+
+async fn lead_nodes(context: &Arc<Context>, loops: &mut JoinSet<String>) -> Result<(), String> {
+    if let Supplier::Machines(provider) = &context.provider {
+        provider.resume().await.map_err(|error| format!("the provider cannot resume its work: {error}"))?;
     }
     placement::check_permission(context).await;
     provision::resume(context);
     let requests = context.settings.requests.is_enabled.then(|| requests::Desk::resume(context));
     context.state.lock().is_leading = true;
-    tracing::info!("acting as the leader");
     lifecycle::start(context);
-    let mut loops = JoinSet::new();
     match &context.provider {
-        Supplier::Groups(provider, _) => groups::start(context, provider.clone(), &mut loops),
+        Supplier::Groups(provider, _) => groups::start(context, provider.clone(), loops),
         Supplier::Machines(provider) => {
             let provider = provider.clone();
             loops.spawn(async move { provider.run().await });
@@ -176,15 +207,15 @@ async fn lead(context: &Arc<Context>) -> String {
             loops.spawn(lifecycle::collect_machines(context.clone()));
             loops.spawn(upkeep::run(context.clone()));
         }
+        Supplier::Nothing => {}
     }
-    loops.spawn(events::run(context.clone()));
     loops.spawn(pools::run(context.clone()));
     loops.spawn(placement::run(context.clone()));
     loops.spawn(provision::run(context.clone()));
     loops.spawn(buffers::run(context.clone()));
     loops.spawn(disruption::run(context.clone()));
     requests.into_iter().for_each(|desk| _ = loops.spawn(desk.run()));
-    first_to_end(&mut loops).await
+    Ok(())
 }
 
 async fn first_to_end(loops: &mut JoinSet<String>) -> String {
@@ -194,7 +225,7 @@ async fn first_to_end(loops: &mut JoinSet<String>) -> String {
 
 /// Leaves no node closed, since the next to lead may be a program that knows nothing of our holds.
 async fn step_down(context: &Context, election: &mut leadership::Election<'_>) {
-    if context.state.lock().is_leading {
+    if context.has_nodes() && context.state.lock().is_leading {
         let open_up = async {
             context.state.lock().is_leading = false;
             let spare = async {

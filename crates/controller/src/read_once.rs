@@ -7,9 +7,12 @@ use kube::api::{DynamicObject, ListParams};
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
-use tonnage_api::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest, REQUEST_VERSIONS};
+use tonnage_api::crd::{
+    CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest, REQUEST_VERSIONS, VerticalPodAutoscaler,
+};
 use tonnage_api::files::Loaded;
 use tonnage_api::objects::*;
+use tonnage_api::vertical::Gates;
 use tonnage_api::{FieldError, Inventory, Key, Stored};
 use tonnage_model::Catalog;
 
@@ -28,6 +31,11 @@ pub async fn read_cluster(config: Config, catalog: Arc<Catalog>) -> Result<Loade
     read!(false, DeserializeGuard<NodePool>, DeserializeGuard<NodeClaim>, Namespace, LimitRange, RuntimeClass);
     read!(false, DaemonSet, PodDisruptionBudget, StorageClass, PersistentVolume, PersistentVolumeClaim, CsiNode);
     read!(false, DeserializeGuard<NodeOverlay>, DeserializeGuard<CapacityBuffer>);
+    loaded.inventory.follow_sizes(Gates::ALL, None);
+    read!(false, DeserializeGuard<VerticalPodAutoscaler>);
+    if !loaded.inventory.autoscalers().is_empty() {
+        read!(false, DeploymentOwner, ReplicaSetOwner, StatefulSetOwner, JobOwner, CronJobOwner);
+    }
     read!(true, Node, Pod);
     read_requests(&client, &mut loaded).await?;
     if !loaded.inventory.requests().is_empty() {

@@ -10,7 +10,7 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::{Context, metrics};
+use crate::{Context, Part, metrics};
 
 pub async fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> Result<(), String> {
     let health = Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(ready));
@@ -32,10 +32,13 @@ pub async fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> Resul
 }
 
 async fn ready(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    if context.state.lock().synced {
-        (StatusCode::OK, "ok")
-    } else {
+    let state = context.state.lock();
+    if !state.synced {
         (StatusCode::SERVICE_UNAVAILABLE, "caches are not synced")
+    } else if context.settings.vertical.runs(Part::Webhook) && !state.has_certificate {
+        (StatusCode::SERVICE_UNAVAILABLE, "the webhook has no certificate")
+    } else {
+        (StatusCode::OK, "ok")
     }
 }
 

@@ -35,6 +35,12 @@ pub struct State {
     pub are_bookings_seated: bool,
     /// The version in which ProvisioningRequests are served.
     pub request_version: Name,
+    /// Rises whenever room is promised to a request or a resize, which a review under way knows nothing of.
+    pub promises: u64,
+    /// Until when the webhook is known to be alive.
+    pub admits_until: Option<jiff::Timestamp>,
+    /// Whether this copy's webhook can answer.
+    pub has_certificate: bool,
     pub started: Instant,
     /// Wakes the task of each claim.
     pub claim_tasks: FxHashMap<Name, Arc<Notify>>,
@@ -72,6 +78,9 @@ impl State {
             buffers: Progress::Unsized,
             are_bookings_seated: true,
             request_version: Name::default(),
+            promises: 0,
+            admits_until: None,
+            has_certificate: false,
             started: Instant::now(),
             claim_tasks: FxHashMap::default(),
             holds: FxHashMap::default(),

@@ -15,6 +15,8 @@ pub enum Supplier {
     Machines(Arc<dyn Provider>),
     /// With the prices that the user has passed.
     Groups(Arc<dyn GroupProvider>, Arc<Catalog>),
+    /// Only pods are sized.
+    Nothing,
 }
 
 impl Supplier {
@@ -22,6 +24,7 @@ impl Supplier {
         match self {
             Self::Machines(provider) => Ok(provider),
             Self::Groups(provider, _) => Err(Error::Failed(format!("{} has machines only in groups", provider.name()))),
+            Self::Nothing => Err(Error::Failed("there is no provider".into())),
         }
     }
 
@@ -29,6 +32,7 @@ impl Supplier {
         match self {
             Self::Machines(provider) => provider.name(),
             Self::Groups(provider, _) => provider.name(),
+            Self::Nothing => "",
         }
     }
 
@@ -36,6 +40,7 @@ impl Supplier {
         match self {
             Self::Machines(provider) => provider.catalog(),
             Self::Groups(_, catalog) => catalog.clone(),
+            Self::Nothing => Arc::default(),
         }
     }
 
@@ -53,6 +58,11 @@ impl Supplier {
 }
 
 impl Context {
+    /// Whether this process adds and removes nodes at all.
+    pub fn has_nodes(&self) -> bool {
+        !matches!(self.provider, Supplier::Nothing)
+    }
+
     pub fn has_groups(&self) -> bool {
         matches!(self.provider, Supplier::Groups(..))
     }

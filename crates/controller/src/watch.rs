@@ -18,7 +18,7 @@ use tonnage_api::objects::*;
 use tonnage_api::{FieldError, Host, Key, Stored};
 
 use crate::state::State;
-use crate::{Context, lifecycle, provision, requests};
+use crate::{Context, lifecycle, provision, requests, vertical};
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// How often a kind that is not there, or may not be listed, is looked for.
@@ -27,96 +27,111 @@ const LOOK_AGAIN: Duration = Duration::from_secs(10);
 /// Puts an object into the state, or with `None` takes it out.
 type Fold<K> = fn(&Arc<Context>, &mut State, &Key, Option<&K>) -> Result<(), FieldError>;
 
-struct Watch<K> {
+pub struct Watch<K> {
     /// One for each version, of which the first that is served is followed.
-    apis: Vec<Api<K>>,
-    kind: String,
-    config: watcher::Config,
-    keys: fn(&State) -> Vec<Key>,
-    fold: Fold<K>,
+    pub apis: Vec<Api<K>>,
+    pub kind: String,
+    pub config: watcher::Config,
+    pub keys: fn(&State) -> Vec<Key>,
+    pub fold: Fold<K>,
     /// If it is not installed or may not be listed, there are taken to be none.
-    is_optional: bool,
+    pub is_optional: bool,
     /// How often it is listed afresh, whatever its watch says.
-    resync: Duration,
+    pub resync: Duration,
 }
 
-fn stored<K: Resource<DynamicType = ()> + Stored>(context: &Context, fold: Fold<K>) -> Watch<K> {
-    let (kind, config) = (K::kind(&()).into(), watcher::Config::default());
-    Watch {
-        apis: vec![context.cluster.all()],
-        kind,
-        config,
-        keys: |state| K::keys(&state.inventory),
-        fold,
-        is_optional: false,
-        resync: Duration::MAX,
+/// For a kind whose objects are only looked at.
+pub fn unstored<K: Resource<DynamicType = ()>>(context: &Context, fold: Fold<K>) -> Watch<K> {
+    let (apis, kind, config) = (vec![context.cluster.all()], K::kind(&()).into(), watcher::Config::default());
+    Watch { apis, kind, config, keys: |_| Vec::new(), fold, is_optional: true, resync: Duration::MAX }
+}
+
+pub fn stored<K: Resource<DynamicType = ()> + Stored>(context: &Context, fold: Fold<K>) -> Watch<K> {
+    Watch { keys: |state| K::keys(&state.inventory), is_optional: false, ..unstored(context, fold) }
+}
+
+pub struct Watches<'w> {
+    context: &'w Arc<Context>,
+    loops: &'w mut JoinSet<String>,
+    pending: Vec<oneshot::Receiver<()>>,
+}
+
+impl Watches<'_> {
+    pub fn add<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static>(&mut self, watch: Watch<K>) {
+        let (synced, receiver) = oneshot::channel();
+        self.loops.spawn(follow(self.context.clone(), watch, synced));
+        self.pending.push(receiver);
     }
 }
 
 /// The future completes once every kind has been listed in full.
 pub fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> impl Future<Output = ()> + use<> {
-    let mut pending = Vec::new();
-    macro_rules! follow {
-        ($($watch:expr),*) => {$({
-            let (synced, receiver) = oneshot::channel();
-            loops.spawn(follow(context.clone(), $watch, synced));
-            pending.push(receiver);
-        })*};
-    }
+    let mut watches = Watches { context, loops, pending: Vec::new() };
     macro_rules! plainly {
-        ($($kind:ty),*) => { follow!($(stored::<$kind>(context, plain)),*) };
+        ($is_optional:expr, $($kind:ty),*) => {
+            $(watches.add(Watch { is_optional: $is_optional, ..stored::<$kind>(context, plain) });)*
+        };
     }
-    // Node groups need none of Karpenter's kinds, and Cluster Autoscaler's role may not list these two.
-    let is_optional = context.has_groups();
-    follow!(
-        Watch { is_optional, ..stored::<LimitRange>(context, plain) },
-        Watch { is_optional, ..stored::<RuntimeClass>(context, plain) }
-    );
-    plainly!(Namespace, DaemonSet, PodDisruptionBudget);
-    plainly!(StorageClass, PersistentVolume, PersistentVolumeClaim, CsiNode);
+    // Each peer's role may list only what that peer needs.
+    plainly!(context.has_groups(), LimitRange);
+    plainly!(context.provider.machines().is_err(), RuntimeClass);
+    plainly!(!context.has_nodes(), Namespace, DaemonSet, PodDisruptionBudget);
+    plainly!(!context.has_nodes(), StorageClass, PersistentVolume, PersistentVolumeClaim, CsiNode);
     let unfinished = watcher::Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-    let class_kind = context.provider.class_kind();
-    let classes = Watch {
-        apis: vec![Api::all_with(context.cluster.client.clone(), &class_kind)],
-        kind: class_kind.kind,
-        config: watcher::Config::default(),
-        keys: |state| state.classes.keys().map(|name| Key { name: name.clone(), ..Key::default() }).collect(),
-        fold: class,
-        resync: Duration::MAX,
-        is_optional,
-    };
-    follow!(Watch { config: unfinished, ..stored(context, pod) }, classes);
-    follow!(
-        stored(context, node),
-        Watch { is_optional, ..stored(context, claim) },
-        Watch { is_optional, ..stored(context, pool) }
-    );
-    follow!(Watch { is_optional: true, ..stored::<VolumeAttachment>(context, plain) });
-    if context.settings.gates.node_overlay {
-        follow!(Watch { is_optional: true, ..stored(context, overlay) });
-    }
-    if context.settings.gates.capacity_buffer {
-        follow!(Watch { is_optional: true, ..stored(context, buffer) });
+    watches.add(Watch { config: unfinished, ..stored(context, pod) });
+    watches.add(stored(context, node));
+    if context.has_nodes() {
+        follow_machines(context, &mut watches);
     }
     if context.settings.requests.is_enabled {
-        let version = |version| Api::all_with(context.cluster.client.clone(), &requests::resource(version));
-        let requests = Watch {
-            apis: REQUEST_VERSIONS.map(version).into(),
-            kind: ProvisioningRequest::kind(&()).into(),
-            config: watcher::Config::default(),
-            keys: |state| ProvisioningRequest::keys(&state.inventory),
-            fold: request,
-            is_optional: true,
-            resync: HOUR,
-        };
-        follow!(requests, Watch { resync: HOUR, ..stored(context, template) });
-        follow!(Watch { is_optional: true, ..stored::<PriorityClass>(context, plain) });
+        follow_requests(context, &mut watches);
     }
+    if !context.settings.vertical.parts.is_empty() {
+        vertical::follow(context, &mut watches);
+    }
+    let pending = watches.pending;
     async {
         if futures::future::try_join_all(pending).await.is_err() {
             std::future::pending().await
         }
     }
+}
+
+fn follow_machines(context: &Arc<Context>, watches: &mut Watches) {
+    let (class_kind, is_optional) = (context.provider.class_kind(), context.has_groups());
+    watches.add(Watch {
+        apis: vec![Api::all_with(context.cluster.client.clone(), &class_kind)],
+        kind: class_kind.kind,
+        config: watcher::Config::default(),
+        keys: |state| state.classes.keys().map(|name| Key { name: name.clone(), ..Key::default() }).collect(),
+        fold: class,
+        is_optional,
+        resync: Duration::MAX,
+    });
+    watches.add(Watch { is_optional, ..stored(context, claim) });
+    watches.add(Watch { is_optional, ..stored(context, pool) });
+    watches.add(Watch { is_optional: true, ..stored::<VolumeAttachment>(context, plain) });
+    if context.settings.gates.node_overlay {
+        watches.add(Watch { is_optional: true, ..stored(context, overlay) });
+    }
+    if context.settings.gates.capacity_buffer {
+        watches.add(Watch { is_optional: true, ..stored(context, buffer) });
+    }
+}
+
+fn follow_requests(context: &Arc<Context>, watches: &mut Watches) {
+    let version = |version| Api::all_with(context.cluster.client.clone(), &requests::resource(version));
+    watches.add(Watch {
+        apis: REQUEST_VERSIONS.map(version).into(),
+        kind: ProvisioningRequest::kind(&()).into(),
+        config: watcher::Config::default(),
+        keys: |state| ProvisioningRequest::keys(&state.inventory),
+        fold: request,
+        is_optional: true,
+        resync: HOUR,
+    });
+    watches.add(Watch { resync: HOUR, ..stored(context, template) });
+    watches.add(Watch { is_optional: true, ..stored::<PriorityClass>(context, plain) });
 }
 
 async fn follow<K>(context: Arc<Context>, watch: Watch<K>, synced: oneshot::Sender<()>) -> String
@@ -135,9 +150,10 @@ where
         }
         if let Some((synced, (code, error))) = synced.take().zip(refusals.into_iter().min()) {
             let _ = synced.send(());
-            let is_expected =
-                context.has_groups() && (kind.starts_with("Node") || (code == 404 && watch.apis.len() == 1));
+            let is_expected = context.has_groups() && kind.starts_with("Node");
             if !is_expected {
+                let error =
+                    if code == 404 { "its CRD is not installed; `tonnage crds` prints it".into() } else { error };
                 tracing::warn!(kind, error, "going on without this kind until it can be listed");
             }
         }
@@ -189,7 +205,7 @@ where
     }
 }
 
-fn plain<K: Stored>(_: &Arc<Context>, state: &mut State, key: &Key, object: Option<&K>) -> Result<(), FieldError> {
+pub fn plain<K: Stored>(_: &Arc<Context>, state: &mut State, key: &Key, object: Option<&K>) -> Result<(), FieldError> {
     match object {
         Some(object) => object.store(&mut state.inventory)?,
         None => K::forget(&mut state.inventory, key),
@@ -200,6 +216,9 @@ fn plain<K: Stored>(_: &Arc<Context>, state: &mut State, key: &Key, object: Opti
 fn pod(context: &Arc<Context>, state: &mut State, key: &Key, object: Option<&Pod>) -> Result<(), FieldError> {
     let before = state.inventory.pod(key).cloned();
     plain(context, state, key, object)?;
+    if let Some(pod) = object.filter(|_| context.settings.vertical.runs(vertical::Part::Recommender)) {
+        state.inventory.note_kills(pod);
+    }
     let after = state.inventory.pod(key);
     let before = before.filter(|before| after.is_none_or(|after| after.uid == before.uid));
     if let Some(pod) = after.filter(|pod| pod.is_waiting() && !before.as_ref().is_some_and(|pod| pod.is_waiting())) {

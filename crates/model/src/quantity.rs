@@ -123,6 +123,8 @@ impl fmt::Display for Quantity {
         }
         let units = self.0 / NANOS;
         match (units.trailing_zeros() / 10).min(6) {
+            0 | 1 if units > 0 && units % (1000 * NANOS) == 0 => write!(f, "{}T", units / (1000 * NANOS)),
+            0 | 1 if units > 0 && units % NANOS == 0 => write!(f, "{}G", units / NANOS),
             steps @ 1.. if units >= 1 << 20 => write!(f, "{}{}", units >> (10 * steps), BINARY[steps as usize - 1]),
             _ => write!(f, "{units}"),
         }

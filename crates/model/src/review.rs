@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
-use crate::{Demand, Name, Plan, Price, Snapshot};
+use crate::{Demand, Name, Plan, Price, Shape, Snapshot};
 
 /// Why a node is removed by choice. Budgets are set for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,11 +37,20 @@ impl fmt::Display for Reason {
 pub struct Tenant {
     /// Its position among the node's residents.
     pub resident: usize,
+    /// What it comes back as, if that is not what it is now.
+    pub resized: Option<Arc<Shape>>,
     pub workload: Name,
     /// How much its eviction weighs, from 0 to 10. An ordinary pod weighs 1.
     pub cost: f64,
     /// Whether its successor can be bound to a planned node.
     pub is_steered: bool,
+}
+
+impl Tenant {
+    /// What needs a place.
+    pub fn shape<'s>(&'s self, node: &'s crate::Node) -> &'s Arc<Shape> {
+        self.resized.as_ref().unwrap_or(&node.residents[self.resident].shape)
+    }
 }
 
 /// A node that nothing forbids removing.

@@ -11,12 +11,14 @@ mod lp;
 mod pack;
 mod problem;
 mod report;
+mod rooms;
 
 use std::borrow::Cow;
 
 pub use check::{Fault, Misfit, Scheduler, check, launch};
 pub use disrupt::{forecast, review, shed};
 pub use explain::{shortfall, why_empty};
+pub use rooms::largest_rooms;
 use tonnage_model::{Blocker, Plan, Snapshot, Unplaced};
 
 /// Workloads that may be set aside before the whole plan is given up.

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{ControlPlane, manifests};
 
 pub const POLL: Duration = Duration::from_millis(100);
-const CLUSTER_SCOPED: [&str; 22] = [
+const CLUSTER_SCOPED: [&str; 23] = [
     "Node",
     "Namespace",
     "PersistentVolume",
@@ -28,6 +28,7 @@ const CLUSTER_SCOPED: [&str; 22] = [
     "NodeOverlay",
     "NodeGroupClass",
     "VolumeAttachment",
+    "MutatingWebhookConfiguration",
     "ResourceFlavor",
     "ClusterQueue",
     "AdmissionCheck",
@@ -64,6 +65,8 @@ fn api_version(kind: &str) -> &'static str {
         "NodeOverlay" => "karpenter.sh/v1alpha1",
         "CapacityBuffer" => "autoscaling.x-k8s.io/v1beta1",
         "ProvisioningRequest" => "autoscaling.x-k8s.io/v1beta1",
+        "VerticalPodAutoscaler" | "VerticalPodAutoscalerCheckpoint" => "autoscaling.k8s.io/v1",
+        "MutatingWebhookConfiguration" => "admissionregistration.k8s.io/v1",
         "Job" => "batch/v1",
         "VolumeAttachment" => "storage.k8s.io/v1",
         "NodeGroupClass" => "tonnage.dev/v1alpha1",
@@ -181,8 +184,9 @@ impl ControlPlane {
     pub fn event(&self, reason: &str, object: &str) -> String {
         self.wait_for(&format!("a {reason} event on {object}"), || {
             let events = self.list(&format!("Event?fieldSelector=reason={reason}"));
-            let is_ours =
-                |event: &&Value| ["karpenter", "cluster-autoscaler"].contains(&text(&event["source"]["component"]));
+            let is_ours = |event: &&Value| {
+                ["karpenter", "cluster-autoscaler", "vpa-updater"].contains(&text(&event["source"]["component"]))
+            };
             let found =
                 events.iter().filter(is_ours).find(|event| text(&event["involvedObject"]["name"]).starts_with(object));
             found.map(|event| text(&event["message"]).to_owned())
@@ -215,7 +219,9 @@ impl ControlPlane {
         let files = std::fs::read_dir(folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
         let is_own = |name: &str| {
             name.starts_with("karpenter.")
-                || ["_capacitybuffers.yaml", "_provisioningrequests.yaml"].iter().any(|end| name.ends_with(end))
+                || ["_capacitybuffers.yaml", "_provisioningrequests.yaml", "vpa-v1-crd-gen.yaml"]
+                    .iter()
+                    .any(|end| name.ends_with(end))
         };
         let own = files.flatten().filter(|file| is_own(&file.file_name().to_string_lossy()));
         self.install_definitions(own.flat_map(|file| manifests::read(&file.path())).collect());

@@ -7,6 +7,9 @@ use serde_json::Value;
 
 use crate::{ControlPlane, Process, text};
 
+/// Among the flags, it leaves the provider out.
+pub const NO_NODES: &str = "no nodes";
+
 pub struct Autoscaler {
     pub process: Process,
 }
@@ -16,10 +19,11 @@ impl Autoscaler {
     pub fn spawn(plane: &ControlPlane, binary: &Path, flags: &[&str]) -> Self {
         let own = match flags.iter().any(|flag| flag.starts_with("--cloud-provider")) {
             true => &["--address=127.0.0.1:0"][..],
+            false if flags.contains(&NO_NODES) => &["run", "--metrics-port=0", "--health-probe-port=0"],
             false => &["run", "--provider=simulated", "--metrics-port=0", "--health-probe-port=0"],
         };
         let mut command = Command::new(binary);
-        command.env_clear().args(own).args(flags);
+        command.env_clear().args(own).args(flags.iter().filter(|flag| **flag != NO_NODES));
         Self { process: plane.spawn("tonnage", &mut command) }
     }
 
@@ -47,7 +51,8 @@ impl Autoscaler {
         records.filter(|record| text(&record["message"]).starts_with(message)).collect()
     }
 
-    fn address(&self, flag: &str) -> Option<String> {
+    /// Of the server that this flag places.
+    pub fn address(&self, flag: &str) -> Option<String> {
         self.logged("listening")
             .iter()
             .find(|record| record["server"] == flag || record["server"] == "address")

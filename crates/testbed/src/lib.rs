@@ -8,10 +8,12 @@ pub mod clouds;
 mod control_plane;
 mod install;
 pub mod manifests;
+mod metrics_api;
 mod processes;
 pub mod random;
 
 pub use api::{items, name, text};
-pub use autoscaler::{Autoscaler, metric_at};
+pub use autoscaler::{Autoscaler, NO_NODES, metric_at};
 pub use control_plane::{ControlPlane, free_ports};
+pub use metrics_api::MetricsApi;
 pub use processes::Process;

@@ -108,6 +108,24 @@ pub fn capacity_buffer(name: &str, fields: &str) -> Value {
     object("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", name, "").with(fields)
 }
 
+/// A VerticalPodAutoscaler for the Deployment of the same name.
+pub fn autoscaler(name: &str, mode: &str) -> Value {
+    let target = format!("targetRef: {{apiVersion: apps/v1, kind: Deployment, name: {name}}}");
+    object("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", name, "")
+        .with(&format!("{target}, updatePolicy: {{updateMode: '{mode}'}}"))
+}
+
+/// Fields for one container policy that covers every container.
+pub fn for_all_containers(fields: &str) -> String {
+    format!("resourcePolicy: {{containerPolicies: [{{containerName: '*', {fields}}}]}}")
+}
+
+/// The status that recommends just this for the container `main`. `target` is fields such as `cpu: 1`.
+pub fn recommending(target: &str) -> String {
+    let bounds = format!("target: {{{target}}}, lowerBound: {{{target}}}, upperBound: {{{target}}}");
+    format!("status: {{recommendation: {{containerRecommendations: [{{containerName: main, {bounds}}}]}}}}")
+}
+
 /// The PodTemplate of a [`pod`].
 pub fn pod_template(pod: Value) -> Value {
     let mut template = object("v1", "PodTemplate", crate::name(&pod), "");

@@ -8,8 +8,8 @@ use std::time::Instant;
 use anyhow::{Context, ensure};
 use clap::Parser;
 use serde_json::Value;
-use tonnage_model::keys;
-use tonnage_testbed::{Autoscaler, ControlPlane, manifests, name, text};
+use tonnage_model::{Quantity, keys};
+use tonnage_testbed::{Autoscaler, ControlPlane, MetricsApi, manifests, name, text};
 
 const CATALOG: &str = "azure";
 
@@ -23,6 +23,16 @@ struct Arguments {
     /// Start only the control plane, and leave it running for your own `tonnage run`
     #[arg(long)]
     empty: bool,
+    /// Serve metrics.k8s.io, in which each container of the pods with that label `app` uses so much. May be repeated
+    #[arg(long, value_name = "app=NAME,cpu=N,memory=N", value_parser = usage)]
+    usage: Vec<[String; 3]>,
+}
+
+fn usage(text: &str) -> Result<[String; 3], &'static str> {
+    let value = |key: &str| text.split(',').find_map(|part| part.strip_prefix(key));
+    let amount = |key| value(key)?.parse::<Quantity>().ok().map(|amount| amount.to_string());
+    let all = || Some([value("app=")?.into(), amount("cpu=")?, amount("memory=")?]);
+    all().ok_or("write app=api,cpu=600m,memory=1Gi")
 }
 
 fn build_tonnage(root: &Path) -> anyhow::Result<PathBuf> {
@@ -83,6 +93,13 @@ fn main() -> anyhow::Result<()> {
     println!("Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager on loopback");
     let plane = ControlPlane::start();
     plane.apply(&manifests::read(&root.join("examples/nodepool.yaml")));
+    if !arguments.usage.is_empty() {
+        let metrics = MetricsApi::start(&plane);
+        arguments
+            .usage
+            .iter()
+            .for_each(|[app, cpu, memory]| metrics.set(app, &format!("cpu: '{cpu}', memory: '{memory}'")));
+    }
     let _tonnage = (!arguments.empty).then(|| {
         println!("Starting `tonnage run --provider simulated --catalog {CATALOG}`");
         let tonnage = Autoscaler::start(&plane, &binary, &["--catalog", CATALOG]);

@@ -1,6 +1,7 @@
 //! The `tonnage` command: flags, wiring and terminal output.
 
 mod arguments;
+mod backtest;
 mod cluster;
 mod fetch;
 mod options;
@@ -27,8 +28,10 @@ enum Command {
     /// Show which nodes the pods need and what they cost, from files or a live cluster. Changes nothing
     #[command(after_help = plan::EXIT_STATUS)]
     Plan(Box<plan::Options>),
-    /// Launch nodes for pending pods and remove those that are not needed, until stopped
+    /// Launch nodes for pending pods and remove those that are not needed, or size pods, until stopped
     Run(Box<run::Options>),
+    /// Replay recorded usage, and show how well the recommendations would have fitted it
+    Backtest(Box<backtest::Options>),
     /// Print the CustomResourceDefinitions that `run` needs, for `kubectl apply -f -`
     Crds,
     /// Work with catalogs of instance types and prices
@@ -52,6 +55,7 @@ enum CatalogCommand {
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Plan(options) => return plan::execute(&options),
+        Command::Backtest(options) => return backtest::execute(&options),
         Command::Run(options) => run::execute(*options)?,
         Command::Crds => terminal::print(&tonnage_api::crd::definitions_yaml().map_err(|error| anyhow!(error))?)?,
         Command::Catalog(CatalogCommand::Fetch(options)) => fetch::execute(&options)?,

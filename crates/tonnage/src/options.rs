@@ -52,13 +52,24 @@ impl PolicyOptions {
 #[derive(Args)]
 pub struct GateOptions {
     /// Name=true or Name=false, with commas between. ReservedCapacity is on. SpotToSpotConsolidation, NodeRepair,
-    /// StaticCapacity, NodeOverlay and CapacityBuffer are off, though `plan` counts the last two unless they are false
+    /// StaticCapacity, NodeOverlay and CapacityBuffer are off, though `plan` counts the last two unless they are false.
+    /// For vertical autoscaling, PerVPAConfig, CPUStartupBoost and InPlace are off
     #[arg(long, env, value_name = "GATES", value_delimiter = ',', value_parser = gate)]
     feature_gates: Vec<(String, bool)>,
 }
 
-const GATES: [&str; 6] =
-    ["ReservedCapacity", "SpotToSpotConsolidation", "NodeRepair", "StaticCapacity", "NodeOverlay", "CapacityBuffer"];
+const GATES: [&str; 10] = [
+    "ReservedCapacity",
+    "SpotToSpotConsolidation",
+    "NodeRepair",
+    "StaticCapacity",
+    "NodeOverlay",
+    "CapacityBuffer",
+    "PerVPAConfig",
+    "CPUStartupBoost",
+    "InPlace",
+    "InPlaceOrRecreate",
+];
 
 fn percent(text: &str) -> Result<f64, &'static str> {
     let number = text.trim_end_matches('%').parse().ok().filter(|number| (0.0..=100.0).contains(number));
@@ -88,6 +99,12 @@ impl GateOptions {
 
     pub fn is_on(&self, name: &str) -> bool {
         self.get(name) == Some(true)
+    }
+
+    pub fn vertical(&self) -> tonnage_api::vertical::Gates {
+        let [per_vpa_config, cpu_startup_boost, in_place] =
+            ["PerVPAConfig", "CPUStartupBoost", "InPlace"].map(|gate| self.is_on(gate));
+        tonnage_api::vertical::Gates { per_vpa_config, cpu_startup_boost, in_place }
     }
 
     pub fn catalog(&self, source: &str) -> anyhow::Result<Catalog> {

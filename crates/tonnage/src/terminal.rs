@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::Context;
+use comfy_table::{CellAlignment, Table, presets};
 
 /// A reader that has seen enough, such as `head`, is no error.
 pub fn print(text: &str) -> anyhow::Result<()> {
@@ -21,4 +22,19 @@ pub fn report(level: &str, message: &str) {
 /// Names come from the input, and must not move the cursor or start a line of their own.
 pub fn inert(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// The columns from `first_number` on are numbers.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    first_number: usize,
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows.map(|row| row.map(|cell| inert(&cell))));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if index < first_number { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    table.trim_fmt()
 }

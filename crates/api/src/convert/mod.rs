@@ -18,6 +18,7 @@ pub use duration::go_duration;
 pub use hash::{HASH_VERSION, template_hash};
 pub(crate) use overlay::{Overlay, overlay};
 pub use pool::{pool, selector_of_requirements};
+pub(crate) use requests::pod_requests;
 pub use requests::resources;
 pub use selectors::{label_selector, taints};
 pub(crate) use selectors::{node_terms, tolerations};

@@ -55,7 +55,7 @@ fn held(container: &Container, statuses: &[ContainerStatus], is_infeasible: bool
     Ok(asked)
 }
 
-pub(super) fn pod_requests(spec: &PodSpec, status: &PodStatus) -> Result<Resources, FieldError> {
+pub(crate) fn pod_requests(spec: &PodSpec, status: &PodStatus) -> Result<Resources, FieldError> {
     let is_infeasible = status.condition("PodResizePending").is_some_and(|pending| pending.reason == "Infeasible");
     let main = each("containers", &spec.containers, |c| held(c, &status.container_statuses, is_infeasible))?;
     let init = each("initContainers", &spec.init_containers, |container| {

@@ -18,7 +18,9 @@ pub const ACTIVE_CAPACITY: &str = "buffer.x-k8s.io/active-capacity";
 #[kube(printcolumn = r#"{"name": "Strategy", "type": "string", "jsonPath": ".spec.provisioningStrategy"}"#)]
 #[kube(printcolumn = r#"{"name": "PodTemplate", "type": "string", "jsonPath": ".status.podTemplateRef.name"}"#)]
 #[kube(printcolumn = r#"{"name": "Replicas", "type": "integer", "jsonPath": ".status.replicas"}"#)]
-#[kube(printcolumn = r#"{"name": "Reasons", "type": "string", "jsonPath": ".status.conditions[*].reason"}"#)]
+#[kube(
+    printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.conditions[?(@.type=='Provisioning')].reason"}"#
+)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase")]
 pub struct CapacityBufferSpec {

@@ -8,6 +8,7 @@ mod node_group_class;
 mod node_overlay;
 mod node_pool;
 mod provisioning_request;
+pub mod vertical;
 
 pub use capacity_buffer::{ACTIVE_CAPACITY, CapacityBuffer, CapacityBufferStatus, ScalableRef};
 pub use condition::{Condition, Conditions};
@@ -19,6 +20,7 @@ pub use node_overlay::{NodeOverlay, NodeOverlayStatus};
 pub use node_pool::{Budget, NodePool, NodePoolSpec, NodePoolStatus};
 pub use provisioning_request::{ProvisioningRequest, ProvisioningRequestStatus, REQUEST_VERSIONS};
 use serde_json::{Value, json};
+pub use vertical::{VerticalPodAutoscaler, VerticalPodAutoscalerCheckpoint};
 
 pub(crate) const QUALIFIED_NAME: &str =
     r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$";
@@ -40,6 +42,8 @@ pub fn definitions() -> Vec<Value> {
         CapacityBuffer::crd(),
         NodeGroupClass::crd(),
         ProvisioningRequest::crd(),
+        VerticalPodAutoscaler::crd(),
+        VerticalPodAutoscalerCheckpoint::crd(),
     ];
     let mut all = all.map(|crd| json!(crd));
     all.iter_mut().for_each(forbid_nulls);
@@ -50,6 +54,8 @@ pub fn definitions() -> Vec<Value> {
     capacity_buffer::tighten(spec_of(&mut all[4]));
     [0, 2, 3, 4, 5, 6].into_iter().for_each(|kind| condition::require_reasons(root_of(&mut all[kind])));
     provisioning_request::tighten(&mut all[6]);
+    let [.., autoscaler, checkpoint] = &mut all;
+    vertical::tighten(autoscaler, checkpoint);
     all.into()
 }
 

@@ -16,7 +16,15 @@ const SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a
 #[kube(group = "autoscaling.x-k8s.io", version = "v1", kind = "ProvisioningRequest", namespaced)]
 #[kube(shortname = "provreq", shortname = "provreqs", status = "ProvisioningRequestStatus")]
 #[kube(doc = "Room for a set of pods, for all of them or for none.")]
-#[kube(printcolumn = r#"{"name": "Reasons", "type": "string", "jsonPath": ".status.conditions[*].reason"}"#)]
+#[kube(
+    printcolumn = r#"{"name": "Provisioned", "type": "string", "jsonPath": ".status.conditions[?(@.type=='Provisioned')].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.conditions[?(@.type=='Provisioned')].reason"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name": "Failure", "type": "string", "jsonPath": ".status.conditions[?(@.type=='Failed')].reason"}"#
+)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase")]
 pub struct ProvisioningRequestSpec {

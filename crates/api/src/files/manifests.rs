@@ -16,10 +16,11 @@ use super::documents::{self, Document};
 use super::limits;
 use super::strays::strays;
 use super::workloads::Workloads;
-use crate::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest};
+use crate::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest, VerticalPodAutoscaler};
 use crate::field::{FieldError, ensure};
 use crate::objects::*;
-use crate::{Blueprint, InputError, Inventory, Key, Stored, convert};
+use crate::vertical::{Gates, Link};
+use crate::{Blueprint, InputError, Inventory, Key, Owner, Stored, convert};
 
 /// Kinds whose loss would make a plan wrong, so a near miss is an error rather than some other kind.
 const MISSPELLABLE: [&str; 9] =
@@ -55,6 +56,7 @@ impl Manifests {
     pub fn new(catalog: Arc<Catalog>) -> Self {
         let mut inventory = Inventory::new(catalog.clone());
         inventory.storage.is_partial = true;
+        inventory.follow_sizes(Gates::ALL, None);
         let loaded = Loaded { inventory, skipped: BTreeMap::new(), notes: Vec::new() };
         let (workloads, unadmitted) = Default::default();
         Self { catalog, loaded, workloads, unadmitted, errors: Vec::new(), objects_read: 0 }
@@ -128,6 +130,9 @@ impl Manifests {
             "ProvisioningRequest" if is_in(&["autoscaling.x-k8s.io"])? => {
                 self.custom::<ProvisioningRequest>(head, document)?.store(&mut self.loaded.inventory)
             }
+            "VerticalPodAutoscaler" if is_in(&["autoscaling.k8s.io"])? => {
+                self.custom::<VerticalPodAutoscaler>(head, document)?.store(&mut self.loaded.inventory)
+            }
             "NodeOverlay" if is_in(&["karpenter.sh"])? => {
                 self.custom::<NodeOverlay>(head, document)?.store(&mut self.loaded.inventory)
             }
@@ -141,6 +146,9 @@ impl Manifests {
             {
                 let mut workload: Workload = document.parse()?;
                 self.give_name(&mut workload.metadata)?;
+                let (key, parent) = (Key::namespaced(&workload.metadata), Link::to_controller_of(&workload.metadata));
+                let owner = Owner { parent, replicas: workload.spec.replicas };
+                self.loaded.inventory.put_owner((key.namespace, Link::new("", kind, &key.name)), Some(owner));
                 self.workloads.add(kind, workload)
             }
             other => {

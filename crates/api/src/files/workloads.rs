@@ -10,6 +10,7 @@ use super::limits;
 use crate::field::{FieldError, Under, ensure};
 use crate::inventory::{Mount, Wanted, mounts};
 use crate::objects::{ClaimTemplate, PodStatus, PodTemplate, Workload, WorkloadSpec};
+use crate::vertical::{Link, Sizing};
 use crate::{Blueprint, Inventory, Key, PodRecord, convert};
 
 type Id = (Name, Key);
@@ -195,6 +196,7 @@ fn wanted(id: &Id, mut entry: Entry, inventory: &Inventory) -> Result<Vec<Wanted
         Wanted {
             workload: format!("{kind}/{key}").into(),
             shape: Arc::new(shape.clone()),
+            sizing: Sizing::new(Link::new("", kind, &key.name), &entry.template.metadata, &entry.template.spec),
             mounts: mounts(None, &entry.template.spec).into_iter().chain(own).collect(),
             has_resource_claims: !entry.template.spec.resource_claims.is_empty(),
             count: count as u32,

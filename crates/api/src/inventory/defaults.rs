@@ -15,12 +15,16 @@ pub(crate) struct Defaults {
 }
 
 impl Defaults {
+    pub fn ranges_in(&self, namespace: &Name) -> impl Iterator<Item = &LimitRange> {
+        let from = Key { namespace: namespace.clone(), name: Name::default() };
+        self.limit_ranges.range(from..).take_while(move |(key, _)| key.namespace == *namespace).map(|(_, range)| range)
+    }
+
     /// Returns the classes that the pod names and that are not known.
     pub fn admit(&self, namespace: &Name, spec: &mut PodSpec) -> Vec<String> {
-        let from = Key { namespace: namespace.clone(), name: Name::default() };
-        let ranges = self.limit_ranges.range(from..).take_while(|(key, _)| key.namespace == *namespace);
+        let ranges = self.ranges_in(namespace);
         for limit in
-            ranges.flat_map(|(_, range)| range.spec.limits.iter().flatten()).filter(|limit| limit.r#type == "Container")
+            ranges.flat_map(|range| range.spec.limits.iter().flatten()).filter(|limit| limit.r#type == "Container")
         {
             for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
                 // A range without a default request takes it from its default limit, then its maximum or minimum.

@@ -7,6 +7,7 @@ use tonnage_model::{Demand, Labels, Name, NodeRules, Operator, Policy, Pool, Sel
 
 use super::sharing::Users;
 use super::{Host, Inventory, Key, Mount, PodRecord};
+use crate::vertical::Sizing;
 
 /// Which unbound pods count as demand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +38,7 @@ pub struct Ignored {
 pub(crate) struct Wanted {
     pub workload: Name,
     pub shape: Arc<Shape>,
+    pub sizing: Option<Sizing>,
     pub mounts: Vec<Mount>,
     pub has_resource_claims: bool,
     pub count: u32,
@@ -153,17 +155,24 @@ impl Inventory {
             view.snapshot.nodes.iter().filter(|node| node.departing).map(|node| node.name.clone()).collect();
 
         let mut positions = FxHashMap::default();
-        let pods = self
-            .pods_in_need(pending, &departing)
-            .into_iter()
-            .map(|(key, pod)| (Some(key), &pod.breed.workload, pod.shape(), &*pod.mounts, pod.has_resource_claims, 1));
-        let wanted =
-            self.wanted.iter().map(|w| (None, &w.workload, &w.shape, &*w.mounts, w.has_resource_claims, w.count));
+        let pods = self.pods_in_need(pending, &departing).into_iter().map(|(key, pod)| {
+            (Some(key), &pod.breed.workload, self.next_shape(pod), &*pod.mounts, pod.has_resource_claims, 1)
+        });
+        let wanted = self.wanted.iter().map(|w| {
+            (
+                None,
+                &w.workload,
+                self.admitted_shape(&w.shape, w.sizing.as_ref()),
+                &*w.mounts,
+                w.has_resource_claims,
+                w.count,
+            )
+        });
         let all: Vec<_> = pods.chain(wanted).collect();
-        let mut users = Users::new(self, all.iter().map(|&(_, _, shape, mounts, _, count)| (&**shape, mounts, count)));
+        let mut users = Users::new(self, all.iter().map(|(_, _, shape, mounts, _, count)| (&**shape, *mounts, *count)));
         let kinds = view.snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).chain(&self.catalog.types);
         let has_zones = kinds.flat_map(|kind| &kind.offers).any(|offer| !offer.zone.is_empty());
-        for (key, workload, bare, mounts, has_resource_claims, all) in all {
+        for &(key, workload, ref bare, mounts, has_resource_claims, all) in &all {
             let (mut shape, fault) = self.storage.attach(bare, mounts);
             let refused = refusal(&shape, has_resource_claims, pending, self.group_demand.is_some())
                 .or(fault.map(|reason| (WhyIgnored::Unsupported, reason)));

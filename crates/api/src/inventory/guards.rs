@@ -116,6 +116,9 @@ impl Inventory {
         if let Some((request, _)) = self.bookings_on(host).next() {
             return Some(Obstacle::Protected(format!("It keeps room for ProvisioningRequest {request}.")));
         }
+        if let Some((key, _)) = self.pods_on(&node.name).find(|(_, pod)| pod.is_outgrowing) {
+            return Some(Obstacle::Protected(format!("Pod {key} is about to be resized.")));
+        }
         let mut moving = self.pods_on(&node.name).filter(|(_, pod)| pod.comes_back());
         if let Some((key, cause)) = moving.find_map(|(key, pod)| Some((key, self.why_unplannable(pod)?))) {
             return Some(Obstacle::Protected(format!("Pod {key} might not start elsewhere. {cause}")));
@@ -130,8 +133,19 @@ impl Inventory {
                 protection(pod).or_else(|| is_bare(pod).then(|| "has no controller to bring it back".into()))?;
             Some(Obstacle::Protected(format!("Pod {key} {cause}.")))
         });
-        let budgeted = |(key, pod)| Some(Obstacle::PodBudget(format!("Pod {key} {}.", guards.budget(pod)?)));
+        let budgeted = |(key, pod): (&Key, &PodRecord)| {
+            let resizing =
+                (pod.comes_back() && self.is_resizing(pod)).then_some("is of a workload that is being resized");
+            Some(Obstacle::PodBudget(format!("Pod {key} {}.", guards.budget(pod).or(resizing)?)))
+        };
         protected.or_else(|| self.pods_on(&node.name).find_map(budgeted))
+    }
+
+    /// The end of a sentence about the pod, if it must not be evicted of our own accord.
+    pub fn why_kept(&self, pod: &PodRecord) -> Option<String> {
+        let unplannable =
+            || self.why_unplannable(pod).map(|cause| format!("might not start again. {}", cause.trim_end_matches('.')));
+        protection(pod).or_else(|| Guards::new(self).budget(pod).map(String::from)).or_else(unplannable)
     }
 
     fn why_unplannable(&self, pod: &PodRecord) -> Option<String> {

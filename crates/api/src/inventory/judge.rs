@@ -138,6 +138,9 @@ impl<'s> Judge<'s> {
         if inventory.nominees(host).next().is_some() || inventory.vacancies_on(host) > 0 {
             return waits("It keeps room for pods that are on their way.");
         }
+        if inventory.pods_on(&record.name).any(|(_, pod)| pod.is_outgrowing) {
+            return waits("One of its pods is about to be resized.");
+        }
         let (tenants, pods) = inventory.tenants(host, record, node);
         // Weightless pods may need a new node, which only drift would launch for them.
         let is_empty =
@@ -186,13 +189,17 @@ impl Inventory {
         let own = self.pods_on(&record.name).enumerate().filter(|(_, (_, pod))| pod.comes_back());
         let real = own.map(|(resident, (key, pod))| {
             let is_steered = self.can_steer(pod);
-            (Tenant { resident, workload: pod.workload().clone(), cost: pod.cost(), is_steered }, Some(key.clone()))
+            let resized = (!Arc::ptr_eq(&self.next_shape(pod), pod.shape())).then(|| self.whole_next_shape(pod));
+            (
+                Tenant { resident, resized, workload: pod.workload().clone(), cost: pod.cost(), is_steered },
+                Some(key.clone()),
+            )
         });
         let buffers = self.buffers.iter().filter(|(_, buffer)| buffer.seats.contains_key(host));
         let kept = buffers.flat_map(|(workload, buffer)| {
             let own = node.residents.iter().enumerate().filter(|(_, other)| Arc::ptr_eq(&other.shape, &buffer.shape));
             own.map(|(resident, _)| {
-                (Tenant { resident, workload: workload.clone(), cost: 0.0, is_steered: true }, None)
+                (Tenant { resident, resized: None, workload: workload.clone(), cost: 0.0, is_steered: true }, None)
             })
         });
         real.chain(kept).unzip()

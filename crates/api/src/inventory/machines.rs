@@ -225,14 +225,16 @@ impl Inventory {
         let mut planned = self.bare_node(host);
         let mut actual = planned.clone();
         let resident = |pod: &PodRecord| Resident { shape: self.whole_shape(pod), terminating: pod.deleted.is_some() };
-        let (mut has_volumes, mut arrived) = (false, FxHashSet::default());
+        let (mut has_volumes, mut has_outgrowing, mut arrived) = (false, false, FxHashSet::default());
         let node = self.parts_of(host).1;
         for (_, pod) in node.iter().flat_map(|node| self.pods_on(&node.name)) {
             has_volumes |= !pod.mounts.is_empty();
             arrived.extend(pod.daemon_set().map(|set| set.to_string()));
             actual.residents.push(resident(pod));
             // A pod that is demand must not also count where it was.
-            if !(planned.departing && self.will_move(pod)) {
+            let is_outgrowing = pod.is_outgrowing && pod.deleted.is_none();
+            has_outgrowing |= is_outgrowing;
+            if !(is_outgrowing || (planned.departing && self.will_move(pod))) {
                 planned.residents.push(actual.residents[actual.residents.len() - 1].clone());
             }
         }
@@ -250,7 +252,7 @@ impl Inventory {
         }
         for (_, pod) in self.nominees(host) {
             has_volumes |= !pod.mounts.is_empty();
-            planned.residents.push(Resident { terminating: false, ..resident(pod) });
+            planned.residents.push(Resident { shape: self.whole_next_shape(pod), terminating: false });
         }
         let vacancies = self.vacancies.get(host).into_iter().flatten().map(|vacancy| &vacancy.shape);
         let buffers = self.buffers.values().flat_map(|buffer| {
@@ -260,7 +262,10 @@ impl Inventory {
             planned.residents.push(Resident { shape: shape.clone(), terminating: false });
         }
         let awaits_daemons = !expected.is_empty();
-        let is_same = !awaits_daemons && !planned.departing && planned.residents.len() == actual.residents.len();
+        let is_same = !awaits_daemons
+            && !has_outgrowing
+            && !planned.departing
+            && planned.residents.len() == actual.residents.len();
         let planned = Arc::new(planned);
         Built { actual: if is_same { planned.clone() } else { Arc::new(actual) }, planned, has_volumes, awaits_daemons }
     }

@@ -19,6 +19,7 @@ mod storage;
 mod stored;
 mod survey;
 mod vacancies;
+mod vertical;
 mod wishes;
 
 use std::cell::OnceCell;
@@ -42,6 +43,8 @@ pub(crate) use storage::{Mount, mounts};
 pub use stored::Stored;
 pub use survey::{Caution, Kept, Stance, Survey};
 use tonnage_model::{Catalog, Daemon, Labels, Name, Price, Resources};
+
+pub use vertical::{Crew, Flock, Kill, Member, Owner};
 
 use crate::crd::{CapacityBuffer, NodeOverlay, NodePool};
 use crate::objects::PodTemplate;
@@ -98,6 +101,7 @@ pub struct Inventory {
     /// By workload name, for those whose template has been found.
     buffers: BTreeMap<Name, buffers::Buffer>,
     bookings: bookings::Bookings,
+    pub vertical: vertical::Vertical,
     /// Whether a pod that names a ProvisioningRequest gets room only through it.
     pub serves_requests: bool,
     vacancies: BTreeMap<Host, Vec<vacancies::Vacancy>>,

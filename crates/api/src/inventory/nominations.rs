@@ -4,7 +4,7 @@ use super::{Host, Inventory, Key, PodRecord};
 
 impl Inventory {
     pub(super) fn has_a_place(&self, pod: &PodRecord) -> bool {
-        pod.node.as_ref().is_some_and(|node| !self.is_departing(&self.host_of(node)))
+        !pod.is_outgrowing && pod.node.as_ref().is_some_and(|node| !self.is_departing(&self.host_of(node)))
     }
 
     /// Keeps room on the host for the pod, which stops being demand.

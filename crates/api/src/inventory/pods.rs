@@ -11,6 +11,7 @@ use super::wishes::Wishes;
 use super::{Host, Inventory, Key, Mount, mounts};
 use crate::field::{FieldError, Under};
 use crate::objects::{Pod, PodSpec, annotation, label};
+use crate::vertical::{Link, Sizing, Vitals};
 use crate::{convert, marks};
 
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
@@ -42,6 +43,7 @@ pub(crate) struct Breed {
     pub wishes: Wishes,
     /// The ProvisioningRequest that it names.
     pub consumes: Option<Name>,
+    pub sizing: Option<Arc<Sizing>>,
 }
 
 #[derive(Clone, Debug)]
@@ -61,6 +63,10 @@ pub struct PodRecord {
     deletion_cost: i32,
     /// It stands in for a pod that was moved.
     pub is_successor: bool,
+    /// It is about to be evicted, to come back larger.
+    pub is_outgrowing: bool,
+    /// Only for a pod that has a sizing.
+    pub vitals: Option<Box<Vitals>>,
     pub(crate) breed: Arc<Breed>,
     pub(super) mounts: Box<[Mount]>,
     /// The scheduler has tried, found no room, and is not making any by preemption.
@@ -181,7 +187,7 @@ fn protected_until(pod: &Pod) -> Option<Timestamp> {
     })
 }
 
-fn breed(pod: &Pod, key: &Key, has_groups: bool) -> Result<(Breed, Role), FieldError> {
+fn breed(pod: &Pod, key: &Key, has_groups: bool, is_sized: bool) -> Result<(Breed, Role), FieldError> {
     let owners = pod.metadata.owner_references.as_deref().unwrap_or_default();
     let owner = owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first());
     let (kind, name) = owner.map_or(("Pod", key.name.as_str()), |owner| (&owner.kind, &owner.name));
@@ -217,14 +223,16 @@ fn breed(pod: &Pod, key: &Key, has_groups: bool) -> Result<(Breed, Role), FieldE
     let owner = owner.map(|_| (kind.into(), name.into()));
     let wishes = if has_groups { Wishes::of(pod) } else { Wishes::default() };
     let consumes = marks::CONSUMES.iter().find_map(|key| annotation(&pod.metadata, key)).map(Name::from);
+    let controller = is_sized.then(|| Link::to_controller_of(&pod.metadata)).flatten();
+    let sizing = controller.and_then(|owner| Sizing::new(owner, &pod.metadata, &pod.spec)).map(Arc::new);
     let (workload, shape) = (workload.into(), Arc::new(shape));
-    Ok((Breed { workload, owner, shape, limits, is_opaque, is_controlled, wishes, consumes }, role))
+    Ok((Breed { workload, owner, shape, limits, is_opaque, is_controlled, wishes, consumes, sizing }, role))
 }
 
 impl Inventory {
     pub(super) fn store_pod(&mut self, pod: &Pod) -> Result<(), FieldError> {
         let key = Key::namespaced(&pod.metadata);
-        let (breed, role) = breed(pod, &key, self.group_demand.is_some())?;
+        let (breed, role) = breed(pod, &key, self.group_demand.is_some(), self.vertical.is_followed)?;
         let uid: Name = pod.metadata.uid.as_deref().unwrap_or_default().into();
         let mut known = self.take_pod(&key);
         if let Some(gone) = known.take_if(|known| uid.is_empty() || known.uid != uid || pod.status.is_finished()) {
@@ -258,6 +266,8 @@ impl Inventory {
             deletion_cost: annotation(metadata, DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
             is_successor: known.as_ref().is_some_and(|known| known.is_successor),
             is_expendable: self.group_demand.is_some_and(|demand| breed.shape.priority < demand.least_priority),
+            is_outgrowing: known.as_ref().is_some_and(|known| known.is_outgrowing),
+            vitals: breed.sizing.as_ref().map(|_| Box::new(Vitals::of(status))),
             breed: self.pods.share(breed),
             mounts: mounts(Some(&key.name), spec).into(),
             is_unschedulable: status.nominated_node_name.is_empty()

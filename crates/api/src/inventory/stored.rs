@@ -82,6 +82,10 @@ fn node_changed(inventory: &mut Inventory, key: &Key) {
     inventory.touch_node(&key.name);
 }
 
+fn ranges_changed(inventory: &mut Inventory, _: &Key) {
+    inventory.sizes_changed();
+}
+
 fn market_changed(inventory: &mut Inventory, _: &Key) {
     inventory.market.take();
 }
@@ -111,7 +115,7 @@ in_map!(LimitRange, defaults.limit_ranges, |range| {
         resources("max", &limit.max).and(resources("min", &limit.min))
     })?;
     Ok(range.clone())
-});
+}, then ranges_changed);
 in_map!(RuntimeClass, defaults.runtime_classes, |class| {
     resources("overhead.podFixed", &class.overhead.pod_fixed)?;
     tolerations(&class.scheduling.tolerations).under("scheduling")?;

@@ -41,11 +41,14 @@ impl Inventory {
 
     /// For a pod that leaves its node.
     pub(super) fn vacate(&mut self, key: &Key, pod: &PodRecord, node: &str) {
-        let Some(lineage) = lineage(key, pod).filter(|_| self.is_departing(&self.host_of(node))) else { return };
+        let Some(lineage) = lineage(key, pod).filter(|_| pod.is_outgrowing || self.is_departing(&self.host_of(node)))
+        else {
+            return;
+        };
         let (count, _) = self.evicted.remove(&lineage).unwrap_or((0, Instant::now()));
         self.evicted.insert(lineage.clone(), (count + 1, Instant::now()));
         if let Some(host) = &pod.nominated {
-            let shape = self.whole_shape(pod);
+            let shape = self.whole_next_shape(pod);
             self.vacancies.entry(host.clone()).or_default().push(Vacancy { lineage, shape, since: Instant::now() });
             self.built.remove(host);
         }

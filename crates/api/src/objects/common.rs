@@ -75,7 +75,7 @@ parts! {
     pub struct LabelSelector { match_labels: Strings, match_expressions: Vec<Expression> }
     pub struct NodeSelectorTerm { match_expressions: Vec<Expression>, match_fields: Vec<Expression> }
     pub struct NodeSelector { node_selector_terms: Vec<NodeSelectorTerm> }
-    pub struct Status { r#type: Name, status: Name, reason: Name }
+    pub struct Status { r#type: Name, status: Name, reason: Name, last_transition_time: Option<Name> }
 }
 
 #[derive(Default, Deserialize)]

@@ -7,6 +7,7 @@ mod common;
 mod node;
 mod pod;
 mod policy;
+mod scaling;
 mod storage;
 mod workload;
 
@@ -15,6 +16,7 @@ pub use common::{annotation, label, name_of, namespace_of, slim_metadata};
 pub use node::{Node, NodeCondition, NodeSpec, NodeStatus, Taint};
 pub use pod::*;
 pub use policy::{LimitRange, Namespace, PodDisruptionBudget, PriorityClass, RuntimeClass};
+pub use scaling::*;
 pub use storage::{ClaimSpec, CsiNode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment};
 pub use workload::{DaemonSet, PodTemplate, PodTemplateObject, Workload, WorkloadSpec};
 

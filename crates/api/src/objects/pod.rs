@@ -23,12 +23,20 @@ parts! {
         termination_grace_period_seconds: Option<i64>,
         priority: Option<i32>,
         priority_class_name: Name,
+        preemption_policy: Name,
         runtime_class_name: Name,
         scheduler_name: Name,
         scheduling_gates: Vec<IgnoredAny>,
         resource_claims: Vec<IgnoredAny>,
     }
-    pub struct Container { name: Name, resources: ResourceRequirements, ports: Vec<Port>, restart_policy: Name }
+    pub struct Container {
+        name: Name,
+        resources: ResourceRequirements,
+        ports: Vec<Port>,
+        restart_policy: Name,
+        resize_policy: Vec<ResizePolicy>,
+    }
+    pub struct ResizePolicy { resource_name: Name, restart_policy: Name }
     pub struct ResourceRequirements { requests: Amounts, limits: Amounts }
     pub struct Port { container_port: u16, host_port: u16, protocol: Name, #[serde(rename = "hostIP")] host_ip: Name }
     pub struct Toleration { key: Name, operator: Name, value: Name, effect: Name }
@@ -89,7 +97,15 @@ parts! {
         container_statuses: Vec<ContainerStatus>,
         init_container_statuses: Vec<ContainerStatus>,
     }
-    pub struct ContainerStatus { name: Name, resources: Option<ResourceRequirements>, allocated_resources: Amounts }
+    pub struct ContainerStatus {
+        name: Name,
+        resources: Option<ResourceRequirements>,
+        allocated_resources: Amounts,
+        state: ContainerState,
+        last_state: ContainerState,
+    }
+    pub struct ContainerState { terminated: Option<Termination> }
+    pub struct Termination { reason: Name, started_at: Option<Name>, finished_at: Option<Name> }
 }
 
 impl Container {

@@ -1,4 +1,4 @@
-//! Does for simulated nodes what a kubelet would: heartbeats, starting pods and finishing their deletion.
+//! Does for simulated nodes what a kubelet would: heartbeats, starting and resizing pods, and finishing their deletion.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -17,6 +17,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tonnage_api::Key;
 use tonnage_api::objects::{Node, Status, annotation, label};
+
+use tonnage_model::Resources;
 
 use super::boot::{DEVICES, ready_condition};
 
@@ -55,6 +57,7 @@ struct Container {
     image: String,
     restart_policy: String,
     lifecycle: Value,
+    resources: Value,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -62,6 +65,8 @@ struct Container {
 struct PodStatus {
     phase: String,
     conditions: Vec<Status>,
+    #[serde(rename = "containerStatuses")]
+    containers: Vec<Container>,
 }
 
 #[derive(Clone)]
@@ -82,7 +87,7 @@ fn running_status(pod: &Pod, is_ready: bool) -> Value {
         let ended = json!({"terminated": {"exitCode": 0, "reason": "Completed", "startedAt": now, "finishedAt": now}});
         let state = if keeps_running { json!({"running": {"startedAt": now}}) } else { ended };
         json!({"name": container.name, "image": container.image, "imageID": "", "restartCount": 0,
-            "ready": is_ready, "started": keeps_running, "state": state})
+            "resources": container.resources, "ready": is_ready, "started": keeps_running, "state": state})
     };
     let conditions = [("Initialized", true), ("ContainersReady", is_ready), ("Ready", is_ready)].map(|(kind, holds)| {
         json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now})
@@ -180,6 +185,53 @@ impl Kubelet {
         Api::<Node>::all(self.client.clone()).patch_status(node, &PatchParams::default(), &patch).await.map(drop)
     }
 
+    /// Why the node cannot give the pod what its spec now asks for, if it cannot.
+    async fn obstacle(&self, pod: &Pod) -> kube::Result<Option<&'static str>> {
+        let node = Api::<Node>::all(self.client.clone()).get(&pod.spec.node_name).await?;
+        let on_it = ListParams::default().fields(&format!("spec.nodeName={}", pod.spec.node_name));
+        let others = Api::<Pod>::all(self.client.clone()).list(&on_it).await?;
+        let room = tonnage_api::resources("", &node.status.allocatable).unwrap_or_default();
+        let mut taken = Resources::default();
+        let mut overdraws = |containers: &[Container]| {
+            let each =
+                containers.iter().filter_map(|own| serde_json::from_value(own.resources["requests"].clone()).ok());
+            each.for_each(|asked| taken.add_all(&tonnage_api::resources("", &asked).unwrap_or_default(), 1));
+            taken.iter().any(|(resource, amount)| amount > room.get(resource))
+        };
+        let is_infeasible = overdraws(&pod.spec.containers);
+        let is_deferred =
+            others.iter().filter(|other| other.uid() != pod.uid()).any(|other| overdraws(&other.status.containers));
+        Ok(is_infeasible.then_some("Infeasible").or(is_deferred.then_some("Deferred")))
+    }
+
+    /// Follows a change to the resources of a running pod.
+    async fn resize(&self, pod: &Pod, pods: &Api<Pod>) -> kube::Result<()> {
+        const PENDING: &str = "PodResizePending";
+        let pending = pod.status.conditions.iter().find(|condition| condition.r#type == PENDING);
+        let is_granted = pod
+            .spec
+            .containers
+            .iter()
+            .zip(&pod.status.containers)
+            .all(|(asked, has)| has.resources.is_null() || asked.resources == has.resources);
+        if is_granted && pending.is_none() {
+            return Ok(());
+        }
+        let status = match self.obstacle(pod).await?.filter(|_| !is_granted) {
+            Some(reason) if pending.is_some_and(|said| said.reason == reason) => return Ok(()),
+            Some(reason) => {
+                let now = Timestamp::now().strftime("%FT%TZ").to_string();
+                json!({"conditions": [{"type": PENDING, "status": "True", "reason": reason, "lastTransitionTime": now}]})
+            }
+            None => {
+                let containers = running_status(pod, true)["containerStatuses"].take();
+                json!({"containerStatuses": containers, "conditions": [{"type": PENDING, "$patch": "delete"}]})
+            }
+        };
+        let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid()}, "status": status}));
+        pods.patch_status(&pod.name_any(), &PatchParams::default(), &patch).await.map(drop)
+    }
+
     async fn tend_pod(&self, pod: Pod, nodes: &Nodes) {
         let Some(node) = nodes.lock().get(&pod.spec.node_name).cloned() else { return };
         let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
@@ -197,6 +249,9 @@ impl Kubelet {
                     .delete(&name, &DeleteParams { preconditions, ..Default::default() }.grace_period(0))
                     .await
                     .map(drop);
+            }
+            if pod.status.phase == "Running" {
+                self.resize(&pod, &pods).await?;
             }
             let should_be_ready = label(&pod.metadata, "kwok.x-k8s.io/stage") != Some("unhealthy");
             let is_ready = pod.status.conditions.iter().any(|c| c.r#type == "Ready" && c.status == "True");

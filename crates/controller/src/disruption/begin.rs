@@ -51,6 +51,7 @@ fn start(
     tracing::info!(
         reason = %undertaking.reason,
         nodeclaims = undertaking.removed.join(", "),
+        nodes = undertaking.removed.iter().filter_map(|claim| Some(&state.inventory.parts_of(&Host::Claim(claim.clone())).1?.name)).join(", "),
         replacements = undertaking.replacements.join(", "),
         pods = undertaking.pods.len(),
         price_per_hour = prices[0].dollars(),

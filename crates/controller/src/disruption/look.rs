@@ -136,7 +136,7 @@ fn places(state: &mut State, undertaking: &Undertaking) -> Result<(), Hitch> {
         .collect_vec();
     let pods = nodes.iter().flat_map(|node| state.inventory.pods_on(node));
     let seats: Vec<(Key, Host, _)> = pods
-        .filter_map(|(key, pod)| Some((key.clone(), pod.nominated.clone()?, state.inventory.whole_shape(pod))))
+        .filter_map(|(key, pod)| Some((key.clone(), pod.nominated.clone()?, state.inventory.whole_next_shape(pod))))
         .collect();
     if seats.is_empty() {
         return Ok(());

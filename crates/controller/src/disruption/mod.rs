@@ -126,7 +126,10 @@ fn fingerprint(review: &Review) -> u64 {
 
 async fn pass(context: &Arc<Context>, reporter: &mut Reporter, idle: &mut Option<Idle>) {
     let started = Instant::now();
-    let (mut survey, objects) = survey(context, &mut context.state.lock());
+    let ((mut survey, objects), promises) = {
+        let state = &mut *context.state.lock();
+        (survey(context, state), state.promises)
+    };
     reporter.surveyed(context, &survey);
     let fingerprint = fingerprint(&survey.review);
     let is_same = |idle: &Idle| idle.fingerprint == fingerprint && idle.since.elapsed() < RESYNC && idle.resume_at == 0;
@@ -149,7 +152,7 @@ async fn pass(context: &Arc<Context>, reporter: &mut Reporter, idle: &mut Option
     let state = &mut *context.state.lock();
     // Each was planned on what the ones before it leave.
     for planned in &verdict.moves {
-        if !begin::planned(context, state, &survey, &objects, planned) {
+        if state.promises != promises || !begin::planned(context, state, &survey, &objects, planned) {
             break;
         }
     }

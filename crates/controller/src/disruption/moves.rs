@@ -64,11 +64,11 @@ impl Moves {
         self.kept.contains_key(host)
     }
 
-    pub(super) fn keep(&mut self, hosts: &[Host]) {
+    pub fn keep(&mut self, hosts: &[Host]) {
         hosts.iter().for_each(|host| *self.kept.entry(host.clone()).or_default() += 1);
     }
 
-    pub(super) fn let_go(&mut self, hosts: &[Host]) {
+    pub fn let_go(&mut self, hosts: &[Host]) {
         hosts.iter().for_each(|host| _ = self.kept.entry(host.clone()).and_modify(|count| *count -= 1));
         self.kept.retain(|_, count| *count > 0);
     }

@@ -23,6 +23,10 @@ pub struct Limit {
 }
 
 impl Limit {
+    pub fn describe_max(&self) -> String {
+        Resources::describe(self.resource.unwrap_or("GPUs"), self.max)
+    }
+
     /// What one machine counts.
     pub fn charge(&self, labels: &Labels, capacity: &Resources) -> i64 {
         let is_of_kind = || {

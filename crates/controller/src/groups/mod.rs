@@ -35,7 +35,7 @@ pub use limits::limits;
 pub use offer::{Supply, supply};
 pub use report::triggered;
 use roll_call::{Directory, RollCall};
-pub use rules::{Expander, GroupRules, switch};
+pub use rules::{Expander, GroupRules, object_name, switch};
 pub use scale_down::{keep_minimums, objection};
 pub use scale_up::{plan, scale_up};
 pub use selection::{choice, pool_labels};

@@ -136,7 +136,14 @@ pub fn supply(context: &Context, state: &mut State) -> Supply {
             account.pool.as_ref().map(|name| (name, usable.pools.iter().find(|pool| pool.name == *name))),
         );
         let (left, why) = match of_pool {
-            Some((name, None)) => (0, format!("belongs to NodePool {name}, which is static or not ready")),
+            Some((name, None)) => {
+                let skipped = usable
+                    .skipped
+                    .iter()
+                    .find(|(skipped, _)| *skipped == **name)
+                    .map_or("it has replicas", |(_, cause)| cause);
+                (0, format!("belongs to NodePool {name}, which cannot grow: {skipped}"))
+            }
             _ => headroom(context, inventory, account),
         };
         quotas.push(Quota {
@@ -152,7 +159,7 @@ pub fn supply(context: &Context, state: &mut State) -> Supply {
     };
     quotas.extend(cloud_quotas(state.groups.accounts.values()));
     quotas.extend(limits.iter().map(|limit| Quota {
-        reason: format!("Another node would pass {}; raise that.", limit.flag),
+        reason: format!("Another node would pass {}, which allows {}; raise that.", limit.flag, limit.describe_max()),
         event: Some(if limit.flag == limits::NODES_FLAG { "MaxNodesTotalReached" } else { "ResourceLimitReached" }),
         left: limit.max.saturating_sub(limit.used),
         charges: charged(&|pool| limit.charge(&machine(pool).labels, &machine(pool).capacity)),

@@ -74,10 +74,13 @@ pub fn removed(context: &Context, account: &Account, claim: &ClaimRecord, node: 
 /// For a pod that waits for a machine of this claim.
 pub fn triggered(context: &Context, inventory: &Inventory, key: &Key, claim: &ClaimRecord) {
     if let Some((pod, group)) = inventory.pod(key).zip(claim.group()).filter(|_| claim.provider_id().is_none()) {
-        context.events.normal(
-            Subject::pod(key, &pod.uid),
-            "TriggeredScaleUp",
-            format!("pod triggered scale-up: [{{{group}}}]"),
-        );
+        let (reason, message) = match claim.annotation(tonnage_api::marks::PLANNED) {
+            Some(_) => ("TriggeredScaleUp", format!("pod triggered scale-up: [{{{group}}}]")),
+            None => (
+                "NotTriggerScaleUp",
+                format!("pod didn't trigger scale-up: it waits for a machine of {group} that has no Node yet"),
+            ),
+        };
+        context.events.normal(Subject::pod(key, &pod.uid), reason, message);
     }
 }

@@ -57,7 +57,7 @@ fn up_to<const MOST: u32>(text: &str) -> Result<f64, String> {
         .ok_or_else(|| format!("write a number from 0 to {MOST}"))
 }
 
-fn object_name(text: &str) -> Result<String, &'static str> {
+pub fn object_name(text: &str) -> Result<String, &'static str> {
     let is_valid =
         !text.is_empty() && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c));
     if is_valid { Ok(text.into()) } else { Err("a name has only lower-case letters, digits, - and .") }

@@ -109,7 +109,7 @@ fn due(context: &Context, state: &mut State) -> Vec<Name> {
 }
 
 async fn remove_due(context: &Arc<Context>) {
-    let question = {
+    let (question, promises) = {
         let state = &mut *context.state.lock();
         let due = due(context, state);
         if due.is_empty() {
@@ -120,7 +120,7 @@ async fn remove_due(context: &Arc<Context>) {
         let is_unneeded =
             |host: &Host| matches!(host, Host::Claim(name) if state.groups.findings.unneeded.contains_key(name));
         survey.review.snapshot.closed.extend(survey.hosts.iter().positions(is_unneeded));
-        survey
+        (survey, state.promises)
     };
     let Some((verdict, survey)) = unneeded::judge(question).await else { return };
     let state = &mut *context.state.lock();
@@ -133,7 +133,7 @@ async fn remove_due(context: &Arc<Context>) {
             .get(*id)
             .is_some_and(|own| own.group.overrides.is_all_or_nothing && *count < own.members.len())
     };
-    if removed.iter().any(is_split) {
+    if state.promises != promises || removed.iter().any(is_split) {
         return;
     }
     for mut planned in verdict.moves.iter().cloned() {

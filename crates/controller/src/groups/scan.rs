@@ -85,6 +85,10 @@ fn fold(
 ) -> Vec<String> {
     let Listing { groups, setbacks, mut warnings } = listing;
     state.groups.listed = Some(Instant::now());
+    warnings.extend(
+        (groups.is_empty() && warnings.is_empty())
+            .then(|| "no node group was found; check how they are discovered".into()),
+    );
     let dropped =
         state.groups.accounts.extract_if(.., |id, _| groups.iter().all(|group| group.id != *id)).collect_vec();
     for (id, mut account) in dropped {

@@ -3,13 +3,11 @@
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use kube::Api;
-use kube::api::PostParams;
-use serde_json::{Value, json};
 use tonnage_api::objects::Pod;
-use tonnage_api::{ClaimRecord, Key, NodeRecord, PodRecord, Role, marks};
+use tonnage_api::{ClaimRecord, Inventory, Key, NodeRecord, PodRecord, Role, marks};
 
 use crate::Context;
-use crate::cluster::same_object;
+use crate::cluster::{self, same_object};
 use crate::events::Subject;
 
 /// A pod that its kubelet has not finished by then never will be.
@@ -117,16 +115,18 @@ pub async fn evict(
     if pod.protected_until.is_some_and(|until| until != Timestamp::MIN) {
         context.events.normal(subject(), "DoNotDisruptGracePeriodElapsed", "Its protection has run out".into());
     }
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": key.name},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": most_grace.filter(|most| *most < pod.grace_period)}});
-    let (pods, params) =
-        (Api::<Pod>::namespaced(context.cluster.client.clone(), &key.namespace), PostParams::default());
     // Its turn may be long in coming, and it may have been protected by then.
     let call = async {
-        if context.state.lock().inventory.pod(key).is_none_or(|now| now.is_protected() || now.deleted.is_some()) {
+        let must_wait = |inventory: &Inventory| {
+            inventory
+                .pod(key)
+                .is_none_or(|now| now.is_protected() || now.deleted.is_some() || inventory.is_resizing(now))
+        };
+        if must_wait(&context.state.lock().inventory) {
             return Ok(false);
         }
-        pods.create_subresource::<_, Value>("eviction", &key.name, &params, &eviction).await.map(|_| true)
+        let grace_period = most_grace.filter(|most| *most < pod.grace_period);
+        cluster::evict(&context.cluster.client, key, &pod.uid, grace_period).await.map(|()| true)
     };
     let answer = context.cluster.call(call).await;
     let metrics = &context.metrics.disruption;

@@ -4,6 +4,7 @@ mod cluster_state;
 mod disruption;
 mod groups;
 mod requests;
+mod vertical;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -54,6 +55,7 @@ pub struct Metrics {
     pub disruption: disruption::Disruption,
     pub groups: groups::Groups,
     pub requests: requests::Requests,
+    pub vertical: vertical::Vertical,
     pub nodes_created: IntCounterVec,
     pub pods_bound: IntCounterVec,
     scheduling: HistogramVec,
@@ -119,6 +121,7 @@ impl Metrics {
             disruption: disruption::Disruption::new(&all)?,
             groups: groups::Groups::new(&all)?,
             requests: requests::Requests::new(&all)?,
+            vertical: vertical::Vertical::new(&all)?,
             nodes_created: counter("nodes_created", "Nodes registered.", &["nodepool", "zone"])?,
             pods_bound: all.counter(
                 "tonnage_pods_bound_total",
@@ -228,7 +231,12 @@ impl Metrics {
 
 pub fn render(context: &Context) -> Result<String> {
     let current = Family::default();
-    cluster_state::describe(context, &current)?;
+    if context.has_nodes() {
+        cluster_state::describe(context, &current)?;
+    }
+    if !context.settings.vertical.parts.is_empty() {
+        vertical::describe(context, &current)?;
+    }
     if context.has_groups() {
         groups::describe(context, &current)?;
     }

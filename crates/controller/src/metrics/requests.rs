@@ -42,7 +42,7 @@ pub fn describe(context: &Context, all: &Family) -> Result<()> {
             Stage::Refused(_) => "refused",
             Stage::Provisioning => "provisioning",
             Stage::Booked(_) => "booked",
-            Stage::Ended(_) if request.condition(FAILED).is_some_and(|own| own.status == "True") => "failed",
+            Stage::Ended(_) if request.is_true(FAILED) => "failed",
             Stage::Ended(_) => "expired",
         };
         requests.with_label_values(&[class.label(), state]).inc();

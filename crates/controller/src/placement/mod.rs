@@ -93,8 +93,8 @@ struct Survey {
 /// A booking's hold has no timeout, but gives way to a pod that waits for the node and cannot be bound.
 fn is_booked(inventory: &Inventory, host: &Host) -> bool {
     inventory.is_fenced(host)
-        && inventory.has_come_up(host)
-        && !inventory.nominees(host).any(|(_, pod)| pod.is_waiting())
+        && // One that is not Ready may need some other pod to become so.
+        inventory.parts_of(host).1.is_some_and(|node| node.is_ready == Some(true)) && !inventory.nominees(host).any(|(_, pod)| pod.is_waiting())
 }
 
 fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Survey {
@@ -194,7 +194,7 @@ async fn pass(context: &Context, refused: &Mutex<FxHashSet<Name>>) -> bool {
     has_bound
 }
 
-async fn change_hold(context: &Context, node: &NodeRecord, hold: Option<Hold>) {
+pub async fn change_hold(context: &Context, node: &NodeRecord, hold: Option<Hold>) {
     // A move may have asked for the node since it was looked at.
     let is_wanted =
         |state: &State| state.holds.contains_key(&node.name) && state.moves.keeps(&state.inventory.host_of(&node.name));

@@ -7,8 +7,9 @@ use tonnage_api::requests::{Class, Stage};
 
 use super::purchase::Purchase;
 use super::status::{NOT_FOUND, Outcome};
-use super::{Case, Desk, room};
+use super::{Case, Desk, seating};
 use crate::events::Subject;
+use crate::provision::Room;
 
 /// Requests that fail at sight take no place in a batch. This many end a round all the same.
 const MOST_ANSWERS: usize = 1000;
@@ -21,14 +22,21 @@ impl Desk {
         let (context, started, mut checked) = (self.context.clone(), Instant::now(), 0);
         let rules = &context.settings.requests;
         let mut queue = queue.into_iter().peekable();
+        let mut waiting_priority = i32::MIN;
         while let Some(case) = queue.next() {
             let is_retry = matches!(case.request.stage(), Stage::Refused(_));
-            if case.class == Class::Atomic && self.purchases.values().any(|other| other.holds_up(is_retry)) {
-                continue;
+            if case.class == Class::Atomic {
+                let priority = context.state.lock().inventory.request_priority(&case.request);
+                if priority < waiting_priority || self.purchases.values().any(|other| other.holds_up(is_retry)) {
+                    waiting_priority = waiting_priority.max(priority);
+                    continue;
+                }
             }
             let Some(begun) = self.begin_booking(&mut context.state.lock(), &case) else { continue };
             if is_retry {
                 self.backoffs.double(case.request.uid());
+            } else if let Some(hint) = case.request.misspelt_parameter() {
+                context.events.warning(Subject::request(&case.request.metadata), "UnknownParameter", hint);
             }
             match (&begun, case.class) {
                 (Err(Unbuildable::Blocked(why)), _) => self.answer(&case, refusal(&case, why.clone())),
@@ -54,14 +62,15 @@ impl Desk {
     async fn check(&mut self, case: &Case) {
         let context = self.context.clone();
         let need = context.state.lock().inventory.need_of(&case.key);
-        let room = room::find(&context, need, false).await;
+        let room = Room::find(&context, need.demands.clone(), false).await;
         let state = &mut *context.state.lock();
         let outcome = match room.map(|room| (room.shortfall(), room)) {
             None => Outcome::Unplanned,
             Some((Some(why), _)) => refusal(case, why),
             Some((None, room)) => {
-                room.book(&context, state, &case.key);
-                return self.provide(state, case);
+                seating::book(&context, state, &case.key, &need, &room);
+                // If a node has been chosen for removal meanwhile, the next round decides again.
+                return self.provide_if_whole(state, case);
             }
         };
         self.end_booking(state, &case.key);
@@ -74,9 +83,10 @@ impl Desk {
         let need = context.state.lock().inventory.need_of(&case.key);
         let has_consumers = need.has_consumers();
         let may_buy = case.class == Class::Atomic && has_consumers && !need.is_oversized;
-        let (mut is_free, room) = (false, room::find(&context, need, may_buy).await);
+        let (mut is_free, room) = (false, Room::find(&context, need.demands.clone(), may_buy).await);
         if let Some(room) = room {
-            let claims = room.book(&context, &mut context.state.lock(), &case.key).unwrap_or_default();
+            let claims =
+                seating::book(&context, &mut context.state.lock(), &case.key, &need, &room).unwrap_or_default();
             let (subject, shortfall) = (Subject::request(&case.request.metadata), room.shortfall());
             is_free = claims.is_empty() && shortfall.is_none();
             if let Some(why) = shortfall {
@@ -86,8 +96,12 @@ impl Desk {
                     format!("Launching {} to replace booked room that was lost", super::status::nodes(claims.len()));
                 context.events.normal(subject, "BookedCapacityReplaced", message);
             }
-            self.has_new_seats |= !room.plan.placements.is_empty();
-            room::create(&context, claims).await;
+            if !room.plan.placements.is_empty() {
+                self.has_new_seats = true;
+                self.answer(case, Outcome::Record);
+            }
+            super::tell_the_stranded(&context, &context.state.lock(), &case.key);
+            seating::create(&context, claims).await;
         }
         self.note(case).next_repair = Some((Instant::now() + REPAIR_PAUSES[usize::from(!is_free)], has_consumers));
     }

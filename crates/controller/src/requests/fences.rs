@@ -22,7 +22,7 @@ pub fn resume(state: &mut State) {
 
 impl Desk {
     /// Each machine is held once. If its hold then gives way to a pod that we cannot bind, it stays open.
-    pub(super) fn unfenced(&mut self, state: &mut State) -> Vec<(NodeRecord, Hold)> {
+    pub(super) fn unfenced(&mut self, state: &mut State) -> Vec<(NodeRecord, Option<Hold>)> {
         if std::mem::take(&mut self.has_new_seats) {
             state.inventory.find_tight_bookings();
         }
@@ -38,14 +38,27 @@ impl Desk {
         let hosts = hosts.cloned().collect_vec();
         self.fenced.extend(hosts.iter().cloned());
         let each = hosts.iter().filter_map(|host| {
-            Some((state.inventory.parts_of(host).1?.clone(), Hold::fitting(&mut state.inventory, host)))
+            Some((state.inventory.parts_of(host).1?.clone(), Some(Hold::fitting(&mut state.inventory, host))))
         });
-        each.collect()
+        let mut changes = each.collect_vec();
+        // Pods that cannot be steered must find their nodes open.
+        let (inventory, provided) = (&state.inventory, std::mem::take(&mut self.provided));
+        let hosts = provided.iter().filter_map(|key| inventory.bookings().get(key)).flat_map(|booking| &booking.bought);
+        let open = hosts.filter(|host| !inventory.is_fenced(host)).filter_map(|host| inventory.parts_of(host).1);
+        changes.extend(open.filter(|node| node.is_held()).map(|node| (node.clone(), None)));
+        changes
     }
 }
 
-pub async fn close(context: &Context, nodes: Vec<(NodeRecord, Hold)>) {
-    let results = join_all(nodes.iter().map(|(node, hold)| placement::hold_again(context, node, *hold))).await;
+pub async fn close(context: &Context, nodes: Vec<(NodeRecord, Option<Hold>)>) {
+    let change = async |(node, hold): &(NodeRecord, Option<Hold>)| match hold {
+        Some(hold) => placement::hold_again(context, node, *hold).await,
+        None => {
+            placement::change_hold(context, node, None).await;
+            Ok(())
+        }
+    };
+    let results = join_all(nodes.iter().map(change).collect_vec()).await;
     for ((node, _), error) in nodes.iter().zip(results).filter_map(|(node, result)| Some((node, result.err()?))) {
         tracing::warn!(node = %node.name, %error, "cannot hold a booked node, so its consumers are left to the scheduler");
     }

@@ -9,8 +9,8 @@ mod fences;
 mod purchase;
 mod release;
 mod review;
-mod room;
 mod rules;
+mod seating;
 mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -38,6 +38,9 @@ const BUSY_TICK: Duration = Duration::from_millis(200);
 /// Lets a flood of events become one round.
 const GATHER: Duration = Duration::from_millis(20);
 
+/// Consumers of one request that get an event in a round.
+const MOST_TOLD: usize = 50;
+
 /// A request that is ours to serve.
 #[derive(Clone)]
 struct Case {
@@ -53,6 +56,8 @@ struct Note {
     /// After a write that failed.
     paused_until: Option<Instant>,
     template_missed: Option<Instant>,
+    /// Since when, after its booking, some of the pods that it was for have had no room.
+    stranded_since: Option<Instant>,
     /// When its booking may next look for lost room, and whether consumers were waiting at the last look.
     next_repair: Option<(Instant, bool)>,
 }
@@ -70,6 +75,7 @@ pub struct Desk {
     fenced: FxHashSet<Host>,
     /// What this round is yet to act on.
     has_new_seats: bool,
+    provided: Vec<Key>,
     surplus: Vec<Name>,
     answers: Vec<Answer>,
 }
@@ -77,12 +83,23 @@ pub struct Desk {
 impl Desk {
     /// Restores the bookings on record, before any other loop can take their room or lift their holds.
     pub fn resume(context: &Arc<Context>) -> Self {
-        let (notes, purchases, provisional, fenced, surplus, answers) = Default::default();
+        let (notes, purchases, provisional, fenced, provided, surplus, answers) = Default::default();
         let (context, backoffs) = (context.clone(), Backoffs::new(&context.settings.requests));
-        let mut desk =
-            Self { context, backoffs, notes, purchases, provisional, fenced, has_new_seats: false, surplus, answers };
+        let mut desk = Self {
+            context,
+            backoffs,
+            notes,
+            purchases,
+            provisional,
+            fenced,
+            has_new_seats: false,
+            provided,
+            surplus,
+            answers,
+        };
         let context = desk.context.clone();
         let state = &mut *context.state.lock();
+        desk.note_orphans(state);
         desk.review(state);
         desk.answers.clear();
         fences::resume(state);
@@ -137,8 +154,16 @@ impl Desk {
 }
 
 /// A group's machines that have no Node yet are known only after a scan.
-fn knows_all_machines(context: &Context, state: &State) -> bool {
-    !context.has_groups() || state.groups.scanned.is_some()
+pub fn knows_all_machines(context: &Context, state: &State) -> bool {
+    !context.has_groups() || state.groups.listed.is_some()
+}
+
+fn tell_the_stranded(context: &Context, state: &State, request: &Key) {
+    let message =
+        format!("It gets no node of its own, and ProvisioningRequest {} has no room left for it", request.name);
+    for (key, pod) in state.inventory.stranded_consumers(request).take(MOST_TOLD) {
+        context.events.normal(Subject::pod(key, &pod.uid), "", message.clone());
+    }
 }
 
 /// For a consumer that the scheduler has just failed.

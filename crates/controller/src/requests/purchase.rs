@@ -10,8 +10,9 @@ use tonnage_api::requests::Stage;
 use tonnage_api::{Host, Inventory};
 
 use super::status::{Outcome, nodes};
-use super::{Case, Desk, room};
+use super::{Case, Desk, seating};
 use crate::groups;
+use crate::provision::Room;
 use crate::state::State;
 
 /// Longer than a machine may take to start, so that one which never does can be replaced once.
@@ -21,11 +22,14 @@ const MOST_PLANS: u32 = 20;
 const BETWEEN_PLANS: Duration = Duration::from_secs(1);
 /// The longest that others wait for a purchase's machines to be launched.
 const TURN: Duration = Duration::from_secs(30);
+/// The longest that one retry keeps others waiting.
+const RETRY_TURN: Duration = Duration::from_secs(300);
 const BETWEEN_REPORTS: Duration = Duration::from_secs(5);
 
 pub struct Purchase {
     began: Instant,
     is_retry: bool,
+    /// Those that have bought machines.
     plans: u32,
     last_plan: Option<Instant>,
     /// Whether it has bought several machines, and whether the cloud is yet to accept some.
@@ -43,7 +47,9 @@ impl Purchase {
 
     /// Machines can fail long after their launch. Two requests that have failed together so do not try together again.
     pub fn holds_up(&self, is_retry: bool) -> bool {
-        self.is_large && ((self.is_launching && self.began.elapsed() < TURN) || (self.is_retry && is_retry))
+        self.is_large
+            && ((self.is_launching && self.began.elapsed() < TURN)
+                || (self.is_retry && is_retry && self.began.elapsed() < RETRY_TURN))
     }
 }
 
@@ -62,7 +68,8 @@ impl Desk {
         let context = self.context.clone();
         let need = context.state.lock().inventory.need_of(&case.key);
         let Some(purchase) = self.purchases.get_mut(&case.key) else { return };
-        let (is_first, mut claims) = (case.request.stage() != Stage::Provisioning && purchase.plans == 0, Vec::new());
+        let (is_first, mut claims) =
+            (case.request.stage() != Stage::Provisioning && purchase.last_plan.is_none(), Vec::new());
         if purchase.began.elapsed() > LONGEST {
             return self.give_up(case, Outcome::Refused("Its nodes were not all ready within an hour.".into()));
         }
@@ -76,8 +83,8 @@ impl Desk {
                 );
                 return self.give_up(case, Outcome::Refused(why));
             }
-            (purchase.plans, purchase.last_plan) = (purchase.plans + 1, Some(Instant::now()));
-            let Some(room) = room::find(&context, need, true).await else {
+            purchase.last_plan = Some(Instant::now());
+            let Some(room) = Room::find(&context, need.demands.clone(), true).await else {
                 return self.give_up(case, Outcome::Unplanned);
             };
             if let Some(why) = room.shortfall() {
@@ -89,10 +96,11 @@ impl Desk {
                 return self.give_up(case, Outcome::Refused(format!("{lead}{why}")));
             }
             let state = &mut *context.state.lock();
-            let Some(reserved) = room.book(&context, state, &case.key) else { return };
+            let Some(reserved) = seating::book(&context, state, &case.key, &need, &room) else { return };
             (claims, self.has_new_seats) = (reserved, true);
             self.note_provisional(state, &case.key);
             if !claims.is_empty() {
+                self.purchases.entry(case.key.clone()).and_modify(|purchase| purchase.plans += 1);
                 let price_per_hour = room.plan.price().dollars();
                 tracing::info!(provisioningrequest = %case.key, nodes = claims.len(), price_per_hour, "planned nodes for a request");
             }
@@ -108,12 +116,7 @@ impl Desk {
         purchase.is_large = booking.bought.len() > 1;
         purchase.is_launching = awaited.iter().any(|host| is_unlaunched(state, host));
         if awaited.is_empty() {
-            // A seat may have been lost since the round began.
-            state.inventory.check_seats();
-            if state.inventory.need_of(&case.key).demands.is_empty() {
-                self.provide(state, case);
-            }
-            return;
+            return self.provide_if_whole(state, case);
         }
         let is_news = |(at, count): (Instant, usize)| count != awaited.len() && at.elapsed() >= BETWEEN_REPORTS;
         if !claims.is_empty() || purchase.reported.is_none_or(is_news) {

@@ -1,15 +1,21 @@
 //! Removes the machines that were bought for a request which has no more use for them, unless a pod has come.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
-use tonnage_api::{ClaimRecord, Host, Inventory, Key};
+use rustc_hash::FxHashSet;
+use tonnage_api::requests::PROVISIONED;
+use tonnage_api::{ClaimRecord, Host, Inventory, Key, marks};
 use tonnage_model::Name;
 
 use super::Desk;
 use crate::cluster::Error;
 use crate::state::State;
 use crate::{Context, disruption, groups, lifecycle};
+
+/// An older machine has been kept by its pool's own rules.
+const ORPHANED_WITHIN: Duration = Duration::from_secs(24 * 3600);
 
 fn is_in_use(inventory: &Inventory, claim: &ClaimRecord) -> bool {
     let mut nodes = inventory.nodes_of(claim);
@@ -21,6 +27,20 @@ fn is_in_use(inventory: &Inventory, claim: &ClaimRecord) -> bool {
 }
 
 impl Desk {
+    /// The machines of requests that went, or failed, while no process was there to release them.
+    pub(super) fn note_orphans(&mut self, state: &State) {
+        let inventory = &state.inventory;
+        let provisioned = inventory.requests().iter().filter(|(_, request)| request.is_true(PROVISIONED));
+        let provisioned: FxHashSet<_> = provisioned.map(|(key, _)| key.to_string()).collect();
+        let orphans = inventory.claims().values().filter(|claim| {
+            claim.annotation(marks::REQUEST).is_some_and(|request| !provisioned.contains(request))
+                && lifecycle::is_ours(&self.context, state, claim)
+                && inventory.nodes_of(claim).all(|node| inventory.last_pod_event(Some(claim), node).is_none())
+                && claim.age() < ORPHANED_WITHIN
+        });
+        self.provisional.extend(orphans.map(|claim| claim.name.clone()));
+    }
+
     pub(super) fn note_provisional(&mut self, state: &State, request: &Key) {
         for host in state.inventory.bookings().get(request).iter().flat_map(|booking| &booking.bought) {
             if let Host::Claim(claim) = host {
@@ -39,7 +59,7 @@ impl Desk {
                 return false;
             }
             let may_go = match claim.group().and_then(|group| state.groups.accounts.get(group)) {
-                _ if claim.is_chosen || inventory.is_awaited(&host) => false,
+                _ if claim.is_chosen || inventory.is_awaited(&host) || state.moves.has_failed_lately(name) => false,
                 None => claim.object.metadata.uid.is_some(),
                 // A group's machine can be named only once it has a Node.
                 Some(_) if claim.provider_id().is_none() => groups::can_cancel(state, claim),
@@ -63,6 +83,7 @@ pub async fn release_all(context: &Arc<Context>, claims: Vec<Name>) {
     for (claim, result) in claims.iter().zip(results) {
         if let Err(error) = result {
             tracing::warn!(nodeclaim = %claim, %error, "cannot release a machine that its request does not need");
+            state.moves.note_failure(std::slice::from_ref(claim), &[]);
         }
         state.inventory.choose(claim, false);
         lifecycle::wake(context, state, claim);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
-use tonnage_api::requests::{Class, Foreign, Stage};
+use tonnage_api::requests::{Class, FAILED, Foreign, Stage};
 use tonnage_api::{Key, Unbuildable};
 
 use super::purchase::Purchase;
@@ -122,12 +122,18 @@ impl Desk {
                     self.answer(case, Outcome::Failed("FailedToBookCapacity", error.to_string()));
                 }
                 state.inventory.open_booking(key, true);
+                if is_due {
+                    state.inventory.rule_out_preemption(key);
+                }
             }
             Stage::New | Stage::Refused(_) | Stage::Provisioning if self.purchases.contains_key(key) => {
                 state.inventory.open_booking(key, false);
             }
             Stage::Provisioning if case.class == Class::Atomic => {
-                if super::knows_all_machines(&self.context, state) && self.begin_booking(state, case) == Some(Ok(())) {
+                // Until every machine is known, it keeps those that it can name.
+                let knows_all = super::knows_all_machines(&self.context, state);
+                let begun = (knows_all || !has_booking).then(|| self.begin_booking(state, case)).flatten();
+                if knows_all && begun == Some(Ok(())) {
                     self.purchases.insert(key.clone(), Purchase::new(false));
                     self.note_provisional(state, key);
                 }
@@ -143,7 +149,8 @@ impl Desk {
     fn schedule(&mut self, state: &mut State, case: Case, agenda: &mut Agenda) {
         match case.request.stage() {
             Stage::Ended(since) if has_passed(since, LIFETIME) => self.answer(&case, Outcome::Obsolete),
-            Stage::Ended(_) => {}
+            Stage::Ended(_) if case.request.is_true(FAILED) => {}
+            Stage::Ended(_) => self.look_for_a_hang(state, &case),
             Stage::Booked(since) => self.follow_booking(state, case, since, agenda),
             _ if let Some(failure) = overdue(&case) => {
                 self.end_booking(state, &case.key);
@@ -156,6 +163,22 @@ impl Desk {
         }
     }
 
+    /// After its booking a consumer gets no node, so only a failure lets a job that lacks one start over.
+    fn look_for_a_hang(&mut self, state: &State, case: &Case) {
+        let stranded = state.inventory.stranded_consumers(&case.key).count();
+        let placed = state.inventory.consumers_of(&case.key).filter(|(_, pod)| pod.node.is_some()).count();
+        let is_short = stranded > 0 && (placed as i64) < case.request.spec.pod_sets.iter().map(|set| set.count).sum();
+        let (patience, since) = (self.context.settings.requests.booking_time, &mut self.note(case).stranded_since);
+        *since = is_short.then(|| since.unwrap_or_else(Instant::now));
+        if since.is_some_and(|since| since.elapsed() >= patience) {
+            let why = format!(
+                "Its booking has expired, and {stranded} of its consumers have had no room for {} s.",
+                patience.as_secs()
+            );
+            self.answer(case, Outcome::Failed("FailedToBookCapacity", why));
+        }
+    }
+
     fn follow_booking(&mut self, state: &State, case: Case, since: Timestamp, agenda: &mut Agenda) {
         let need = state.inventory.need_of(&case.key);
         let is_spent = state.inventory.bookings().get(&case.key).is_some_and(|booking| booking.is_spent());
@@ -163,8 +186,10 @@ impl Desk {
             let stranded = need.pods.iter().map(Vec::len).sum();
             self.answer(&case, Outcome::BookingExpired { stranded, are_oversized: need.is_oversized });
         } else if is_spent && !case.request.is_spent() {
-            self.answer(&case, Outcome::Spent);
-        } else if !need.demands.is_empty() {
+            self.answer(&case, Outcome::Record);
+        } else if need.demands.is_empty() {
+            super::tell_the_stranded(&self.context, state, &case.key);
+        } else {
             let is_due =
                 |(at, had_consumers): (Instant, bool)| at <= Instant::now() || (need.has_consumers() && !had_consumers);
             if self.note(&case).next_repair.is_none_or(is_due) {

@@ -13,7 +13,7 @@ use tonnage_api::crd::{Conditions, NodeClaim, ProvisioningRequest};
 use tonnage_api::requests::{ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED, PROVISIONING, Stage};
 use tonnage_api::{Stored, marks};
 
-use super::{Case, Desk, room};
+use super::{Case, Desk, seating};
 use crate::Context;
 use crate::cluster::{Error, same_object};
 use crate::state::State;
@@ -32,7 +32,8 @@ pub enum Outcome {
     Refused(String),
     Unplanned,
     Failed(&'static str, String),
-    Spent,
+    /// Only its booking has changed.
+    Record,
     BookingExpired {
         stranded: usize,
         are_oversized: bool,
@@ -71,7 +72,7 @@ impl Outcome {
                     .chain((*stranded > 0).then_some((FAILED, true, "FailedToBookCapacity", why)))
                     .collect()
             }
-            Self::Spent | Self::Obsolete => Vec::new(),
+            Self::Record | Self::Obsolete => Vec::new(),
         }
     }
 }
@@ -81,11 +82,11 @@ impl Answer {
         let request = &self.case.request;
         let mut conditions = request.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
         let mut changes = self.outcome.conditions();
-        if !matches!(request.stage(), Stage::Booked(_)) {
+        if !request.is_true(PROVISIONED) {
             changes.insert(0, (ACCEPTED, true, ACCEPTED, "Tonnage serves it.".into()));
         }
         if request.stage() == Stage::Provisioning && matches!(self.outcome, Outcome::Failed(..)) {
-            changes.push((PROVISIONED, false, NOT_FOUND, "Its nodes are released.".into()));
+            changes.push((PROVISIONED, false, NOT_FOUND, "It has failed.".into()));
         }
         for (kind, holds, reason, message) in changes {
             // The time of a refusal is that of its last try, from which the next is counted.
@@ -102,7 +103,7 @@ impl Answer {
         let before = request.status.iter().flat_map(|status| status.provisioning_class_details.keys());
         let mut details: Map<_, _> =
             before.filter(|key| key.starts_with(marks::BOOKING)).map(|key| (key.clone(), Value::Null)).collect();
-        if matches!(self.outcome, Outcome::Provisioned(..) | Outcome::Provisioning(..) | Outcome::Spent) {
+        if matches!(self.outcome, Outcome::Provisioned(..) | Outcome::Provisioning(..) | Outcome::Record) {
             details.extend(state.inventory.record_of(&self.case.key).into_iter().map(|(key, page)| (key, page.into())));
         }
         let mut status = json!({"conditions": self.conditions()});
@@ -158,9 +159,16 @@ impl Desk {
         self.answers.push(Answer { case: case.clone(), outcome });
     }
 
-    /// For a booking that has all of its seats. Consumers may come before the write returns.
-    pub(super) fn provide(&mut self, state: &mut State, case: &Case) {
+    /// A seat may have been lost since it was planned.
+    pub(super) fn provide_if_whole(&mut self, state: &mut State, case: &Case) {
+        state.inventory.check_seats_of(&case.key);
+        if !state.inventory.need_of(&case.key).demands.is_empty() {
+            return;
+        }
+        // Consumers may come before the write returns.
         state.inventory.open_booking(&case.key, true);
+        state.inventory.rule_out_preemption(&case.key);
+        self.provided.push(case.key.clone());
         let Some(booking) = state.inventory.bookings().get(&case.key) else { return };
         let (all, new) =
             (booking.hosts().count(), booking.hosts().filter(|host| booking.bought.contains(host)).count());
@@ -193,11 +201,11 @@ async fn send(context: Arc<Context>, answer: Answer) -> Option<(Case, Duration)>
     let is_obsolete = matches!(outcome, Outcome::Obsolete);
     let claims = if let Outcome::Provisioning(_, claims) = outcome { claims } else { Vec::new() };
     let Err(error) = result else {
-        room::create(&context, claims).await;
+        seating::create(&context, claims).await;
         // A finalizer may keep it.
         return is_obsolete.then_some((case, PAUSES[1] * 60));
     };
-    room::unreserve(&mut context.state.lock(), claims.iter());
+    crate::provision::unreserve(&mut context.state.lock(), claims.iter());
     if !error.is_outdated() {
         tracing::warn!(provisioningrequest = %case.key, %error, "cannot write a request's status");
     }

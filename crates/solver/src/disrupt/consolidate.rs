@@ -106,11 +106,11 @@ impl Desk<'_> {
         let roomiest = roomiest.into_iter().flatten().collect_vec();
         candidates.retain(|&at| {
             let (node, tenants) = (self.node_of(at), &self.review.candidates[at].tenants);
-            let has_room = |resident: usize| {
-                let requests = &node.residents[resident].shape.requests;
+            let has_room = |tenant: &tonnage_model::Tenant| {
+                let requests = &tenant.shape(node).requests;
                 roomiest.iter().any(|other| other.name != node.name && other.has_room_for(requests))
             };
-            keeps_all || self.is_wasteful(at) || tenants.iter().all(|tenant| has_room(tenant.resident))
+            keeps_all || self.is_wasteful(at) || tenants.iter().all(has_room)
         });
         candidates
     }

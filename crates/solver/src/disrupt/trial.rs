@@ -43,7 +43,7 @@ impl Desk<'_> {
         let (mut demands, mut tenants, mut positions) = (Vec::new(), Vec::new(), FxHashMap::default());
         for &at in candidates {
             for (position, tenant) in self.review.candidates[at].tenants.iter().enumerate() {
-                let shape = &self.node_of(at).residents[tenant.resident].shape;
+                let shape = tenant.shape(self.node_of(at));
                 let demand = *positions.entry(Arc::as_ptr(shape)).or_insert(demands.len());
                 if demand == demands.len() {
                     demands.push(Demand { workload: tenant.workload.clone(), shape: shape.clone(), count: 0 });

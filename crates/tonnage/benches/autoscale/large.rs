@@ -23,7 +23,7 @@ const NODES: usize = 5000;
 /// With these sizes the pods need nearly that many nodes. Small empty ones make up the rest.
 const SIZES: &str = "{key: karpenter.k8s.aws/instance-cpu, operator: In, values: ['16', '32']}";
 
-fn store<K: Stored + DeserializeOwned>(inventory: &mut Inventory, object: &Value) -> anyhow::Result<()> {
+pub fn store<K: Stored + DeserializeOwned>(inventory: &mut Inventory, object: &Value) -> anyhow::Result<()> {
     Ok(K::deserialize(object)?.store(inventory)?)
 }
 

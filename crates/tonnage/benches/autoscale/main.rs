@@ -9,6 +9,7 @@ mod peer;
 mod requests;
 mod scenario;
 mod settling;
+mod vertical;
 
 use std::path::PathBuf;
 
@@ -57,7 +58,7 @@ fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item =
 }
 
 fn main() -> anyhow::Result<()> {
-    if offline::act_as_meter()? {
+    if offline::act_as_meter()? || vertical::act_as_one_size()? {
         return Ok(());
     }
     let (arguments, scratch) = (Arguments::parse(), tempfile::tempdir()?);
@@ -71,11 +72,15 @@ fn main() -> anyhow::Result<()> {
     scenarios.retain(|scenario| is_wanted(&scenario.name));
     let has_large = arguments.folder.is_none() && is_wanted(large::NAME);
     let has_requests = arguments.only.iter().any(|only| only == requests::NAME);
-    anyhow::ensure!(has_large || has_requests || !scenarios.is_empty(), "there is no such scenario");
+    let has_vertical = arguments.folder.is_none() && is_wanted(vertical::NAME);
+    anyhow::ensure!(has_large || has_vertical || has_requests || !scenarios.is_empty(), "there is no such scenario");
 
     let results = offline::run(&scenarios, arguments.effort)?;
     if has_large {
         large::run(arguments.seed)?;
+    }
+    if has_vertical {
+        vertical::run()?;
     }
     if has_requests {
         requests::run(arguments.seed);

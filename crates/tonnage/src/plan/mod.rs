@@ -4,6 +4,7 @@ mod consolidation;
 mod doubts;
 mod report;
 mod requests;
+mod rightsizing;
 mod table;
 
 use std::path::PathBuf;
@@ -29,7 +30,7 @@ const DEFAULT_CATALOG: &str = "generic";
 const IMPLICIT_POOL: &str = "default";
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+pub enum Format {
     Table,
     Json,
 }
@@ -50,6 +51,9 @@ pub struct Options {
     gates: GateOptions,
     #[command(flatten)]
     cluster: ClusterOptions,
+    /// Also show what applying the recommendations of VerticalPodAutoscalers would save, whatever their mode
+    #[arg(long)]
+    rightsize: bool,
     /// Also show which nodes would be removed or replaced, what that saves, and why each other one stays
     #[arg(long, help_heading = "Consolidation")]
     consolidate: bool,
@@ -80,12 +84,20 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     notes.extend(better_catalog(&inventory).filter(|_| options.catalog.is_none()));
     apply_gates(&mut inventory, &options.gates, &mut notes);
     let pools = pools(&inventory, &mut notes);
+    let has_groups =
+        inventory.pools().values().any(|pool| pool.spec.template.spec.node_class_ref.kind == "NodeGroupClass");
+    if has_groups || (options.files.is_empty() && inventory.pools().is_empty() && !inventory.nodes().is_empty()) {
+        notes.push("A plan knows nothing of node groups, their machines or their bounds, so `tonnage run` on groups may decide otherwise.".into());
+    }
     if let Some(name) = options.assume_pool.as_ref().filter(|name| pools.iter().all(|pool| pool.name != **name)) {
         bail!(
             "--assume-pool: there is no usable NodePool {name}; there is {}",
             pools.iter().map(|pool| &pool.name).join(", ")
         );
     }
+    inventory.set_admitting(true);
+    let faulty = inventory.autoscalers().values().filter_map(|own| Some((&own.key, own.fault.as_ref()?)));
+    notes.extend(faulty.map(|(key, fault)| format!("VerticalPodAutoscaler {key} is left out: {fault}.")));
     let open = requests::open(&mut inventory, &mut notes);
     let mut view = inventory.view(Pending::Unbound, pools, options.policy.policy());
     notes.extend(doubts::about(&view.snapshot));
@@ -101,7 +113,9 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     };
     let moves =
         options.consolidate.then(|| consolidation::extend(&inventory, &mut view, &mut plan, &caution, &mut notes));
-    let report = Report::new(&view, &plan, &answers, moves.as_ref(), &skipped, &notes);
+    let rightsizing =
+        options.rightsize.then(|| rightsizing::compare(&inventory, &view.snapshot, &mut notes)).transpose()?;
+    let report = Report { rightsizing, ..Report::new(&view, &plan, &answers, moves.as_ref(), &skipped, &notes) };
     terminal::print(&match options.output {
         Format::Table => table::render(&report),
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",

@@ -9,6 +9,7 @@ use tonnage_model::{Plan, Target};
 
 use super::consolidation::{Consolidation, Verdict};
 use super::requests::Answer;
+use super::rightsizing::Rightsizing;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,6 +21,8 @@ pub struct Report<'a> {
     pub removed_nodes: &'a [Verdict],
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consolidation: Option<&'a Consolidation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rightsizing: Option<Rightsizing>,
     pub provisioning_requests: &'a [Answer],
     pub unschedulable: Vec<Unschedulable<'a>>,
     pub skipped: &'a BTreeMap<String, usize>,
@@ -102,6 +105,7 @@ impl<'a> Report<'a> {
             existing_nodes: existing_nodes.collect(),
             removed_nodes: consolidation.map_or(&[], |found| &found.removed_nodes),
             consolidation,
+            rightsizing: None,
             provisioning_requests,
             unschedulable: unschedulable
                 .map(|((workload, reason), count)| Unschedulable { workload, count, reason })

@@ -101,7 +101,7 @@ pub fn extend(
     let (mut cluster, mut answers) = (snapshot.clone(), Vec::new());
     carry_out(&mut cluster, plan)?;
     for own in open {
-        let pods = own.request.spec.pod_sets.iter().map(|set| set.count).fold(0, i64::saturating_add);
+        let pods = own.request.spec.pod_sets.iter().map(|set| set.count.max(0)).fold(0, i64::saturating_add);
         let (name, class, first_new) = (own.key.to_string(), own.class.label(), plan.new_nodes.len());
         let (mut reason, mut part) = (None, Plan::default());
         cluster.pools = if own.class == Class::Atomic { snapshot.pools.clone() } else { Vec::new() };

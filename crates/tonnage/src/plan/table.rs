@@ -1,12 +1,12 @@
 //! A plan for people to read.
 
-use comfy_table::{CellAlignment, Table, presets};
 use itertools::Itertools;
-use tonnage_model::Price;
+use tonnage_model::{Price, Resources, keys};
 
 use super::consolidation::Consolidation;
 use super::report::{Pods, Report};
-use crate::terminal::inert;
+use super::rightsizing::{Packed, Rightsizing, Workload};
+use crate::terminal::{inert, table};
 
 const HOURS_IN_A_MONTH: f64 = 730.0;
 /// In percent.
@@ -21,17 +21,6 @@ fn counted(count: usize, noun: &str) -> String {
 
 fn total<'a>(pods: impl IntoIterator<Item = &'a Pods<'a>>) -> usize {
     pods.into_iter().map(|pods| pods.count as usize).sum()
-}
-
-/// The columns from `first_number` on are numbers.
-fn table<const N: usize>(header: [&str; N], first_number: usize, rows: impl Iterator<Item = [String; N]>) -> String {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows.map(|row| row.map(|cell| inert(&cell))));
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        column.set_cell_alignment(if index < first_number { CellAlignment::Left } else { CellAlignment::Right });
-    }
-    table.trim_fmt()
 }
 
 fn new_nodes(report: &Report) -> String {
@@ -139,6 +128,44 @@ fn bill(report: &Report, found: &Consolidation) -> String {
     [line("Now:   ", now), line("After: ", after), outcome].into_iter().chain(leaving).chain(pending).join("\n")
 }
 
+fn rightsizing(found: &Rightsizing) -> String {
+    let rows = found.workloads.iter().take(MOST_KEPT).map(|Workload { workload, pods, current, recommended }| {
+        let [[cpu, memory], [new_cpu, new_memory]] = [current, recommended].map(|own| {
+            [
+                Resources::describe_amount(keys::CPU, own.cpu_millicores),
+                Resources::describe_amount(keys::MEMORY, own.memory_bytes),
+            ]
+        });
+        [
+            workload.to_string(),
+            pods.map_or("each node".into(), |pods| pods.to_string()),
+            cpu,
+            new_cpu,
+            memory,
+            new_memory,
+        ]
+    });
+    let listed = table(["WORKLOAD", "PODS", "CPU", "RECOMMENDED", "MEMORY", "RECOMMENDED"], 1, rows);
+    let more = found
+        .workloads
+        .len()
+        .checked_sub(MOST_KEPT + 1)
+        .map(|more| format!("{} more; -o json lists them all.", more + 1));
+    let side = |title: &str, Packed { nodes, price_per_hour, unplaced_pods }: &Packed| {
+        let left =
+            (*unplaced_pods > 0).then(|| format!(", and no room for {}", counted(*unplaced_pods as usize, "pod")));
+        format!("{title}{}, {} an hour{}.", counted(*nodes, "node"), signed(*price_per_hour), left.unwrap_or_default())
+    };
+    let (saving, verb) =
+        (found.saving_per_hour.abs(), if found.saving_per_hour < 0.0 { "cost another" } else { "save" });
+    let lines = [
+        side("Packed afresh, as they are:    ", &found.current),
+        side("Packed afresh, as recommended: ", &found.recommended),
+        format!("Rightsizing would {verb} {} an hour, ${:.0} a month.", signed(saving), saving * HOURS_IN_A_MONTH),
+    ];
+    (!found.workloads.is_empty()).then_some(listed).into_iter().chain(more).chain([lines.join("\n")]).join("\n\n")
+}
+
 fn requests(report: &Report) -> String {
     let rows = report.provisioning_requests.iter().map(|own| {
         let (fits, price) = (if own.fits { "yes" } else { "no" }, Price::from_dollars(own.price_per_hour).to_string());
@@ -175,6 +202,7 @@ pub fn render(report: &Report) -> String {
         Some(report.consolidation.map_or_else(|| summary(report), |found| bill(report, found))),
         (!report.unschedulable.is_empty()).then(|| unschedulable(report)),
         refusals(report),
+        report.rightsizing.as_ref().map(rightsizing),
         (!notes.is_empty()).then_some(notes),
     ];
     sections.into_iter().flatten().join("\n\n") + "\n"

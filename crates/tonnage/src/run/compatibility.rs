@@ -1,5 +1,4 @@
-//! Flags of Karpenter and Cluster Autoscaler that change nothing here. They are accepted, so that a deployment
-//! carries over.
+//! Flags of the peers that change nothing here. They are accepted, so that a deployment carries over.
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
@@ -32,13 +31,21 @@ const OF_CLUSTER_AUTOSCALER: &str = "\
     scale-down-candidates-pool-min-count scale-down-candidates-pool-ratio scale-down-simulation-timeout \
     scale-from-unschedulable scaleup-simulation-for-skipped-node-groups-enabled scheduler-config-file skip-headers \
     skip-log-headers stderrthreshold unremovable-node-recheck-timeout user-agent vmodule";
+const OF_VERTICAL_POD_AUTOSCALER: &str = "\
+    checkpoints-timeout cpu-integer-post-processor-enabled humanize-memory memory-saver min-checkpoints reload-cert \
+    tls-ciphers update-worker-count webhook-labels";
 
 /// The ones that were given.
 pub struct CompatibilityOptions(Vec<&'static str>);
 
 fn all() -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
     let with_variables = OF_KARPENTER.into_iter().map(|(flag, variable)| (flag, Some(variable)));
-    with_variables.chain(OF_CLUSTER_AUTOSCALER.split(' ').map(|flag| (flag, None)))
+    with_variables.chain(
+        [OF_CLUSTER_AUTOSCALER, OF_VERTICAL_POD_AUTOSCALER]
+            .into_iter()
+            .flat_map(|all| all.split(' '))
+            .map(|flag| (flag, None)),
+    )
 }
 
 impl Args for CompatibilityOptions {

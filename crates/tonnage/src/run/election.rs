@@ -39,6 +39,10 @@ fn lease_name(text: &str) -> Result<String, &'static str> {
     if is_valid { Ok(text.into()) } else { Err("a name has only lower-case letters, digits, - and .") }
 }
 
+pub fn host() -> String {
+    std::env::var("HOSTNAME").unwrap_or("tonnage".into())
+}
+
 impl Election {
     pub fn of_groups(&self, namespace: &str) -> Option<LeaseSettings> {
         let name =
@@ -49,12 +53,11 @@ impl Election {
     /// `home` is the namespace for Leases that are in no other.
     pub fn settings(&self, home: &str) -> Option<LeaseSettings> {
         let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-        let host = std::env::var("HOSTNAME").unwrap_or("tonnage".into());
         (self.leader_elect && !self.disable_leader_election).then(|| LeaseSettings {
             name: given(&self.leader_election_name).unwrap_or(KARPENTER_LEASE.into()),
             namespace: given(&self.leader_election_namespace),
             home: home.into(),
-            host,
+            host: host(),
         })
     }
 }

@@ -19,7 +19,7 @@ use providers::{GroupSources, Provider, Simulation};
 use serving::Serving;
 use tokio::signal::unix::{SignalKind, signal};
 use tonnage_api::{Caution, go_duration};
-use tonnage_controller::{Expander, Gates, GroupRules, RequestRules, Settings, Supplier};
+use tonnage_controller::{Expander, Gates, GroupRules, RequestRules, Settings, Supplier, VerticalRules};
 use tonnage_model::Catalog;
 
 use crate::cluster::ClusterOptions;
@@ -39,9 +39,9 @@ enum Placement {
 #[derive(Args)]
 #[command(args_override_self = true)]
 pub struct Options {
-    /// Where machines come from
-    #[arg(long, env, visible_alias = "cloud-provider")]
-    provider: Provider,
+    /// Where machines come from. With --vpa it may be left out, and then only pods are sized
+    #[arg(long, env, visible_alias = "cloud-provider", required_unless_present = "parts")]
+    provider: Option<Provider>,
     /// generic, aws, azure, kwok, or a CSV file. For node groups it gives only prices [default: kwok, or none for those]
     #[arg(long, env, value_name = "NAME|FILE")]
     catalog: Option<String>,
@@ -87,6 +87,8 @@ pub struct Options {
     groups: GroupRules,
     #[command(flatten)]
     requests: RequestRules,
+    #[command(flatten)]
+    vertical: VerticalRules,
 }
 
 /// Cluster Autoscaler takes a fraction here.
@@ -131,8 +133,11 @@ impl Options {
     fn settings(&self, config: &kube::Config) -> Settings {
         let Self { timing, serving, .. } = self;
         let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-        let has_groups = self.provider != Provider::Simulated;
+        let has_groups = self.provider.is_some_and(|provider| provider != Provider::Simulated);
         let [metrics_address, health_address, shared_address] = serving.addresses(is_in_pod, has_groups);
+        let mut vertical = self.vertical.clone();
+        (vertical.gates, vertical.bind_address) = (self.gates.vertical(), Some(serving.ip(is_in_pod)));
+        (vertical.host, vertical.is_elected) = (election::host(), self.election.settings("").is_some());
         Settings {
             gates: Gates {
                 node_repair: self.gates.is_on("NodeRepair"),
@@ -142,7 +147,9 @@ impl Options {
             },
             groups: self.groups.clone(),
             requests: self.requests.clone(),
+            vertical,
             lease: match has_groups {
+                _ if self.provider.is_none() => None,
                 true => self.election.of_groups(&self.groups.namespace),
                 false => self.election.settings(if is_in_pod { &config.default_namespace } else { "kube-system" }),
             },
@@ -170,16 +177,21 @@ impl Options {
 }
 
 pub fn execute(options: Options) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        options.provider.is_some() || !options.requests.is_enabled,
+        "--enable-provisioning-requests needs a --provider"
+    );
     options.logs.install()?;
     options.compatibility.warn();
     options.gates.unknown().for_each(|warning| tracing::warn!("{warning}"));
     let skipped = options.groups.expander.contains(&Expander::Grpc).then_some("--expander=grpc");
     options
-        .sources
-        .unused(options.provider)
+        .provider
+        .into_iter()
+        .flat_map(|provider| options.sources.unused(provider))
         .chain(skipped)
         .for_each(|flag| tracing::warn!(flag, "this flag has no effect"));
-    let source = options.catalog.as_deref().or((options.provider == Provider::Simulated).then_some("kwok"));
+    let source = options.catalog.as_deref().or((options.provider == Some(Provider::Simulated)).then_some("kwok"));
     let catalog = Arc::new(source.map(|source| options.gates.catalog(source)).transpose()?.unwrap_or_default());
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
@@ -200,9 +212,9 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
 async fn connect(options: Options, catalog: Arc<Catalog>) -> anyhow::Result<(kube::Client, Supplier, Settings)> {
     // These need no cluster, so their mistakes show first.
     let groups = match options.provider {
-        Provider::Azure => Some(options.sources.azure().await?),
-        Provider::ExternalGrpc => Some(options.sources.grpc(&options.groups)?),
-        Provider::ClusterApi | Provider::Simulated => None,
+        Some(Provider::Azure) => Some(options.sources.azure().await?),
+        Some(Provider::ExternalGrpc) => Some(options.sources.grpc(&options.groups)?),
+        Some(Provider::ClusterApi | Provider::Simulated) | None => None,
     };
     let config = options.cluster.config().await?;
     let settings = options.settings(&config);
@@ -210,7 +222,8 @@ async fn connect(options: Options, catalog: Arc<Catalog>) -> anyhow::Result<(kub
     let client = tonnage_controller::connect(config).await.map_err(anyhow::Error::msg)?;
     let supplier = match groups {
         Some(groups) => Supplier::Groups(groups, catalog),
-        None if options.provider == Provider::ClusterApi => {
+        None if options.provider.is_none() => Supplier::Nothing,
+        None if options.provider == Some(Provider::ClusterApi) => {
             Supplier::Groups(options.sources.cluster_api(&client).await?, catalog)
         }
         None => options.simulation.start(client.clone(), catalog).await.map_err(anyhow::Error::msg)?,

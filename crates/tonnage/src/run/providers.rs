@@ -54,7 +54,7 @@ pub struct Simulation {
     #[arg(long)]
     allow_real_nodes: bool,
     /// Inject a fault: stock-out, launch-error, slow-launch, slow-boot, failed-boot or never-ready, then any of
-    /// ,type= ,zone= ,capacity-type= ,pool= ,times= and ,delay=
+    /// ,type= ,zone= ,capacity-type= ,pool= ,after= ,times= and ,delay=
     #[arg(long, value_name = "FAULT")]
     simulate: Vec<Fault>,
     /// Report GPUs and other devices only once a pod of this DaemonSet runs on the node

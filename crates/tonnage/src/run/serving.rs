@@ -36,10 +36,13 @@ fn address(text: &str) -> Result<(Option<IpAddr>, u16), &'static str> {
 }
 
 impl Serving {
+    pub fn ip(&self, is_in_pod: bool) -> IpAddr {
+        self.bind_address.unwrap_or(if is_in_pod { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST }.into())
+    }
+
     /// For metrics, for probes, and for both.
     pub fn addresses(&self, is_in_pod: bool, has_groups: bool) -> [Option<SocketAddr>; 3] {
-        let ip =
-            self.bind_address.unwrap_or(if is_in_pod { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST }.into());
+        let ip = self.ip(is_in_pod);
         let at = |given: Option<u16>, default| Some(SocketAddr::new(ip, given.or((!has_groups).then_some(default))?));
         // A port of either kind that is asked for takes the place of the shared one.
         let has_own = self.metrics_port.or(self.health_probe_port).is_some();

@@ -15,6 +15,7 @@ mod schema;
 mod simulated;
 mod takeover;
 mod termination;
+mod vertical;
 
 use std::path::{Path, PathBuf};
 

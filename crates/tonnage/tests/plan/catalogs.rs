@@ -59,7 +59,7 @@ fn every_built_in_catalog_holds_the_examples_and_can_be_saved_as_a_file() {
     for ((name, _), file) in saved.iter().zip(&files) {
         let [built_in, from_file] =
             [planned(name, &[]), planned("saved.csv", file)].map(|outcome| Plan(outcome.stdout.parse().unwrap()));
-        assert_eq!((built_in.placed(), built_in.nodes()), (96 + 9, from_file.nodes()), "{name}");
+        assert_eq!((built_in.placed(), built_in.nodes()), (96 + 9 + 12, from_file.nodes()), "{name}");
         assert_eq!(built_in.notes().contains("prices of Ju"), ["aws", "azure"].contains(name));
     }
     assert_eq!(planned(examples.join("catalog.csv").to_str().unwrap(), &[]).status, 0);

@@ -1,5 +1,6 @@
 //! `tonnage plan` on files, as a user runs it. Unless a test says otherwise, the catalog is `catalog.csv`.
 
+mod backtest;
 mod bad_input;
 mod catalogs;
 mod consolidation;
@@ -14,6 +15,7 @@ mod pod_rules;
 mod pools;
 mod provisioning_requests;
 mod requests;
+mod vertical;
 mod volumes;
 mod workloads;
 

@@ -84,3 +84,13 @@ fn the_example_is_answered_in_the_table() {
     let row = outcome.stdout.lines().find(|line| line.starts_with("default/training")).unwrap_or_default();
     assert_eq!(row.split_whitespace().take(4).join(" "), "default/training best-effort-atomic-scale-up yes 9");
 }
+
+#[test]
+fn a_record_of_more_seats_than_a_node_has_pods_is_cut_to_those() {
+    let since = jiff::Timestamp::now().strftime("%FT%TZ");
+    let condition = format!("{{type: Provisioned, status: 'True', reason: R, lastTransitionTime: '{since}'}}");
+    let status =
+        format!("conditions: [{condition}], provisioningClassDetails: {{tonnage.dev/booking: 'a=150000 a=9,9 =x'}}");
+    let booked = check_request("booked", &[("t", 150_000)]).set("status", &status);
+    assert_eq!(answers(&plan(&[node("a", 4, ""), template("t", ""), booked, check_request("b", &[("t", 1)])])), "b=no");
+}

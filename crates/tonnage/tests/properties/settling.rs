@@ -59,7 +59,8 @@ impl World {
     fn question(&self, budget: usize, steers: bool) -> Review {
         let candidates = self.machines.iter().enumerate().filter_map(|(at, (price, fixed, _))| {
             let node = &self.snapshot.nodes[at];
-            let tenant = |resident| Tenant { resident, workload: "w".into(), cost: 1.0, is_steered: true };
+            let tenant =
+                |resident| Tenant { resident, resized: None, workload: "w".into(), cost: 1.0, is_steered: true };
             let tenants = (*fixed..node.residents.len()).map(tenant).collect_vec();
             let reason = if tenants.is_empty() { Reason::Empty } else { Reason::Underutilized };
             Some(Candidate {

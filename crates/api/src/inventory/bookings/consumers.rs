@@ -42,7 +42,10 @@ impl Booking {
                 let asked = own.requests.get(name);
                 (1e3 * amount.abs_diff(asked) as f64 / amount.max(asked).max(1) as f64).ceil() as u64
             });
-            (has_labels, has_rules, Reverse(shares.sum::<u64>()), covers(set, own), set.to_come > 0)
+            let (theirs, ours) = (&set.shape.node_rules, &own.node_rules);
+            let is_placed_alike =
+                theirs.terms == ours.terms && theirs.tolerations.iter().all(|one| ours.tolerations.contains(one));
+            (has_labels, has_rules, is_placed_alike, Reverse(shares.sum::<u64>()), covers(set, own), set.to_come > 0)
         };
         let best = || self.sets.iter().position_min_by_key(|set| Reverse(likeness(set))).unwrap_or(0);
         self.arrived.get(&pod.uid).copied().unwrap_or_else(best)
@@ -53,6 +56,11 @@ impl Inventory {
     pub fn consumers_of(&self, request: &Key) -> impl Iterator<Item = (&Key, &PodRecord)> {
         let listed = self.bookings.consumers.get(request).into_iter().flatten();
         listed.filter_map(|key| self.pods.all.get_key_value(key)).filter(|(_, pod)| pod.deleted.is_none())
+    }
+
+    /// The consumers that the scheduler has failed, and for which no room is kept.
+    pub fn stranded_consumers(&self, request: &Key) -> impl Iterator<Item = (&Key, &PodRecord)> {
+        self.consumers_of(request).filter(|(_, pod)| pod.is_waiting() && pod.nominated.is_none())
     }
 
     /// Uses up a seat for each consumer that has been bound, and nominates each that the scheduler could not place.

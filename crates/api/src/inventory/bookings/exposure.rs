@@ -11,7 +11,7 @@ use tonnage_model::{Node, NodeRules, Resources, Shape};
 
 use super::Booking;
 use super::upkeep::suits;
-use crate::inventory::{Host, Inventory};
+use crate::inventory::{Host, Inventory, Key};
 
 /// How many such pods the node still holds.
 fn slots(node: &Node, size: &Resources) -> i64 {
@@ -39,17 +39,44 @@ impl Booking {
 impl Inventory {
     /// Whether the scheduler must be kept off the machine.
     pub fn is_fenced(&self, host: &Host) -> bool {
-        self.bookings_on(host).any(|(_, booking)| match booking.bought.contains(host) {
+        self.booked_on(host).any(|(_, booking, known_as)| match booking.bought.contains(known_as) {
             true => !booking.is_open || booking.is_steerable(),
             false => booking.is_tight && booking.is_steerable(),
         })
+    }
+
+    /// A pod that finds its node held preempts elsewhere if it can, so a booking with such pods holds nothing.
+    pub fn rule_out_preemption(&mut self, request: &Key) {
+        let lowest = self.pods.live_breeds().map(|breed| breed.shape.priority).min().unwrap_or(i32::MAX);
+        let sets = self.bookings.all.get(request).into_iter().flat_map(|booking| &booking.sets);
+        let shapes = sets
+            .filter(|set| set.may_preempt && set.shape.priority > lowest)
+            .map(|set| set.shape.clone())
+            .collect_vec();
+        let nodes = if shapes.is_empty() { Vec::new() } else { self.actual_nodes() };
+        let preempts = |((host, node), shape): (&(Host, Arc<Node>), &Arc<Shape>)| {
+            let stays = |at: usize| node.residents[at].shape.priority >= shape.priority;
+            suits(shape, node)
+                && self.bookings_on(host).all(|(key, _)| key != request)
+                && !node.has_room_for(&shape.requests)
+                && node.keeping(stays).has_room_for(&shape.requests)
+        };
+        if nodes.iter().cartesian_product(&shapes).any(preempts) {
+            self.bookings
+                .all
+                .get_mut(request)
+                .into_iter()
+                .flat_map(|own| &mut own.sets)
+                .for_each(|set| set.is_steerable = false);
+        }
     }
 
     /// Marks each booking for whose pods the running nodes have too few slots, once every other booked pod has spoilt
     /// as many as it can.
     pub fn find_tight_bookings(&mut self) {
         let nodes: FxHashMap<Host, Arc<Node>> = self.actual_nodes().into_iter().collect();
-        let is_bought = |host: &Host| self.bookings_on(host).any(|(_, booking)| booking.bought.contains(host));
+        let is_bought =
+            |host: &Host| self.booked_on(host).any(|(_, booking, known_as)| booking.bought.contains(known_as));
         let open = nodes.iter().filter(|(host, _)| !is_bought(host)).map(|(_, node)| node).collect_vec();
         let exposed = |booking: &Booking, set: usize| {
             let seats = booking.seats.iter().filter(|(host, _)| !booking.bought.contains(host));
@@ -60,6 +87,9 @@ impl Inventory {
         for set in self.bookings.all.values().flat_map(|booking| &booking.sets) {
             *coming.entry(&set.shape.requests).or_default() += i64::from(set.seated);
         }
+        coming
+            .iter_mut()
+            .for_each(|(size, count)| *count = (*count).min(open.iter().map(|node| slots(node, size)).sum()));
         let mut margins: FxHashMap<(&Resources, &NodeRules), i64> = FxHashMap::default();
         let mut tight = Vec::new();
         for (key, booking) in self.bookings.all.iter().filter(|(_, booking)| !booking.is_tight) {
@@ -73,7 +103,7 @@ impl Inventory {
                 };
                 let mut has_too_few = || {
                     let margin = *margins.entry((&shape.requests, &shape.node_rules)).or_insert_with(margin);
-                    margin + i64::from(set.seated) - exposed < 0
+                    margin + i64::from(set.seated).min(coming[&shape.requests]) - exposed < 0
                 };
                 exposed > 0 && (minds_other_pods(shape) || has_too_few())
             });

@@ -150,16 +150,14 @@ impl Inventory {
         self.change_seats(request, host, set, |seats| seats.saturating_add(count));
     }
 
+    /// Each booking comes with what it calls the machine.
     /// Seats that were booked on a node before it had a claim go by its name until the next [`Self::check_seats`].
-    fn booked_on(&self, host: &Host) -> impl Iterator<Item = (&Key, &Booking, &[u32])> {
+    fn booked_on(&self, host: &Host) -> impl Iterator<Item = (&Key, &Booking, &Host)> {
         let is_claim = !self.bookings.by_host.is_empty() && matches!(host, Host::Claim(_));
         let node = is_claim.then(|| self.parts_of(host).1).flatten().map(|node| Host::Node(node.name.clone()));
         let known = [Some(host), node.as_ref()].map(|host| self.bookings.by_host.get_key_value(host?));
         known.into_iter().flatten().flat_map(move |(host, requests)| {
-            requests.iter().filter_map(move |key| {
-                let booking = self.bookings.all.get(key)?;
-                Some((key, booking, &booking.seats.get(host)?[..]))
-            })
+            requests.iter().filter_map(move |key| Some((key, self.bookings.all.get(key)?, host)))
         })
     }
 
@@ -173,7 +171,9 @@ impl Inventory {
     }
 
     pub(super) fn seats_on(&self, host: &Host) -> impl Iterator<Item = &Arc<Shape>> {
-        let sets = self.booked_on(host).flat_map(|(_, booking, counts)| booking.sets.iter().zip(counts));
+        let sets = self.booked_on(host).flat_map(|(_, booking, known_as)| {
+            booking.sets.iter().zip(booking.seats.get(known_as).into_iter().flatten())
+        });
         sets.flat_map(|(set, count)| std::iter::repeat_n(&set.shape, *count as usize))
     }
 

@@ -25,6 +25,7 @@ pub(super) struct PodSet {
     pub seated: u32,
     /// Whether its pods would wait for a held node, and could be bound there.
     pub is_steerable: bool,
+    pub may_preempt: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -74,19 +75,34 @@ impl Inventory {
             let mut bare = shape(namespace.clone(), &metadata, &spec, &PodStatus::default()).map_err(invalid)?;
             let pinned = Some(&spec.node_name).filter(|node| !node.is_empty());
             bare.node_rules.selector.0.extend(pinned.map(|node| Requirement::equals(keys::NODE_NAME, node.clone())));
-            let is_steerable = spec.is_modelled() && spec.scheduling_gates.is_empty();
-            Ok((Name::from(name), Arc::new(bare), mounts(None, &spec), set.count as u32, is_steerable))
+            let is_expendable = self.group_demand.is_some_and(|demand| bare.priority < demand.least_priority);
+            let is_steerable = spec.is_modelled() && spec.scheduling_gates.is_empty() && !is_expendable;
+            Ok((
+                Name::from(name),
+                Arc::new(bare),
+                mounts(None, &spec),
+                set.count as u32,
+                [is_steerable, spec.preemption_policy != "Never"],
+            ))
         });
         let built = built.map_err(Unbuildable::Invalid)?;
         let users = Users::new(self, built.iter().map(|(_, bare, mounts, count, _)| (&**bare, &mounts[..], *count)));
-        let sets = built.iter().map(|(template, bare, mounts, count, is_steerable)| {
+        let sets = built.iter().map(|(template, bare, mounts, count, [is_steerable, may_preempt])| {
             let (mut shape, fault) = self.storage.attach(bare, mounts);
             if let Some(fault) = fault {
                 return Err(Unbuildable::Blocked(format!("The pods of PodTemplate {template} cannot start. {fault}")));
             }
             users.keep_together(bare, mounts, &mut shape);
             let is_steerable = *is_steerable && self.storage.are_settled(&namespace, mounts);
-            Ok(PodSet { template: template.clone(), shape, count: *count, to_come: *count, seated: 0, is_steerable })
+            Ok(PodSet {
+                template: template.clone(),
+                shape,
+                count: *count,
+                to_come: *count,
+                seated: 0,
+                is_steerable,
+                may_preempt: *may_preempt,
+            })
         });
         sets.collect()
     }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use tonnage_model::Name;
+use tonnage_model::{Name, keys};
 
 use crate::crd::ProvisioningRequest;
 use crate::inventory::{Host, Inventory, Key};
@@ -17,6 +17,8 @@ const SPENT: &str = "spent";
 const PAGE: usize = 32_768;
 /// An object must stay well under etcd's limit. Seats past this are found afresh after a restart.
 const MOST_PAGES: usize = 16;
+
+const MOST_ON_A_NODE: i64 = 1024;
 
 fn page_key(page: usize) -> String {
     if page == 0 { marks::BOOKING.into() } else { format!("{}-{}", marks::BOOKING, page + 1) }
@@ -67,8 +69,16 @@ impl Inventory {
             };
             let (Some(host), Some(booking)) = (host, self.bookings.all.get_mut(key)) else { continue };
             booking.bought.extend(is_bought.then(|| host.clone()));
+            // Anybody who may write the status may have written any number.
+            let most = self
+                .planned_node(&host)
+                .allocatable
+                .stated(keys::PODS)
+                .unwrap_or(MOST_ON_A_NODE)
+                .clamp(0, MOST_ON_A_NODE);
             for (set, count) in counts.split(',').enumerate() {
-                self.add_seats(key, &host, set, count.parse().unwrap_or(0));
+                let room = (most as u32).saturating_sub(self.seats_on(&host).count() as u32);
+                self.add_seats(key, &host, set, count.parse().unwrap_or(0).min(room));
             }
         }
         if let Some(booking) = self.bookings.all.get_mut(key).filter(|_| request.is_spent()) {

@@ -17,8 +17,16 @@ pub(super) fn suits(shape: &Shape, node: &Node) -> bool {
 impl Inventory {
     /// A machine may have gone, turned out smaller than planned, or been given other pods by the scheduler.
     pub fn check_seats(&mut self) {
+        self.check_seats_on(self.bookings.by_host.keys().cloned().collect());
+    }
+
+    pub fn check_seats_of(&mut self, request: &Key) {
+        self.check_seats_on(self.bookings.all.get(request).into_iter().flat_map(|own| own.hosts()).cloned().collect());
+    }
+
+    fn check_seats_on(&mut self, hosts: Vec<Host>) {
         self.seat_consumers();
-        for host in self.bookings.by_host.keys().cloned().collect_vec() {
+        for host in hosts {
             let host = self.follow_claim(host);
             // The provisioned are the last to lose theirs.
             let requests = self.bookings_on(&host).sorted_by_key(|(_, booking)| booking.is_open);

@@ -47,6 +47,12 @@ fn after_a_crash_a_purchase_is_finished_or_released_whole() {
     plane.delete("ProvisioningRequest/released");
     drop(without_stock);
 
+    crash_halfway("deleted", 3);
+    plane.delete("ProvisioningRequest/deleted");
+    let tidying = start(&plane, &[ENABLED, "--leader-elect=false"]);
+    await_nothing_left(&plane);
+    drop(tidying);
+
     crash_halfway("finished", 3);
     let claims = names(&plane.list("NodeClaim"));
     let _tonnage = start(&plane, &[ENABLED, "--leader-elect=false"]);

@@ -100,7 +100,27 @@ fn an_expired_booking_frees_its_room_and_fails_if_consumers_are_stranded() {
     let _tonnage = start(&plane, &[ENABLED, "--provisioning-request-booking-time=5s"]);
     answer(&plane, "unused", EXPIRED);
     answer(&plane, "unused", BOUGHT);
+    assert!(plane.event("", "t").starts_with("It gets no node of its own"));
     let why = answer(&plane, "outgrown", ["Failed", "True", "FailedToBookCapacity"]);
     assert!(why.ends_with("no room for 1 of its consumers. Some ask for more than their PodTemplate."), "{why}");
     await_nothing_left(&plane);
+    plane.apply(&[consuming("unused", pod("late", "cpu: 2"))]);
+    assert!(
+        answer(&plane, "unused", ["Failed", "True", "FailedToBookCapacity"]).ends_with("have had no room for 5 s.")
+    );
+    assert_eq!(plane.list("NodeClaim").len(), 0);
+}
+
+#[test]
+fn consumers_that_could_preempt_find_their_nodes_open() {
+    let urgent = pod("t", "cpu: 2").with("priorityClassName: high");
+    let class = object("scheduling.k8s.io/v1", "PriorityClass", "high", "value: 10");
+    let plane = cluster(&[leashed("p", "small"), class, pod_template(urgent.clone()), pod("humble", "cpu: 2")]);
+    let _tonnage = start(&plane, &[ENABLED]);
+    plane.running("", 1);
+    plane.apply(&[atomic_request("r", &[("t", 1)])]);
+    answer(&plane, "r", BOUGHT);
+    assert_eq!(held(&plane), 0);
+    plane.apply(&[consuming("r", urgent)]);
+    plane.running("", 2);
 }

@@ -58,8 +58,15 @@ fn a_group_purchase_outlives_a_crash_and_is_released_when_its_last_machine_fails
     bed.await_targets("a=4");
     drop(killed);
     bed.fleet.group("a").never_joins = false;
-    let _tonnage = bed.start(&flags);
+    let killed = bed.start(&flags);
     assert!(answer(&bed.plane, "whole", BOUGHT).ends_with("4 of them new."));
+    let versions =
+        || bed.plane.list("Node").iter().map(|node| node["metadata"]["resourceVersion"].clone()).collect_vec();
+    let before = versions();
+    drop(killed);
+    let tonnage = bed.start(&flags);
+    await_metric(&bed.plane, &tonnage, "cluster_autoscaler_unremovable_nodes_count", &[], 4.0);
+    assert_eq!((held(&bed.plane), versions()), (4, before));
 
     bed.plane.apply(&[atomic_request("nothing", &[("t", 4)])]);
     answer(&bed.plane, "nothing", REFUSED);

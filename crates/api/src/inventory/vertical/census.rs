@@ -1,0 +1,207 @@
+//! The pods of each autoscaler as of one moment, for the recommender, the updater and a plan.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use tonnage_model::{Daemon, Demand, Name, Shape};
+
+use super::{Id, Kill};
+use crate::inventory::{Inventory, Key, PodRecord, Role};
+use crate::vertical::{Autoscaler, Link, Pair, RESOURCES, Sizing};
+
+pub struct Member {
+    pub name: Name,
+    pub uid: Name,
+    pub sizing: Arc<Sizing>,
+    pub created: Timestamp,
+    pub is_running: bool,
+}
+
+/// An autoscaler and its pods.
+pub struct Flock {
+    pub autoscaler: Arc<Autoscaler>,
+    /// Why it has no pods, whatever runs.
+    pub fault: Option<String>,
+    /// The newest is first.
+    pub members: Vec<Member>,
+    /// Of the newest. A daemon has none, since it goes to no other node.
+    pub shape: Option<Arc<Shape>>,
+    /// What a node that it runs on leaves beside the other daemons: the smallest for a daemon, else the newest pod's.
+    pub home: Option<Pair>,
+    pub kills: Vec<Kill>,
+    /// The horizontal autoscaler that it works against.
+    pub conflict: Option<String>,
+}
+
+/// The live pods of one direct controller.
+pub struct Crew<'i> {
+    pub autoscaler: &'i Arc<Autoscaler>,
+    /// How many it is meant to have. `None` if its controller is not known.
+    pub configured: Option<usize>,
+    pub pods: Vec<(&'i Key, &'i PodRecord)>,
+}
+
+impl Inventory {
+    fn sized_pods(&self) -> FxHashMap<(&Name, &Link), Vec<(&Key, &PodRecord)>> {
+        let mut by_owner: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for (key, pod) in self.pods.all.iter().filter(|(_, pod)| pod.deleted.is_none()) {
+            pod.sizing().inspect(|own| by_owner.entry((&key.namespace, &own.owner)).or_default().push((key, pod)));
+        }
+        by_owner
+    }
+
+    /// Those whose pods some autoscaler changes.
+    pub fn crews(&self) -> FxHashMap<Id, Crew<'_>> {
+        let each = self.sized_pods().into_iter().filter_map(|((namespace, link), pods)| {
+            let autoscaler = self.autoscaler_of(namespace, pods[0].1.sizing()?)?;
+            let configured =
+                self.owner(namespace, link).map(|owner| owner.replicas.map_or(pods.len(), |own| own.max(0) as usize));
+            Some(((namespace.clone(), link.clone()), Crew { autoscaler, configured, pods }))
+        });
+        each.collect()
+    }
+
+    fn target_fault(&self, autoscaler: &Autoscaler) -> Option<String> {
+        let (namespace, target) = (&autoscaler.key.namespace, &autoscaler.target);
+        let cause = match self.owner(namespace, target) {
+            _ if let Some(fault) = &autoscaler.fault => return Some(fault.to_string()),
+            None => self
+                .vertical
+                .unscalable
+                .get(&(namespace.clone(), target.clone()))
+                .map_or("does not exist", |why| why)
+                .to_owned(),
+            Some(owner) => {
+                let parent = owner.parent.as_ref().filter(|parent| self.is_controller(namespace, parent))?;
+                format!("belongs to {parent}; name that instead")
+            }
+        };
+        Some(format!("spec.targetRef: {target} {cause}"))
+    }
+
+    /// By autoscaler, words for each that changes a request by which another scales.
+    pub fn conflicts(&self) -> FxHashMap<&Key, String> {
+        let mut found = FxHashMap::default();
+        for (key, spec) in &self.vertical.horizontal {
+            let target =
+                Link::new(&spec.scale_target_ref.api_version, &spec.scale_target_ref.kind, &spec.scale_target_ref.name);
+            let rivals = self.vertical.by_target.get(&(key.namespace.clone(), target)).into_iter().flatten();
+            for autoscaler in rivals.filter(|own| own.mode != crate::vertical::Mode::Off) {
+                let metrics =
+                    spec.metrics.iter().flat_map(|metric| [&metric.resource, &metric.container_resource]).flatten();
+                let shared = metrics.filter(|metric| {
+                    let named = Some(metric.container.as_str()).filter(|name| !name.is_empty());
+                    let all =
+                        autoscaler.advice.keys().map(Name::as_str).chain(autoscaler.advice.is_empty().then_some("*"));
+                    let controls = |at| {
+                        named.map_or_else(
+                            || all.clone().any(|own| autoscaler.policy(own).controls(at)),
+                            |own| autoscaler.policy(own).controls(at),
+                        )
+                    };
+                    RESOURCES.iter().position(|resource| *resource == metric.name).is_some_and(controls)
+                });
+                let shared = shared.map(|metric| &metric.name).unique().join(" and ");
+                let words = format!(
+                    "HorizontalPodAutoscaler {} scales on {shared} too, so each reacts to the other; leave that out of controlledResources",
+                    key.name
+                );
+                found.extend((!shared.is_empty()).then_some((&autoscaler.key, words)));
+            }
+        }
+        found
+    }
+
+    fn home_room(&self, pod: &PodRecord) -> Option<Pair> {
+        let (node, own) = (self.nodes.get(pod.node.as_ref()?)?, pod.daemon_set().map(|set| set.to_string()));
+        let others = self
+            .daemons
+            .iter()
+            .filter(|daemon| own.as_deref() != Some(&daemon.name) && daemon.runs_on(&node.labels, &[]));
+        let left = |resource| {
+            others.clone().fold(node.allocatable.get(resource), |left, daemon| {
+                left.saturating_sub(daemon.shape.requests.get(resource))
+            })
+        };
+        Some(RESOURCES.map(left))
+    }
+
+    /// For the autoscalers that are wanted. Each kill is handed out once.
+    pub fn flocks(&mut self, is_wanted: impl Fn(&Autoscaler) -> bool) -> Vec<Flock> {
+        self.daemons();
+        let mut kills: FxHashMap<Id, Vec<Kill>> = FxHashMap::default();
+        self.take_kills()
+            .into_iter()
+            .for_each(|(top, kill)| kills.entry((kill.pod.namespace.clone(), top)).or_default().push(kill));
+        let (mut pods, mut conflicts) = (FxHashMap::<&Key, Vec<_>>::default(), self.conflicts());
+        for ((namespace, _), own) in self.sized_pods() {
+            let autoscalers = own[0].1.sizing().into_iter().flat_map(|sizing| self.autoscalers_of(namespace, sizing));
+            autoscalers.for_each(|autoscaler| pods.entry(&autoscaler.key).or_default().extend_from_slice(&own));
+        }
+        let own = self.vertical.autoscalers.values().filter(|autoscaler| is_wanted(autoscaler));
+        let flocks = own.map(|autoscaler| {
+            let mut pods = pods.remove(&autoscaler.key).unwrap_or_default();
+            pods.sort_unstable_by_key(|(key, pod)| (std::cmp::Reverse(pod.created), *key));
+            let mut homes = pods.iter().filter_map(|(_, pod)| self.home_room(pod));
+            let movable = pods.first().filter(|(_, pod)| pod.role != Role::Daemon);
+            let members = pods.iter().filter_map(|(key, pod)| {
+                let (name, uid, sizing) = (key.name.clone(), pod.uid.clone(), pod.sizing()?.clone());
+                Some(Member { name, uid, sizing, created: pod.created, is_running: pod.is_running })
+            });
+            Flock {
+                autoscaler: autoscaler.clone(),
+                fault: self.target_fault(autoscaler),
+                members: members.collect(),
+                shape: movable.map(|(_, pod)| self.whole_shape(pod)),
+                home: if movable.is_some() {
+                    homes.next()
+                } else {
+                    homes.reduce(|a, b| [0, 1].map(|at| a[at].min(b[at])))
+                },
+                kills: kills
+                    .get(&(autoscaler.key.namespace.clone(), autoscaler.target.clone()))
+                    .cloned()
+                    .unwrap_or_default(),
+                conflict: conflicts.remove(&autoscaler.key),
+            }
+        });
+        flocks.collect()
+    }
+
+    fn rightsized(&self, shape: &Arc<Shape>, sizing: Option<&Sizing>) -> Option<Arc<Shape>> {
+        let autoscaler = self.autoscalers_of(&shape.namespace, sizing?).find(|own| !own.advice.is_empty())?;
+        let resized = autoscaler.resize(sizing?, &self.ranges(&shape.namespace));
+        Some(Arc::new(sizing?.shape_with(&resized.asks, shape)))
+    }
+
+    /// Every pod that is no daemon, as it is now and at its recommendation if it has one.
+    pub fn all_demands(&self) -> Vec<(Demand, Option<Arc<Shape>>)> {
+        let pods = self.pods.all.iter().filter(|(_, pod)| pod.comes_back()).sorted_by_key(|(key, _)| *key);
+        let pods = pods.map(|(_, pod)| (pod.workload(), pod.shape(), &*pod.mounts, pod.breed.sizing.as_deref(), 1));
+        let wanted =
+            self.wanted.iter().map(|own| (&own.workload, &own.shape, &*own.mounts, own.sizing.as_ref(), own.count));
+        let (mut all, mut positions) = (Vec::new(), FxHashMap::default());
+        for (workload, bare, mounts, sizing, count) in pods.chain(wanted) {
+            let shape = self.storage.attach(bare, mounts).0;
+            let at = *positions.entry(Arc::as_ptr(&shape)).or_insert(all.len());
+            if at == all.len() {
+                let resized = self.rightsized(&shape, sizing);
+                all.push((Demand { workload: workload.clone(), shape, count: 0 }, resized));
+            }
+            all[at].0.count += count;
+        }
+        all
+    }
+
+    /// The shape of a DaemonSet's pods at their recommendation.
+    pub fn rightsized_daemon(&self, daemon: &Daemon) -> Option<Arc<Shape>> {
+        let (namespace, name) = daemon.name.split_once('/')?;
+        let template = self.daemon_sets.get(&Key { namespace: namespace.into(), name: name.into() })?;
+        self.rightsized(
+            &daemon.shape,
+            Sizing::new(Link::new("", "DaemonSet", name), &template.metadata, &template.spec).as_ref(),
+        )
+    }
+}

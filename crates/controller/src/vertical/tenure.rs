@@ -1,0 +1,53 @@
+//! The Lease of one part. It has the name that the part's upstream program takes, so it keeps that program out too.
+
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use crate::Context;
+use crate::leadership::{MANDATE, RETRY, Seat};
+
+#[derive(Default)]
+pub struct Tenure {
+    until: Mutex<Option<Instant>>,
+}
+
+impl Tenure {
+    pub fn is_held(&self) -> bool {
+        self.until.lock().is_some_and(|until| Instant::now() < until)
+    }
+
+    pub async fn won(&self) {
+        while !self.is_held() {
+            tokio::time::sleep(RETRY / 20).await;
+        }
+    }
+
+    /// Returns once another has taken over, after which what this process remembers is no longer whole.
+    pub async fn keep(&self, context: &Context, name: &str) {
+        let rules = &context.settings.vertical;
+        let (mut seat, mut said) = (Seat::new(name, &rules.namespace), String::new());
+        let (identity, mut is_elected) = (format!("{}_{:016x}", rules.host, fastrand::u64(..)), rules.is_elected);
+        loop {
+            let (asked, has_held) = (Instant::now(), self.until.lock().is_some());
+            let obstacle = match if is_elected { seat.contend(context, &identity, true).await } else { Ok(None) } {
+                Ok(None) => {
+                    *self.until.lock() = Some(asked + MANDATE);
+                    String::new()
+                }
+                Ok(Some(rival)) if has_held => return tracing::warn!(rival, "another has taken over a part"),
+                Ok(Some(rival)) => rival,
+                Err(error) if error.code() == Some(403) && !has_held && said.is_empty() => {
+                    tracing::warn!(lease = name, %error, "running a part without its Lease, so run it only once");
+                    is_elected = false;
+                    continue;
+                }
+                Err(error) => error.to_string(),
+            };
+            if std::mem::replace(&mut said, obstacle.clone()) != obstacle && !obstacle.is_empty() {
+                tracing::info!(lease = name, obstacle, "waiting for a part's Lease");
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+}

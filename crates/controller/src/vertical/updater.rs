@@ -1,0 +1,233 @@
+//! The updater's loop. Each pass queues what the tolerances allow, and has room made for the pods that will grow.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tonnage_api::vertical::{Autoscaler, Link, RESOURCES};
+use tonnage_api::{Crew, Host, Inventory, Key, PodRecord, Role};
+use tonnage_model::{Demand, Name};
+use tonnage_vertical::{Action, Attempts, Proposal, Tolerance, propose};
+
+use super::heartbeat;
+use super::steps::{Step, Taken};
+use super::tenure::Tenure;
+use crate::cluster::Pace;
+use crate::events::Subject;
+use crate::provision::{self, Room};
+use crate::state::State;
+use crate::{Context, requests};
+
+const TICK: Duration = Duration::from_millis(500);
+/// After an eviction that has changed nothing.
+const FUTILE_REST: Duration = Duration::from_secs(3600);
+
+/// A direct controller's namespace, and that controller.
+pub type CrewId = (Name, Link);
+
+pub struct Updater<'u> {
+    pub context: &'u Arc<Context>,
+    pub tenure: &'u Tenure,
+    pub pace: Pace,
+    pub queue: Vec<Step>,
+    /// By UID, the pods that were lately evicted or resized.
+    pub taken: FxHashMap<Name, Taken>,
+    pub refused: Attempts,
+    /// The machines that are held for growing pods.
+    pub held: Vec<Host>,
+    resting: FxHashMap<CrewId, Instant>,
+}
+
+pub async fn run(context: Arc<Context>) -> String {
+    let rules = &context.settings.vertical;
+    loop {
+        let (tenure, pace) =
+            (Tenure::default(), Pace::per_second(rules.eviction_rate_limit, rules.eviction_rate_burst));
+        let (queue, taken, refused, held, resting) = Default::default();
+        let mut updater = Updater { context: &context, tenure: &tenure, pace, queue, taken, refused, held, resting };
+        tokio::select! {
+            () = tenure.keep(&context, "vpa-updater") => {}
+            () = updater.update() => {}
+        }
+        updater.give_up(&mut context.state.lock());
+    }
+}
+
+/// Whether the pod could come back larger on the node that it leaves.
+fn fits_at_home(inventory: &mut Inventory, key: &Key) -> bool {
+    let Some((pod, node)) = inventory.pod(key).and_then(|pod| Some((pod, pod.node.as_ref()?))) else { return false };
+    let (host, now, next) = (inventory.host_of(node), pod.shape().clone(), inventory.next_shape(pod));
+    let growth = RESOURCES.map(|resource| (resource, next.requests.get(resource) - now.requests.get(resource)));
+    let node = inventory.planned_node(&host);
+    growth
+        .into_iter()
+        .all(|(resource, more)| more <= node.allocatable.get(resource) - node.residents.requested().get(resource))
+}
+
+impl Updater<'_> {
+    async fn update(&mut self) {
+        let mut next_pass = Instant::now();
+        loop {
+            self.tenure.won().await;
+            if Instant::now() >= next_pass {
+                next_pass = Instant::now() + self.context.settings.vertical.updater_interval;
+                if heartbeat::check(self.context).await.is_ok() {
+                    self.pass().await;
+                }
+            }
+            if !self.carry_out().await {
+                tokio::time::sleep(TICK).await;
+            }
+        }
+    }
+
+    pub fn held_back(&self, autoscaler: &Autoscaler, why: String) {
+        self.context.events.warning(Subject::autoscaler(autoscaler), "UpdateBlocked", why);
+    }
+
+    /// Whether a pod that we evicted has come back as it was, as when the API server cannot reach the webhook.
+    fn is_futile(&mut self, id: &CrewId, crew: &Crew, proposals: &[Proposal]) -> bool {
+        let is_due = |pod: &PodRecord| proposals.iter().any(|own| own.uid == pod.uid);
+        let mut evicted =
+            self.taken.values().filter(|taken| taken.crew == *id).filter_map(|taken| taken.evicted.as_ref());
+        let is_unchanged = evicted.any(|(time, asks)| {
+            let mut successors =
+                crew.pods.iter().filter(|(_, pod)| pod.is_successor && pod.created.as_second() >= time.as_second());
+            successors.any(|(_, pod)| is_due(pod) && pod.sizing().is_some_and(|own| own.asks().eq(asks)))
+        });
+        if is_unchanged && self.resting.insert(id.clone(), Instant::now()).is_none() {
+            let why = "A pod came back at its old size, so no other is evicted for an hour. Check that the API server reaches the webhook";
+            self.held_back(crew.autoscaler, format!("{}: {why}", id.1));
+        }
+        self.resting.contains_key(id)
+    }
+
+    fn choose(&mut self, inventory: &Inventory) -> Vec<Step> {
+        let (rules, now) = (&self.context.settings.vertical.updates, Timestamp::now());
+        let queued: FxHashSet<_> = self.queue.iter().map(|step| step.proposal.uid.clone()).collect();
+        let (mut steps, mut live) = (Vec::new(), FxHashSet::default());
+        self.resting.retain(|_, since| since.elapsed() < FUTILE_REST);
+        for (id, crew) in inventory.crews() {
+            live.extend(crew.pods.iter().map(|(_, pod)| &pod.uid).filter(|uid| self.refused.contains_key(*uid)));
+            let proposals = propose(&crew, inventory, rules, &self.refused, now);
+            if proposals.is_empty() {
+                continue;
+            }
+            let is_futile = self.is_futile(&id, &crew, &proposals);
+            let is_busy = |pod: &PodRecord| queued.contains(&pod.uid) || self.is_taken(pod);
+            let mut tolerance = Tolerance::of(&crew, inventory, rules, is_busy);
+            for proposal in proposals {
+                let Some(pod) = inventory.pod(&proposal.pod).filter(|pod| !is_busy(pod)) else { continue };
+                if let Some(why) = inventory.why_kept(pod).filter(|_| proposal.action.restarts()) {
+                    self.held_back(crew.autoscaler, format!("Pod {} {why}", proposal.pod.name));
+                } else if !(is_futile && matches!(proposal.action, Action::Evict { .. }))
+                    && (!proposal.disturbs || tolerance.take(pod))
+                {
+                    steps.push(Step::new(proposal, id.clone(), crew.autoscaler.clone()));
+                }
+            }
+        }
+        self.refused.retain(|uid, _| live.contains(uid));
+        steps.sort_by(|a, b| b.proposal.urgency.partial_cmp(&a.proposal.urgency).unwrap_or(std::cmp::Ordering::Equal));
+        steps
+    }
+
+    async fn pass(&mut self) {
+        let (context, rules) = (self.context, &self.context.settings.vertical);
+        let _turn = context.planning.lock().await;
+        let timer = context.metrics.vertical.passes.with_label_values(&["updater"]).start_timer();
+        let (growing, demands) = {
+            let state = &mut *context.state.lock();
+            if !requests::knows_all_machines(context, state) {
+                return;
+            }
+            for (key, conflict) in state.inventory.conflicts() {
+                context.events.warning(
+                    Subject::autoscaler(&state.inventory.autoscalers()[key]),
+                    "HorizontalConflict",
+                    conflict,
+                );
+            }
+            let needs_room = |step: &Step| {
+                let is_bound = state.inventory.pod(&step.proposal.pod).is_some_and(|pod| pod.node.is_some());
+                step.proposal.action == Action::Evict { grows: true } && is_bound && !rules.trusts_nodes_to_come
+            };
+            let (growing, others): (Vec<_>, Vec<_>) = self.choose(&state.inventory).into_iter().partition(needs_room);
+            self.queue.extend(others);
+            self.ask_for_room(state, growing)
+        };
+        drop(timer);
+        if !demands.is_empty() {
+            let room = Room::find(context, demands, true).await;
+            let claims = self.book(&mut context.state.lock(), growing, room);
+            provision::create_all(context, claims, "resized").await;
+        }
+    }
+
+    /// Returns the steps of each demand.
+    fn ask_for_room(&mut self, state: &mut State, growing: Vec<Step>) -> (Vec<Vec<Step>>, Vec<Demand>) {
+        let (inventory, mut by_shape) = (&mut state.inventory, Vec::new());
+        for step in growing {
+            let Some(pod) = inventory.pod(&step.proposal.pod) else { continue };
+            if pod.role != Role::Daemon {
+                by_shape.push(((pod.workload().clone(), inventory.whole_next_shape(pod)), step));
+            } else if fits_at_home(inventory, &step.proposal.pod) {
+                self.queue.push(step);
+            } else {
+                self.held_back(
+                    &step.autoscaler,
+                    format!("The node of pod {} has no room for it to grow", step.proposal.pod.name),
+                );
+            }
+        }
+        by_shape.iter().for_each(|(_, step)| inventory.outgrow(&step.proposal.pod, true));
+        let groups =
+            by_shape.into_iter().into_group_map().into_iter().sorted_by_key(|((workload, _), _)| workload.clone());
+        groups
+            .map(|((workload, shape), steps)| (Demand { workload, shape, count: steps.len() as u32 }, steps))
+            .map(|(demand, steps)| (steps, demand))
+            .unzip()
+    }
+
+    /// Queues the steps that have a place. Returns the claims to create.
+    fn book(
+        &mut self,
+        state: &mut State,
+        mut growing: Vec<Vec<Step>>,
+        room: Option<Room>,
+    ) -> Vec<tonnage_api::crd::NodeClaim> {
+        let reservation = room.as_ref().and_then(|room| room.reserve(self.context, state, Vec::new()));
+        let (claims, bought, places) = reservation.map(|own| (own.claims, own.bought, own.places)).unwrap_or_default();
+        for (demand, host, count) in places {
+            for mut step in growing[demand].drain(..count as usize) {
+                state.inventory.nominate(&step.proposal.pod, &host);
+                let can_steer =
+                    state.inventory.pod(&step.proposal.pod).is_some_and(|pod| state.inventory.can_steer(pod));
+                if can_steer && bought.contains(&host) && !self.held.contains(&host) {
+                    state.moves.keep(std::slice::from_ref(&host));
+                    self.held.push(host.clone());
+                }
+                step.place = Some(host.clone());
+                self.queue.push(step);
+            }
+        }
+        for (demand, steps) in growing.into_iter().enumerate() {
+            let left = room.iter().flat_map(|room| &room.plan.unplaced).find(|left| left.demand == demand);
+            if let Some((step, left)) = steps.first().zip(left) {
+                let why = if self.context.has_nodes() {
+                    &left.reason
+                } else {
+                    "No node has room, and there is no --provider to add one."
+                };
+                self.held_back(
+                    &step.autoscaler,
+                    format!("Its pods are not evicted, since they would have no place at their new size. {why}"),
+                );
+            }
+            steps.iter().for_each(|step| state.inventory.outgrow(&step.proposal.pod, false));
+        }
+        claims
+    }
+}

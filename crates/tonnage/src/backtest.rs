@@ -1,0 +1,106 @@
+//! `tonnage backtest`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Args;
+use itertools::Itertools;
+use serde::Serialize;
+use tonnage_api::{go_duration, text};
+use tonnage_model::Quantity;
+use tonnage_vertical::Tuning;
+use tonnage_vertical::backtest::{self, Score};
+
+use crate::plan::Format;
+use crate::terminal;
+
+const FILE_MIB: u64 = 256;
+
+#[derive(Args)]
+pub struct Options {
+    /// A CSV file of one container's usage, or a folder of them. Its header names columns for time, cpu and memory
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    /// How much of each series is only learned from
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = go_duration)]
+    warm_up: Duration,
+    /// What a column whose name ends in _pct is a percentage of
+    #[arg(long, value_name = "QUANTITY", default_value = "16")]
+    machine_cpu: Quantity,
+    /// The same for memory
+    #[arg(long, value_name = "QUANTITY", default_value = "64Gi")]
+    machine_memory: Quantity,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+#[derive(Serialize)]
+struct Scored {
+    name: String,
+    samples: usize,
+    cpu: Score,
+    memory: Score,
+}
+
+#[derive(Serialize)]
+struct Report {
+    series: Vec<Scored>,
+    mean: Scored,
+}
+
+fn files(path: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    let found = entries
+        .filter(|file| file.extension().is_some_and(|end| end.eq_ignore_ascii_case("csv")))
+        .sorted()
+        .collect_vec();
+    if found.is_empty() { vec![path.into()] } else { found }
+}
+
+fn score(file: &Path, options: &Options) -> Result<Scored, String> {
+    let name = file.display().to_string();
+    if file.is_dir() {
+        return Err(format!("{name}: there is no .csv file in it"));
+    }
+    let text = text::read_file(file, FILE_MIB).map_err(|error| error.to_string())?;
+    let series = backtest::parse(&text, [options.machine_cpu.millis(), options.machine_memory.units()]);
+    let series = series.map_err(|(line, cause)| format!("{name}:{line}: {cause}"))?;
+    let scores = backtest::score(&series, &options.tuning, options.warm_up.as_secs().try_into().unwrap_or(i64::MAX));
+    let [cpu, memory] = scores.ok_or_else(|| format!("{name}: it has no sample after --warm-up"))?;
+    Ok(Scored { name, samples: series.len(), cpu, memory })
+}
+
+/// A bad file is reported, and the others are scored all the same.
+pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
+    let (series, errors): (Vec<_>, Vec<_>) =
+        options.paths.iter().flat_map(|path| files(path)).map(|file| score(&file, options)).partition_result();
+    errors.iter().for_each(|error| terminal::report("error", error));
+    let mean = |of: fn(&Scored) -> Score| {
+        let average = |part: fn(Score) -> f64| series.iter().map(of).map(part).sum::<f64>() / series.len() as f64;
+        Score { slack: average(|score| score.slack), time_over: average(|score| score.time_over) }
+    };
+    let samples = series.iter().map(|own| own.samples).sum();
+    let mean = Scored {
+        name: format!("Mean of {}", series.len()),
+        samples,
+        cpu: mean(|own| own.cpu),
+        memory: mean(|own| own.memory),
+    };
+    let rows = series.iter().chain((series.len() > 1).then_some(&mean)).map(|Scored { name, samples, cpu, memory }| {
+        let [a, b, c, d] =
+            [cpu.slack, cpu.time_over, memory.slack, memory.time_over].map(|share| format!("{:.1}%", 100.0 * share));
+        [name.clone(), samples.to_string(), a, b, c, d]
+    });
+    match options.output {
+        _ if series.is_empty() => {}
+        Format::Table => {
+            let header = ["SERIES", "SAMPLES", "CPU SLACK", "TIME OVER", "MEMORY SLACK", "TIME OVER"];
+            terminal::print(&(terminal::table(header, 1, rows) + "\n"))?;
+        }
+        Format::Json => terminal::print(&(serde_json::to_string_pretty(&Report { series, mean })? + "\n"))?,
+    }
+    Ok(ExitCode::from(if errors.is_empty() { 0 } else { 2 }))
+}

@@ -1,0 +1,91 @@
+//! What applying every recommendation would save. Both sides are packed afresh, so that only the sizes differ.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use serde::Serialize;
+use tonnage_api::Inventory;
+use tonnage_api::vertical::RESOURCES;
+use tonnage_model::{Daemon, Demand, Name, Shape, Snapshot};
+
+use super::requests::solve;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rightsizing {
+    pub current: Packed,
+    pub recommended: Packed,
+    pub saving_per_hour: f64,
+    pub workloads: Vec<Workload>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Packed {
+    pub nodes: usize,
+    pub price_per_hour: f64,
+    pub unplaced_pods: u32,
+}
+
+#[derive(Serialize)]
+pub struct Workload {
+    pub workload: Name,
+    /// `None` for a DaemonSet.
+    pub pods: Option<u32>,
+    pub current: Requests,
+    pub recommended: Requests,
+}
+
+/// Of one pod.
+#[derive(Clone, Copy, Serialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(rename_all = "camelCase")]
+pub struct Requests {
+    pub cpu_millicores: i64,
+    pub memory_bytes: i64,
+}
+
+fn requests(shape: &Shape) -> Requests {
+    let [cpu_millicores, memory_bytes] = RESOURCES.map(|resource| shape.requests.get(resource));
+    Requests { cpu_millicores, memory_bytes }
+}
+
+fn pack(snapshot: &Snapshot, demands: Vec<Demand>, daemons: Vec<Daemon>) -> anyhow::Result<Packed> {
+    let plan = solve(&Snapshot { demands, daemons, nodes: Vec::new(), ..snapshot.clone() })?;
+    let unplaced_pods = plan.unplaced.iter().map(|left| left.count).sum();
+    Ok(Packed { nodes: plan.new_nodes.len(), price_per_hour: plan.price().dollars(), unplaced_pods })
+}
+
+pub fn compare(inventory: &Inventory, snapshot: &Snapshot, notes: &mut Vec<String>) -> anyhow::Result<Rightsizing> {
+    let demands = inventory.all_demands();
+    let daemons = snapshot.daemons.iter().map(|daemon| (daemon, inventory.rightsized_daemon(daemon))).collect_vec();
+    let either = |resized: &Option<Arc<Shape>>, shape: &Arc<Shape>| resized.as_ref().unwrap_or(shape).clone();
+    let current = pack(snapshot, demands.iter().map(|(own, _)| own.clone()).collect(), snapshot.daemons.clone())?;
+    let recommended = pack(
+        snapshot,
+        demands.iter().map(|(own, resized)| Demand { shape: either(resized, &own.shape), ..own.clone() }).collect(),
+        daemons
+            .iter()
+            .map(|(own, resized)| Daemon { shape: either(resized, &own.shape), name: own.name.clone() })
+            .collect(),
+    )?;
+
+    let counts = demands.iter().filter_map(|(own, resized)| {
+        Some(((own.workload.clone(), requests(&own.shape), requests(resized.as_ref()?)), own.count))
+    });
+    let of_pods = super::report::summed(counts).map(|(sizes, count)| (sizes, Some(count)));
+    let of_daemons = daemons.iter().filter_map(|(own, resized)| {
+        Some(((format!("DaemonSet/{}", own.name).into(), requests(&own.shape), requests(resized.as_ref()?)), None))
+    });
+    let workloads = of_pods.chain(of_daemons).map(|((workload, current, recommended), pods)| Workload {
+        workload,
+        pods,
+        current,
+        recommended,
+    });
+    let workloads = workloads.collect_vec();
+    notes.extend(
+        workloads.is_empty().then(|| "No pod has a VerticalPodAutoscaler with a recommendation in its status.".into()),
+    );
+    let saving_per_hour = ((current.price_per_hour - recommended.price_per_hour) * 1e9).round() / 1e9;
+    Ok(Rightsizing { current, recommended, saving_per_hour, workloads })
+}

@@ -1,0 +1,58 @@
+use crate::*;
+
+fn advising(mode: &str, target: &str) -> Value {
+    autoscaler("d", mode).set("", &recommending(target))
+}
+
+/// A pod of Deployment d on the node a, whose ReplicaSet is not in the input.
+fn running(name: &str, requests: &str) -> Value {
+    let owner = "ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: d-x, controller: true}]";
+    pod(name, requests).with("nodeName: a").set("metadata", &format!("labels: {{pod-template-hash: x}}, {owner}"))
+}
+
+#[test]
+fn new_pods_count_at_the_size_that_the_webhook_would_give_them() {
+    let types = |autoscaler: Value| plan(&[deployment("d", 2, "cpu: 1"), autoscaler]).types();
+    assert_eq!(types(advising("Initial", "cpu: 2")), "medium");
+    assert_eq!(types(advising("Off", "cpu: 2")), "small");
+    assert_eq!(types(advising("Off", "cpu: 2").with("startupBoost: {cpu: {type: Quantity, quantity: 1}}")), "medium");
+    assert_eq!(types(advising("Auto", "cpu: 2").with(&for_all_containers("controlledResources: [memory]"))), "small");
+    assert_eq!(types(advising("Auto", "cpu: 2").with("targetRef: {kind: StatefulSet}")), "small");
+    let faulty = plan(&[deployment("d", 2, "cpu: 1"), advising("Sometimes", "cpu: 2")]);
+    assert!(faulty.types() == "small" && faulty.notes().contains("spec.updatePolicy.updateMode"), "{faulty:?}");
+}
+
+#[test]
+fn consolidation_moves_pods_at_the_size_that_they_come_back_at() {
+    let large = node("a", 8, &format!("{NODE_POOL}: p, {INSTANCE_TYPE}: large, {ZONE}: a, {CAPACITY_TYPE}: on-demand"));
+    let after = |requests: &str, target: &str| {
+        let objects = [pool("p"), large.clone(), running("d-1", requests), advising("Initial", target)];
+        plan_with(CATALOG, &["--consolidate"], &objects).types()
+    };
+    assert_eq!(
+        [after("cpu: 7", "cpu: 1"), after("cpu: 1", "cpu: 3"), after("cpu: 1", "cpu: 7")],
+        ["small", "medium", ""]
+    );
+}
+
+#[test]
+fn rightsizing_compares_two_fresh_packings_whatever_the_mode() {
+    let of_daemons =
+        advising("Off", "cpu: 500m").set("metadata", "name: agent").with("targetRef: {kind: DaemonSet, name: agent}");
+    let objects = [
+        node("a", 8, ""),
+        running("d-1", "cpu: 3"),
+        running("d-2", "cpu: 3"),
+        daemon_set("agent", "cpu: 1"),
+        advising("Off", "cpu: 750m"),
+        of_daemons,
+    ];
+    let found = plan_with(CATALOG, &["--rightsize"], &objects).0["rightsizing"].take();
+    assert_eq!(found["current"], yaml("{nodes: 2, pricePerHour: 0.38, unplacedPods: 0}"));
+    assert_eq!(found["recommended"], yaml("{nodes: 1, pricePerHour: 0.1, unplacedPods: 0}"));
+    assert_eq!((&found["savingPerHour"], &found["workloads"][0]["pods"]), (&0.28.into(), &2.into()));
+
+    let table =
+        tonnage(&["plan", "--rightsize", "-f", repository().join("examples/vpa.yaml").to_str().unwrap()], &[]).stdout;
+    assert!(table.contains("Deployment/default/api") && table.contains("Rightsizing would save $"), "{table}");
+}

@@ -1,0 +1,104 @@
+use clap::{Args, Command, FromArgMatches};
+use tonnage_vertical::{Action, Attempts, Tolerance, UpdateRules, propose};
+
+use crate::*;
+
+/// The target is 1 cpu, between 500m and 2.
+fn advising(mode: &str) -> Value {
+    let bounds = "lowerBound: {cpu: 500m}, upperBound: {cpu: 2}";
+    autoscaler("d", mode)
+        .set("", &recommending("cpu: 1"))
+        .set("status.recommendation.containerRecommendations.0", bounds)
+}
+
+/// What is done within the tolerance, in order.
+fn updates(minute: i64, replicas: u32, objects: &[Value]) -> String {
+    let rules =
+        UpdateRules::from_arg_matches(&UpdateRules::augment_args(Command::new("")).get_matches_from([""])).unwrap();
+    let inventory = inventory(replicas, objects);
+    let each = inventory.crews().into_values().flat_map(|crew| {
+        let mut tolerance = Tolerance::of(&crew, &inventory, &rules, |_| false);
+        let proposals = propose(&crew, &inventory, &rules, &Attempts::default(), at(minute));
+        proposals.into_iter().filter(|own| tolerance.take(inventory.pod(&own.pod).unwrap())).collect_vec()
+    });
+    let verb = |action: &Action| if matches!(action, Action::Evict { .. }) { "evict" } else { "resize" };
+    each.map(|own| format!("{} {}", verb(&own.action), own.pod.name)).join(", ")
+}
+
+fn one(minute: i64, autoscaler: Value, pod: Value) -> String {
+    updates(minute, 2, &[autoscaler, pod, member("right", "cpu: 1")])
+}
+
+#[test]
+fn a_pod_is_due_outside_its_bounds_after_a_quick_kill_or_with_age() {
+    let due = |minute, pod| !one(minute, advising("Recreate"), pod).is_empty();
+    let sized = |cpu: &str| member("p", &format!("cpu: {cpu}"));
+    assert_eq!(
+        [member("p", ""), sized("499m"), sized("500m"), sized("2"), sized("2001m")].map(|pod| due(1, pod)),
+        [true, true, false, false, true]
+    );
+    assert_eq!(
+        [(719, "900m"), (720, "900m"), (720, "950m")].map(|(minute, cpu)| due(minute, sized(cpu))),
+        [false, true, false]
+    );
+    let killed = |cpu, minute| {
+        let end = format!("{{reason: OOMKilled, startedAt: '{START}', finishedAt: '{}'}}", at(minute));
+        sized(cpu).set("status", &format!("containerStatuses: [{{name: main, lastState: {{terminated: {end}}}}}]"))
+    };
+    assert_eq!([killed("900m", 9), killed("900m", 10), killed("1", 9)].map(|pod| due(20, pod)), [true, false, false]);
+    assert!(!due(1, sized("3").set("metadata.annotations", "vpaObservedContainers: other")));
+}
+
+#[test]
+fn growing_pods_go_first_and_only_as_many_as_the_tolerance_allows() {
+    let pods =
+        [member("huge", "cpu: 9"), member("low", "cpu: 400m"), member("lower", "cpu: 100m"), member("high", "cpu: 3")];
+    let with =
+        |replicas, autoscaler: Value, more: &[Value]| updates(1, replicas, &[&[autoscaler], &pods[..], more].concat());
+    assert_eq!(with(4, advising("Auto"), &[]), "evict lower, evict low");
+    assert_eq!(with(5, advising("Recreate"), &[]), "evict lower");
+    let pending = member("pending", "cpu: 3").set("status", "phase: Pending, conditions: []");
+    assert_eq!(with(9, advising("Recreate"), &[pending]), "evict pending");
+    let unready = member("huge", "cpu: 1").set("status", "conditions: []");
+    assert_eq!(with(4, advising("InPlaceOrRecreate"), &[unready]), "resize lower");
+    assert_eq!(with(4, advising("Recreate").with("updatePolicy: {minReplicas: 5}"), &[]), "");
+    assert_eq!(with(4, advising("Initial"), &[]), "");
+    assert_eq!(
+        updates(1, 1, &[advising("Recreate").with("updatePolicy: {minReplicas: 1}"), pods[0].clone()]),
+        "evict huge"
+    );
+}
+
+#[test]
+fn a_resize_that_is_stuck_falls_back_only_where_the_mode_allows() {
+    let stuck = |minute, mode, cpu: &str, condition: &str| {
+        let conditions = format!("conditions: [{{status: 'True', lastTransitionTime: '{START}', type: {condition}}}]");
+        one(minute, advising(mode), member("p", &format!("cpu: {cpu}")).set("status", &conditions))
+    };
+    for (minute, condition, expected) in [
+        (1, "PodResizePending, reason: Infeasible", "evict p"),
+        (4, "PodResizePending, reason: Deferred", ""),
+        (5, "PodResizePending, reason: Deferred", "evict p"),
+        (1, "PodResizePending, reason: Novel", "evict p"),
+        (59, "PodResizeInProgress", ""),
+        (60, "PodResizeInProgress", "evict p"),
+        (1, "PodResizeInProgress, reason: Error", "evict p"),
+    ] {
+        assert_eq!(
+            [stuck(minute, "InPlaceOrRecreate", "1", condition), stuck(minute, "InPlace", "1", condition)],
+            [expected, ""],
+            "{condition}"
+        );
+    }
+    let infeasible = |cpu| stuck(1, "InPlace", cpu, "PodResizePending, reason: Infeasible");
+    assert_eq!([infeasible("1500m"), infeasible("100m")], ["resize p", ""]);
+}
+
+#[test]
+fn of_several_autoscalers_the_oldest_that_acts_has_the_pod() {
+    let made = |name: &str, mode, minute| {
+        advising(mode).set("metadata", &format!("name: {name}, creationTimestamp: '{}'", at(minute)))
+    };
+    let all = [made("a", "Recreate", 2), made("c", "Recreate", 1), made("b", "InPlace", 1), made("d", "Off", 0)];
+    assert_eq!(updates(9, 2, &[&all[..], &[member("p", "cpu: 3"), member("q", "cpu: 1")]].concat()), "resize p");
+}

@@ -1,0 +1,88 @@
+//! Keeps a pod's total within the largest node that it could get.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tonnage_api::Flock;
+use tonnage_api::vertical::{Pair, RESOURCES, Sizing};
+use tonnage_model::{Resources, Shape};
+
+use crate::recommender::Recommendation;
+
+/// Of the recommended containers, and of the rest of the pod.
+fn totals(sizing: &Sizing, recommendation: &Recommendation, resource: usize) -> [i64; 2] {
+    sizing.containers.iter().fold([0, sizing.beside[resource]], |[advised, rest], container| {
+        match recommendation.get(&container.name).and_then(|advice| advice[resource]) {
+            Some(advice) => [advised.saturating_add(advice.target), rest],
+            None => [advised, rest.saturating_add(container.ask.request(resource))],
+        }
+    })
+}
+
+fn wanted(flock: &Flock, recommendation: &Recommendation) -> Option<Pair> {
+    let sizing = &flock.members.first().filter(|_| !recommendation.is_empty())?.sizing;
+    Some([0, 1].map(|resource| totals(sizing, recommendation, resource).into_iter().fold(0, i64::saturating_add)))
+}
+
+/// Shrinks the targets alike, none below its `minAllowed`. Returns whether any has shrunk.
+fn shrink(flock: &Flock, recommendation: &mut Recommendation, resource: usize, room: i64) -> bool {
+    let sizing = &flock.members[0].sizing;
+    let [advised, rest] = totals(sizing, recommendation, resource);
+    let least = |name: &str| flock.autoscaler.policy(name).min[resource].unwrap_or(1);
+    let own = recommendation.iter_mut().filter(|(name, _)| sizing.containers.iter().any(|own| own.name == **name));
+    let own = own.filter_map(|(name, advice)| Some((least(name), advice[resource].as_mut()?))).collect_vec();
+    let (floor, budget) = (own.iter().fold(0, |sum, (least, _)| least.saturating_add(sum)), room.saturating_sub(rest));
+    if advised <= budget.max(floor) || budget <= 0 {
+        return false;
+    }
+    for (least, advice) in own {
+        let kept =
+            i128::from(advice.target - least) * i128::from((budget - floor).max(0)) / i128::from(advised - floor);
+        advice.target = least + kept as i64;
+        advice.lower = advice.lower.min(advice.target);
+    }
+    true
+}
+
+/// Returns, for each flock that is capped, words that say so.
+pub fn to_nodes(
+    flocks: &[Flock],
+    all: &mut [Recommendation],
+    rooms: impl FnOnce(Vec<Arc<Shape>>) -> Option<Vec<Vec<Pair>>>,
+) -> Vec<Option<String>> {
+    let holds = |room: Pair, wanted: Pair| room.into_iter().zip(wanted).all(|(room, wanted)| wanted <= room);
+    let large = flocks.iter().zip(&*all).enumerate().filter_map(|(at, (flock, recommendation))| {
+        let wanted =
+            wanted(flock, recommendation).filter(|wanted| !flock.home.is_some_and(|home| holds(home, *wanted)))?;
+        Some((at, wanted))
+    });
+    let (large, mut caps) = (large.collect_vec(), vec![None; flocks.len()]);
+    let Some(found) = rooms(large.iter().filter_map(|(at, _)| flocks[*at].shape.clone()).collect()) else {
+        return caps;
+    };
+    let mut found = found.into_iter();
+    for (at, wanted) in large {
+        let (flock, elsewhere) = (&flocks[at], flocks[at].shape.as_ref().and_then(|_| found.next()));
+        let shares = |room: &Pair| {
+            let [cpu, memory] =
+                [0, 1].map(|resource| (room[resource] as f64 / wanted[resource].max(1) as f64).min(1.0));
+            // Too little memory kills a container, and too little CPU only slows it.
+            (memory, cpu)
+        };
+        let best = elsewhere
+            .into_iter()
+            .flatten()
+            .chain(flock.home)
+            .max_by(|a, b| shares(a).partial_cmp(&shares(b)).unwrap_or(std::cmp::Ordering::Equal));
+        let Some(room) = best else { continue };
+        let short = (0..2).filter(|&resource| shrink(flock, &mut all[at], resource, room[resource])).collect_vec();
+        let words =
+            |amounts: Pair| short.iter().map(|&at| Resources::describe(RESOURCES[at], amounts[at])).join(" and ");
+        let node =
+            if flock.shape.is_some() { "largest node that it could get" } else { "smallest node that it runs on" };
+        caps[at] = (!short.is_empty()).then(|| {
+            format!("Its pod would ask for {}, but the {node} leaves {} beside DaemonSets", words(wanted), words(room))
+        });
+    }
+    caps
+}

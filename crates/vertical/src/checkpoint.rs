@@ -1,0 +1,159 @@
+//! Histories in the form that the Vertical Pod Autoscaler stores them in.
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{DynamicObject, ObjectMeta};
+use tonnage_api::crd::VerticalPodAutoscalerCheckpoint as Checkpoint;
+use tonnage_api::crd::vertical::{CheckpointSpec, CheckpointStatus};
+use tonnage_api::vertical::{Autoscaler, CPU, MEMORY};
+use tonnage_api::{FieldError, Key, marks};
+use tonnage_model::Name;
+
+use crate::Recommender;
+use crate::recommender::Record;
+
+const VERSION: &str = "v3";
+/// In seconds. Clocks differ by less.
+const CLOCK_SKEW: i64 = 3600;
+
+/// A history that has changed since it was saved.
+pub struct Save {
+    pub autoscaler: Key,
+    pub container: Name,
+}
+
+fn time(second: i64) -> Option<Time> {
+    Timestamp::from_second(second).ok().map(Time)
+}
+
+impl Recommender {
+    /// The autoscaler and container that a checkpoint names.
+    pub fn subject_of(checkpoint: &DynamicObject) -> Option<(Key, Name)> {
+        let named = |field: &str| checkpoint.data.get("spec")?.get(field)?.as_str().map(Name::from);
+        Some((Key { name: named("vpaObjectName")?, ..Key::of(&checkpoint.metadata) }, named("containerName")?))
+    }
+
+    pub fn knows(&self, autoscaler: &Key) -> bool {
+        self.records.contains_key(autoscaler)
+    }
+
+    /// For an autoscaler whose checkpoints have been looked for.
+    pub fn note_known(&mut self, autoscaler: &Key) {
+        self.records.entry(autoscaler.clone()).or_default();
+    }
+
+    pub fn forget(&mut self, autoscaler: &Key) {
+        self.records.remove(autoscaler);
+    }
+
+    /// Whether it knows the autoscaler, and has no history of that container.
+    pub fn has_dropped(&self, autoscaler: &Key, container: &Name) -> bool {
+        self.records.get(autoscaler).is_some_and(|records| !records.contains_key(container))
+    }
+
+    /// After an error nothing of it is kept.
+    pub fn load(
+        &mut self,
+        autoscaler: &Autoscaler,
+        container: Name,
+        checkpoint: &DynamicObject,
+        now: Timestamp,
+    ) -> Result<(), String> {
+        let status = serde_path_to_error::deserialize(&checkpoint.data["status"]);
+        let status: CheckpointStatus = status.map_err(|error| FieldError::from(error).under("status").to_string())?;
+        if status.version.as_deref() != Some(VERSION) {
+            return Err(format!(
+                "status.version: it is {:?}, and only {VERSION} is known",
+                status.version.unwrap_or_default()
+            ));
+        }
+        let (mut record, now) = (Record::new(self.tuning.history()), now.as_second());
+        let (history, latest) =
+            (&mut record.history, now + CLOCK_SKEW + self.tuning.interval(autoscaler.policy(&container)));
+        for (resource, field, saved) in
+            [(CPU, "cpuHistogram", &status.cpu_histogram), (MEMORY, "memoryHistogram", &status.memory_histogram)]
+        {
+            let loaded = saved.iter().try_for_each(|saved| history.histograms[resource].load(saved, latest));
+            loaded.map_err(|error| format!("status.{field}.{error}"))?;
+        }
+        let second = |time: &Option<Time>| time.as_ref().map(|time| time.0.as_second());
+        (history.span, history.samples) = (
+            second(&status.first_sample_start).zip(second(&status.last_sample_start)),
+            status.total_samples_count.unwrap_or(0),
+        );
+        if history.samples < 0 {
+            return Err("status.totalSamplesCount: it is negative".into());
+        }
+        if history.span.is_some_and(|(first, last)| last < first || last > now + CLOCK_SKEW) {
+            return Err("status.lastSampleStart: it is before the first sample, or in the future".into());
+        }
+        history.saved = second(&status.last_update_time).unwrap_or(0).min(now);
+        record.annotations = checkpoint.metadata.annotations.clone().unwrap_or_default();
+        let peak = record
+            .annotations
+            .remove(marks::OPEN_PEAK)
+            .and_then(|text| text.split(' ').map(str::parse::<i64>).collect_tuple());
+        // Another recommender leaves the annotation as it finds it, and moves on.
+        if let Some((Ok(bytes @ 1..), Ok(end))) =
+            peak.filter(|(_, end)| end.as_ref().is_ok_and(|end| (history.saved..=latest).contains(end)))
+        {
+            history.histograms[MEMORY].add(bytes, 1.0, end);
+            history.counted_until = history.saved;
+        }
+        self.records.entry(autoscaler.key.clone()).or_default().insert(container, record);
+        Ok(())
+    }
+
+    /// Those saved longest ago are first.
+    pub fn unsaved(&self) -> Vec<Save> {
+        let all =
+            self.records.iter().flat_map(|(autoscaler, records)| records.iter().map(move |own| (autoscaler, own)));
+        let all = all
+            .filter(|(_, (_, record))| record.history.is_unsaved)
+            .sorted_by_key(|(_, (_, record))| record.history.saved);
+        all.map(|(autoscaler, (container, _))| Save { autoscaler: autoscaler.clone(), container: container.clone() })
+            .collect()
+    }
+
+    /// The format leaves out the peaks of the open interval, which its reader measures again. A peak that has passed
+    /// would be lost by that, so the highest goes into an annotation.
+    pub fn checkpoint(&self, Save { autoscaler, container }: &Save, now: Timestamp) -> Option<Checkpoint> {
+        let (Record { history, trackers, annotations }, now) =
+            (self.records.get(autoscaler)?.get(container)?, now.as_second());
+        let (mut memory, peaks) =
+            (history.histograms[MEMORY].clone(), trackers.values().filter_map(|own| own.open_peak(now)));
+        peaks.clone().for_each(|(bytes, end)| memory.add(bytes, -1.0, end));
+        let peak = peaks.max().map(|(bytes, end)| (marks::OPEN_PEAK.into(), format!("{bytes} {end}")));
+        Some(Checkpoint {
+            metadata: ObjectMeta {
+                name: Some(format!("{}-{container}", autoscaler.name)),
+                namespace: Some(autoscaler.namespace.to_string()),
+                annotations: Some(annotations.clone().into_iter().chain(peak).collect()),
+                ..ObjectMeta::default()
+            },
+            spec: CheckpointSpec {
+                vpa_object_name: Some(autoscaler.name.to_string()),
+                container_name: Some(container.to_string()),
+            },
+            status: Some(CheckpointStatus {
+                version: Some(VERSION.into()),
+                last_update_time: time(now),
+                first_sample_start: history.span.and_then(|(first, _)| time(first)),
+                last_sample_start: history.span.and_then(|(_, last)| time(last)),
+                total_samples_count: Some(history.samples),
+                cpu_histogram: Some(history.histograms[CPU].save()),
+                memory_histogram: Some(memory.save()),
+            }),
+        })
+    }
+
+    /// One that has failed goes to the back of the line all the same.
+    pub fn note_tried(&mut self, save: &Save, is_saved: bool, now: Timestamp) {
+        if let Some(record) =
+            self.records.get_mut(&save.autoscaler).and_then(|records| records.get_mut(&save.container))
+        {
+            (record.history.is_unsaved, record.history.saved) = (!is_saved, now.as_second());
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The usage of all containers of one name, and what each of them has added to it.
+
+use tonnage_api::vertical::{CPU, MEMORY, Pair};
+
+use crate::histogram::Histogram;
+
+const CPU_WEIGHT: f64 = 0.1;
+
+/// Times are in seconds.
+#[derive(Clone)]
+pub struct History {
+    pub histograms: [Histogram; 2],
+    /// Of the first and last CPU sample.
+    pub span: Option<(i64, i64)>,
+    pub samples: i64,
+    /// It has changed since its checkpoint was written, which was then.
+    pub is_unsaved: bool,
+    pub saved: i64,
+    /// A kill up to this time is in the checkpoint that it was loaded from.
+    pub counted_until: i64,
+}
+
+/// One container of one pod.
+#[derive(Clone, Copy, Default)]
+pub struct Tracker {
+    last_sample: i64,
+    last_kill: i64,
+    /// The end of its present interval, at which its peak is dated.
+    window_end: i64,
+    measured: i64,
+    bumped: i64,
+    /// The number of the last pass that found its pod.
+    pub seen_in: u64,
+}
+
+impl Tracker {
+    /// As bytes and a time, while the interval lasts.
+    pub fn open_peak(&self, now: i64) -> Option<(i64, i64)> {
+        Some((self.measured.max(self.bumped), self.window_end)).filter(|(peak, end)| *peak > 0 && now < *end)
+    }
+
+    /// Whether a kill of it could still be reported again.
+    pub fn remembers_kill(&self, now: i64, interval: i64) -> bool {
+        self.last_kill > now - interval
+    }
+}
+
+impl History {
+    pub fn new(half_lives: [i64; 2]) -> Self {
+        let histograms = [CPU, MEMORY].map(|resource| Histogram::new(resource, half_lives[resource]));
+        Self { histograms, span: None, samples: 0, is_unsaved: false, saved: 0, counted_until: 0 }
+    }
+
+    /// In units of `unit` seconds, in each of which a sample a minute is expected.
+    pub fn confidence(&self, unit: i64) -> f64 {
+        let lasted = self.span.map_or(0, |(first, last)| last - first);
+        (lasted.min(self.samples.saturating_mul(60)) as f64 / unit as f64).max(0.0)
+    }
+
+    /// Returns false for a sample that is no newer than the container's last.
+    pub fn add_sample(&mut self, tracker: &mut Tracker, time: i64, usage: Pair, interval: i64) -> bool {
+        if time <= tracker.last_sample {
+            return false;
+        }
+        tracker.last_sample = time;
+        self.histograms[CPU].add(usage[CPU], CPU_WEIGHT, time);
+        self.span = Some(self.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
+        self.samples = self.samples.saturating_add(1);
+        self.raise_peak(tracker, time, interval, |tracker| tracker.measured = tracker.measured.max(usage[MEMORY]));
+        true
+    }
+
+    /// `bump` makes what the container needs of what it had.
+    pub fn add_kill(&mut self, tracker: &mut Tracker, time: i64, bytes: i64, interval: i64, bump: impl Fn(i64) -> i64) {
+        if time > tracker.last_kill.max(self.counted_until) {
+            tracker.last_kill = time;
+            self.raise_peak(tracker, time, interval, |tracker| {
+                tracker.bumped = tracker.bumped.max(bump(bytes.max(tracker.measured)))
+            });
+        }
+    }
+
+    fn raise_peak(&mut self, tracker: &mut Tracker, time: i64, interval: i64, raise: impl FnOnce(&mut Tracker)) {
+        if time >= tracker.window_end {
+            let start = if tracker.window_end == 0 { time } else { time - (time - tracker.window_end) % interval };
+            (tracker.window_end, tracker.measured, tracker.bumped) = (start + interval, 0, 0);
+        }
+        let before = tracker.measured.max(tracker.bumped);
+        raise(tracker);
+        let after = tracker.measured.max(tracker.bumped);
+        if after > before {
+            (before > 0).then(|| self.histograms[MEMORY].add(before, -1.0, tracker.window_end));
+            self.histograms[MEMORY].add(after, 1.0, tracker.window_end);
+        }
+        self.is_unsaved = true;
+    }
+}

@@ -1,0 +1,28 @@
+//! Vertical autoscaling: what to recommend, how to admit a pod, and which pods to resize. Internal to Tonnage.
+//!
+//! Nothing here uses a network, and the time of a pass is an argument.
+
+pub mod admission;
+pub mod backtest;
+mod cap;
+mod checkpoint;
+mod histogram;
+mod history;
+mod recommender;
+mod status;
+mod tolerance;
+mod tuning;
+mod update;
+mod usage;
+
+pub use checkpoint::Save;
+pub use recommender::Recommender;
+pub use tolerance::Tolerance;
+pub use tuning::Tuning;
+pub use update::{Action, Attempts, Proposal, UpdateRules, propose};
+pub use usage::Usage;
+
+/// For sums with a span, which saturate.
+fn seconds(span: std::time::Duration) -> i64 {
+    span.as_secs().min(1 << 40) as i64
+}

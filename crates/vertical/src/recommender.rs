@@ -1,0 +1,161 @@
+//! One pass: folds usage and kills into each autoscaler's histories, and says what its status should be.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tonnage_api::crd::vertical::VerticalStatus;
+use tonnage_api::vertical::{Advice, Autoscaler, Pair};
+use tonnage_api::{Flock, Key};
+use tonnage_model::{Name, Shape};
+
+use crate::history::{History, Tracker};
+use crate::{Tuning, Usage, cap, status};
+
+/// A recommendation may fall only if this share of the containers has been heard from.
+const QUORUM: f64 = 0.9;
+/// In seconds. A younger pod is not expected to have metrics.
+const METRICS_COME_WITHIN: i64 = 120;
+
+/// By container.
+pub(crate) type Recommendation = BTreeMap<Name, [Option<Advice>; 2]>;
+
+/// What is known of the containers of one name.
+pub(crate) struct Record {
+    pub history: History,
+    /// By UID of pod.
+    pub trackers: FxHashMap<Name, Tracker>,
+    /// Those of its checkpoint that are not ours.
+    pub annotations: BTreeMap<String, String>,
+}
+
+pub struct Recommender {
+    pub(crate) tuning: Tuning,
+    /// By autoscaler and container. An autoscaler is here once its checkpoints have been looked for.
+    pub(crate) records: FxHashMap<Key, BTreeMap<Name, Record>>,
+    passes: u64,
+}
+
+impl Record {
+    pub fn new(history: History) -> Self {
+        Self { history, trackers: FxHashMap::default(), annotations: BTreeMap::new() }
+    }
+}
+
+impl Recommender {
+    pub fn new(tuning: Tuning) -> Self {
+        Self { tuning, records: FxHashMap::default(), passes: 0 }
+    }
+
+    /// Returns the statuses that differ from those stored.
+    ///
+    /// `rooms` gives the largest nodes that each pod could get, or `None` if that is not known.
+    pub fn pass(
+        &mut self,
+        flocks: &[Flock],
+        usage: &Usage,
+        now: Timestamp,
+        rooms: impl FnOnce(Vec<Arc<Shape>>) -> Option<Vec<Vec<Pair>>>,
+    ) -> Vec<(Arc<Autoscaler>, VerticalStatus)> {
+        self.passes += 1;
+        let keys: FxHashSet<_> = flocks.iter().map(|flock| &flock.autoscaler.key).collect();
+        self.records.retain(|key, _| keys.contains(key));
+        let mut all = flocks.iter().map(|flock| self.recommend(flock, usage, now.as_second())).collect_vec();
+        let caps = cap::to_nodes(flocks, &mut all, rooms);
+        let each = flocks.iter().zip(all).zip(caps).filter_map(|((flock, recommendation), cap)| {
+            Some((flock.autoscaler.clone(), status::changed(flock, &recommendation, cap, now)?))
+        });
+        each.collect()
+    }
+
+    /// Returns the names of the containers of which enough have been heard from.
+    fn observe<'f>(&mut self, flock: &'f Flock, usage: &Usage, now: i64) -> Vec<&'f Name> {
+        let (autoscaler, tuning) = (&flock.autoscaler, &self.tuning);
+        let records = self.records.entry(autoscaler.key.clone()).or_default();
+        let mut heard: BTreeMap<&Name, [u32; 2]> = BTreeMap::new();
+        for member in &flock.members {
+            let sample =
+                usage.pods.get(&Key { namespace: autoscaler.key.namespace.clone(), name: member.name.clone() });
+            // A StatefulSet's pod has the name of the one before it.
+            let sample = sample.filter(|sample| sample.time >= member.created.as_second());
+            let is_expected = member.is_running && now - member.created.as_second() > METRICS_COME_WITHIN;
+            for name in member.sizing.containers.iter().map(|container| &container.name) {
+                let used = sample
+                    .and_then(|sample| Some((sample.time, sample.containers.iter().find(|(own, _)| own == name)?.1)));
+                let record = records.entry(name.clone()).or_insert_with(|| Record::new(tuning.history()));
+                let tracker = record.trackers.entry(member.uid.clone()).or_default();
+                let interval = tuning.interval(autoscaler.policy(name));
+                let is_new = used.is_some_and(|(time, used)| record.history.add_sample(tracker, time, used, interval));
+                let [fresh, expected] = heard.entry(name).or_default();
+                (*fresh, *expected) = (*fresh + u32::from(is_new), *expected + u32::from(is_new || is_expected));
+                tracker.seen_in = self.passes;
+            }
+        }
+        for kill in &flock.kills {
+            let policy = autoscaler.policy(&kill.container);
+            let (time, interval) = (kill.time.as_second().min(now), tuning.interval(policy));
+            if now - time < interval {
+                let record = records.entry(kill.container.clone()).or_insert_with(|| Record::new(tuning.history()));
+                let tracker = record.trackers.entry(kill.uid.clone()).or_default();
+                record.history.add_kill(tracker, time, kill.bytes, interval, |bytes| tuning.bumped(policy, bytes));
+            }
+        }
+        records.retain(|name, record| {
+            let policy = autoscaler.policy(name);
+            record
+                .trackers
+                .retain(|_, own| own.seen_in == self.passes || own.remembers_kill(now, tuning.interval(policy)));
+            record.history.span.map_or(!record.trackers.is_empty(), |(_, last)| now - last < tuning.lifetime(policy))
+        });
+        let has_quorum =
+            |[fresh, expected]: &[u32; 2]| *fresh > 0 && f64::from(*fresh) >= QUORUM * f64::from(*expected);
+        heard.into_iter().filter(|(_, counts)| has_quorum(counts)).map(|(name, _)| name).collect()
+    }
+
+    fn recommend(&mut self, flock: &Flock, usage: &Usage, now: i64) -> Recommendation {
+        let heard = self.observe(flock, usage, now);
+        let (autoscaler, records) = (&flock.autoscaler, &self.records[&flock.autoscaler.key]);
+        if autoscaler.fault.is_some() {
+            return autoscaler.advice.clone();
+        }
+        // Without pods, the containers are those that were last recommended for, or else last heard from.
+        let latest = records.values().filter_map(|record| Some(record.history.span?.1)).max();
+        let last_heard = records
+            .iter()
+            .filter(|(_, own)| own.history.span.is_some_and(|(_, last)| Some(last + METRICS_COME_WITHIN) >= latest));
+        let pods =
+            flock.members.iter().map(|member| member.sizing.containers.iter().map(|own| &own.name).collect_vec());
+        let earlier = || {
+            if autoscaler.advice.is_empty() {
+                last_heard.clone().map(|(name, _)| name).collect()
+            } else {
+                autoscaler.advice.keys().collect()
+            }
+        };
+        let mut recommendation = Recommendation::new();
+        for mut names in pods.dedup().chain(flock.members.is_empty().then(earlier)) {
+            names.retain(|name| !autoscaler.policy(name).is_off);
+            for &name in &names {
+                let advise = |resource: usize| {
+                    let policy = Some(autoscaler.policy(name)).filter(|policy| policy.controls(resource))?;
+                    let new = records
+                        .get(name)
+                        .and_then(|record| self.tuning.estimate(&record.history, resource, names.len()));
+                    let kept =
+                        autoscaler.advice_for(name, resource).filter(|_| new.is_none() || !heard.contains(&name));
+                    Some(self.tuning.clamp(policy, resource, new.into_iter().chain(kept).reduce(higher)?))
+                };
+                recommendation.entry(name.clone()).or_insert_with(|| [0, 1].map(advise));
+            }
+        }
+        recommendation.retain(|_, advice| advice.iter().any(Option::is_some));
+        recommendation
+    }
+}
+
+fn higher(a: Advice, b: Advice) -> Advice {
+    let (lower, upper) = (a.lower.max(b.lower), a.upper.max(b.upper));
+    Advice { target: a.target.max(b.target), lower, upper, uncapped: a.uncapped.max(b.uncapped) }
+}

@@ -1,0 +1,90 @@
+//! An autoscaler's status, and whether it is worth a write.
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use tonnage_api::Flock;
+use tonnage_api::crd::vertical::{ContainerRecommendation, PodRecommendation, VerticalCondition, VerticalStatus};
+use tonnage_api::objects::{Amount, Amounts};
+use tonnage_api::vertical::{Advice, RESOURCES, quantity};
+
+use crate::recommender::Recommendation;
+
+/// Confidence moves the bounds a little with every sample. They are rewritten once they are off by this share.
+const DRIFT: f64 = 0.01;
+
+fn is_same(new: &Recommendation, stored: &Recommendation) -> bool {
+    let is_near = |a: i64, b: i64| a.abs_diff(b) as f64 <= DRIFT * a.max(b) as f64;
+    let agree = |(a, b): (&Option<Advice>, &Option<Advice>)| match a.zip(*b) {
+        Some((a, b)) => {
+            (a.target, a.uncapped) == (b.target, b.uncapped) && is_near(a.lower, b.lower) && is_near(a.upper, b.upper)
+        }
+        None => a == b,
+    };
+    new.keys().eq(stored.keys()) && new.values().flatten().zip(stored.values().flatten()).all(agree)
+}
+
+fn written(recommendation: &Recommendation) -> PodRecommendation {
+    let each = recommendation.iter().map(|(name, advice)| {
+        let amounts = |of: fn(Advice) -> i64| -> Amounts {
+            let amount =
+                |at: usize| Some((RESOURCES[at].into(), Amount(quantity(at, of(advice[at]?)).to_string().into())));
+            (0..2).filter_map(amount).collect()
+        };
+        ContainerRecommendation {
+            container_name: Some(name.clone()),
+            target: amounts(|advice| advice.target),
+            lower_bound: Some(amounts(|advice| advice.lower)),
+            upper_bound: Some(amounts(|advice| advice.upper)),
+            uncapped_target: Some(amounts(|advice| advice.uncapped)),
+        }
+    });
+    PodRecommendation { container_recommendations: Some(each.collect()) }
+}
+
+fn conditions(flock: &Flock, is_provided: bool, cap: Option<String>, now: Timestamp) -> Vec<VerticalCondition> {
+    let object = &flock.autoscaler.object;
+    let stored = object.status.iter().flat_map(|status| &status.conditions).flatten();
+    let no_pods = flock.members.is_empty().then(|| "No pod belongs to it".to_owned());
+    let unprovided = match &no_pods {
+        _ if is_provided => None,
+        Some(message) => Some(("NoPodsMatched", message.clone())),
+        None => Some(("NoMetrics", "None of its controlled containers has had a sample".into())),
+    };
+    let holding = [
+        ("CappedByNodeSize", cap),
+        ("ConfigUnsupported", flock.fault.clone()),
+        ("HorizontalConflict", flock.conflict.clone()),
+        ("NoPodsMatched", no_pods),
+    ];
+    let holding = holding.into_iter().filter_map(|(kind, message)| Some((kind, true, Some((kind, message?)))));
+    let each = holding.chain([("RecommendationProvided", is_provided, unprovided)]).map(|(kind, holds, cause)| {
+        let (status, (reason, message)) = (if holds { "True" } else { "False" }, cause.unzip());
+        let unchanged = stored.clone().find(|old| old.r#type == kind && old.status == status);
+        let since = unchanged.and_then(|old| old.last_transition_time.clone());
+        VerticalCondition {
+            r#type: kind.into(),
+            status: status.into(),
+            reason: reason.map(String::from),
+            message,
+            last_transition_time: since.or_else(|| Timestamp::from_second(now.as_second()).ok().map(Time)),
+            observed_generation: object.metadata.generation,
+        }
+    });
+    each.collect_vec()
+}
+
+pub fn changed(
+    flock: &Flock,
+    recommendation: &Recommendation,
+    cap: Option<String>,
+    now: Timestamp,
+) -> Option<VerticalStatus> {
+    let (object, conditions) =
+        (&flock.autoscaler.object, Some(conditions(flock, !recommendation.is_empty(), cap, now)));
+    let observed_generation = object.metadata.generation;
+    let is_current =
+        |stored: &VerticalStatus| stored.conditions == conditions && stored.observed_generation == observed_generation;
+    (!object.status.as_ref().is_some_and(is_current) || !is_same(recommendation, &flock.autoscaler.advice))
+        .then(|| VerticalStatus { observed_generation, conditions, recommendation: Some(written(recommendation)) })
+}

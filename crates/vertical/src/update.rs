@@ -1,0 +1,237 @@
+//! Which pods are far enough from their recommendation to be resized or evicted.
+
+use std::time::Duration;
+
+use clap::{ArgAction, Args};
+use itertools::Itertools;
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+use tonnage_api::vertical::{Ask, Autoscaler, Mode, Pair, Ranges, Resizing, Sizing, Vitals};
+use tonnage_api::{Crew, Inventory, Key, PodRecord, go_duration};
+use tonnage_model::Name;
+
+use crate::tolerance::is_leaving;
+use crate::tuning::between;
+
+const DEFERRAL_LASTS: Duration = Duration::from_secs(300);
+const RESIZE_TAKES: Duration = Duration::from_secs(3600);
+/// A smaller change may be only the rounding of a limit's ratio.
+const LEAST_CHANGE: f64 = 0.01;
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Resizing pods")]
+pub struct UpdateRules {
+    /// With fewer live pods than this, none of a controller's is disturbed
+    #[arg(long, value_name = "N", default_value = "2")]
+    pub(crate) min_replicas: usize,
+    /// The share of a controller's pods that may be disturbed at once, node moves included
+    #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = between::<0, 1>)]
+    pub(crate) eviction_tolerance: f64,
+    /// A pod within its bounds is changed only if it is off its target by this share
+    #[arg(long, value_name = "SHARE", default_value = "0.1", value_parser = between::<0, 1000>)]
+    pod_update_threshold: f64,
+    /// And only once it has run for this long
+    #[arg(long, value_name = "TIME", default_value = "12h", value_parser = go_duration)]
+    in_recommendation_bounds_eviction_lifetime_threshold: Duration,
+    /// Or if a container ran out of memory this soon after it started
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = go_duration)]
+    evict_after_oom_threshold: Duration,
+    /// A resize that restarts no container needs no share of the tolerance
+    #[arg(long, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1)]
+    #[arg(action = ArgAction::Set, hide_possible_values = true)]
+    in_place_skip_disruption_budget: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// With whether its replacement is larger than what it has now.
+    Evict {
+        grows: bool,
+    },
+    Resize {
+        patch: Vec<Value>,
+        restarts: bool,
+        to: Pair,
+    },
+    /// A resize that ends the start-up boost of these containers.
+    Unboost {
+        patch: Vec<Value>,
+        containers: Vec<Name>,
+    },
+}
+
+impl Action {
+    /// Whether any container stops for it.
+    pub fn restarts(&self) -> bool {
+        matches!(self, Self::Evict { .. } | Self::Resize { restarts: true, .. })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Proposal {
+    pub pod: Key,
+    pub uid: Name,
+    pub action: Action,
+    /// Whether it counts against the tolerance.
+    pub disturbs: bool,
+    /// Growing pods go first, and then those furthest off.
+    pub urgency: (bool, f64),
+}
+
+/// By UID of pod, the total that the API server has refused to resize it to.
+pub type Attempts = FxHashMap<Name, Pair>;
+
+struct Judge<'j> {
+    rules: &'j UpdateRules,
+    autoscaler: &'j Autoscaler,
+    sizing: &'j Sizing,
+    vitals: &'j Vitals,
+    /// What its containers should ask for.
+    asks: Vec<Ask>,
+    now: Timestamp,
+}
+
+fn differs(old: i64, new: i64) -> bool {
+    old.abs_diff(new) as f64 > LEAST_CHANGE * old as f64
+}
+
+impl Judge<'_> {
+    fn has_lasted(&self, since: Timestamp, span: Duration) -> bool {
+        since.checked_add(span).is_ok_and(|end| end <= self.now)
+    }
+
+    /// Each request that would change: its container, its resource, and what it is and would be.
+    fn changes(&self) -> impl Iterator<Item = (&Name, usize, i64, i64)> {
+        let all = self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2);
+        all.map(|((own, new), at)| (&own.name, at, own.ask.request(at), new.request(at)))
+            .filter(|(.., old, new)| differs(*old, *new))
+    }
+
+    fn difference(&self) -> f64 {
+        let share =
+            |resource: usize| {
+                let advised =
+                    self.sizing.containers.iter().zip(&self.asks).filter(|(own, _)| {
+                        own.is_observed && self.autoscaler.advice_for(&own.name, resource).is_some()
+                    });
+                let (old, new) = advised.fold((0.0, 0.0), |(old, new), (own, ask)| {
+                    (old + own.ask.request(resource) as f64, new + ask.request(resource) as f64)
+                });
+                (new - old).abs() / old.max(1.0)
+            };
+        share(0) + share(1)
+    }
+
+    fn is_due(&self) -> bool {
+        let is_outside = self.changes().any(|(name, resource, old, _)| {
+            self.autoscaler
+                .advice_for(name, resource)
+                .is_some_and(|advice| old == 0 || !(advice.lower..=advice.upper).contains(&old))
+        });
+        let soon = self.autoscaler.oom_threshold.unwrap_or(self.rules.evict_after_oom_threshold);
+        let has_starved =
+            self.vitals.starved.iter().any(|(name, ran)| *ran < soon && !self.autoscaler.policy(name).is_off);
+        let is_old = self.vitals.started.is_some_and(|since| {
+            self.has_lasted(since, self.rules.in_recommendation_bounds_eviction_lifetime_threshold)
+        });
+        is_outside
+            || (self.changes().next().is_some()
+                && (has_starved || (is_old && self.difference() >= self.rules.pod_update_threshold)))
+    }
+
+    fn meets_requirements(&self) -> bool {
+        let meets = |container: &Name| {
+            self.autoscaler.requirements.iter().all(|wanted| {
+                self.changes().any(|(name, resource, old, new)| {
+                    name == container && wanted.resources[resource] && (new > old) == wanted.wants_higher
+                })
+            })
+        };
+        self.sizing.containers.iter().any(|own| meets(&own.name))
+    }
+
+    fn is_stuck(&self) -> bool {
+        self.vitals.resizing.is_some_and(|resizing| match resizing {
+            Resizing::Deferred(since) => self.has_lasted(since, DEFERRAL_LASTS),
+            Resizing::InProgress(since) => self.has_lasted(since, RESIZE_TAKES),
+            Resizing::Infeasible | Resizing::Failed => true,
+        })
+    }
+
+    fn patch(&self, uid: &Name) -> Vec<Value> {
+        let same_pod = json!({"op": "test", "path": "/metadata/uid", "value": uid});
+        [same_pod]
+            .into_iter()
+            .chain(self.sizing.patch(&self.asks).into_iter().map(|(.., operation)| operation))
+            .collect()
+    }
+
+    fn resize(&self, uid: &Name) -> Action {
+        let restarts = self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2).any(|((own, new), at)| {
+            own.restarts[at] && (own.ask.requests[at], own.ask.limits[at]) != (new.requests[at], new.limits[at])
+        });
+        Action::Resize { patch: self.patch(uid), restarts, to: self.sizing.total(&self.asks) }
+    }
+
+    fn unboost(&self, uid: &Name) -> Option<Action> {
+        let boosted = self
+            .sizing
+            .containers
+            .iter()
+            .filter(|own| own.unboosted.is_some())
+            .map(|own| own.name.clone())
+            .collect_vec();
+        let lasts =
+            boosted.iter().filter_map(|name| Some(self.autoscaler.policy(name).boost?.lasts)).max().unwrap_or_default();
+        self.has_lasted(self.vitals.ready_since?, lasts)
+            .then(|| Action::Unboost { patch: self.patch(uid), containers: boosted })
+    }
+
+    fn action(&self, pod: &PodRecord, refused: Option<&Pair>) -> Option<Action> {
+        let total = self.sizing.total(&self.asks);
+        let is_wanted = || self.is_due() && self.meets_requirements();
+        // A pod whose resize is stuck does not have what its spec says.
+        let evict = || Action::Evict { grows: self.is_stuck() || self.changes().any(|(.., old, new)| new > old) };
+        match self.autoscaler.mode {
+            _ if self.sizing.is_boosted() => self.unboost(&pod.uid),
+            Mode::Off | Mode::Initial => None,
+            Mode::Recreate => is_wanted().then(evict),
+            Mode::InPlaceOrRecreate if self.is_stuck() => Some(evict()),
+            Mode::InPlace if self.vitals.resizing == Some(Resizing::Infeasible) => {
+                self.changes().any(|(.., old, new)| new < old).then(|| self.resize(&pod.uid))
+            }
+            _ if self.vitals.resizing.is_some() || !is_wanted() => None,
+            Mode::InPlaceOrRecreate if refused.is_some() => Some(evict()),
+            _ => refused.is_none_or(|tried| (0..2).any(|at| total[at] < tried[at])).then(|| self.resize(&pod.uid)),
+        }
+    }
+}
+
+/// For the crew's pods, the most urgent first. The tolerance is yet to be applied.
+pub fn propose(
+    crew: &Crew,
+    inventory: &Inventory,
+    rules: &UpdateRules,
+    refused: &Attempts,
+    now: Timestamp,
+) -> Vec<Proposal> {
+    let ranges: Ranges = inventory.ranges(&crew.autoscaler.key.namespace);
+    let each = crew.pods.iter().filter_map(|(key, pod)| {
+        let (sizing, vitals, autoscaler) = (pod.sizing()?, pod.vitals.as_deref()?, &**crew.autoscaler);
+        let settled = Some(autoscaler.settle(sizing, &ranges)).filter(|settled| settled.is_admissible)?;
+        let judge = Judge { rules, autoscaler, sizing, vitals, asks: settled.asks, now };
+        let action = judge.action(pod, refused.get(&pod.uid)).filter(|_| !is_leaving(inventory, pod))?;
+        let disturbs = match &action {
+            Action::Evict { .. } => true,
+            Action::Resize { restarts, .. } => *restarts || !rules.in_place_skip_disruption_budget,
+            Action::Unboost { .. } => false,
+        };
+        let urgency = (judge.changes().any(|(.., old, new)| new > old), judge.difference());
+        Some(Proposal { pod: (*key).clone(), uid: pod.uid.clone(), action, disturbs, urgency })
+    });
+    each.sorted_by(|a, b| {
+        b.urgency.partial_cmp(&a.urgency).unwrap_or(std::cmp::Ordering::Equal).then(a.pod.cmp(&b.pod))
+    })
+    .collect()
+}

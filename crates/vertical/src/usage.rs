@@ -1,0 +1,94 @@
+//! What `metrics.k8s.io` says that each container uses.
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tonnage_api::Key;
+use tonnage_api::objects::Amount;
+use tonnage_api::vertical::{CPU, MEMORY, Pair, amount};
+use tonnage_model::Name;
+
+/// In seconds. A sample that is further from now is stale, or from a wrong clock.
+const FRESH_WITHIN: i64 = 600;
+/// No machine has 100,000 cores or a PiB.
+const MOST: Pair = [100_000_000, 1 << 50];
+
+#[derive(Deserialize)]
+struct List<'t> {
+    #[serde(borrow)]
+    items: Option<Vec<&'t RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Item {
+    metadata: Named,
+    timestamp: Name,
+    containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    namespace: Name,
+    name: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    name: Name,
+    usage: Used,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Used {
+    cpu: Amount,
+    memory: Amount,
+}
+
+pub(crate) struct Sample {
+    pub time: i64,
+    pub containers: Vec<(Name, Pair)>,
+}
+
+#[derive(Default)]
+pub struct Usage {
+    pub(crate) pods: FxHashMap<Key, Sample>,
+    /// The pods and containers whose sample was stale, absurd or unreadable.
+    pub dropped: usize,
+}
+
+impl Container {
+    /// A running container uses some memory.
+    fn plausible(self) -> Option<(Name, Pair)> {
+        let used = [amount(CPU, self.usage.cpu.0.parse().ok()?), amount(MEMORY, self.usage.memory.0.parse().ok()?)];
+        (used[CPU] <= MOST[CPU] && (1..=MOST[MEMORY]).contains(&used[MEMORY])).then_some((self.name, used))
+    }
+}
+
+impl Usage {
+    /// From a PodMetricsList. One bad item costs only itself.
+    pub fn parse(text: &str, now: Timestamp) -> Result<Self, String> {
+        let list: List = serde_json::from_str(text).map_err(|error| format!("it is not a list of metrics: {error}"))?;
+        let mut usage = Self::default();
+        for item in list.items.into_iter().flatten() {
+            let item = serde_json::from_str::<Item>(item.get()).unwrap_or_default();
+            let time = item.timestamp.parse::<Timestamp>().ok().map(Timestamp::as_second);
+            let Some(time) = time.filter(|time| (time - now.as_second()).abs() <= FRESH_WITHIN) else {
+                usage.dropped += 1;
+                continue;
+            };
+            let listed = item.containers.len();
+            let containers: Vec<_> = item.containers.into_iter().filter_map(Container::plausible).collect();
+            usage.dropped += listed - containers.len();
+            usage.pods.insert(
+                Key { namespace: item.metadata.namespace, name: item.metadata.name },
+                Sample { time, containers },
+            );
+        }
+        Ok(usage)
+    }
+}
