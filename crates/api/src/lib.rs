@@ -12,6 +12,7 @@ mod inventory;
 pub mod marks;
 pub mod objects;
 pub mod requests;
+pub mod sheet;
 pub mod text;
 pub mod vertical;
 

@@ -60,7 +60,7 @@ pub const VPA_OBSERVED: &str = "vpaObservedContainers";
 pub const VPA_RESIZED: &str = "vpaInPlaceUpdated";
 /// On a pod, before a container's name: its resources before the start-up boost.
 pub const VPA_BOOST_PREFIX: &str = "vpaCpuStartupBoost/";
-/// On a checkpoint: the highest memory peak that its histogram leaves out, as bytes and a time with a space between.
+/// On a checkpoint: the memory peaks that its histogram leaves out, each as `bytes time count`, with commas between.
 pub const OPEN_PEAK: &str = "tonnage.dev/open-peak";
 
 /// Whether a taint is one that lifts by itself while a node starts.

@@ -12,7 +12,7 @@ use tonnage_api::objects::Node;
 use tonnage_api::{ClaimRecord, Key, NodeRecord, Stored};
 use tonnage_model::Name;
 
-use crate::Context;
+use crate::{Context, Mandate};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -142,8 +142,7 @@ impl Pace {
 pub struct Cluster {
     pub client: Client,
     pace: Pace,
-    /// Until when no other process can have become the leader. `None` if there is no election.
-    pub mandate: Mutex<Option<Instant>>,
+    pub mandate: Mandate,
     /// Each call shares it. Whoever takes it whole has waited for those under way, and keeps any other from starting.
     traffic: RwLock<()>,
 }
@@ -153,8 +152,8 @@ tokio::task_local! {
 }
 
 impl Cluster {
-    pub fn new(client: Client, per_second: u32, burst: u32) -> Self {
-        Self { client, pace: Pace::new(per_second, burst), mandate: Mutex::default(), traffic: RwLock::default() }
+    pub fn new(client: Client, mandate: Mandate, per_second: u32, burst: u32) -> Self {
+        Self { client, pace: Pace::new(per_second, burst), mandate, traffic: RwLock::default() }
     }
 
     pub fn all<K: kube::Resource<DynamicType = ()>>(&self) -> Api<K> {
@@ -185,8 +184,7 @@ impl Cluster {
     }
 
     pub fn ensure_mandate(&self) -> Result<(), Error> {
-        let has_lapsed = self.mandate.lock().is_some_and(|until| until <= Instant::now());
-        if has_lapsed { Err(Error::NoAnswer("the leader's lease was not renewed in time".into())) } else { Ok(()) }
+        self.mandate.holds().then_some(()).ok_or(Error::NoAnswer("the leader's lease was not renewed in time".into()))
     }
 }
 

@@ -135,9 +135,14 @@ impl Seat {
     }
 
     async fn leave(&mut self, context: &Context, identity: &str) {
+        if std::mem::take(&mut self.is_ours) {
+            self.vacate(context, identity).await;
+        }
+    }
+
+    pub async fn vacate(&self, context: &Context, identity: &str) {
         let api = self.api(context);
-        if std::mem::take(&mut self.is_ours)
-            && let Ok(Lease { metadata, spec: Some(spec) }) = promptly(api.get(&self.name)).await
+        if let Ok(Lease { metadata, spec: Some(spec) }) = promptly(api.get(&self.name)).await
             && spec.holder_identity.as_deref() == Some(identity)
         {
             let free = json!({"metadata": {"resourceVersion": metadata.resource_version},
@@ -194,7 +199,7 @@ impl<'c> Election<'c> {
         let (Some([own, shared]), identity) = (&mut self.seats, &self.identity) else { return Ok(None) };
         if context.has_groups() {
             let rival = shared.contend(context, identity, true).await?;
-            *context.cluster.mandate.lock() = Some(if rival.is_none() { asked + MANDATE } else { asked });
+            context.cluster.mandate.set(Some(if rival.is_none() { asked + MANDATE } else { asked }));
             return Ok(rival);
         }
         let is_leader = own.is_ours;
@@ -224,7 +229,7 @@ impl<'c> Election<'c> {
         } else {
             format!("Karpenter must keep running for NodeClass kinds that Tonnage does not serve: {foreign}")
         };
-        *context.cluster.mandate.lock() = Some(if rival.is_none() { asked + MANDATE } else { asked });
+        context.cluster.mandate.set(Some(if rival.is_none() { asked + MANDATE } else { asked }));
         self.allow_adoption(rival.is_none() && refusal.is_empty());
         if let Some([_, shared]) = self.seats.as_mut().filter(|_| !refusal.is_empty()) {
             shared.leave(context, &self.identity).await;
@@ -248,7 +253,8 @@ impl<'c> Election<'c> {
                 Err(error) if error.code() == Some(403) && said.is_empty() && !self.context.has_groups() => {
                     tracing::warn!(%error, "running without leader election, so run one copy; no claim is adopted");
                     self.resign().await;
-                    (self.seats, *self.context.cluster.mandate.lock()) = (None, None);
+                    self.seats = None;
+                    self.context.cluster.mandate.set(None);
                     return;
                 }
                 Err(error) => {
@@ -276,7 +282,7 @@ impl<'c> Election<'c> {
     }
 
     pub async fn resign(&mut self) {
-        *self.context.cluster.mandate.lock() = Some(Instant::now());
+        self.context.cluster.mandate.set(Some(Instant::now()));
         for seat in self.seats.iter_mut().flatten().rev() {
             seat.leave(self.context, &self.identity).await;
         }

@@ -7,10 +7,12 @@ mod buffers;
 mod cluster;
 mod custom;
 mod disruption;
+mod dry_run;
 mod events;
 mod groups;
 mod leadership;
 mod lifecycle;
+mod mandate;
 mod metrics;
 mod overlays;
 mod placement;
@@ -34,6 +36,8 @@ use std::time::Duration;
 pub use cluster::{check_definitions, connect};
 pub use groups::{Expander, GroupRules, switch};
 pub use leadership::LeaseSettings;
+pub use mandate::Mandate;
+pub use metrics::{Metric, all_metrics};
 use parking_lot::Mutex;
 pub use read_once::read_cluster;
 pub use requests::RequestRules;
@@ -64,6 +68,10 @@ pub struct Settings {
     pub vertical: VerticalRules,
     /// `None` runs without an election.
     pub lease: Option<LeaseSettings>,
+    /// Shared with a provider that writes to the cluster itself.
+    pub mandate: Mandate,
+    /// Whether it only says what it would do.
+    pub is_dry: bool,
     pub caution: Caution,
     /// Whether a node that is too full for one of its DaemonSets counts as drifted.
     pub drifts_for_daemons: bool,
@@ -110,6 +118,44 @@ struct Context {
     may_bind: AtomicBool,
 }
 
+impl Context {
+    fn new(client: kube::Client, provider: Supplier, settings: Settings) -> Result<Self, String> {
+        let mut state = State::new(provider.catalog());
+        let (inventory, sizes) = (&mut state.inventory, &settings.vertical);
+        inventory.group_demand = matches!(provider, Supplier::Groups(..)).then(|| settings.groups.demand());
+        inventory.serves_requests = settings.requests.is_enabled;
+        (!sizes.parts.is_empty()).then(|| inventory.follow_sizes(sizes.gates, sizes.most_boost()));
+        Ok(Self {
+            cluster: cluster::Cluster::new(
+                client,
+                settings.mandate.clone(),
+                settings.writes_per_second,
+                settings.write_burst,
+            ),
+            state: Mutex::new(state),
+            events: events::Recorder::default(),
+            metrics: metrics::Metrics::new().map_err(|error| format!("cannot set up metrics: {error}"))?,
+            batch: provision::Batch::default(),
+            wake_placement: Notify::new(),
+            wake_pools: Notify::new(),
+            wake_buffers: Notify::new(),
+            wake_groups: Notify::new(),
+            wake_scan: Notify::new(),
+            wake_requests: Notify::new(),
+            wake_scales: Notify::new(),
+            vertical_pace: vertical::pace(&settings.vertical),
+            planning: Default::default(),
+            may_bind: AtomicBool::new(false),
+            settings,
+            provider,
+        })
+    }
+
+    fn serves_webhook(&self) -> bool {
+        self.settings.vertical.runs(Part::Webhook) && !self.settings.is_dry
+    }
+}
+
 /// Runs until `stop`, or until something makes it unsafe to go on, which is the error.
 pub async fn run(
     client: kube::Client,
@@ -117,30 +163,9 @@ pub async fn run(
     settings: Settings,
     stop: impl Future<Output = ()>,
 ) -> Result<(), String> {
-    let context = Arc::new(Context {
-        cluster: cluster::Cluster::new(client, settings.writes_per_second, settings.write_burst),
-        state: Mutex::new(State::new(provider.catalog())),
-        events: events::Recorder::default(),
-        metrics: metrics::Metrics::new().map_err(|error| format!("cannot set up metrics: {error}"))?,
-        batch: provision::Batch::default(),
-        wake_placement: Notify::new(),
-        wake_pools: Notify::new(),
-        wake_buffers: Notify::new(),
-        wake_groups: Notify::new(),
-        wake_scan: Notify::new(),
-        wake_requests: Notify::new(),
-        wake_scales: Notify::new(),
-        vertical_pace: vertical::pace(&settings.vertical),
-        planning: Default::default(),
-        may_bind: AtomicBool::new(false),
-        settings,
-        provider,
-    });
-    context.state.lock().inventory.group_demand = context.has_groups().then(|| context.settings.groups.demand());
-    context.state.lock().inventory.serves_requests = context.settings.requests.is_enabled;
+    let context = Arc::new(Context::new(client, provider, settings)?);
     let sizes = &context.settings.vertical;
-    (!sizes.parts.is_empty()).then(|| context.state.lock().inventory.follow_sizes(sizes.gates, sizes.most_boost()));
-    let webhook = if sizes.runs(Part::Webhook) { Some(vertical::Listening::new(sizes).await?) } else { None };
+    let webhook = if context.serves_webhook() { Some(vertical::Listening::new(sizes).await?) } else { None };
     let mut loops = JoinSet::new();
     server::start(&context, &mut loops).await?;
     let synced = watch::start(&context, &mut loops);
@@ -150,6 +175,9 @@ pub async fn run(
         synced.await;
         context.state.lock().note_synced();
         tracing::info!("caches are synced");
+        if context.settings.is_dry {
+            return dry_run::run(&context).await;
+        }
         let mut beside = JoinSet::new();
         if !sizes.parts.is_empty() {
             vertical::start(&context, webhook, &mut beside).await;
@@ -207,7 +235,7 @@ async fn lead_nodes(context: &Arc<Context>, loops: &mut JoinSet<String>) -> Resu
             loops.spawn(lifecycle::collect_machines(context.clone()));
             loops.spawn(upkeep::run(context.clone()));
         }
-        Supplier::Nothing => {}
+        Supplier::Prices(_) | Supplier::Nothing => {}
     }
     loops.spawn(pools::run(context.clone()));
     loops.spawn(placement::run(context.clone()));
@@ -239,5 +267,5 @@ async fn step_down(context: &Context, election: &mut leadership::Election<'_>) {
         };
         context.cluster.with_last_word(open_up).await;
     }
-    election.resign().await;
+    tokio::join!(election.resign(), vertical::resign(context));
 }

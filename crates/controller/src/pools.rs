@@ -46,7 +46,7 @@ impl Registrations {
 impl Context {
     pub fn serves(&self, class: &NodeClassRef) -> bool {
         let kind = self.provider.class_kind();
-        class.group == kind.group && class.kind == kind.kind
+        self.follows_any_class() || (class.group == kind.group && class.kind == kind.kind)
     }
 }
 
@@ -145,6 +145,9 @@ pub fn usable(context: &Context, state: &mut State, are_static: bool) -> Usable 
             let unready = |reason: &str, message: String| format!("it is not Ready ({reason}: {message})");
             let pool = tonnage_api::pool(&object, state.inventory.catalog_of(name));
             let pool = pool.map_err(|error| unready("NodePoolValidationFailed", error.to_string()))?;
+            if context.follows_any_class() {
+                return object.obstacle().map_or(Ok(pool), Err);
+            }
             let class_name = &object.spec.template.spec.node_class_ref.name;
             class_readiness(class, class_name).map_err(|(reason, message)| unready(&reason, message))?;
             let unresolved = class.and_then(|class| context.provider.check_class(class).err());

@@ -1,8 +1,10 @@
 //! `/metrics`, and the probes.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
@@ -10,7 +12,7 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::{Context, Part, metrics};
+use crate::{Context, metrics};
 
 pub async fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> Result<(), String> {
     let health = Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(ready));
@@ -35,7 +37,7 @@ async fn ready(State(context): State<Arc<Context>>) -> impl IntoResponse {
     let state = context.state.lock();
     if !state.synced {
         (StatusCode::SERVICE_UNAVAILABLE, "caches are not synced")
-    } else if context.settings.vertical.runs(Part::Webhook) && !state.has_certificate {
+    } else if context.serves_webhook() && !state.has_certificate {
         (StatusCode::SERVICE_UNAVAILABLE, "the webhook has no certificate")
     } else {
         (StatusCode::OK, "ok")
@@ -48,8 +50,11 @@ async fn check(State(context): State<Arc<Context>>) -> impl IntoResponse {
 }
 
 async fn scrape(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    match metrics::render(&context) {
-        Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
+    match metrics::render(context) {
+        Ok(pages) => {
+            let body = Body::from_stream(futures::stream::iter(pages.map(Ok::<_, Infallible>)));
+            Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], body))
+        }
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     }
 }

@@ -25,6 +25,8 @@ pub struct State {
     pub is_leading: bool,
     /// Whether Karpenter is known not to be acting, so that its claims are ours to manage.
     pub may_adopt: bool,
+    /// By Lease of a vertical part, the name under which this process contends for it.
+    pub part_leases: BTreeMap<String, String>,
     pub moves: Moves,
     pub groups: Ledger,
     /// Whether bindings are being sent, which events then wait for.
@@ -79,6 +81,7 @@ impl State {
             are_bookings_seated: true,
             request_version: Name::default(),
             promises: 0,
+            part_leases: BTreeMap::new(),
             admits_until: None,
             has_certificate: false,
             started: Instant::now(),

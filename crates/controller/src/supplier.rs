@@ -15,6 +15,8 @@ pub enum Supplier {
     Machines(Arc<dyn Provider>),
     /// With the prices that the user has passed.
     Groups(Arc<dyn GroupProvider>, Arc<Catalog>),
+    /// For a dry run, which follows NodePools of any class.
+    Prices(Arc<Catalog>),
     /// Only pods are sized.
     Nothing,
 }
@@ -24,7 +26,7 @@ impl Supplier {
         match self {
             Self::Machines(provider) => Ok(provider),
             Self::Groups(provider, _) => Err(Error::Failed(format!("{} has machines only in groups", provider.name()))),
-            Self::Nothing => Err(Error::Failed("there is no provider".into())),
+            Self::Prices(_) | Self::Nothing => Err(Error::Failed("there is no provider".into())),
         }
     }
 
@@ -32,14 +34,14 @@ impl Supplier {
         match self {
             Self::Machines(provider) => provider.name(),
             Self::Groups(provider, _) => provider.name(),
-            Self::Nothing => "",
+            Self::Prices(_) | Self::Nothing => "",
         }
     }
 
     pub(crate) fn catalog(&self) -> Arc<Catalog> {
         match self {
             Self::Machines(provider) => provider.catalog(),
-            Self::Groups(_, catalog) => catalog.clone(),
+            Self::Groups(_, catalog) | Self::Prices(catalog) => catalog.clone(),
             Self::Nothing => Arc::default(),
         }
     }
@@ -61,6 +63,10 @@ impl Context {
     /// Whether this process adds and removes nodes at all.
     pub fn has_nodes(&self) -> bool {
         !matches!(self.provider, Supplier::Nothing)
+    }
+
+    pub fn follows_any_class(&self) -> bool {
+        matches!(self.provider, Supplier::Prices(_))
     }
 
     pub fn has_groups(&self) -> bool {

@@ -99,7 +99,7 @@ pub fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> impl Future
 
 fn follow_machines(context: &Arc<Context>, watches: &mut Watches) {
     let (class_kind, is_optional) = (context.provider.class_kind(), context.has_groups());
-    watches.add(Watch {
+    let classes = Watch {
         apis: vec![Api::all_with(context.cluster.client.clone(), &class_kind)],
         kind: class_kind.kind,
         config: watcher::Config::default(),
@@ -107,7 +107,10 @@ fn follow_machines(context: &Arc<Context>, watches: &mut Watches) {
         fold: class,
         is_optional,
         resync: Duration::MAX,
-    });
+    };
+    if !context.follows_any_class() {
+        watches.add(classes);
+    }
     watches.add(Watch { is_optional, ..stored(context, claim) });
     watches.add(Watch { is_optional, ..stored(context, pool) });
     watches.add(Watch { is_optional: true, ..stored::<VolumeAttachment>(context, plain) });

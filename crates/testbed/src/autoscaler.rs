@@ -69,7 +69,8 @@ impl Autoscaler {
     }
 }
 
-fn get(address: &str, path: &str) -> Option<(u16, String)> {
+/// The status and the body.
+pub fn get(address: &str, path: &str) -> Option<(u16, String)> {
     let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
     let answer = agent.get(format!("http://{address}{path}")).call().ok()?;
     Some((answer.status().as_u16(), answer.into_body().with_config().limit(1 << 30).read_to_string().ok()?))
@@ -86,7 +87,11 @@ pub fn metric_at(address: &str, name: &str, labels: &[&str]) -> Option<f64> {
 impl Drop for Autoscaler {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("The end of tonnage's log:\n{}", self.process.log_tail(25));
+            return eprintln!("The end of tonnage's log:\n{}", self.process.log_tail(25));
         }
+        let log = self.process.log();
+        let refusal =
+            log.lines().find(|line| line.contains("is forbidden: User") && line.contains("system:serviceaccount:"));
+        assert_eq!(refusal, None, "the chart's roles lack something");
     }
 }

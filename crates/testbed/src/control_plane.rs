@@ -1,8 +1,9 @@
 //! etcd, kube-apiserver, kube-scheduler and kube-controller-manager on free loopback ports.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -46,7 +47,8 @@ pub struct ControlPlane {
     pub(crate) runtime: Runtime,
     /// A wait gives up after this long.
     pub patience: Duration,
-    servers: Vec<Process>,
+    /// By name, with their flags.
+    servers: parking_lot::Mutex<BTreeMap<&'static str, (Process, String)>>,
     group: Group,
     _seat: Seat,
 }
@@ -78,6 +80,13 @@ fn write_credentials(group: &Group, port: u16) -> Result<()> {
         fs::write(group.path(&format!("{user}.kubeconfig")), kubeconfig.to_string())?;
     }
     Ok(fs::write(group.path("tokens.csv"), tokens)?)
+}
+
+pub(crate) async fn client_of(kubeconfig: &Path) -> Result<Client> {
+    let file = Kubeconfig::read_from(kubeconfig)?;
+    let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+    (config.proxy_url, config.default_retry) = (None, false);
+    Ok(Client::try_from(config)?)
 }
 
 impl ControlPlane {
@@ -114,14 +123,15 @@ impl ControlPlane {
         let (seat, group, [etcd, peer, api]) = (Seat::take(), Group::new()?, free_ports()?);
         write_credentials(&group, api)?;
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let client = runtime.block_on(async {
-            let file = Kubeconfig::read_from(group.path("admin.kubeconfig"))?;
-            let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-            (config.proxy_url, config.default_retry) = (None, false);
-            anyhow::Ok(Client::try_from(config)?)
-        })?;
-        let mut plane =
-            Self { client, runtime, patience: Duration::from_secs(120), servers: Vec::new(), group, _seat: seat };
+        let client = runtime.block_on(client_of(&group.path("admin.kubeconfig")))?;
+        let plane = Self {
+            client,
+            runtime,
+            patience: Duration::from_secs(120),
+            servers: Default::default(),
+            group,
+            _seat: seat,
+        };
 
         let (etcd, peer) = (format!("http://127.0.0.1:{etcd}"), format!("http://127.0.0.1:{peer}"));
         plane.serve(
@@ -149,23 +159,32 @@ impl ControlPlane {
         Ok(plane)
     }
 
-    fn serve(&mut self, name: &str, flags: &str) -> Result<()> {
+    fn serve(&self, name: &'static str, flags: &str) -> Result<()> {
         let mut command = Command::new(std::path::absolute(program(name)?)?);
         command.args(flags.split_whitespace()).current_dir(self.group.path("")).env_clear();
-        self.servers.push(self.group.spawn(name, &mut command)?);
+        self.servers.lock().insert(name, (self.group.spawn(name, &mut command)?, flags.into()));
         Ok(())
     }
 
-    fn await_ready(&mut self) -> Result<()> {
+    /// Kills it, and waits until its successor is ready.
+    pub fn restart_api_server(&self) {
+        let flags = self.servers.lock().remove("kube-apiserver").map(|(_, flags)| flags).unwrap_or_default();
+        let restarted = self.serve("kube-apiserver", &flags).and_then(|()| self.await_ready());
+        restarted.unwrap_or_else(|error| panic!("the API server did not come back: {error:#}"));
+    }
+
+    fn await_ready(&self) -> Result<()> {
         let started = Instant::now();
         while self
             .call("GET", "/readyz", None)
             .and_then(|_| self.call("GET", "/api/v1/namespaces/default", None))
             .is_err()
         {
-            if self.servers.iter_mut().any(|server| server.exit_status().is_some()) || started.elapsed() > START_TIMEOUT
+            let mut servers = self.servers.lock();
+            if servers.values_mut().any(|(server, _)| server.exit_status().is_some())
+                || started.elapsed() > START_TIMEOUT
             {
-                bail!("{}", self.servers.iter().map(|server| server.log_tail(10)).collect::<Vec<_>>().join("\n"));
+                bail!("{}", servers.values().map(|(server, _)| server.log_tail(10)).collect::<Vec<_>>().join("\n"));
             }
             std::thread::sleep(crate::api::POLL);
         }

@@ -1,4 +1,4 @@
-//! Finds the control plane's programs, and installs pinned conda-forge builds of those that are missing.
+//! Finds the programs that tests run, and installs pinned conda-forge builds of those that are missing.
 
 use std::env;
 use std::fs::{self, File};
@@ -23,7 +23,28 @@ struct Package {
     programs: &'static [&'static str],
 }
 
-const PACKAGES: [Package; 2] = [
+const PACKAGES: [Package; 5] = [
+    Package {
+        name: "cargo-deny",
+        version: "0.19.0",
+        build: "hb17b654_0.conda",
+        sha256: "2fde7b941f0dbffabd1bbf73bd28bc7f68b122b3aa096fb8da26feca76000ce8",
+        programs: &["cargo-deny"],
+    },
+    Package {
+        name: "prometheus",
+        version: "2.34.0",
+        build: "ha8f183a_0.tar.bz2",
+        sha256: "8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
+        programs: &["prometheus", "promtool"],
+    },
+    Package {
+        name: "kubernetes-helm",
+        version: "4.2.0",
+        build: "h519d9b9_0.conda",
+        sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+        programs: &["helm"],
+    },
     Package {
         name: "etcd",
         version: "3.4.16",
@@ -84,7 +105,7 @@ fn with_micromamba(package: &Package, prefix: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The programs are static, so the package is all that they need.
+/// The programs need no library but the system's, so the package is enough.
 fn download(package: &Package, prefix: &Path) -> Result<()> {
     if !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
         bail!("only builds for Linux on x86-64 are pinned");

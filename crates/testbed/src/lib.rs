@@ -4,16 +4,22 @@
 
 mod api;
 mod autoscaler;
+mod chart;
 pub mod clouds;
 mod control_plane;
 mod install;
 pub mod manifests;
 mod metrics_api;
 mod processes;
+mod proxy;
 pub mod random;
+mod replay;
 
 pub use api::{items, name, text};
-pub use autoscaler::{Autoscaler, NO_NODES, metric_at};
+pub use autoscaler::{Autoscaler, NO_NODES, get, metric_at};
 pub use control_plane::{ControlPlane, free_ports};
+pub use install::program;
 pub use metrics_api::MetricsApi;
-pub use processes::Process;
+pub use processes::{Group as Processes, Process};
+pub use proxy::{Proxy, Trouble, Writers};
+pub use replay::Replay;

@@ -19,7 +19,7 @@ pub fn read(path: &Path) -> Vec<Value> {
     text.split("\n---\n").filter(|document| document.contains("kind:")).map(yaml).collect()
 }
 
-fn merge(into: &mut Value, patch: Value) {
+pub(crate) fn merge(into: &mut Value, patch: Value) {
     match patch {
         Value::Object(fields) if into.is_object() => {
             fields.into_iter().for_each(|(key, value)| merge(&mut into[key], value))

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use itertools::Itertools;
 use serde::Serialize;
-use tonnage_api::{go_duration, text};
+use tonnage_api::{InputError, go_duration, text};
 use tonnage_model::Quantity;
 use tonnage_vertical::Tuning;
 use tonnage_vertical::backtest::{self, Score};
@@ -67,9 +67,14 @@ fn score(file: &Path, options: &Options) -> Result<Scored, String> {
     }
     let text = text::read_file(file, FILE_MIB).map_err(|error| error.to_string())?;
     let series = backtest::parse(&text, [options.machine_cpu.millis(), options.machine_memory.units()]);
-    let series = series.map_err(|(line, cause)| format!("{name}:{line}: {cause}"))?;
+    let series = series.map_err(|(line, cause)| InputError { file: name.clone(), line, message: cause }.to_string())?;
     let scores = backtest::score(&series, &options.tuning, options.warm_up.as_secs().try_into().unwrap_or(i64::MAX));
-    let [cpu, memory] = scores.ok_or_else(|| format!("{name}: it has no sample after --warm-up"))?;
+    let [cpu, memory] = scores.ok_or_else(|| {
+        format!(
+            "{name}: it has no sample after --warm-up, {:#}",
+            jiff::SignedDuration::try_from(options.warm_up).unwrap_or_default()
+        )
+    })?;
     Ok(Scored { name, samples: series.len(), cpu, memory })
 }
 

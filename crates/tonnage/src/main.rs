@@ -12,7 +12,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use anyhow::anyhow;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tonnage_api::catalog;
 
 /// A Kubernetes autoscaler that buys the cheapest nodes that fit.
@@ -34,6 +34,13 @@ enum Command {
     Backtest(Box<backtest::Options>),
     /// Print the CustomResourceDefinitions that `run` needs, for `kubectl apply -f -`
     Crds,
+    /// Check what `run` would need with the same flags, and say how to fix what is missing. Changes nothing
+    #[command(
+        after_help = "Exit status: 0 if nothing is missing, 1 if something is, 2 for no answer from the cluster."
+    )]
+    Doctor(Box<run::Options>),
+    /// Print the script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
     /// Work with catalogs of instance types and prices
     #[command(subcommand)]
     Catalog(CatalogCommand),
@@ -57,6 +64,12 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Plan(options) => return plan::execute(&options),
         Command::Backtest(options) => return backtest::execute(&options),
         Command::Run(options) => run::execute(*options)?,
+        Command::Doctor(options) => return run::doctor::execute(*options),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "tonnage", &mut script);
+            terminal::print(&String::from_utf8_lossy(&script))?;
+        }
         Command::Crds => terminal::print(&tonnage_api::crd::definitions_yaml().map_err(|error| anyhow!(error))?)?,
         Command::Catalog(CatalogCommand::Fetch(options)) => fetch::execute(&options)?,
         Command::Catalog(CatalogCommand::List) => {

@@ -1,6 +1,8 @@
 //! Replays one container's usage, and scores each sample against what was recommended just before it.
 
+use itertools::Itertools;
 use serde::Serialize;
+use tonnage_api::sheet::{Sheet, line_of};
 use tonnage_api::vertical::{MEMORY, Pair, Policy, RESOURCES, amount};
 use tonnage_model::Quantity;
 
@@ -33,26 +35,39 @@ fn time(cell: &str) -> Option<i64> {
     number.or_else(|| Some(EPOCH + cell.parse::<jiff::Timestamp>().ok()?.as_second().max(0)))
 }
 
-/// A CSV text with a header, and columns for time, CPU and memory. A column whose name ends in `_pct` holds
-/// percentages of `machine`. The error comes with its line.
-pub fn parse(text: &str, machine: Pair) -> Result<Series, (u64, String)> {
-    let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).flexible(true).from_reader(text.as_bytes());
-    let header = reader.headers().map_err(|error| (1, error.to_string()))?.clone();
+/// In millicores or bytes, if the last word of a column's name is one.
+fn unit(heading: &str, machine: i64) -> Option<f64> {
+    Some(match heading.to_lowercase().rsplit(['_', ' ', '(', ')', '-']).find(|word| !word.is_empty())? {
+        "pct" | "percent" | "%" => machine as f64 / 100.0,
+        "m" | "millicores" => 1.0,
+        "kb" => 1e3,
+        "mb" => 1e6,
+        "gb" => 1e9,
+        "ki" | "kib" => 1024.0,
+        "mi" | "mib" => 1024.0 * 1024.0,
+        "gi" | "gib" => 1024.0 * 1024.0 * 1024.0,
+        _ => return None,
+    })
+}
+
+/// A CSV text with a header, and columns for time, CPU and memory. Percentages are of `machine`. The error comes with
+/// its line.
+pub fn parse(text: &str, machine: Pair) -> Result<Series, (Option<usize>, String)> {
+    let sheet = Sheet::find(text, |cell| cell.to_lowercase().starts_with("cpu"));
+    let sheet = sheet.ok_or((Some(1), "there is no header row with columns for time, cpu and memory".into()))?;
+    let header = &sheet.header;
     let column = |starts: &[&str]| {
-        let found = header.iter().position(|name| starts.iter().any(|start| name.to_lowercase().starts_with(start)));
-        found.ok_or_else(|| (1, format!("no column's name starts with {}", starts.join(" or "))))
+        let found = header.iter().positions(|name| starts.iter().any(|start| name.to_lowercase().starts_with(start)));
+        found.exactly_one().map_err(|all| {
+            (line_of(header, text), format!("one column's name must start with {}, not {}", starts[0], all.count()))
+        })
     };
     let (at_time, columns) = (column(&["time", "t_"])?, [column(&["cpu"])?, column(&["mem"])?]);
+    let units = [0, 1].map(|resource| unit(&header[columns[resource]], machine[resource]));
     let mut series = Series::new();
-    for row in reader.records() {
-        let row = row.map_err(|error| (error.position().map_or(0, csv::Position::line), error.to_string()))?;
-        if row.iter().all(str::is_empty) {
-            continue;
-        }
+    for row in sheet.rows() {
         let cell = |at: usize| row.get(at).unwrap_or_default();
-        let fault = |at: usize, cause: String| {
-            (row.position().map_or(0, csv::Position::line), format!("{}: {cause}", &header[at]))
-        };
+        let fault = |at: usize, cause: String| (line_of(&row, text), format!("{}: {cause}", &header[at]));
         let unreadable = || {
             fault(at_time, format!("{:?} is neither seconds nor a time such as 2026-01-31T12:00:00Z", cell(at_time)))
         };
@@ -63,8 +78,7 @@ pub fn parse(text: &str, machine: Pair) -> Result<Series, (u64, String)> {
         let [cpu, memory] = [0, 1].map(|resource| {
             let at = columns[resource];
             let used = cell(at).parse::<Quantity>().map_err(|error| fault(at, error.to_string()))?;
-            let share = header[at].to_lowercase().ends_with("_pct").then(|| used.nanos() as f64 / 1e11);
-            Ok(share.map_or(amount(resource, used), |share| (share * machine[resource] as f64) as i64))
+            Ok(units[resource].map_or(amount(resource, used), |unit| (used.nanos() as f64 * unit / 1e9) as i64))
         });
         series.push((time, [cpu?, memory?]));
     }

@@ -16,6 +16,7 @@ use crate::recommender::Record;
 const VERSION: &str = "v3";
 /// In seconds. Clocks differ by less.
 const CLOCK_SKEW: i64 = 3600;
+const SAVED_PEAKS: usize = 20;
 
 /// A history that has changed since it was saved.
 pub struct Save {
@@ -90,16 +91,15 @@ impl Recommender {
         }
         history.saved = second(&status.last_update_time).unwrap_or(0).min(now);
         record.annotations = checkpoint.metadata.annotations.clone().unwrap_or_default();
-        let peak = record
-            .annotations
-            .remove(marks::OPEN_PEAK)
-            .and_then(|text| text.split(' ').map(str::parse::<i64>).collect_tuple());
-        // Another recommender leaves the annotation as it finds it, and moves on.
-        if let Some((Ok(bytes @ 1..), Ok(end))) =
-            peak.filter(|(_, end)| end.as_ref().is_ok_and(|end| (history.saved..=latest).contains(end)))
-        {
-            history.histograms[MEMORY].add(bytes, 1.0, end);
-            history.counted_until = history.saved;
+        let peaks = record.annotations.remove(marks::OPEN_PEAK).unwrap_or_default();
+        let peaks =
+            peaks.split(',').filter_map(|peak| peak.split(' ').map_while(|own| own.parse().ok()).collect_tuple());
+        for (bytes, end, count) in peaks.take(SAVED_PEAKS) {
+            // Another recommender leaves the annotation as it finds it, and moves on.
+            if bytes > 0 && count > 0 && (history.saved..=latest).contains(&end) {
+                history.histograms[MEMORY].add(bytes, count as f64, end);
+                history.counted_until = history.saved;
+            }
         }
         self.records.entry(autoscaler.key.clone()).or_default().insert(container, record);
         Ok(())
@@ -117,14 +117,17 @@ impl Recommender {
     }
 
     /// The format leaves out the peaks of the open interval, which its reader measures again. A peak that has passed
-    /// would be lost by that, so the highest goes into an annotation.
+    /// would be lost by that, so they go into an annotation, in a few runs that each count as their highest.
     pub fn checkpoint(&self, Save { autoscaler, container }: &Save, now: Timestamp) -> Option<Checkpoint> {
         let (Record { history, trackers, annotations }, now) =
             (self.records.get(autoscaler)?.get(container)?, now.as_second());
         let (mut memory, peaks) =
             (history.histograms[MEMORY].clone(), trackers.values().filter_map(|own| own.open_peak(now)));
         peaks.clone().for_each(|(bytes, end)| memory.add(bytes, -1.0, end));
-        let peak = peaks.max().map(|(bytes, end)| (marks::OPEN_PEAK.into(), format!("{bytes} {end}")));
+        let peaks = peaks.sorted().rev().collect_vec();
+        let runs = peaks.chunks(peaks.len().div_ceil(SAVED_PEAKS).max(1));
+        let runs = runs.map(|run| format!("{} {} {}", run[0].0, run[0].1, run.len())).join(",");
+        let peak = (!runs.is_empty()).then(|| (marks::OPEN_PEAK.into(), runs));
         Some(Checkpoint {
             metadata: ObjectMeta {
                 name: Some(format!("{}-{container}", autoscaler.name)),

@@ -34,7 +34,7 @@ pub(crate) struct Record {
 pub struct Recommender {
     pub(crate) tuning: Tuning,
     /// By autoscaler and container. An autoscaler is here once its checkpoints have been looked for.
-    pub(crate) records: FxHashMap<Key, BTreeMap<Name, Record>>,
+    pub(crate) records: BTreeMap<Key, BTreeMap<Name, Record>>,
     passes: u64,
 }
 
@@ -46,7 +46,7 @@ impl Record {
 
 impl Recommender {
     pub fn new(tuning: Tuning) -> Self {
-        Self { tuning, records: FxHashMap::default(), passes: 0 }
+        Self { tuning, records: BTreeMap::new(), passes: 0 }
     }
 
     /// Returns the statuses that differ from those stored.

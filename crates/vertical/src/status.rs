@@ -45,7 +45,13 @@ fn written(recommendation: &Recommendation) -> PodRecommendation {
 fn conditions(flock: &Flock, is_provided: bool, cap: Option<String>, now: Timestamp) -> Vec<VerticalCondition> {
     let object = &flock.autoscaler.object;
     let stored = object.status.iter().flat_map(|status| &status.conditions).flatten();
-    let no_pods = flock.members.is_empty().then(|| "No pod belongs to it".to_owned());
+    let no_pods = flock
+        .members
+        .is_empty()
+        .then(|| "No pod belongs to it, or each has resources of its own in spec.resources".to_owned());
+    let has = |name: &&str| flock.members.iter().flat_map(|own| &own.sizing.containers).any(|own| own.name == *name);
+    let named = object.spec.policies().iter().filter_map(|policy| policy.container_name.as_deref());
+    let strays = named.filter(|name| *name != "*" && no_pods.is_none() && !has(name)).join(", ");
     let unprovided = match &no_pods {
         _ if is_provided => None,
         Some(message) => Some(("NoPodsMatched", message.clone())),
@@ -56,6 +62,8 @@ fn conditions(flock: &Flock, is_provided: bool, cap: Option<String>, now: Timest
         ("ConfigUnsupported", flock.fault.clone()),
         ("HorizontalConflict", flock.conflict.clone()),
         ("NoPodsMatched", no_pods),
+        ("Overruled", flock.senior.as_ref().map(|name| format!("{name} is older, and changes these pods instead"))),
+        ("UnknownContainer", (!strays.is_empty()).then(|| format!("Its pods have no container {strays} to size"))),
     ];
     let holding = holding.into_iter().filter_map(|(kind, message)| Some((kind, true, Some((kind, message?)))));
     let each = holding.chain([("RecommendationProvided", is_provided, unprovided)]).map(|(kind, holds, cause)| {

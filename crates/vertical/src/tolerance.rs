@@ -1,19 +1,25 @@
 //! How many of one controller's pods may be disturbed at once.
 
+use std::array::from_fn;
+
 use tonnage_api::vertical::Resizing;
 use tonnage_api::{Crew, Inventory, PodRecord};
 
-use crate::UpdateRules;
+use crate::{Action, UpdateRules};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tolerance {
-    /// For any running pod, and for a ready one.
-    left: [usize; 2],
-    has_enough_replicas: bool,
+    /// For each of [`shares`].
+    left: [usize; 4],
+    /// The fewest pods that the controller must have, if it has fewer.
+    pub lacks_replicas: Option<usize>,
 }
 
-fn serves(pod: &PodRecord) -> bool {
-    pod.is_running && !pod.vitals.as_ref().is_some_and(|own| matches!(own.resizing, Some(Resizing::InProgress(_))))
+/// What the pod counts as: running and ready for a resize, and the same for an eviction. One that is being resized
+/// still serves, so evicting it is a loss.
+fn shares(pod: &PodRecord) -> [usize; 4] {
+    let is_steady = !pod.vitals.as_ref().is_some_and(|own| matches!(own.resizing, Some(Resizing::InProgress(_))));
+    [is_steady, is_steady && pod.is_ready, true, pod.is_ready].map(|counts| usize::from(counts && pod.is_running))
 }
 
 impl Tolerance {
@@ -21,25 +27,22 @@ impl Tolerance {
     pub fn of(crew: &Crew, inventory: &Inventory, rules: &UpdateRules, is_taken: impl Fn(&PodRecord) -> bool) -> Self {
         let configured = crew.configured.unwrap_or(0);
         let must_run = configured - ((configured as f64 * rules.eviction_tolerance) as usize).max(1).min(configured);
-        let undisturbed = crew
-            .pods
-            .iter()
-            .map(|(_, pod)| pod)
-            .filter(|pod| serves(pod) && !is_taken(pod) && !is_leaving(inventory, pod));
-        let counts = [undisturbed.clone().count(), undisturbed.filter(|pod| pod.is_ready).count()];
+        let undisturbed = crew.pods.iter().filter(|(_, pod)| !is_taken(pod) && !is_leaving(inventory, pod));
+        let counts = undisturbed.map(|(_, pod)| shares(pod)).fold([0; 4], |sum, own| from_fn(|at| sum[at] + own[at]));
         let least = crew.autoscaler.min_replicas.unwrap_or(rules.min_replicas);
         Self {
             left: counts.map(|count| count.saturating_sub(must_run)),
-            has_enough_replicas: configured > 0 && crew.pods.len() >= least,
+            lacks_replicas: (configured == 0 || crew.pods.len() < least).then_some(least),
         }
     }
 
     /// Uses up the pod's share, if there is one. A pod that does not run takes none.
-    pub fn take(&mut self, pod: &PodRecord) -> bool {
-        let needs = [serves(pod), serves(pod) && pod.is_ready].map(usize::from);
-        let is_allowed =
-            self.has_enough_replicas && self.left.into_iter().zip(needs).all(|(left, needed)| left >= needed);
-        self.left = [0, 1].map(|at| self.left[at] - if is_allowed { needs[at] } else { 0 });
+    pub fn take(&mut self, pod: &PodRecord, action: &Action) -> bool {
+        let (needs, mut counted) = (shares(pod), if action.evicts() { 2..4 } else { 0..2 });
+        let is_allowed = self.lacks_replicas.is_none() && counted.all(|at| self.left[at] >= needs[at]);
+        if is_allowed {
+            self.left = from_fn(|at| self.left[at].saturating_sub(needs[at]));
+        }
         is_allowed
     }
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
-use tonnage_api::vertical::{Ask, Autoscaler, Mode, Pair, Ranges, Resizing, Sizing, Vitals};
+use tonnage_api::vertical::{Ask, Autoscaler, MEMORY, Mode, Pair, Ranges, Resizing, Sizing, Vitals};
 use tonnage_api::{Crew, Inventory, Key, PodRecord, go_duration};
 use tonnage_model::Name;
 
@@ -58,13 +58,18 @@ pub enum Action {
     Unboost {
         patch: Vec<Value>,
         containers: Vec<Name>,
+        restarts: bool,
     },
 }
 
 impl Action {
     /// Whether any container stops for it.
     pub fn restarts(&self) -> bool {
-        matches!(self, Self::Evict { .. } | Self::Resize { restarts: true, .. })
+        matches!(self, Self::Evict { .. } | Self::Resize { restarts: true, .. } | Self::Unboost { restarts: true, .. })
+    }
+
+    pub fn evicts(&self) -> bool {
+        matches!(self, Self::Evict { .. })
     }
 }
 
@@ -77,6 +82,8 @@ pub struct Proposal {
     pub disturbs: bool,
     /// Growing pods go first, and then those furthest off.
     pub urgency: (bool, f64),
+    /// What the pod, or its replacement, would request in all.
+    pub total: Pair,
 }
 
 /// By UID of pod, the total that the API server has refused to resize it to.
@@ -89,6 +96,8 @@ struct Judge<'j> {
     vitals: &'j Vitals,
     /// What its containers should ask for.
     asks: Vec<Ask>,
+    /// What a replacement would request in all while it starts.
+    admitted: Pair,
     now: Timestamp,
 }
 
@@ -167,11 +176,14 @@ impl Judge<'_> {
             .collect()
     }
 
-    fn resize(&self, uid: &Name) -> Action {
-        let restarts = self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2).any(|((own, new), at)| {
+    fn restarts(&self) -> bool {
+        self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2).any(|((own, new), at)| {
             own.restarts[at] && (own.ask.requests[at], own.ask.limits[at]) != (new.requests[at], new.limits[at])
-        });
-        Action::Resize { patch: self.patch(uid), restarts, to: self.sizing.total(&self.asks) }
+        })
+    }
+
+    fn resize(&self, uid: &Name) -> Action {
+        Action::Resize { patch: self.patch(uid), restarts: self.restarts(), to: self.sizing.total(&self.asks) }
     }
 
     fn unboost(&self, uid: &Name) -> Option<Action> {
@@ -184,15 +196,19 @@ impl Judge<'_> {
             .collect_vec();
         let lasts =
             boosted.iter().filter_map(|name| Some(self.autoscaler.policy(name).boost?.lasts)).max().unwrap_or_default();
-        self.has_lasted(self.vitals.ready_since?, lasts)
-            .then(|| Action::Unboost { patch: self.patch(uid), containers: boosted })
+        self.has_lasted(self.vitals.ready_since?, lasts).then(|| Action::Unboost {
+            patch: self.patch(uid),
+            containers: boosted,
+            restarts: self.restarts(),
+        })
     }
 
     fn action(&self, pod: &PodRecord, refused: Option<&Pair>) -> Option<Action> {
         let total = self.sizing.total(&self.asks);
         let is_wanted = || self.is_due() && self.meets_requirements();
         // A pod whose resize is stuck does not have what its spec says.
-        let evict = || Action::Evict { grows: self.is_stuck() || self.changes().any(|(.., old, new)| new > old) };
+        let has = self.sizing.total(&self.sizing.asks().copied().collect_vec());
+        let evict = || Action::Evict { grows: self.is_stuck() || (0..2).any(|at| self.admitted[at] > has[at]) };
         match self.autoscaler.mode {
             _ if self.sizing.is_boosted() => self.unboost(&pod.uid),
             Mode::Off | Mode::Initial => None,
@@ -220,15 +236,21 @@ pub fn propose(
     let each = crew.pods.iter().filter_map(|(key, pod)| {
         let (sizing, vitals, autoscaler) = (pod.sizing()?, pod.vitals.as_deref()?, &**crew.autoscaler);
         let settled = Some(autoscaler.settle(sizing, &ranges)).filter(|settled| settled.is_admissible)?;
-        let judge = Judge { rules, autoscaler, sizing, vitals, asks: settled.asks, now };
+        let admitted = sizing.total(&autoscaler.admit(sizing, &ranges, inventory.vertical.most_boost).asks);
+        let mut judge = Judge { rules, autoscaler, sizing, vitals, asks: settled.asks, admitted, now };
+        // The end of a boost changes nothing but CPU.
+        for (new, old) in judge.asks.iter_mut().zip(sizing.asks()).filter(|_| sizing.is_boosted()) {
+            (new.requests[MEMORY], new.limits[MEMORY]) = (old.requests[MEMORY], old.limits[MEMORY]);
+        }
         let action = judge.action(pod, refused.get(&pod.uid)).filter(|_| !is_leaving(inventory, pod))?;
         let disturbs = match &action {
             Action::Evict { .. } => true,
             Action::Resize { restarts, .. } => *restarts || !rules.in_place_skip_disruption_budget,
-            Action::Unboost { .. } => false,
+            Action::Unboost { restarts, .. } => *restarts,
         };
         let urgency = (judge.changes().any(|(.., old, new)| new > old), judge.difference());
-        Some(Proposal { pod: (*key).clone(), uid: pod.uid.clone(), action, disturbs, urgency })
+        let total = if action.evicts() { admitted } else { sizing.total(&judge.asks) };
+        Some(Proposal { pod: (*key).clone(), uid: pod.uid.clone(), action, disturbs, urgency, total })
     });
     each.sorted_by(|a, b| {
         b.urgency.partial_cmp(&a.urgency).unwrap_or(std::cmp::Ordering::Equal).then(a.pod.cmp(&b.pod))

@@ -7,44 +7,23 @@ use tonnage_model::{Catalog, InstanceType, Name, Offer, Resources, keys};
 
 use super::cells::{self, Column};
 use crate::InputError;
+use crate::sheet::{Sheet, line_of};
 
-/// Lines that may come before the header, such as a title.
-const MOST_TITLE_LINES: usize = 20;
 /// What a type is taken to have where the catalog has no such column at all.
 const DEFAULT_LABELS: [(&str, &str); 2] = [(keys::OS, "linux"), (keys::ARCH, "amd64")];
 const DEFAULT_PODS: i64 = 110;
 
-fn records(text: &str, delimiter: u8) -> impl Iterator<Item = StringRecord> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
-    // Text in memory, with rows of any length, leaves the reader no way to fail.
-    builder.from_reader(text.as_bytes()).into_records().map_while(Result::ok)
-}
-
-fn line_of(record: &StringRecord, text: &str) -> Option<usize> {
-    // The reader's position is where the previous record ended, before any blank lines.
-    let end = record.position()?.byte() as usize;
-    let start = end + text.as_bytes().get(end..)?.iter().take_while(|byte| b"\r\n".contains(byte)).count();
-    Some(text.as_bytes()[..start].iter().filter(|byte| **byte == b'\n').count() + 1)
-}
-
 pub fn parse(file: &str, text: &str) -> Result<Catalog, InputError> {
-    let is_header =
-        |record: &StringRecord| record.len() > 1 && record.iter().any(|cell| cell.eq_ignore_ascii_case("name"));
-    let found = [b',', b';', b'\t', b'|'].into_iter().find_map(|delimiter| {
-        let (at, header) = records(text, delimiter).take(MOST_TITLE_LINES).find_position(is_header)?;
-        Some((delimiter, at, header))
-    });
     let no_header = || InputError::new(file, Some(1), "name: there is no header row with this column");
-    let (delimiter, at, header) = found.ok_or_else(no_header)?;
-    let columns = columns(&header).map_err(|cause| InputError::new(file, line_of(&header, text), cause))?;
+    let sheet = Sheet::find(text, |cell| cell.eq_ignore_ascii_case("name")).ok_or_else(no_header)?;
+    let (header, delimiter) = (&sheet.header, sheet.delimiter);
+    let columns = columns(header).map_err(|cause| InputError::new(file, line_of(header, text), cause))?;
 
     let mut catalog = Catalog::default();
     let mut rows_by_name = FxHashMap::default();
-    let is_filled = |row: &StringRecord| row.iter().any(|cell| !cell.is_empty()) && !row[0].starts_with('#');
-    for row in records(text, delimiter).skip(at + 1).filter(is_filled) {
+    for row in sheet.rows() {
         let fault = |cause| InputError::new(file, line_of(&row, text), cause);
-        let kind = instance_type(&header, &columns, &row, delimiter != b',').map_err(fault)?;
+        let kind = instance_type(header, &columns, &row, delimiter != b',').map_err(fault)?;
         if let Some(first) = rows_by_name.insert(kind.name.clone(), row.clone()) {
             let line = line_of(&first, text).unwrap_or_default();
             return Err(fault(format!("name: {} is already on line {line}", kind.name)));
@@ -52,7 +31,7 @@ pub fn parse(file: &str, text: &str) -> Result<Catalog, InputError> {
         catalog.types.push(kind);
     }
     if catalog.types.is_empty() {
-        return Err(InputError::new(file, line_of(&header, text), "there is no instance type below the header"));
+        return Err(InputError::new(file, line_of(header, text), "there is no instance type below the header"));
     }
     let labels = columns.iter().filter_map(|column| if let Column::Label(key) = column { Some(key) } else { None });
     catalog.label_keys = labels.cloned().chain(DEFAULT_LABELS.map(|(key, _)| key.into())).collect();

@@ -148,6 +148,11 @@ impl Inventory {
         protection(pod).or_else(|| Guards::new(self).budget(pod).map(String::from)).or_else(unplannable)
     }
 
+    /// The pod's disruption budget, and how many more of its pods that lets go.
+    pub fn allowance<'s>(&'s self, pod: &'s PodRecord) -> Option<(&'s Key, i32)> {
+        self.budgets_of(pod.shape()).find_map(|(key, budget)| Some((key, budget.allowed.filter(|_| pod.is_ready)?)))
+    }
+
     fn why_unplannable(&self, pod: &PodRecord) -> Option<String> {
         match pod {
             _ if pod.breed.is_opaque => Some("It has scheduling rules that Tonnage cannot read.".into()),

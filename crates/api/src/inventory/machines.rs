@@ -129,7 +129,7 @@ impl Inventory {
         let newest_first = self.pods.of_daemon_set.get(key).into_iter().flatten().rev();
         let mut pods = newest_first.filter_map(|(_, name)| self.pod(&Key { name: name.clone(), ..key.clone() }));
         if let Some(pod) = pods.find(|pod| pod.deleted.is_none()) {
-            shape.requests = pod.shape().requests.clone();
+            shape.requests = self.next_shape(pod).requests.clone();
         }
         Some(Daemon { name: key.to_string().into(), shape: Arc::new(shape) })
     }

@@ -152,6 +152,13 @@ impl Inventory {
         self.claims.get(self.claim_by_provider_id.get(&node.provider_id)?)
     }
 
+    /// A group's price is known by the claim.
+    pub fn price_of_node(&self, node: &NodeRecord) -> Option<Price> {
+        self.price_of(
+            self.claim_of(node).filter(|claim| claim.group().is_some()).map_or(&node.labels, |claim| &claim.labels),
+        )
+    }
+
     pub fn knows_machine(&self, provider_id: &str) -> bool {
         self.claim_by_provider_id.contains_key(provider_id) || self.nodes_by_provider_id.contains_key(provider_id)
     }

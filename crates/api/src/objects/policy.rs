@@ -11,7 +11,14 @@ kind! { pub struct PodDisruptionBudget as policy::v1::PodDisruptionBudget { spec
 
 parts! {
     pub struct LimitRangeSpec { limits: Option<Vec<Limit>> }
-    pub struct Limit { r#type: Name, default_request: Amounts, default: Amounts, max: Amounts, min: Amounts }
+    pub struct Limit {
+        r#type: Name,
+        default_request: Amounts,
+        default: Amounts,
+        max: Amounts,
+        min: Amounts,
+        max_limit_request_ratio: Amounts,
+    }
     pub struct Overhead { pod_fixed: Amounts }
     pub struct Scheduling { node_selector: Strings, tolerations: Vec<Toleration> }
     pub struct BudgetSpec {

@@ -5,14 +5,20 @@ use tonnage_model::Quantity;
 use super::{Ask, Autoscaler, Boost, CPU, ContainerSize, Policy, RESOURCES, Sizing, amount, quantity};
 use crate::objects::{Amounts, LimitRange};
 
-type Bounds = [[Option<i64>; 2]; 2];
+/// For one resource.
+#[derive(Clone, Copy, Debug, Default)]
+struct Bounds {
+    least_request: Option<i64>,
+    most_limit: Option<i64>,
+    /// Of limit to request, in thousandths.
+    most_ratio: Option<i64>,
+}
 
 /// A namespace's LimitRanges, together.
 #[derive(Clone, Debug, Default)]
 pub struct Ranges {
-    /// By resource: the least request, and the highest limit.
-    container: Bounds,
-    pod: Bounds,
+    container: [Bounds; 2],
+    pod: [Bounds; 2],
     default_limits: [Option<Quantity>; 2],
 }
 
@@ -25,10 +31,12 @@ impl Ranges {
                 "Pod" => &mut ranges.pod,
                 _ => continue,
             };
-            for (at, [min, max]) in bounds.iter_mut().enumerate() {
+            for (at, Bounds { least_request: min, most_limit: max, most_ratio }) in bounds.iter_mut().enumerate() {
                 let stated = |amounts: &Amounts| amounts.get(RESOURCES[at])?.0.parse::<Quantity>().ok();
                 *min = (*min).max(stated(&limit.min).map(|least| amount(at, least)));
                 *max = (*max).into_iter().chain(stated(&limit.max).map(|most| floor(at, most))).min();
+                let ratio = stated(&limit.max_limit_request_ratio).map(Quantity::millis).filter(|ratio| *ratio > 0);
+                *most_ratio = (*most_ratio).into_iter().chain(ratio).min();
                 ranges.default_limits[at] =
                     stated(&limit.default).filter(|_| limit.r#type == "Container").or(ranges.default_limits[at]);
             }
@@ -83,7 +91,10 @@ impl Slot<'_> {
     }
 
     fn new_limit(&self) -> Option<Quantity> {
-        let moved = self.new.zip(self.ratio()).map(|(new, (limit, request))| scaled(new, limit, request).max(new));
+        // One that rounding took down to its request would change the class of service too.
+        let moved = self.new.zip(self.ratio()).map(|(new, (limit, request))| {
+            scaled(new, limit, request).max(new.saturating_add((limit > request).into()))
+        });
         moved.map(|limit| quantity(self.resource, limit)).or(self.limit)
     }
 
@@ -98,6 +109,13 @@ impl Slot<'_> {
 
     fn cap_at_kept_limit(&mut self) {
         self.cap(self.limit.filter(|_| self.policy.keeps_limits).map(|limit| floor(self.resource, limit)));
+    }
+
+    fn keep_near_kept_limit(&mut self, most_ratio: Option<i64>) {
+        if let Some((limit, ratio)) = self.limit.filter(|_| self.policy.keeps_limits).zip(most_ratio) {
+            let least = (i128::from(amount(self.resource, limit)) * 1000 + i128::from(ratio) - 1) / i128::from(ratio);
+            self.new = self.new.map(|new| new.max(least.try_into().unwrap_or(i64::MAX)));
+        }
     }
 
     fn boost(&mut self, boost: Boost, max: Option<i64>, most: Option<i64>) {
@@ -118,7 +136,7 @@ fn sum<'p>(slots: &[Slot<'p>], of: impl Fn(&Slot<'p>) -> Option<Quantity>, is_ch
 }
 
 /// Scales the changed containers alike, into what the others leave of the range.
-fn fit_pod(slots: &mut [Slot], [min, max]: [Option<i64>; 2], beside: i64) {
+fn fit_pod(slots: &mut [Slot], Bounds { least_request: min, most_limit: max, .. }: Bounds, beside: i64) {
     let (requested, rest) = (sum(slots, Slot::new_request, true), sum(slots, Slot::new_request, false));
     if let Some(wanted) =
         min.map(|min| i128::from(min) - rest - i128::from(beside)).filter(|wanted| *wanted > requested)
@@ -141,10 +159,12 @@ fn fit_pod(slots: &mut [Slot], [min, max]: [Option<i64>; 2], beside: i64) {
     }
 }
 
-fn is_within(slots: &[Slot], [min, max]: [Option<i64>; 2], beside: i64) -> bool {
+fn is_within(slots: &[Slot], bounds: Bounds, beside: i64) -> bool {
     let total = |of: fn(&Slot) -> Option<Quantity>| sum(slots, of, true) + sum(slots, of, false) + i128::from(beside);
-    min.is_none_or(|min| total(|slot| slot.new_request()) >= min.into())
-        && max.is_none_or(|max| total(|slot| slot.new_limit().or(slot.new_request())) <= max.into())
+    let (request, limit) = (total(|slot| slot.new_request()), total(|slot| slot.new_limit().or(slot.new_request())));
+    bounds.least_request.is_none_or(|least| request >= least.into())
+        && bounds.most_limit.is_none_or(|most| limit <= most.into())
+        && bounds.most_ratio.is_none_or(|ratio| limit * 1000 <= request.saturating_mul(ratio.into()))
 }
 
 impl Autoscaler {
@@ -171,18 +191,22 @@ impl Autoscaler {
                     (self.policy(&own.name), own.unboosted.filter(|_| resource == CPU).unwrap_or(own.ask));
                 let new = self
                     .advice_for(&own.name, resource)
-                    .filter(|_| is_advised && own.is_observed)
+                    .filter(|_| is_advised && own.is_observed && ask.limits[resource] != Some(Quantity::ZERO))
                     .map(|advice| advice.target);
                 let limit = ask.limits[resource]
                     .or(ranges.default_limits[resource].filter(|_| new.is_some() && !policy.keeps_limits));
                 Slot { policy, resource, request: ask.requests[resource], limit, new }
             };
-            let (mut slots, [min, max]): (Vec<_>, _) =
+            let (mut slots, each): (Vec<_>, _) =
                 (sizing.containers.iter().map(slot).collect(), ranges.container[resource]);
+            let (max, mut is_overruled) = (each.most_limit, false);
             fit_pod(&mut slots, ranges.pod[resource], sizing.beside[resource]);
             for slot in &mut slots {
                 slot.cap(max.map(|max| slot.most_under(max)));
-                slot.new = slot.new.map(|new| slot.policy.clamp(resource, new.max(min.unwrap_or(0))));
+                slot.keep_near_kept_limit(each.most_ratio);
+                let within = slot.new.map(|new| new.max(each.least_request.unwrap_or(0)));
+                slot.new = within.map(|new| slot.policy.clamp(resource, new));
+                is_overruled |= slot.new != within;
                 slot.cap_at_kept_limit();
             }
             let unboosted: Vec<_> = slots.iter().map(|slot| slot.new).collect();
@@ -195,8 +219,15 @@ impl Autoscaler {
             if !is_within(&slots, ranges.pod[resource], sizing.beside[resource]) {
                 slots.iter_mut().zip(unboosted).for_each(|(slot, new)| slot.new = new);
             }
-            resized.is_admissible &= is_within(&slots, ranges.pod[resource], sizing.beside[resource])
-                && slots.chunks(1).all(|slot| slot[0].new.is_none() || is_within(slot, [min, max], 0));
+            let is_admissible = |slots: &[Slot]| {
+                is_within(slots, ranges.pod[resource], sizing.beside[resource])
+                    && slots.chunks(1).all(|slot| slot[0].new.is_none() || is_within(slot, each, 0))
+            };
+            // Nor is a recommendation, unless the autoscaler's own bounds ask for it.
+            if !is_overruled && !is_admissible(&slots) {
+                slots.iter_mut().for_each(|slot| slot.new = None);
+            }
+            resized.is_admissible &= is_admissible(&slots);
             for (ask, slot) in resized.asks.iter_mut().zip(slots) {
                 (ask.requests[resource], ask.limits[resource]) = (slot.new_request(), slot.new_limit());
             }

@@ -19,7 +19,7 @@ impl Gates {
 }
 
 impl VerticalSpec {
-    pub(super) fn policies(&self) -> &[ContainerPolicy] {
+    pub fn policies(&self) -> &[ContainerPolicy] {
         self.resource_policy.as_ref().and_then(|policy| policy.container_policies.as_deref()).unwrap_or_default()
     }
 

@@ -66,7 +66,7 @@ fn drifted_since(state: &State, standards: &Standards, claim: &ClaimRecord) -> O
     claim.conditions()?.true_since("Drifted").filter(|_| standards.drift(state, claim).is_some())
 }
 
-fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
+pub fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
     let usable = pools::usable(context, state, false);
     let (mut offered, mut quotas) = (usable.pools, Vec::new());
     if context.has_groups() {

@@ -38,10 +38,12 @@ use roll_call::{Directory, RollCall};
 pub use rules::{Expander, GroupRules, object_name, switch};
 pub use scale_down::{keep_minimums, objection};
 pub use scale_up::{plan, scale_up};
+pub use scan::run as scan;
 pub use selection::{choice, pool_labels};
 use tokio::task::JoinSet;
 use tonnage_cloud::groups::GroupProvider;
 use tonnage_model::Name;
+pub use unneeded::find as find_unneeded;
 
 use crate::state::State;
 use crate::{Context, lifecycle};
@@ -107,13 +109,16 @@ fn settle(context: &Arc<Context>, provider: &Arc<dyn GroupProvider>, state: &mut
     selection::select(context, state);
     offer::note_prices(state);
     let is_healthy = state.groups.counts(&state.inventory, rules).is_healthy(rules);
-    for (id, account) in &mut state.groups.accounts {
+    for (id, account) in state.groups.accounts.iter_mut().filter(|_| !context.settings.is_dry) {
         if let Some(write) = writes::next(context, &mut state.inventory, account, is_healthy) {
             tokio::spawn(writes::send(context.clone(), provider.clone(), id.clone(), write));
         }
     }
     changed.iter().for_each(|claim| lifecycle::wake(context, state, claim));
-    left_behind.into_iter().for_each(|node| _ = tokio::spawn(lifecycle::bury(context.clone(), node)));
+    left_behind
+        .into_iter()
+        .filter(|_| !context.settings.is_dry)
+        .for_each(|node| _ = tokio::spawn(lifecycle::bury(context.clone(), node)));
 }
 
 /// For a process that is about to stop.

@@ -62,7 +62,9 @@ pub fn wake(context: &Arc<Context>, state: &mut State, claim: &Name) {
 
 /// A claim is ours if our provider launched it, is asked to and nobody else has begun, or may take it over.
 pub fn is_ours(context: &Context, state: &State, claim: &ClaimRecord) -> bool {
-    let Ok(provider) = context.provider.machines() else { return claim.group().is_some() };
+    let Ok(provider) = context.provider.machines() else {
+        return claim.group().is_some() || context.follows_any_class();
+    };
     let is_untouched = || claim.provider_id().is_none() && !has_finalizer(claim) && !claim.is_deleting();
     // No program guards it, and it says that it has a Node where there is none.
     let is_debris =

@@ -1,27 +1,22 @@
 //! Gauges that are read off the state at each scrape, so that none outlives its object.
 
-use itertools::Itertools;
 use prometheus::GaugeVec;
-use tonnage_api::{Role, resources};
-use tonnage_model::{Name, Reason, Resources, keys};
+use tonnage_api::resources;
+use tonnage_model::{Price, Reason, Resources, keys};
 
 use super::{Family, NO_LABELS, Result, seconds_since};
 use crate::Context;
 use crate::state::State;
 
-const WELL_KNOWN: [&str; 7] =
-    [keys::NODE_POOL, keys::CAPACITY_TYPE, keys::ZONE, keys::REGION, keys::ARCH, keys::OS, keys::INSTANCE_TYPE];
-
-fn truth(holds: bool) -> &'static str {
-    if holds { "true" } else { "false" }
+/// Each as a value of `resource_type`, and its amount in cores, bytes or pieces.
+pub fn in_units(amounts: &Resources) -> impl Iterator<Item = (String, f64)> {
+    amounts
+        .iter()
+        .map(|(name, amount)| (name.replace('-', "_"), amount as f64 / if name == keys::CPU { 1e3 } else { 1.0 }))
 }
 
-/// One series for each resource, whose name is the last label.
-fn set_each(gauge: &GaugeVec, labels: &[&str], amounts: &Resources) {
-    for (resource, amount) in amounts.iter() {
-        let units = if resource == keys::CPU { amount as f64 / 1000.0 } else { amount as f64 };
-        gauge.with_label_values(&[labels, &[&resource.replace('-', "_")]].concat()).set(units);
-    }
+fn set_each(gauge: &GaugeVec, pool: &str, amounts: &Resources) {
+    in_units(amounts).for_each(|(resource, units)| gauge.with_label_values(&[pool, &resource]).set(units));
 }
 
 pub fn describe(context: &Context, all: &Family) -> Result<()> {
@@ -34,16 +29,17 @@ pub fn describe(context: &Context, all: &Family) -> Result<()> {
     ] {
         all.gauge(&format!("karpenter_cluster_state_{name}"), help, &[])?.with_label_values(NO_LABELS).set(value);
     }
-    let leader = all.gauge("leader_election_master_status", "1 while this replica leads.", &["name"])?;
-    let lease = context.settings.lease.as_ref().map_or("", |lease| &lease.name);
-    leader.with_label_values(&[lease]).set(f64::from(state.is_leading));
     pools(state, all)?;
     budgets(state, all)?;
-    if context.settings.reports_cluster_state {
-        nodes(context, state, all)?;
-        pods(state, all)?;
-        conditions(state, all)?;
-    }
+    utilization(state, all)?;
+    waiting(state, all)
+}
+
+pub fn describe_process(context: &Context, all: &Family) -> Result<()> {
+    let leader = all.gauge("leader_election_master_status", "1 while this replica leads.", &["name"])?;
+    let lease = context.settings.lease.as_ref().map_or("", |lease| &lease.name);
+    let is_leading = context.state.lock().is_leading && context.cluster.mandate.holds();
+    leader.with_label_values(&[lease]).set(is_leading.into());
     Ok(())
 }
 
@@ -54,8 +50,8 @@ fn pools(state: &mut State, all: &Family) -> Result<()> {
     let cost = all.gauge("karpenter_nodepools_cost_total", "Hourly price of a pool's machines.", &["nodepool"])?;
     let used = state.inventory.usage();
     for (name, pool) in state.inventory.pools() {
-        set_each(&usage, &[name], used.get(name).unwrap_or(&Resources::default()));
-        set_each(&limit, &[name], &resources("", &pool.spec.limits).unwrap_or_default());
+        set_each(&usage, name, used.get(name).unwrap_or(&Resources::default()));
+        set_each(&limit, name, &resources("", &pool.spec.limits).unwrap_or_default());
         cost.with_label_values(&[name]).set(0.0);
     }
     for claim in state.inventory.claims().values().filter(|claim| claim.provider_id().is_some()) {
@@ -84,136 +80,37 @@ fn budgets(state: &State, all: &Family) -> Result<()> {
     Ok(())
 }
 
-fn nodes(context: &Context, state: &State, all: &Family) -> Result<()> {
-    let catalog = context.provider.catalog();
-    let short = |key: &str| key.rsplit('/').next().unwrap_or(key).replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    let is_usable = |name: &str| {
-        name.starts_with(char::is_alphabetic) && !["node_name", "phase", "managed", "resource_type"].contains(&name)
-    };
-    let keys = WELL_KNOWN.into_iter().chain(catalog.label_keys.iter().map(Name::as_str));
-    let (keys, names): (Vec<_>, Vec<_>) = keys
-        .map(|key| (key, short(key)))
-        .filter(|(_, name)| is_usable(name))
-        .unique_by(|(_, name)| name.clone())
-        .unzip();
-    let names = ["node_name", "phase", "managed"].into_iter().chain(names.iter().map(String::as_str)).collect_vec();
-    let lifetime = all.gauge("karpenter_nodes_current_lifetime_seconds", "A node's age.", &names)?;
-    let gauges: Vec<_> = [
-        ("allocatable", "What pods can use."),
-        ("system_overhead", "Capacity less allocatable."),
-        ("total_pod_requests", "Requests of the pods that are no daemons."),
-        ("total_pod_limits", "Limits of the pods that are no daemons."),
-        ("total_daemon_requests", "Requests of DaemonSet pods."),
-        ("total_daemon_limits", "Limits of DaemonSet pods."),
-    ]
-    .iter()
-    .map(|(name, help)| all.gauge(&format!("karpenter_nodes_{name}"), help, &[&names[..], &["resource_type"]].concat()))
-    .try_collect()?;
-
+fn utilization(state: &State, all: &Family) -> Result<()> {
     let (mut offered, mut asked) = (Resources::default(), Resources::default());
     for node in state.inventory.nodes().values() {
-        let head = [&*node.name, "", truth(state.inventory.claim_of(node).is_some())];
-        let labels = head.into_iter().chain(keys.iter().map(|key| node.labels.text(key))).collect_vec();
-        let mut sums: [Resources; 6] = Default::default();
-        (sums[0], sums[1]) = (node.allocatable.clone(), node.capacity.clone());
-        sums[1].add_all(&node.allocatable, -1);
-        for (_, pod) in state.inventory.pods_on(&node.name) {
-            let at = if pod.role == Role::Daemon { 4 } else { 2 };
-            sums[at].add_all(&pod.shape().requests, 1);
-            sums[at + 1].add_all(pod.limits(), 1);
-            asked.add_all(&pod.shape().requests, 1);
-        }
         offered.add_all(&node.allocatable, 1);
-        gauges.iter().zip(&sums).for_each(|(gauge, amounts)| set_each(gauge, &labels, amounts));
-        lifetime.with_label_values(&labels).set(node.created.map_or(0.0, seconds_since));
+        state.inventory.pods_on(&node.name).for_each(|(_, pod)| asked.add_all(&pod.shape().requests, 1));
     }
-    let utilization =
-        all.gauge("karpenter_cluster_utilization_percent", "Requests over allocatable.", &["resource_type"])?;
+    let gauge = all.gauge("karpenter_cluster_utilization_percent", "Requests over allocatable.", &["resource_type"])?;
     for (resource, amount) in offered.iter().filter(|(_, amount)| *amount > 0) {
-        utilization
-            .with_label_values(&[resource.replace('-', "_")])
-            .set(100.0 * asked.get(resource) as f64 / amount as f64);
+        gauge.with_label_values(&[resource.replace('-', "_")]).set(100.0 * asked.get(resource) as f64 / amount as f64);
     }
     Ok(())
 }
 
-fn pods(state: &State, all: &Family) -> Result<()> {
-    let names = [
-        "name",
-        "namespace",
-        "owner",
-        "node",
-        "scheduled",
-        "phase",
-        "ready",
-        "managed",
-        "nodepool",
-        "zone",
-        "arch",
-        "capacity_type",
-        "instance_type",
-    ];
-    let states = all.gauge("karpenter_pods_state", "1 for each pod that has not finished.", &names)?;
-    let waits: Vec<_> = [
-        ("unbound", "Age of a pod without a node."),
-        ("unstarted", "Age of a pod that is not running."),
-        ("provisioning_unbound", "Time since the nomination of a pod without a node."),
-        ("provisioning_unstarted", "Time since the nomination of a pod that is not running."),
-        ("provisioning_scheduling_undecided", "Age of an unschedulable pod that has no nomination."),
-    ]
-    .iter()
-    .map(|(name, help)| all.gauge(&format!("karpenter_pods_{name}_time_seconds"), help, &names[..2]))
-    .try_collect()?;
-    for (key, pod) in state.inventory.all_pods() {
-        let node = pod.node.as_ref().and_then(|name| state.inventory.nodes().get(name));
-        let place = [keys::NODE_POOL, keys::ZONE, keys::ARCH, keys::CAPACITY_TYPE, keys::INSTANCE_TYPE];
-        let own = [
-            &*key.name,
-            &key.namespace,
-            pod.workload(),
-            pod.node.as_deref().unwrap_or_default(),
-            truth(pod.node.is_some()),
-            if pod.is_running { "Running" } else { "Pending" },
-            truth(pod.is_ready),
-            truth(node.is_some_and(|node| state.inventory.claim_of(node).is_some())),
-        ];
-        states
-            .with_label_values(&[&own[..], &place.map(|key| node.map_or("", |node| node.labels.text(key)))].concat())
-            .set(1.0);
-
-        let (age, decided) =
-            (Some(seconds_since(pod.created)), state.decided.get(key).map(|at| at.elapsed().as_secs_f64()));
-        let (is_unbound, is_unstarted) = (pod.node.is_none(), !pod.is_running);
-        let is_undecided = pod.is_waiting() && decided.is_none();
-        let cases = [
-            (is_unbound, age),
-            (is_unstarted, age),
-            (is_unbound, decided),
-            (is_unstarted, decided),
-            (is_undecided, age),
-        ];
-        for (gauge, (applies, seconds)) in waits.iter().zip(cases) {
-            seconds.filter(|_| applies).inspect(|&seconds| gauge.with_label_values(&own[..2]).set(seconds));
-        }
-    }
-    Ok(())
-}
-
-fn conditions(state: &State, all: &Family) -> Result<()> {
-    let stored = state.inventory.claims().iter().filter(|(_, claim)| claim.group().is_none());
-    let claims = stored.filter_map(|(name, claim)| Some((name, claim.conditions()?)));
-    let pools =
-        state.inventory.pools().iter().filter_map(|(name, pool)| Some((name, &pool.status.as_ref()?.conditions)));
-    for (kind, objects) in [("nodeclaim", claims.collect_vec()), ("nodepool", pools.collect_vec())] {
-        let (prefix, names) =
-            (format!("operator_{kind}_status_condition"), ["name", "namespace", "type", "status", "reason"]);
-        let count = all.gauge(&format!("{prefix}_count"), "1 for each condition.", &names)?;
-        let age = all.gauge(&format!("{prefix}_current_status_seconds"), "How long it has had its status.", &names)?;
-        for (name, condition) in objects.into_iter().flat_map(|(name, all)| all.0.iter().map(move |one| (name, one))) {
-            let labels = [&**name, "", &condition.r#type, &condition.status, &condition.reason];
-            count.with_label_values(&labels).set(1.0);
-            age.with_label_values(&labels).set(seconds_since(condition.last_transition_time.0));
-        }
+fn waiting(state: &State, all: &Family) -> Result<()> {
+    let ages =
+        state.inventory.all_pods().filter(|(_, pod)| pod.is_waiting()).map(|(_, pod)| seconds_since(pod.created));
+    let (count, oldest) = ages.fold((0.0, 0.0), |(count, oldest), age| (count + 1.0, age.max(oldest)));
+    let held = state.inventory.nodes().values().filter(|node| node.is_held()).count();
+    let leaving = state.inventory.nodes().values().filter(|node| node.is_doomed()).count();
+    let prices = state.inventory.nodes().values().filter_map(|node| state.inventory.price_of_node(node));
+    let price = prices.sum::<Price>().dollars();
+    let is_priced = state.inventory.group_demand.is_none() || state.groups.is_priced;
+    for (name, help, value) in [
+        ("pending_pods", "Pods that the scheduler has found no room for.", Some(count)),
+        ("oldest_pending_pod_seconds", "The age of the oldest of those.", Some(oldest)),
+        ("held_nodes", "Nodes that are kept for their planned pods.", Some(held as f64)),
+        ("leaving_nodes", "Nodes that are tainted for removal.", Some(leaving as f64)),
+        ("nodes_dollars_per_hour", "The price of all nodes whose price is known.", is_priced.then_some(price)),
+    ] {
+        let gauge = all.gauge(&format!("tonnage_{name}"), help, &[])?;
+        value.inspect(|value| gauge.with_label_values(NO_LABELS).set(*value));
     }
     Ok(())
 }

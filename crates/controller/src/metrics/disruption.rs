@@ -47,7 +47,7 @@ impl Disruption {
         let seconds =
             |name: &str, help, labels| all.seconds(&format!("karpenter_{name}_duration_seconds"), help, labels);
         let histogram = |name: &str, help: &str, buckets: Vec<f64>, labels| {
-            all.add(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels)?)
+            all.add("histogram", HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels)?)
         };
         let disrupted = ["reason", "nodepool", "capacity_type", "consolidation_policy", "termination_mode"];
         let (decided, scored, pool) =

@@ -2,22 +2,26 @@
 
 mod cluster_state;
 mod disruption;
+mod dry_run;
 mod groups;
+mod objects;
 mod requests;
 mod vertical;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use disruption::move_kind;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder};
 use tonnage_api::crd::Conditions;
 use tonnage_api::{PodRecord, View};
 use tonnage_model::{Operator, Plan, Shape, keys};
 
-use crate::Context;
+use crate::{Context, Settings, Supplier};
 
 type Result<T, E = prometheus::Error> = std::result::Result<T, E>;
 
@@ -26,25 +30,42 @@ const SECONDS: [f64; 18] =
 const PROVISIONER: &str = "provisioner";
 const NO_LABELS: &[&str] = &[];
 
+#[derive(Clone)]
+pub struct Metric {
+    pub name: String,
+    pub kind: &'static str,
+    pub help: String,
+    pub labels: Vec<String>,
+}
+
 /// Declares metrics in one registry.
 #[derive(Default)]
-struct Family(Registry);
+struct Family {
+    registry: Registry,
+    declared: Mutex<Vec<Metric>>,
+}
 
 impl Family {
-    fn add<C: Collector + Clone + 'static>(&self, collector: C) -> Result<C> {
-        self.0.register(Box::new(collector.clone())).map(|()| collector)
+    fn add<C: Collector + Clone + 'static>(&self, kind: &'static str, collector: C) -> Result<C> {
+        self.declared.lock().extend(collector.desc().into_iter().map(|own| Metric {
+            name: own.fq_name.clone(),
+            kind,
+            help: own.help.clone(),
+            labels: own.variable_labels.clone(),
+        }));
+        self.registry.register(Box::new(collector.clone())).map(|()| collector)
     }
 
     fn counter(&self, name: &str, help: &str, labels: &[&str]) -> Result<IntCounterVec> {
-        self.add(IntCounterVec::new(Opts::new(name, help), labels)?)
+        self.add("counter", IntCounterVec::new(Opts::new(name, help), labels)?)
     }
 
     fn gauge(&self, name: &str, help: &str, labels: &[&str]) -> Result<GaugeVec> {
-        self.add(GaugeVec::new(Opts::new(name, help), labels)?)
+        self.add("gauge", GaugeVec::new(Opts::new(name, help), labels)?)
     }
 
     fn seconds(&self, name: &str, help: &str, labels: &[&str]) -> Result<HistogramVec> {
-        self.add(HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), labels)?)
+        self.add("histogram", HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), labels)?)
     }
 }
 
@@ -53,6 +74,7 @@ pub struct Metrics {
     all: Family,
     pub claims_created: IntCounterVec,
     pub disruption: disruption::Disruption,
+    pub dry_run: dry_run::DryRun,
     pub groups: groups::Groups,
     pub requests: requests::Requests,
     pub vertical: vertical::Vertical,
@@ -119,6 +141,7 @@ impl Metrics {
                 &["reason", "nodepool", "min_values_relaxed"],
             )?,
             disruption: disruption::Disruption::new(&all)?,
+            dry_run: dry_run::DryRun::new(&all)?,
             groups: groups::Groups::new(&all)?,
             requests: requests::Requests::new(&all)?,
             vertical: vertical::Vertical::new(&all)?,
@@ -229,21 +252,44 @@ impl Metrics {
     }
 }
 
-pub fn render(context: &Context) -> Result<String> {
+type Describe = fn(&Context, &Family) -> Result<()>;
+
+/// What is computed at each scrape, and whether this process has it.
+fn describers(context: &Context) -> [(Describe, bool); 5] {
+    [
+        (cluster_state::describe_process, true),
+        (cluster_state::describe, context.has_nodes()),
+        (vertical::describe, !context.settings.vertical.parts.is_empty()),
+        (groups::describe, context.has_groups()),
+        (requests::describe, context.settings.requests.is_enabled),
+    ]
+}
+
+/// The text, in parts that are made as they are asked for.
+pub fn render(context: Arc<Context>) -> Result<impl Iterator<Item = String>> {
     let current = Family::default();
-    if context.has_nodes() {
-        cluster_state::describe(context, &current)?;
-    }
-    if !context.settings.vertical.parts.is_empty() {
-        vertical::describe(context, &current)?;
-    }
-    if context.has_groups() {
-        groups::describe(context, &current)?;
-    }
-    if context.settings.requests.is_enabled {
-        requests::describe(context, &current)?;
-    }
-    let mut families = context.metrics.all.0.gather();
-    families.extend(current.0.gather());
-    TextEncoder::new().encode_to_string(&families)
+    describers(&context)
+        .iter()
+        .filter(|(_, is_on)| *is_on)
+        .try_for_each(|(describe, _)| describe(&context, &current))?;
+    let families = [context.metrics.all.registry.gather(), current.registry.gather()].concat();
+    let has_objects = context.has_nodes() && context.settings.reports_cluster_state;
+    let of_objects = if has_objects { objects::all(&context) } else { Vec::new() };
+    let rest = of_objects.into_iter().flat_map(move |gauge| gauge.pages(context.clone()));
+    Ok([TextEncoder::new().encode_to_string(&families)?].into_iter().chain(rest))
+}
+
+/// Every metric that any settings have, by name. Needs a runtime, and no cluster.
+pub fn all_metrics(settings: Settings) -> Result<Vec<Metric>, String> {
+    let nowhere = tower::service_fn(async |_| Err::<http::Response<kube::client::Body>, _>("there is no cluster"));
+    let (context, current) =
+        (Context::new(kube::Client::new(nowhere, ""), Supplier::Nothing, settings)?, Family::default());
+    describers(&context)
+        .iter()
+        .try_for_each(|(describe, _)| describe(&context, &current))
+        .map_err(|e| e.to_string())?;
+    let mut all = [&context.metrics.all, &current].map(|family| std::mem::take(&mut *family.declared.lock())).concat();
+    all.extend(objects::all(&context).into_iter().map(|gauge| gauge.metric));
+    all.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(all)
 }

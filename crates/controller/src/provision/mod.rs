@@ -15,7 +15,7 @@ use itertools::Itertools;
 use kube::ResourceExt;
 pub use purchase::{Purchase, create, reserve};
 pub use report::Reporter;
-pub use room::{Reservation, Room, create_all, market, unreserve};
+pub use room::{Reservation, Room, create_all, market, plan, unreserve};
 use tonnage_api::crd::{NodeClaim, NodePool};
 use tonnage_api::{Host, Inventory, Key, Pending, View, market_of, marks};
 use tonnage_model::{Plan, Target};

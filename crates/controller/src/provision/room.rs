@@ -41,17 +41,21 @@ pub fn market(context: &Context, state: &mut State, may_buy: bool) -> (View, Vec
     (view, objects, is_priced)
 }
 
+/// `groups_are_priced` is `None` unless groups are on offer.
+pub async fn plan(context: &Context, view: View, groups_are_priced: Option<bool>) -> Option<(Arc<View>, Plan)> {
+    if let Some(is_priced) = groups_are_priced {
+        return groups::plan(context, view, is_priced).await;
+    }
+    let view = Arc::new(view);
+    Some((view.clone(), super::solve(view).await?))
+}
+
 impl Room {
     /// `None` if the solver has failed. The caller must have the turn to plan.
     pub async fn find(context: &Context, demands: Vec<Demand>, may_buy: bool) -> Option<Self> {
         let (mut view, objects, is_priced) = market(context, &mut context.state.lock(), may_buy);
         view.snapshot.demands = demands;
-        let (view, plan) = if may_buy && context.has_groups() {
-            groups::plan(context, view, is_priced).await?
-        } else {
-            let view = Arc::new(view);
-            (view.clone(), super::solve(view).await?)
-        };
+        let (view, plan) = plan(context, view, (may_buy && context.has_groups()).then_some(is_priced)).await?;
         Some(Self { plan, view, objects, may_buy })
     }
 

@@ -3,6 +3,8 @@
 mod certificate;
 mod checkpoints;
 mod heartbeat;
+mod leeway;
+mod perform;
 mod recommender;
 mod registration;
 mod rules;
@@ -17,6 +19,7 @@ mod webhook;
 use std::sync::Arc;
 
 pub use rules::{Part, VerticalRules};
+pub use tenure::resign;
 use tokio::task::JoinSet;
 pub use watches::follow;
 pub use webhook::Listening;

@@ -5,19 +5,14 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use kube::Api;
-use kube::api::{Patch, PatchParams};
 use rustc_hash::FxHashMap;
-use serde_json::{Map, Value, json};
-use tonnage_api::objects::Pod;
-use tonnage_api::vertical::{Ask, Autoscaler};
-use tonnage_api::{Host, Inventory, PodRecord, marks};
+use tonnage_api::vertical::{Ask, Autoscaler, RESOURCES};
+use tonnage_api::{Crew, Host, Inventory, Key, PodRecord, Role};
 use tonnage_model::Name;
 use tonnage_vertical::{Action, Proposal, Tolerance, propose};
 
+use super::leeway::{Leeway, Promise};
 use super::updater::{CrewId, Updater};
-use crate::cluster::{self, Error, json_patch};
-use crate::events::Subject;
 use crate::state::State;
 
 /// Few enough that the look at them is still fresh for the last.
@@ -42,10 +37,26 @@ pub struct Taken {
     pub crew: CrewId,
     since: Instant,
     disturbs: bool,
-    /// When it was evicted, and what its containers had asked for.
-    pub evicted: Option<(Timestamp, Vec<Ask>)>,
+    is_evicted: bool,
+    pub before: Option<Before>,
+    promise: Option<Promise>,
+    /// The disruption budget, if it restarts under one.
+    pub budget: Option<Key>,
     /// Whether its controller has had all its pods ready since.
     is_back: bool,
+}
+
+/// What tells whether an eviction has changed anything.
+pub struct Before {
+    pub asks: Vec<Ask>,
+    /// When the newest of its fellows were made, by the API server's clock, and their UIDs.
+    pub newest: (Timestamp, Vec<Name>),
+}
+
+impl Taken {
+    fn is_away(&self) -> bool {
+        self.disturbs && !self.is_back && self.since.elapsed() < COMES_BACK_WITHIN
+    }
 }
 
 impl Step {
@@ -62,6 +73,24 @@ impl Step {
             .then_some(is_up)
     }
 
+    fn promise(&self, inventory: &Inventory, pod: &PodRecord) -> Option<Promise> {
+        let Proposal { action, total, uid, .. } = &self.proposal;
+        let node = match &self.place {
+            Some(host) => &inventory.parts_of(host).1?.name,
+            None if matches!(action, Action::Resize { .. }) || pod.role == Role::Daemon => pod.node.as_ref()?,
+            None => return None,
+        };
+        let grows = (0..2).any(|at| total[at] > pod.shape().requests.get(RESOURCES[at]));
+        let promise =
+            Promise { node: node.clone(), uid: uid.clone(), total: *total, is_for_successor: action.evicts() };
+        (grows || self.place.is_some()).then_some(promise)
+    }
+
+    pub fn budget(&self, inventory: &Inventory) -> Option<Key> {
+        let pod = inventory.pod(&self.proposal.pod).filter(|_| self.proposal.action.restarts())?;
+        inventory.allowance(pod).map(|(budget, _)| budget.clone())
+    }
+
     fn abandon(&self, inventory: &mut Inventory) {
         if inventory.pod(&self.proposal.pod).is_some_and(|pod| pod.uid == self.proposal.uid) {
             inventory.outgrow(&self.proposal.pod, false);
@@ -71,15 +100,27 @@ impl Step {
 
 impl Updater<'_> {
     pub fn is_taken(&self, pod: &PodRecord) -> bool {
-        self.taken.get(&pod.uid).is_some_and(|taken| taken.evicted.is_some() || taken.since.elapsed() < SHOWS_WITHIN)
+        self.taken.get(&pod.uid).is_some_and(|taken| taken.is_evicted || taken.since.elapsed() < SHOWS_WITHIN)
     }
 
-    fn may_act(&self, state: &State) -> bool {
+    pub fn leeway(&self) -> Leeway {
+        let mut leeway = Leeway::default();
+        for taken in self.taken.values() {
+            let (is_fresh, is_away) = (taken.since.elapsed() < SHOWS_WITHIN, taken.is_away());
+            // The API server counts an eviction against a budget at once, and a restart only when it shows.
+            let promise = taken.promise.clone().filter(|_| is_fresh || (is_away && taken.is_evicted));
+            leeway.note(promise, taken.budget.clone().filter(|_| is_fresh || (is_away && !taken.is_evicted)));
+        }
+        leeway
+    }
+
+    pub fn may_act(&self, state: &State) -> bool {
         self.tenure.is_held() && state.is_leading && state.admits_until > Some(Timestamp::now())
     }
 
     pub fn give_up(&mut self, state: &mut State) {
-        self.queue.drain(..).for_each(|step| step.abandon(&mut state.inventory));
+        self.queue.clear();
+        state.inventory.outgrow_none();
         state.moves.let_go(&std::mem::take(&mut self.held));
         state.inventory.vertical.resizing.clear();
     }
@@ -89,10 +130,10 @@ impl Updater<'_> {
         let (rules, inventory) = (&self.context.settings.vertical.updates, &state.inventory);
         let (crews, mut judged) = (inventory.crews(), FxHashMap::default());
         for taken in self.taken.values_mut().filter(|taken| taken.since.elapsed() >= SHOWS_WITHIN) {
-            let ready = |crew: &tonnage_api::Crew| crew.pods.iter().filter(|(_, pod)| pod.is_ready).count();
+            let ready = |crew: &Crew| crew.pods.iter().filter(|(_, pod)| pod.is_ready).count();
             taken.is_back |= crews.get(&taken.crew).is_some_and(|crew| Some(ready(crew)) >= crew.configured);
         }
-        let (mut due, mut dropped) = (Vec::new(), Vec::new());
+        let (mut due, mut dropped, mut leeway) = (Vec::new(), Vec::new(), self.leeway());
         for mut step in std::mem::take(&mut self.queue) {
             let pod =
                 inventory.pod(&step.proposal.pod).filter(|pod| pod.uid == step.proposal.uid && self.may_act(state));
@@ -116,36 +157,53 @@ impl Updater<'_> {
             };
             // Its room is for the size that was recommended then.
             let is_outgrown = step.place.is_some() && step.autoscaler.grows_under(crew.autoscaler);
-            match proposals.iter().find(|now| now.uid == pod.uid).filter(is_alike) {
-                Some(now) if !(is_outgrown || (now.action.restarts() && inventory.why_kept(pod).is_some())) => {
-                    let mut left = *tolerance;
-                    if (now.disturbs && !left.take(pod)) || !self.pace.try_turn() {
-                        if step.since.elapsed() < LONGEST_WAIT { self.queue.push(step) } else { dropped.push(step) }
-                    } else {
-                        (*tolerance, step.proposal) = (left, now.clone());
-                        due.push(step);
-                    }
-                }
-                _ => dropped.push(step),
+            let Some(now) = proposals.iter().find(|now| now.uid == pod.uid).filter(is_alike).filter(|_| !is_outgrown)
+            else {
+                dropped.push(step);
+                continue;
+            };
+            step.proposal = now.clone();
+            let (mut left, promise) = (*tolerance, step.promise(inventory, pod));
+            let crowded = promise.as_ref().filter(|promise| !leeway.allows(inventory, promise));
+            let is_over_budget = now.action.restarts() && !leeway.may_restart(inventory, pod);
+            let is_kept = now.action.restarts() && inventory.why_kept(pod).is_some();
+            // Room that was made for it is worth keeping while a budget recovers.
+            if (is_kept && !(is_over_budget && step.place.is_some()))
+                || crowded.is_some_and(|promise| !leeway.is_unsettled(inventory, promise))
+                || step.since.elapsed() >= LONGEST_WAIT
+            {
+                dropped.push(step);
+            } else if crowded.is_some()
+                || is_over_budget
+                || (now.disturbs && !left.take(pod, &now.action))
+                || !self.pace.try_turn()
+            {
+                self.queue.push(step);
+            } else {
+                *tolerance = left;
+                leeway.note(promise.clone(), step.budget(inventory));
+                self.note_taken(inventory, &step, crew, promise);
+                due.push(step);
             }
         }
         dropped.iter().for_each(|step| step.abandon(&mut state.inventory));
+        // Their replacements then count as their successors.
+        let evicted = due.iter().filter(|step| step.proposal.action.evicts());
+        evicted.for_each(|step| state.inventory.outgrow(&step.proposal.pod, true));
         due
     }
 
-    fn note_taken(&mut self, inventory: &mut Inventory, Step { proposal, crew, .. }: &Step) {
-        let sizing = inventory
-            .pod(&proposal.pod)
-            .and_then(PodRecord::sizing)
-            .filter(|_| matches!(proposal.action, Action::Evict { .. }));
-        let evicted = sizing.map(|sizing| (Timestamp::now(), sizing.asks().copied().collect()));
-        if evicted.is_some() {
-            // Its replacement then counts as its successor.
-            inventory.outgrow(&proposal.pod, true);
-        }
-        let taken =
-            Taken { crew: crew.clone(), since: Instant::now(), disturbs: proposal.disturbs, evicted, is_back: false };
-        self.taken.insert(proposal.uid.clone(), taken);
+    fn note_taken(&mut self, inventory: &Inventory, step: &Step, crew: &Crew, promise: Option<Promise>) {
+        let Proposal { pod, uid, action, disturbs, .. } = &step.proposal;
+        let before = inventory.pod(pod).and_then(PodRecord::sizing).filter(|_| action.evicts()).map(|sizing| {
+            let newest = crew.pods.iter().max_set_by_key(|(_, pod)| pod.created);
+            let uids = newest.iter().map(|(_, pod)| pod.uid.clone()).collect();
+            Before { asks: sizing.asks().copied().collect(), newest: (newest[0].1.created, uids) }
+        });
+        let (crew, since, budget) = (step.crew.clone(), Instant::now(), step.budget(inventory));
+        let (disturbs, is_evicted) = (*disturbs, action.evicts());
+        let taken = Taken { crew, since, disturbs, is_evicted, before, promise, budget, is_back: false };
+        self.taken.insert(uid.clone(), taken);
     }
 
     /// Returns whether there may be more to do at once.
@@ -155,13 +213,10 @@ impl Updater<'_> {
             let state = &mut *context.state.lock();
             let kept_for = COMES_BACK_WITHIN.max(context.settings.vertical.updater_interval * 2);
             self.taken.retain(|_, taken| taken.since.elapsed() < kept_for);
-            let is_away =
-                |taken: &&Taken| taken.disturbs && !taken.is_back && taken.since.elapsed() < COMES_BACK_WITHIN;
-            let is_idle = self.queue.is_empty() && !self.taken.values().any(|taken| is_away(&taken));
+            let is_idle = self.queue.is_empty() && !self.taken.values().any(Taken::is_away);
             let due = if is_idle { Vec::new() } else { self.due(state) };
-            due.iter().for_each(|step| self.note_taken(&mut state.inventory, step));
             state.inventory.vertical.resizing =
-                self.taken.values().filter(is_away).map(|taken| taken.crew.clone()).collect();
+                self.taken.values().filter(|taken| taken.is_away()).map(|taken| taken.crew.clone()).collect();
             let done = self.held.extract_if(.., |host| !state.inventory.is_awaited(host)).collect_vec();
             state.moves.let_go(&done);
             state.inventory.drop_void_vacancies();
@@ -173,86 +228,19 @@ impl Updater<'_> {
             let may_be_done = error.code().is_none();
             self.taken
                 .entry(step.proposal.uid.clone())
-                .and_modify(|taken| (taken.evicted, taken.is_back) = (None, !may_be_done));
+                .and_modify(|taken| (taken.is_evicted, taken.before, taken.is_back) = (false, None, !may_be_done));
             step.abandon(&mut context.state.lock().inventory);
-            if let (Action::Resize { to, .. }, true) = (&step.proposal.action, error.is_refusal()) {
+            // An older API server has no such call.
+            if let Action::Resize { to, .. } = &step.proposal.action
+                && (error.is_refusal() || error.code() == Some(404))
+            {
                 self.refused.insert(step.proposal.uid.clone(), *to);
             }
             if !error.is_outdated() {
-                self.held_back(&step.autoscaler, format!("Pod {} cannot be changed: {error}", step.proposal.pod.name));
+                let change = if step.proposal.action.evicts() { "evicted" } else { "resized in place" };
+                self.held_back(&step.autoscaler, format!("Pod {} cannot be {change}: {error}", step.proposal.pod.name));
             }
         }
         due.len() == MOST_AT_ONCE
-    }
-
-    async fn perform(
-        &self,
-        Step { proposal: Proposal { pod, uid, action, .. }, autoscaler, .. }: &Step,
-    ) -> Result<(), Error> {
-        let (context, subject) = (self.context, Subject::pod(pod, uid));
-        let (patch, annotations, label): (_, Map<_, _>, _) = match action {
-            Action::Evict { .. } => {
-                // Its turn may be long in coming.
-                let eviction = async {
-                    let is_allowed = {
-                        let state = context.state.lock();
-                        self.may_act(&state) && state.inventory.pod(pod).is_some_and(|now| !now.is_protected())
-                    };
-                    if is_allowed {
-                        cluster::evict(&context.cluster.client, pod, uid, None).await.map(Some)
-                    } else {
-                        Ok(None)
-                    }
-                };
-                let changed = || Error::Refused { code: 409, message: "it may no longer be evicted".into() };
-                super::call(context, eviction).await?.ok_or_else(changed)?;
-                context.events.normal(
-                    subject,
-                    "EvictedByVPA",
-                    format!("Evicted, to come back as {} recommends", autoscaler.key.name),
-                );
-                context.events.normal(
-                    Subject::autoscaler(autoscaler),
-                    "EvictedPod",
-                    format!("Evicted pod {}", pod.name),
-                );
-                self.report(pod, "evicted");
-                return Ok(());
-            }
-            Action::Resize { patch, .. } => {
-                (patch, [(marks::VPA_RESIZED.into(), "true".into())].into_iter().collect(), "resized")
-            }
-            Action::Unboost { patch, containers } => {
-                let keys =
-                    containers.iter().map(|name: &Name| (format!("{}{name}", marks::VPA_BOOST_PREFIX), Value::Null));
-                (patch, keys.collect(), "unboosted")
-            }
-        };
-        let (pods, params) =
-            (Api::<Pod>::namespaced(context.cluster.client.clone(), &pod.namespace), PatchParams::default());
-        let resized =
-            super::call(context, pods.patch_subresource("resize", &pod.name, &params, &json_patch(json!(patch)))).await;
-        // A boost that cannot be undone in place becomes a size like any other, which the mode then deals with.
-        if resized.is_ok()
-            || (matches!(action, Action::Unboost { .. }) && resized.as_ref().is_err_and(Error::is_refusal))
-        {
-            let marked = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": annotations}}));
-            if let Err(error) = super::call(context, pods.patch(&pod.name, &params, &marked)).await {
-                tracing::warn!(%pod, %error, "cannot annotate a resized pod");
-            }
-        }
-        resized?;
-        context.events.normal(
-            subject,
-            "InPlaceResizedByVPA",
-            format!("Resized in place, as {} recommends", autoscaler.key.name),
-        );
-        self.report(pod, label);
-        Ok(())
-    }
-
-    fn report(&self, pod: &tonnage_api::Key, action: &str) {
-        tracing::info!(%pod, action, "updated a pod's size");
-        self.context.metrics.vertical.updates.with_label_values(&[action]).inc();
     }
 }

@@ -28,6 +28,7 @@ impl Tenure {
         let rules = &context.settings.vertical;
         let (mut seat, mut said) = (Seat::new(name, &rules.namespace), String::new());
         let (identity, mut is_elected) = (format!("{}_{:016x}", rules.host, fastrand::u64(..)), rules.is_elected);
+        context.state.lock().part_leases.insert(name.into(), identity.clone());
         loop {
             let (asked, has_held) = (Instant::now(), self.until.lock().is_some());
             let obstacle = match if is_elected { seat.contend(context, &identity, true).await } else { Ok(None) } {
@@ -49,5 +50,13 @@ impl Tenure {
             }
             tokio::time::sleep(RETRY).await;
         }
+    }
+}
+
+/// For when the parts have stopped, so that the next copy need not wait.
+pub async fn resign(context: &Context) {
+    let leases = std::mem::take(&mut context.state.lock().part_leases);
+    for (name, identity) in leases {
+        Seat::new(&name, &context.settings.vertical.namespace).vacate(context, &identity).await;
     }
 }

@@ -12,7 +12,7 @@ use tonnage_model::{Demand, Name};
 use tonnage_vertical::{Action, Attempts, Proposal, Tolerance, propose};
 
 use super::heartbeat;
-use super::steps::{Step, Taken};
+use super::steps::{Before, Step, Taken};
 use super::tenure::Tenure;
 use crate::cluster::Pace;
 use crate::events::Subject;
@@ -75,6 +75,10 @@ impl Updater<'_> {
                 next_pass = Instant::now() + self.context.settings.vertical.updater_interval;
                 if heartbeat::check(self.context).await.is_ok() {
                     self.pass().await;
+                } else {
+                    // An outage explains the pods that came back unsized, and ends by itself.
+                    self.resting.clear();
+                    self.taken.values_mut().for_each(|taken| taken.before = None);
                 }
             }
             if !self.carry_out().await {
@@ -90,15 +94,13 @@ impl Updater<'_> {
     /// Whether a pod that we evicted has come back as it was, as when the API server cannot reach the webhook.
     fn is_futile(&mut self, id: &CrewId, crew: &Crew, proposals: &[Proposal]) -> bool {
         let is_due = |pod: &PodRecord| proposals.iter().any(|own| own.uid == pod.uid);
-        let mut evicted =
-            self.taken.values().filter(|taken| taken.crew == *id).filter_map(|taken| taken.evicted.as_ref());
-        let is_unchanged = evicted.any(|(time, asks)| {
-            let mut successors =
-                crew.pods.iter().filter(|(_, pod)| pod.is_successor && pod.created.as_second() >= time.as_second());
+        let mut evicted = self.taken.values().filter(|taken| taken.crew == *id).flat_map(|taken| &taken.before);
+        let is_unchanged = evicted.any(|Before { asks, newest: (time, uids) }| {
+            let mut successors = crew.pods.iter().filter(|(_, pod)| pod.created >= *time && !uids.contains(&pod.uid));
             successors.any(|(_, pod)| is_due(pod) && pod.sizing().is_some_and(|own| own.asks().eq(asks)))
         });
         if is_unchanged && self.resting.insert(id.clone(), Instant::now()).is_none() {
-            let why = "A pod came back at its old size, so no other is evicted for an hour. Check that the API server reaches the webhook";
+            let why = "A pod came back without its new size, so no other is evicted for an hour. Check that the API server reaches the webhook";
             self.held_back(crew.autoscaler, format!("{}: {why}", id.1));
         }
         self.resting.contains_key(id)
@@ -109,6 +111,8 @@ impl Updater<'_> {
         let queued: FxHashSet<_> = self.queue.iter().map(|step| step.proposal.uid.clone()).collect();
         let (mut steps, mut live) = (Vec::new(), FxHashSet::default());
         self.resting.retain(|_, since| since.elapsed() < FUTILE_REST);
+        let mut leeway = self.leeway();
+        self.queue.iter().for_each(|step| leeway.note(None, step.budget(inventory)));
         for (id, crew) in inventory.crews() {
             live.extend(crew.pods.iter().map(|(_, pod)| &pod.uid).filter(|uid| self.refused.contains_key(*uid)));
             let proposals = propose(&crew, inventory, rules, &self.refused, now);
@@ -120,12 +124,20 @@ impl Updater<'_> {
             let mut tolerance = Tolerance::of(&crew, inventory, rules, is_busy);
             for proposal in proposals {
                 let Some(pod) = inventory.pod(&proposal.pod).filter(|pod| !is_busy(pod)) else { continue };
-                if let Some(why) = inventory.why_kept(pod).filter(|_| proposal.action.restarts()) {
+                let (action, is_job) = (&proposal.action, id.1.kind == "Job");
+                let failing =
+                    (is_job && action.evicts()).then(|| "belongs to a Job, which would count it as failed".into());
+                let alone = tolerance.lacks_replicas.filter(|_| proposal.disturbs && crew.configured.is_some());
+                let alone = alone.map(|least| format!("is one of fewer than {least}; see updatePolicy.minReplicas"));
+                if let Some(why) = inventory.why_kept(pod).filter(|_| action.restarts()).or(failing).or(alone) {
                     self.held_back(crew.autoscaler, format!("Pod {} {why}", proposal.pod.name));
-                } else if !(is_futile && matches!(proposal.action, Action::Evict { .. }))
-                    && (!proposal.disturbs || tolerance.take(pod))
+                } else if !(is_futile && action.evicts())
+                    && (!action.restarts() || leeway.may_restart(inventory, pod))
+                    && (!proposal.disturbs || tolerance.take(pod, action))
                 {
-                    steps.push(Step::new(proposal, id.clone(), crew.autoscaler.clone()));
+                    let step = Step::new(proposal, id.clone(), crew.autoscaler.clone());
+                    leeway.note(None, step.budget(inventory));
+                    steps.push(step);
                 }
             }
         }
@@ -200,8 +212,16 @@ impl Updater<'_> {
     ) -> Vec<tonnage_api::crd::NodeClaim> {
         let reservation = room.as_ref().and_then(|room| room.reserve(self.context, state, Vec::new()));
         let (claims, bought, places) = reservation.map(|own| (own.claims, own.bought, own.places)).unwrap_or_default();
-        for (demand, host, count) in places {
-            for mut step in growing[demand].drain(..count as usize) {
+        // A pod that may stay on its node does, or two could each wait for the other's room.
+        let stayers = places.iter().map(|(demand, host, count)| {
+            let home = state.inventory.parts_of(host).1.map(|node| &node.name);
+            let is_home =
+                |step: &mut Step| state.inventory.pod(&step.proposal.pod).is_some_and(|pod| pod.node.as_ref() == home);
+            growing[*demand].extract_if(.., is_home).take(*count as usize).collect_vec()
+        });
+        for (stayers, (demand, host, count)) in stayers.collect_vec().into_iter().zip(places) {
+            let movers = growing[demand].drain(..count as usize - stayers.len());
+            for mut step in stayers.into_iter().chain(movers) {
                 state.inventory.nominate(&step.proposal.pod, &host);
                 let can_steer =
                     state.inventory.pod(&step.proposal.pod).is_some_and(|pod| state.inventory.can_steer(pod));

@@ -13,10 +13,11 @@ use crate::scenario::Scenario;
 /// Makes the Deployment of this name, with at most this many pods.
 type Maker = fn(&mut Rng, &str, u32) -> Value;
 
-const SCENARIOS: [(&str, Maker, u32); 9] = [
+const SCENARIOS: [(&str, Maker, u32); 10] = [
     ("services-300", service, 300),
     ("services-5k", service, 5000),
     ("services-50k", service, 50_000),
+    ("small-nodes-30k", service, 30_000),
     ("hopeless-5k", service, 5000),
     ("diverse-5k", diverse, 5000),
     ("batch-1k", batch, 1000),
@@ -138,7 +139,8 @@ pub fn cluster(seed: u64, make: Maker, pods: u32, more: &str) -> Vec<Value> {
 pub fn all(folder: &Path, seed: u64, is_wanted: impl Fn(&str) -> bool) -> anyhow::Result<Vec<Scenario>> {
     let scenarios = SCENARIOS.into_iter().filter(|(name, ..)| is_wanted(name)).map(|(name, make, pods)| {
         let file = folder.join(format!("{name}.yaml"));
-        let mut objects = cluster(seed, make, pods, "");
+        let mut objects =
+            cluster(seed, make, pods, if name.starts_with("small-nodes") { crate::large::SIZES } else { "" });
         objects.extend((0..1000).filter(|_| name.starts_with("hopeless")).map(hopeless));
         std::fs::write(&file, objects.iter().map(|object| format!("---\n{object}\n")).join(""))?;
         Ok(Scenario { name: name.into(), file, catalog: "aws".into(), ..Scenario::default() })

@@ -18,10 +18,10 @@ use crate::offline::timed;
 use crate::{generate, print_table};
 
 pub const NAME: &str = "large";
-const PODS: u32 = 150_000;
-const NODES: usize = 5000;
+pub const PODS: u32 = 150_000;
+pub const NODES: usize = 5000;
 /// With these sizes the pods need nearly that many nodes. Small empty ones make up the rest.
-const SIZES: &str = "{key: karpenter.k8s.aws/instance-cpu, operator: In, values: ['16', '32']}";
+pub const SIZES: &str = "{key: karpenter.k8s.aws/instance-cpu, operator: In, values: ['16', '32']}";
 
 pub fn store<K: Stored + DeserializeOwned>(inventory: &mut Inventory, object: &Value) -> anyhow::Result<()> {
     Ok(K::deserialize(object)?.store(inventory)?)

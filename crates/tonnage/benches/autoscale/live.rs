@@ -16,11 +16,9 @@ use tonnage_testbed::{Autoscaler, ControlPlane, Process, metric_at, text};
 
 use crate::offline::Outcome;
 use crate::scenario::Scenario;
-use crate::{TONNAGE, peer, print_table};
+use crate::{TONNAGE, peer, print_table, usage};
 
 pub const PATIENCE: Duration = Duration::from_secs(1800);
-/// The unit of CPU time in /proc.
-const TICKS_IN_A_SECOND: f64 = 100.0;
 const SOLVING: &str = "karpenter_scheduler_scheduling_duration_seconds_sum";
 
 /// Seconds to all bound, nodes, price, CPU seconds, peak MiB and seconds spent solving.
@@ -80,15 +78,7 @@ pub fn until_bound(plane: &ControlPlane, process: &mut Process, started: Instant
     plane.wait_until("every pod to be bound", || process.exit_status().is_some() || plane.list(&unbound).is_empty());
     anyhow::ensure!(process.exit_status().is_none(), "the autoscaler ended:\n{}", process.log_tail(20));
     let seconds = started.elapsed().as_secs_f64();
-
-    let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", process.id()));
-    let (stat, status) = (read("stat")?, read("status")?);
-    let after_name = stat.rsplit(") ").next().unwrap_or_default();
-    let ticks: f64 = after_name.split(' ').skip(11).take(2).flat_map(str::parse::<f64>).sum();
-    let peak =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
-
-    Ok([seconds, ticks / TICKS_IN_A_SECOND, peak.context("no VmHWM")? / 1024.0])
+    Ok([seconds, usage::cpu_seconds(process.id())?, usage::mib(process.id(), "VmHWM")?])
 }
 
 pub fn observe(

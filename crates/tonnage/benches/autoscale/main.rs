@@ -6,9 +6,11 @@ mod large;
 mod live;
 mod offline;
 mod peer;
+mod replay;
 mod requests;
 mod scenario;
 mod settling;
+mod usage;
 mod vertical;
 
 use std::path::PathBuf;
@@ -25,7 +27,7 @@ struct Arguments {
     /// The catalog for scenarios that the folder's baseline.csv does not list
     #[arg(long, default_value = "aws")]
     catalog: String,
-    /// Only the scenarios with these names. `requests` runs only if it is named
+    /// Only the scenarios with these names. `requests` and `replay` run only if they are named
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// The seed of the generated scenarios
@@ -47,6 +49,9 @@ struct Arguments {
     /// A Cluster Autoscaler binary, to run beside Tonnage on node groups behind a gRPC server
     #[arg(long, value_name = "PATH")]
     cluster_autoscaler: Option<PathBuf>,
+    /// How long `replay` lasts
+    #[arg(long, default_value = "60", value_parser = clap::value_parser!(u64).range(1..))]
+    minutes: u64,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -71,9 +76,12 @@ fn main() -> anyhow::Result<()> {
     };
     scenarios.retain(|scenario| is_wanted(&scenario.name));
     let has_large = arguments.folder.is_none() && is_wanted(large::NAME);
-    let has_requests = arguments.only.iter().any(|only| only == requests::NAME);
+    let [has_requests, has_replay] = [requests::NAME, replay::NAME].map(|name| arguments.only.contains(&name.into()));
     let has_vertical = arguments.folder.is_none() && is_wanted(vertical::NAME);
-    anyhow::ensure!(has_large || has_vertical || has_requests || !scenarios.is_empty(), "there is no such scenario");
+    anyhow::ensure!(
+        has_large || has_vertical || has_requests || has_replay || !scenarios.is_empty(),
+        "there is no such scenario"
+    );
 
     let results = offline::run(&scenarios, arguments.effort)?;
     if has_large {
@@ -84,6 +92,9 @@ fn main() -> anyhow::Result<()> {
     }
     if has_requests {
         requests::run(arguments.seed);
+    }
+    if has_replay {
+        replay::run(arguments.seed, arguments.minutes)?;
     }
     if let Some(peer) = &arguments.cluster_autoscaler {
         groups::run(&scenarios, &results, peer)?;

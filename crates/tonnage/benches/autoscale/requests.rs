@@ -31,7 +31,7 @@ fn measure(seed: u64, batch: usize) -> [String; 5] {
     let flags = format!(
         "--enable-provisioning-requests --check-capacity-batch-processing={} \
          --check-capacity-provisioning-request-max-batch-size={batch} --provisioning-request-initial-backoff-time=1h \
-         --kube-client-qps=100000",
+         --kube-client-qps=100000 --allow-real-nodes --external-kubelet",
         batch > 1
     );
     let tonnage = Autoscaler::start(&plane, TONNAGE.as_ref(), &flags.split(' ').collect::<Vec<_>>());

@@ -28,9 +28,7 @@ const CONTAINERS: [&str; 2] = ["main", "proxy"];
 const PASSES: i64 = 12;
 
 fn peak_mib() -> anyhow::Result<f64> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+    crate::usage::mib(std::process::id(), "VmHWM")
 }
 
 fn cluster(autoscalers: usize) -> anyhow::Result<Inventory> {

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use tonnage_api::Inventory;
 use tonnage_api::vertical::RESOURCES;
-use tonnage_model::{Daemon, Demand, Name, Shape, Snapshot};
+use tonnage_model::{Daemon, Demand, Name, Plan, Shape, Snapshot};
 
 use super::requests::solve;
 
@@ -49,25 +49,43 @@ fn requests(shape: &Shape) -> Requests {
     Requests { cpu_millicores, memory_bytes }
 }
 
-fn pack(snapshot: &Snapshot, demands: Vec<Demand>, daemons: Vec<Daemon>) -> anyhow::Result<Packed> {
-    let plan = solve(&Snapshot { demands, daemons, nodes: Vec::new(), ..snapshot.clone() })?;
+fn pack(snapshot: &Snapshot, demands: Vec<Demand>, daemons: Vec<Daemon>) -> anyhow::Result<Plan> {
+    solve(&Snapshot { demands, daemons, nodes: Vec::new(), ..snapshot.clone() })
+}
+
+fn packed(plan: &Plan) -> Packed {
     let unplaced_pods = plan.unplaced.iter().map(|left| left.count).sum();
-    Ok(Packed { nodes: plan.new_nodes.len(), price_per_hour: plan.price().dollars(), unplaced_pods })
+    Packed { nodes: plan.new_nodes.len(), price_per_hour: plan.price().dollars(), unplaced_pods }
 }
 
 pub fn compare(inventory: &Inventory, snapshot: &Snapshot, notes: &mut Vec<String>) -> anyhow::Result<Rightsizing> {
-    let demands = inventory.all_demands();
+    let mut demands = inventory.all_demands();
     let daemons = snapshot.daemons.iter().map(|daemon| (daemon, inventory.rightsized_daemon(daemon))).collect_vec();
     let either = |resized: &Option<Arc<Shape>>, shape: &Arc<Shape>| resized.as_ref().unwrap_or(shape).clone();
     let current = pack(snapshot, demands.iter().map(|(own, _)| own.clone()).collect(), snapshot.daemons.clone())?;
-    let recommended = pack(
-        snapshot,
-        demands.iter().map(|(own, resized)| Demand { shape: either(resized, &own.shape), ..own.clone() }).collect(),
-        daemons
-            .iter()
-            .map(|(own, resized)| Daemon { shape: either(resized, &own.shape), name: own.name.clone() })
-            .collect(),
-    )?;
+    let repack = |demands: &[(Demand, _)]| {
+        pack(
+            snapshot,
+            demands.iter().map(|(own, resized)| Demand { shape: either(resized, &own.shape), ..own.clone() }).collect(),
+            daemons
+                .iter()
+                .map(|(own, resized)| Daemon { shape: either(resized, &own.shape), name: own.name.clone() })
+                .collect(),
+        )
+    };
+    let mut recommended = repack(&demands)?;
+    // A pod that has no place costs nothing, which is no saving.
+    let newly = recommended.unplaced.iter().filter(|left| current.unplaced.iter().all(|own| own.demand != left.demand));
+    let outgrown = newly.filter(|left| demands[left.demand].1.take().is_some()).collect_vec();
+    notes.extend(outgrown.iter().map(|left| {
+        let workload = &demands[left.demand].0.workload;
+        format!("{workload} is left as it is, since it would have no place at its recommendation. {}", left.reason)
+    }));
+    if !outgrown.is_empty() {
+        recommended = repack(&demands)?;
+    }
+    let (current, recommended) = (packed(&current), packed(&recommended));
+    notes.extend(inventory.unused_advice());
 
     let counts = demands.iter().filter_map(|(own, resized)| {
         Some(((own.workload.clone(), requests(&own.shape), requests(resized.as_ref()?)), own.count))
@@ -84,8 +102,10 @@ pub fn compare(inventory: &Inventory, snapshot: &Snapshot, notes: &mut Vec<Strin
     });
     let workloads = workloads.collect_vec();
     notes.extend(
-        workloads.is_empty().then(|| "No pod has a VerticalPodAutoscaler with a recommendation in its status.".into()),
+        workloads.is_empty().then(|| "No pod has a VerticalPodAutoscaler with a recommendation that applies.".into()),
     );
-    let saving_per_hour = ((current.price_per_hour - recommended.price_per_hour) * 1e9).round() / 1e9;
+    let is_comparable = recommended.unplaced_pods <= current.unplaced_pods;
+    let saving_per_hour = if is_comparable { current.price_per_hour - recommended.price_per_hour } else { 0.0 };
+    let saving_per_hour = (saving_per_hour * 1e9).round() / 1e9;
     Ok(Rightsizing { current, recommended, saving_per_hour, workloads })
 }

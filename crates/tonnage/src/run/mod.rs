@@ -1,6 +1,7 @@
 //! `tonnage run`.
 
 mod compatibility;
+pub mod doctor;
 mod election;
 mod logs;
 mod providers;
@@ -19,7 +20,7 @@ use providers::{GroupSources, Provider, Simulation};
 use serving::Serving;
 use tokio::signal::unix::{SignalKind, signal};
 use tonnage_api::{Caution, go_duration};
-use tonnage_controller::{Expander, Gates, GroupRules, RequestRules, Settings, Supplier, VerticalRules};
+use tonnage_controller::{Expander, Gates, GroupRules, Mandate, RequestRules, Settings, Supplier, VerticalRules};
 use tonnage_model::Catalog;
 
 use crate::cluster::ClusterOptions;
@@ -42,6 +43,9 @@ pub struct Options {
     /// Where machines come from. With --vpa it may be left out, and then only pods are sized
     #[arg(long, env, visible_alias = "cloud-provider", required_unless_present = "parts")]
     provider: Option<Provider>,
+    /// Write nothing and take no Lease, and report what would be done. `simulated` then follows NodePools of any class
+    #[arg(long)]
+    dry_run: bool,
     /// generic, aws, azure, kwok, or a CSV file. For node groups it gives only prices [default: kwok, or none for those]
     #[arg(long, env, value_name = "NAME|FILE")]
     catalog: Option<String>,
@@ -130,7 +134,13 @@ struct Timing {
 }
 
 impl Options {
-    fn settings(&self, config: &kube::Config) -> Settings {
+    fn catalog(&self) -> anyhow::Result<Arc<Catalog>> {
+        let source = self.catalog.as_deref().or((self.provider == Some(Provider::Simulated)).then_some("kwok"));
+        Ok(Arc::new(source.map(|source| self.gates.catalog(source)).transpose()?.unwrap_or_default()))
+    }
+
+    /// `home` is the namespace of the pod, if this is one.
+    fn settings(&self, home: &str) -> Settings {
         let Self { timing, serving, .. } = self;
         let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let has_groups = self.provider.is_some_and(|provider| provider != Provider::Simulated);
@@ -151,8 +161,10 @@ impl Options {
             lease: match has_groups {
                 _ if self.provider.is_none() => None,
                 true => self.election.of_groups(&self.groups.namespace),
-                false => self.election.settings(if is_in_pod { &config.default_namespace } else { "kube-system" }),
+                false => self.election.settings(if is_in_pod { home } else { "kube-system" }),
             },
+            mandate: Mandate::default(),
+            is_dry: self.dry_run,
             caution: Caution { settle: SETTLE, ..self.thrift.caution(&self.gates) },
             drifts_for_daemons: self.drift_for_daemonsets,
             replacement_timeout: timing.replacement_timeout,
@@ -191,8 +203,7 @@ pub fn execute(options: Options) -> anyhow::Result<()> {
         .flat_map(|provider| options.sources.unused(provider))
         .chain(skipped)
         .for_each(|flag| tracing::warn!(flag, "this flag has no effect"));
-    let source = options.catalog.as_deref().or((options.provider == Some(Provider::Simulated)).then_some("kwok"));
-    let catalog = Arc::new(source.map(|source| options.gates.catalog(source)).transpose()?.unwrap_or_default());
+    let catalog = options.catalog()?;
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -217,16 +228,18 @@ async fn connect(options: Options, catalog: Arc<Catalog>) -> anyhow::Result<(kub
         Some(Provider::ClusterApi | Provider::Simulated) | None => None,
     };
     let config = options.cluster.config().await?;
-    let settings = options.settings(&config);
+    let settings = options.settings(&config.default_namespace);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = %config.cluster_url, catalog = options.catalog, "starting");
     let client = tonnage_controller::connect(config).await.map_err(anyhow::Error::msg)?;
+    let client = if options.dry_run { Mandate::lapsed().guard(&client) } else { client };
     let supplier = match groups {
         Some(groups) => Supplier::Groups(groups, catalog),
         None if options.provider.is_none() => Supplier::Nothing,
         None if options.provider == Some(Provider::ClusterApi) => {
             Supplier::Groups(options.sources.cluster_api(&client).await?, catalog)
         }
-        None => options.simulation.start(client.clone(), catalog).await.map_err(anyhow::Error::msg)?,
+        None if options.dry_run => Supplier::Prices(catalog),
+        None => options.simulation.start(settings.mandate.guard(&client), catalog).await.map_err(anyhow::Error::msg)?,
     };
     Ok((client, supplier, settings))
 }

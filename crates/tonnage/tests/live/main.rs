@@ -5,7 +5,9 @@ mod chaos;
 mod consolidation;
 mod differential;
 mod drift;
+mod dry_run;
 mod groups;
+mod install;
 mod lifecycle;
 mod placement;
 mod plan;
@@ -13,6 +15,7 @@ mod provisioning;
 mod requests;
 mod schema;
 mod simulated;
+mod survival;
 mod takeover;
 mod termination;
 mod vertical;
@@ -43,7 +46,13 @@ fn cluster(objects: &[Value]) -> ControlPlane {
 #[track_caller]
 fn start(plane: &ControlPlane, flags: &[&str]) -> Autoscaler {
     let catalog = if flags.contains(&"--catalog") { &[][..] } else { &["--catalog", CATALOG] };
-    Autoscaler::start(plane, BINARY.as_ref(), &[catalog, flags].concat())
+    start_under_chart(plane, &[catalog, flags].concat())
+}
+
+#[track_caller]
+fn start_under_chart(plane: &ControlPlane, flags: &[&str]) -> Autoscaler {
+    let user = plane.as_service_account(flags);
+    Autoscaler::start(plane, BINARY.as_ref(), &flags.iter().copied().chain(user.as_deref()).collect_vec())
 }
 
 /// So that a first plan sees them all, however slow the machine.

@@ -74,3 +74,11 @@ fn the_committed_definitions_are_those_of_the_types() {
     let committed = std::fs::read_to_string(repository().join("deploy/crds.yaml")).unwrap();
     assert!(tonnage(&["crds"], &[]).stdout == committed, "run `cargo run -- crds > deploy/crds.yaml`");
 }
+
+#[test]
+fn completions_know_the_commands_and_their_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = tonnage(&["completions", shell], &[]).stdout;
+        assert!(script.contains("backtest") && script.contains("rightsize"), "{shell}");
+    }
+}

@@ -56,3 +56,17 @@ fn rightsizing_compares_two_fresh_packings_whatever_the_mode() {
         tonnage(&["plan", "--rightsize", "-f", repository().join("examples/vpa.yaml").to_str().unwrap()], &[]).stdout;
     assert!(table.contains("Deployment/default/api") && table.contains("Rightsizing would save $"), "{table}");
 }
+
+#[test]
+fn a_recommendation_that_cannot_apply_saves_nothing_and_gets_a_note() {
+    let renamed = advising("Off", "cpu: 1").set("status.recommendation.containerRecommendations.0", "containerName: x");
+    for (autoscaler, note) in [
+        (advising("Off", "cpu: 900"), "Deployment/default/d is left as it is"),
+        (advising("Off", "cpu: lots"), "the target of main is not valid"),
+        (renamed, "its pods have no container x"),
+        (advising("Off", "cpu: 1").with("targetRef: {name: typo}"), "has no pods"),
+    ] {
+        let found = plan_with(CATALOG, &["--rightsize"], &[deployment("d", 2, "cpu: 3"), autoscaler]);
+        assert!(found.0["rightsizing"]["savingPerHour"] == 0.0 && found.notes().contains(note), "{found:?}");
+    }
+}

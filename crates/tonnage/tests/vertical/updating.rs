@@ -11,15 +11,18 @@ fn advising(mode: &str) -> Value {
         .set("status.recommendation.containerRecommendations.0", bounds)
 }
 
+fn rules() -> UpdateRules {
+    UpdateRules::from_arg_matches(&UpdateRules::augment_args(Command::new("")).get_matches_from([""])).unwrap()
+}
+
 /// What is done within the tolerance, in order.
 fn updates(minute: i64, replicas: u32, objects: &[Value]) -> String {
-    let rules =
-        UpdateRules::from_arg_matches(&UpdateRules::augment_args(Command::new("")).get_matches_from([""])).unwrap();
+    let rules = rules();
     let inventory = inventory(replicas, objects);
     let each = inventory.crews().into_values().flat_map(|crew| {
         let mut tolerance = Tolerance::of(&crew, &inventory, &rules, |_| false);
         let proposals = propose(&crew, &inventory, &rules, &Attempts::default(), at(minute));
-        proposals.into_iter().filter(|own| tolerance.take(inventory.pod(&own.pod).unwrap())).collect_vec()
+        proposals.into_iter().filter(|own| tolerance.take(inventory.pod(&own.pod).unwrap(), &own.action)).collect_vec()
     });
     let verb = |action: &Action| if matches!(action, Action::Evict { .. }) { "evict" } else { "resize" };
     each.map(|own| format!("{} {}", verb(&own.action), own.pod.name)).join(", ")
@@ -90,6 +93,10 @@ fn a_resize_that_is_stuck_falls_back_only_where_the_mode_allows() {
             "{condition}"
         );
     }
+    let in_progress = format!("{{status: 'True', lastTransitionTime: '{START}', type: PodResizeInProgress}}");
+    let all =
+        ["a", "b", "c", "d"].map(|name| member(name, "cpu: 1").set("status", &format!("conditions: [{in_progress}]")));
+    assert_eq!(updates(60, 4, &[&all[..], &[advising("InPlaceOrRecreate")]].concat()), "evict a, evict b");
     let infeasible = |cpu| stuck(1, "InPlace", cpu, "PodResizePending, reason: Infeasible");
     assert_eq!([infeasible("1500m"), infeasible("100m")], ["resize p", ""]);
 }
@@ -101,4 +108,23 @@ fn of_several_autoscalers_the_oldest_that_acts_has_the_pod() {
     };
     let all = [made("a", "Recreate", 2), made("c", "Recreate", 1), made("b", "InPlace", 1), made("d", "Off", 0)];
     assert_eq!(updates(9, 2, &[&all[..], &[member("p", "cpu: 3"), member("q", "cpu: 1")]].concat()), "resize p");
+}
+
+#[test]
+fn a_boost_counts_as_growth_and_its_end_changes_only_cpu() {
+    let boosting = autoscaler("d", "Recreate")
+        .with("startupBoost: {cpu: {type: Factor, factor: 4}}")
+        .set("", &recommending("cpu: 1, memory: 2Gi"))
+        .set("status.recommendation.containerRecommendations.0", "upperBound: {cpu: 1}");
+    let action = |pod| {
+        let inventory = inventory(2, &[boosting.clone(), pod]);
+        let crew = inventory.crews().into_values().next().unwrap();
+        propose(&crew, &inventory, &rules(), &Attempts::default(), at(1)).remove(0).action
+    };
+    assert_eq!(action(member("p", "cpu: 2, memory: 2Gi")), Action::Evict { grows: true });
+    let boosted = member("p", "cpu: 4, memory: 1Gi")
+        .set("metadata.annotations", "vpaCpuStartupBoost/main: '{}'")
+        .set("spec.containers.0", "resizePolicy: [{resourceName: cpu, restartPolicy: RestartContainer}]");
+    let Action::Unboost { patch, restarts: true, .. } = action(boosted) else { panic!("it is no restart") };
+    assert_eq!(patch[1..], [json!({"op": "add", "path": "/spec/containers/0/resources/requests/cpu", "value": "1"})]);
 }

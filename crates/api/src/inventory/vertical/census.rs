@@ -1,5 +1,6 @@
 //! The pods of each autoscaler as of one moment, for the recommender, the updater and a plan.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -33,6 +34,8 @@ pub struct Flock {
     pub kills: Vec<Kill>,
     /// The horizontal autoscaler that it works against.
     pub conflict: Option<String>,
+    /// The older autoscaler that changes its pods in its place.
+    pub senior: Option<Name>,
 }
 
 /// The live pods of one direct controller.
@@ -44,8 +47,9 @@ pub struct Crew<'i> {
 }
 
 impl Inventory {
-    fn sized_pods(&self) -> FxHashMap<(&Name, &Link), Vec<(&Key, &PodRecord)>> {
-        let mut by_owner: FxHashMap<_, Vec<_>> = FxHashMap::default();
+    /// In order, since a large cluster is then walked much as it lies in memory.
+    fn sized_pods(&self) -> BTreeMap<(&Name, &Link), Vec<(&Key, &PodRecord)>> {
+        let mut by_owner: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (key, pod) in self.pods.all.iter().filter(|(_, pod)| pod.deleted.is_none()) {
             pod.sizing().inspect(|own| by_owner.entry((&key.namespace, &own.owner)).or_default().push((key, pod)));
         }
@@ -53,7 +57,7 @@ impl Inventory {
     }
 
     /// Those whose pods some autoscaler changes.
-    pub fn crews(&self) -> FxHashMap<Id, Crew<'_>> {
+    pub fn crews(&self) -> BTreeMap<Id, Crew<'_>> {
         let each = self.sized_pods().into_iter().filter_map(|((namespace, link), pods)| {
             let autoscaler = self.autoscaler_of(namespace, pods[0].1.sizing()?)?;
             let configured =
@@ -132,7 +136,7 @@ impl Inventory {
     pub fn flocks(&mut self, is_wanted: impl Fn(&Autoscaler) -> bool) -> Vec<Flock> {
         self.daemons();
         let mut kills: FxHashMap<Id, Vec<Kill>> = FxHashMap::default();
-        self.take_kills()
+        self.take_kills(&is_wanted)
             .into_iter()
             .for_each(|(top, kill)| kills.entry((kill.pod.namespace.clone(), top)).or_default().push(kill));
         let (mut pods, mut conflicts) = (FxHashMap::<&Key, Vec<_>>::default(), self.conflicts());
@@ -165,6 +169,10 @@ impl Inventory {
                     .cloned()
                     .unwrap_or_default(),
                 conflict: conflicts.remove(&autoscaler.key),
+                senior: (pods.first())
+                    .and_then(|(key, pod)| self.autoscaler_of(&key.namespace, pod.sizing()?))
+                    .filter(|first| first.key != autoscaler.key && autoscaler.acts())
+                    .map(|first| first.key.name.clone()),
             }
         });
         flocks.collect()
@@ -193,6 +201,30 @@ impl Inventory {
             all[at].0.count += count;
         }
         all
+    }
+
+    /// Words for each recommendation that can apply to no container.
+    pub fn unused_advice(&self) -> Vec<String> {
+        let of_pods = self.pods.live_breeds().map(|breed| (&breed.shape.namespace, breed.sizing.as_deref()));
+        let sizings = of_pods.chain(self.wanted.iter().map(|own| (&own.shape.namespace, own.sizing.as_ref())));
+        let mut containers: FxHashMap<&Key, Vec<&Name>> = FxHashMap::default();
+        for (namespace, sizing) in sizings.filter_map(|(namespace, sizing)| Some((namespace, sizing?))) {
+            for autoscaler in self.autoscalers_of(namespace, sizing) {
+                containers.entry(&autoscaler.key).or_default().extend(sizing.containers.iter().map(|own| &own.name));
+            }
+        }
+        let sound = self.autoscalers().values().filter(|own| own.fault.is_none() && own.target.kind != "DaemonSet");
+        let each = sound.flat_map(|own| own.advice.iter().map(move |advice| (&**own, advice)));
+        let causes = each.filter_map(|(Autoscaler { key, target, .. }, (name, advice))| {
+            let cause = match containers.get(key) {
+                None => format!("spec.targetRef: {target} has no pods"),
+                Some(all) if !all.contains(&name) => format!("its pods have no container {name}"),
+                Some(_) if advice.iter().all(Option::is_none) => format!("the target of {name} is not valid"),
+                Some(_) => return None,
+            };
+            Some(format!("A recommendation of VerticalPodAutoscaler {key} is left out: {cause}."))
+        });
+        causes.dedup().collect()
     }
 
     /// The shape of a DaemonSet's pods at their recommendation.

@@ -5,7 +5,7 @@ use tonnage_model::{Name, Quantity};
 
 use crate::inventory::{Inventory, Key};
 use crate::objects::{Event, Pod, annotation};
-use crate::vertical::{Link, MEMORY, Sizing, kills};
+use crate::vertical::{Autoscaler, Link, MEMORY, Sizing, kills};
 
 /// A copy that does not recommend keeps them for whichever pass it may come to make, up to these bounds.
 const MOST_KEPT: usize = 50_000;
@@ -75,12 +75,17 @@ impl Inventory {
         links.find(|link| self.owner(&pod.namespace, link).is_some())
     }
 
-    /// Each with its pod's topmost controller.
-    pub(super) fn take_kills(&mut self) -> Vec<(Link, Kill)> {
+    /// Each with its pod's topmost controller. Those of an autoscaler that is not wanted yet are kept.
+    pub(super) fn take_kills(&mut self, is_wanted: impl Fn(&Autoscaler) -> bool) -> Vec<(Link, Kill)> {
         let all = std::mem::take(&mut self.vertical.kills).into_values().filter_map(|kill| {
             let (owner, likely) = kill.owner.clone().or_else(|| Some((self.owner_by_name(&kill.pod)?, None)))?;
             Some((self.top(&kill.pod.namespace, &owner, likely.as_ref()), kill))
         });
-        all.collect()
+        let (taken, kept): (Vec<_>, Vec<_>) = all.partition(|(top, kill)| {
+            let all = self.vertical.by_target.get(&(kill.pod.namespace.clone(), top.clone()));
+            all.is_none_or(|all| all.iter().any(|own| is_wanted(own)))
+        });
+        kept.into_iter().for_each(|(_, kill)| self.note_kill(kill));
+        taken
     }
 }

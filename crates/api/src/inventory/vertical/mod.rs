@@ -209,6 +209,12 @@ impl Inventory {
         }
     }
 
+    /// Takes it back for every pod that is still there.
+    pub fn outgrow_none(&mut self) {
+        let marked = self.all_pods().filter(|(_, pod)| pod.is_outgrowing && pod.deleted.is_none());
+        marked.map(|(key, _)| key.clone()).collect::<Vec<_>>().iter().for_each(|key| self.outgrow(key, false));
+    }
+
     /// Whether a resize has just taken one of its fellows, so that it must not be taken too.
     pub fn is_resizing(&self, pod: &PodRecord) -> bool {
         let sizing = pod.sizing().filter(|_| !self.vertical.resizing.is_empty());

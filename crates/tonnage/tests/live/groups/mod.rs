@@ -15,7 +15,7 @@ use tonnage_testbed::clouds::*;
 use crate::*;
 
 /// Nodes go as soon as they are found unneeded.
-const BRISK: [&str; 5] = [
+pub const BRISK: [&str; 5] = [
     "--scan-interval=500ms",
     "--scale-down-unneeded-time=1s",
     "--scale-down-delay-after-add=0s",
@@ -35,8 +35,8 @@ pub enum Cloud {
 pub struct Bed {
     pub plane: ControlPlane,
     pub fleet: Fleet,
-    flags: Vec<String>,
-    arm: Option<ArmServer>,
+    pub flags: Vec<String>,
+    pub arm: Option<ArmServer>,
     _grpc: Option<GrpcServer>,
 }
 
@@ -75,7 +75,7 @@ impl Bed {
     #[track_caller]
     pub fn start(&self, flags: &[&str]) -> Autoscaler {
         let all = self.flags.iter().map(String::as_str).chain(BRISK).chain(flags.iter().copied()).collect_vec();
-        Autoscaler::start(&self.plane, BINARY.as_ref(), &all)
+        start_under_chart(&self.plane, &all)
     }
 
     /// Makes these objects, and waits until so many pods are pending.

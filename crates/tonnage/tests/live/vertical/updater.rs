@@ -139,19 +139,43 @@ fn no_pod_goes_that_is_guarded_has_no_room_or_would_come_back_the_same() {
     assert!(plane.event("UpdateBlocked", "protected").ends_with("has karpenter.sh/do-not-disrupt"));
     assert!(plane.event("UpdateBlocked", "budgeted").contains("PodDisruptionBudget budgeted"));
     assert!(plane.event("UpdateBlocked", "huge").contains("no place at their new size"));
+    assert!(plane.event("UpdateBlocked", "alone").ends_with("fewer than 2; see updatePolicy.minReplicas"));
     await_passes(&plane, &tonnage, "updater");
     assert_eq!((names(&plane.running("", 11)), plane.list("Node").len()), (pods, 1));
 }
 
 #[test]
 fn a_pod_that_comes_back_unchanged_ends_the_evictions() {
-    let plane = cluster(&[leashed("p", "large"), deployment("d", 2, "cpu: 1"), autoscaler("d", "Recreate")]);
+    let of_daemons = autoscaler("agent", "Recreate").with("targetRef: {kind: DaemonSet}");
+    let objects =
+        [deployment("d", 2, "cpu: 1"), daemon_set("agent", "cpu: 600m"), autoscaler("d", "Recreate"), of_daemons];
+    let plane = cluster(&[&[leashed("p", "small")], &objects[..]].concat());
     let tonnage = start_parts(&plane, &["--vpa=webhook,updater", "--register-webhook=false"]);
-    plane.running("", 2);
-    recommend(&plane, "d", "cpu: 500m");
-    assert!(plane.event("UpdateBlocked", "d").contains("came back at its old size"));
+    plane.running("", 4);
+    for name in ["d", "agent"] {
+        recommend(&plane, name, "cpu: 500m");
+        assert!(plane.event("UpdateBlocked", name).contains("came back without its new size"));
+    }
     await_passes(&plane, &tonnage, "updater");
-    assert_eq!(tonnage.metric(UPDATES, &[]), Some(1.0));
+    assert_eq!(tonnage.metric(UPDATES, &[]), Some(2.0));
+    tonnage.stop(&plane);
+    let lease = plane.call("GET", &LEASE.replace("admission-controller", "updater"), None).unwrap();
+    assert_eq!(lease["spec"]["holderIdentity"], "");
+}
+
+#[test]
+fn no_pod_is_evicted_into_room_that_another_still_has() {
+    // Either would fit at its new size if the other were gone, and there is no second node to be had.
+    let objects = ["a", "b"].map(|name| [deployment(name, 1, "cpu: 1500m"), autoscaler(name, "Recreate")]);
+    let plane = cluster(&[&[leashed("p", "medium").set("spec", "limits: {cpu: 4}")], objects.as_flattened()].concat());
+    let nodes = start(&plane, &[]);
+    let pods = names(&plane.running("", 2));
+    nodes.stop(&plane);
+    ["a", "b"].iter().for_each(|name| recommend(&plane, name, "cpu: 3"));
+    let tonnage = start_parts(&plane, &["--vpa=webhook,updater", "--min-replicas=1"]);
+    await_webhook(&plane);
+    await_passes(&plane, &tonnage, "updater");
+    assert_eq!((tonnage.metric(UPDATES, &[]), names(&plane.running("", 2))), (None, pods));
 }
 
 #[test]

@@ -1,0 +1,54 @@
+//! What the steps that are under way leave for another: of a node's room, and of a disruption budget.
+
+use rustc_hash::FxHashMap;
+use tonnage_api::vertical::{Pair, RESOURCES};
+use tonnage_api::{Inventory, Key, PodRecord};
+use tonnage_model::Name;
+
+/// Room that a step is about to fill.
+#[derive(Clone)]
+pub struct Promise {
+    pub node: Name,
+    /// Of the pod whose present size it takes the place of.
+    pub uid: Name,
+    pub total: Pair,
+    pub is_for_successor: bool,
+}
+
+#[derive(Default)]
+pub struct Leeway {
+    promises: FxHashMap<Name, Vec<Promise>>,
+    /// By budget, the restarts that its status does not show yet.
+    restarts: FxHashMap<Key, i32>,
+}
+
+impl Leeway {
+    pub fn note(&mut self, promise: Option<Promise>, budget: Option<Key>) {
+        promise.into_iter().for_each(|promise| self.promises.entry(promise.node.clone()).or_default().push(promise));
+        budget.into_iter().for_each(|budget| *self.restarts.entry(budget).or_default() += 1);
+    }
+
+    pub fn may_restart(&self, inventory: &Inventory, pod: &PodRecord) -> bool {
+        let allowance = inventory.allowance(pod);
+        allowance.is_none_or(|(budget, allowed)| allowed > self.restarts.get(budget).copied().unwrap_or(0))
+    }
+
+    /// A resize may be left to its kubelet, unless it would take what an evicted pod has been promised.
+    pub fn allows(&self, inventory: &Inventory, wanted: &Promise) -> bool {
+        let others = self.promises.get(&wanted.node).map_or(&[][..], Vec::as_slice);
+        let all = others.iter().filter(|other| other.uid != wanted.uid).chain([wanted]);
+        let staying = || inventory.pods_on(&wanted.node).filter(|(_, pod)| all.clone().all(|own| own.uid != pod.uid));
+        let fits = |at: usize| {
+            let used = staying().map(|(_, pod)| pod.shape().requests.get(RESOURCES[at]));
+            let used = used.chain(all.clone().map(|own| own.total[at])).fold(0, i64::saturating_add);
+            inventory.nodes().get(&wanted.node).is_some_and(|node| used <= node.allocatable.get(RESOURCES[at]))
+        };
+        all.clone().all(|own| !own.is_for_successor) || (0..2).all(fits)
+    }
+
+    /// Whether room on the node is about to come free, or is counted twice for the moment.
+    pub fn is_unsettled(&self, inventory: &Inventory, wanted: &Promise) -> bool {
+        let is_going = |pod: &PodRecord| pod.uid != wanted.uid && (pod.is_outgrowing || pod.deleted.is_some());
+        self.promises.contains_key(&wanted.node) || inventory.pods_on(&wanted.node).any(|(_, pod)| is_going(pod))
+    }
+}

@@ -1,0 +1,88 @@
+//! The calls that evict or resize one pod.
+
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use serde_json::{Map, Value, json};
+use tonnage_api::objects::Pod;
+use tonnage_api::vertical::Pair;
+use tonnage_api::{Key, marks};
+use tonnage_model::Name;
+use tonnage_vertical::{Action, Proposal};
+
+use super::steps::Step;
+use super::updater::Updater;
+use crate::cluster::{self, Error, json_patch};
+use crate::events::Subject;
+
+impl Updater<'_> {
+    pub async fn perform(
+        &self,
+        Step { proposal: Proposal { pod, uid, action, total, .. }, autoscaler, .. }: &Step,
+    ) -> Result<(), Error> {
+        let (context, subject) = (self.context, Subject::pod(pod, uid));
+        let (patch, annotations, label): (_, Map<_, _>, _) = match action {
+            Action::Evict { .. } => {
+                // Its turn may be long in coming.
+                let eviction = async {
+                    let is_allowed = {
+                        let state = context.state.lock();
+                        self.may_act(&state) && state.inventory.pod(pod).is_some_and(|now| !now.is_protected())
+                    };
+                    if is_allowed {
+                        cluster::evict(&context.cluster.client, pod, uid, None).await.map(Some)
+                    } else {
+                        Ok(None)
+                    }
+                };
+                let changed = || Error::Refused { code: 409, message: "it may no longer be evicted".into() };
+                super::call(context, eviction).await?.ok_or_else(changed)?;
+                context.events.normal(
+                    subject,
+                    "EvictedByVPA",
+                    format!("Evicted, to come back as {} recommends", autoscaler.key.name),
+                );
+                context.events.normal(
+                    Subject::autoscaler(autoscaler),
+                    "EvictedPod",
+                    format!("Evicted pod {}", pod.name),
+                );
+                self.report(pod, "evicted", *total);
+                return Ok(());
+            }
+            Action::Resize { patch, .. } => {
+                (patch, [(marks::VPA_RESIZED.into(), "true".into())].into_iter().collect(), "resized")
+            }
+            Action::Unboost { patch, containers, .. } => {
+                let keys =
+                    containers.iter().map(|name: &Name| (format!("{}{name}", marks::VPA_BOOST_PREFIX), Value::Null));
+                (patch, keys.collect(), "unboosted")
+            }
+        };
+        let (pods, params) =
+            (Api::<Pod>::namespaced(context.cluster.client.clone(), &pod.namespace), PatchParams::default());
+        let resized =
+            super::call(context, pods.patch_subresource("resize", &pod.name, &params, &json_patch(json!(patch)))).await;
+        // A boost that cannot be undone in place becomes a size like any other, which the mode then deals with.
+        if resized.is_ok()
+            || (matches!(action, Action::Unboost { .. }) && resized.as_ref().is_err_and(Error::is_refusal))
+        {
+            let marked = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": annotations}}));
+            if let Err(error) = super::call(context, pods.patch(&pod.name, &params, &marked)).await {
+                tracing::warn!(%pod, %error, "cannot annotate a resized pod");
+            }
+        }
+        resized?;
+        let why = match action {
+            Action::Unboost { .. } => "its start-up boost has ended".into(),
+            _ => format!("{} recommends", autoscaler.key.name),
+        };
+        context.events.normal(subject, "InPlaceResizedByVPA", format!("Resized in place, as {why}"));
+        self.report(pod, label, *total);
+        Ok(())
+    }
+
+    fn report(&self, pod: &Key, action: &str, [millicores, bytes]: Pair) {
+        tracing::info!(%pod, action, millicores, bytes, "updated a pod's size");
+        self.context.metrics.vertical.updates.with_label_values(&[action]).inc();
+    }
+}

@@ -1,0 +1,183 @@
+//! `tonnage doctor`: checks, with the flags of `run`, what `run` would need.
+
+mod permissions;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use tonnage_controller::{Part, Supplier};
+
+use super::{Options, Provider};
+use crate::terminal::{self, inert};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+/// A Lease that was renewed within this has a holder that lives.
+const ALIVE_WITHIN: SignedDuration = SignedDuration::from_secs(60);
+const INSTALL: &str = "Run `tonnage crds | kubectl apply -f -`.";
+
+/// All but the first come with what to do.
+enum Finding {
+    Fine(String),
+    Doubt(String, String),
+    Fault(String, String),
+}
+
+fn named(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|own| own.get_name().to_owned()).unwrap_or_default()
+}
+
+/// As the chart's table of permissions calls them.
+fn features(options: &Options) -> Vec<String> {
+    let switches = [
+        ("always", true),
+        ("nodes", options.provider.is_some()),
+        ("groups", options.provider.is_some_and(|provider| provider != Provider::Simulated)),
+        ("NodeOverlay", options.gates.is_on("NodeOverlay")),
+        ("CapacityBuffer", options.gates.is_on("CapacityBuffer")),
+        ("provisioningRequests", options.requests.is_enabled),
+        ("vpa", !options.vertical.parts.is_empty()),
+    ];
+    let on = switches.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| name.to_owned());
+    on.chain(options.provider.iter().map(named)).chain(options.vertical.parts.iter().map(named)).collect()
+}
+
+async fn apis(client: &Client, features: &[String], is_dry: bool) -> Vec<Finding> {
+    let needs = [
+        ("simulated", "nodepools", &["karpenter.sh/v1"][..], INSTALL),
+        ("simulated", "nodeclaims", &["karpenter.sh/v1"], INSTALL),
+        ("simulated", "kwoknodeclasses", &["karpenter.kwok.sh/v1alpha1"], INSTALL),
+        ("NodeOverlay", "nodeoverlays", &["karpenter.sh/v1alpha1"], INSTALL),
+        ("CapacityBuffer", "capacitybuffers", &["autoscaling.x-k8s.io/v1beta1"], INSTALL),
+        (
+            "provisioningRequests",
+            "provisioningrequests",
+            &["autoscaling.x-k8s.io/v1", "autoscaling.x-k8s.io/v1beta1"],
+            INSTALL,
+        ),
+        ("vpa", "verticalpodautoscalers", &["autoscaling.k8s.io/v1"], INSTALL),
+        ("recommender", "verticalpodautoscalercheckpoints", &["autoscaling.k8s.io/v1"], INSTALL),
+        ("recommender", "pods", &["metrics.k8s.io/v1beta1"], "Install metrics-server, or see why it does not answer."),
+    ];
+    let mut findings = Vec::new();
+    let needs = needs.into_iter().filter(|(_, plural, ..)| !(is_dry && *plural == "kwoknodeclasses"));
+    for (_, plural, versions, fix) in needs.filter(|(feature, ..)| features.iter().any(|own| own == feature)) {
+        let mut served = None;
+        for version in versions.iter().rev() {
+            let listed = client.list_api_group_resources(version).await;
+            served = listed
+                .is_ok_and(|list| list.resources.iter().any(|own| own.name == plural))
+                .then_some(version)
+                .or(served);
+        }
+        findings.push(match served {
+            Some(version) => Finding::Fine(format!("{version} serves {plural}")),
+            None => Finding::Fault(format!("{} does not serve {plural}", versions[0]), fix.into()),
+        });
+    }
+    findings
+}
+
+async fn rivals(client: &Client, options: &Options) -> Vec<Finding> {
+    let has_groups = options.provider.is_some_and(|provider| provider != Provider::Simulated);
+    let has_pools = options.provider == Some(Provider::Simulated);
+    // Each with whether Tonnage would wait for it, and whether it would act beside it.
+    let leases = [
+        ("karpenter-leader-election", has_pools, has_groups),
+        ("cluster-autoscaler", has_groups, has_pools),
+        ("vpa-recommender-lease", options.vertical.runs(Part::Recommender), false),
+        ("vpa-updater", options.vertical.runs(Part::Updater), false),
+    ];
+    let mut findings = Vec::new();
+    for (name, waits, _) in leases.into_iter().filter(|(_, waits, competes)| *waits || *competes) {
+        let only_it = ListParams::default().fields(&format!("metadata.name={name}"));
+        let found = match Api::<Lease>::all(client.clone()).list(&only_it).await {
+            Ok(found) => found.items,
+            Err(_) => match Api::<Lease>::namespaced(client.clone(), &options.groups.namespace).get_opt(name).await {
+                Ok(found) => found.into_iter().collect(),
+                Err(_) => {
+                    let fix = "Run this as a user who may list Leases, to learn of a rival.";
+                    findings.push(Finding::Doubt(format!("The Lease {name} cannot be read"), fix.into()));
+                    continue;
+                }
+            },
+        };
+        for lease in found {
+            let spec = lease.spec.clone().unwrap_or_default();
+            let is_alive = spec.renew_time.is_some_and(|time| Timestamp::now().duration_since(time.0) < ALIVE_WITHIN);
+            let Some(holder) = spec.holder_identity.filter(|holder| is_alive && !holder.is_empty()) else { continue };
+            let what = format!("{holder} has the Lease {}/{name}", lease.namespace().unwrap_or_default());
+            findings.push(match waits {
+                true => Finding::Doubt(
+                    what,
+                    "Tonnage waits for it. Unless that is Tonnage itself, stop it to hand over.".into(),
+                ),
+                false => Finding::Fault(what, "Both would add nodes for the same pods. Stop it first.".into()),
+            });
+        }
+    }
+    findings.extend(findings.is_empty().then(|| Finding::Fine("No other autoscaler has a Lease".into())));
+    findings
+}
+
+async fn cloud(options: Options) -> anyhow::Result<Vec<Finding>> {
+    let catalog = options.catalog()?;
+    let Supplier::Groups(provider, _) = super::connect(options, catalog).await?.1 else { return Ok(Vec::new()) };
+    let listing = provider.list(&[]).await?;
+    let unread =
+        listing.groups.iter().filter_map(|group| Some(format!("{}: {}", group.id, group.size.as_ref().err()?)));
+    let doubts = listing
+        .warnings
+        .iter()
+        .cloned()
+        .chain(unread)
+        .map(|what| Finding::Doubt(what, "That group is not scaled until it is mended.".into()));
+    let found = match listing.groups.iter().map(|group| &group.id).join(", ") {
+        none if none.is_empty() => Finding::Fault(
+            "The provider has no node group".into(),
+            "Check --nodes and --node-group-auto-discovery.".into(),
+        ),
+        names => Finding::Fine(format!("The provider lists {names}")),
+    };
+    Ok([found].into_iter().chain(doubts).collect())
+}
+
+async fn examine(options: Options) -> anyhow::Result<Vec<Finding>> {
+    let client = tonnage_controller::connect(options.cluster.config().await?).await.map_err(anyhow::Error::msg)?;
+    let features = features(&options);
+    let namespace = if options.provider.is_some() { &options.groups.namespace } else { &options.vertical.namespace };
+    let mut findings =
+        vec![Finding::Fine(format!("Kubernetes {} answers", client.apiserver_version().await?.git_version))];
+    findings.extend(apis(&client, &features, options.dry_run).await);
+    findings.extend(permissions::check(&client, &features, namespace, options.dry_run).await?);
+    if !options.dry_run {
+        findings.extend(rivals(&client, &options).await);
+    }
+    let failed = |error| {
+        vec![Finding::Fault(
+            format!("The provider cannot start: {error:#}"),
+            "docs/providers.md has its settings.".into(),
+        )]
+    };
+    findings.extend(cloud(options).await.unwrap_or_else(failed));
+    Ok(findings)
+}
+
+pub fn execute(options: Options) -> anyhow::Result<ExitCode> {
+    let examined =
+        tokio::runtime::Runtime::new()?.block_on(async { tokio::time::timeout(PATIENCE, examine(options)).await });
+    let findings =
+        examined.map_err(|_| anyhow::anyhow!("the checks did not end within {} s", PATIENCE.as_secs()))??;
+    let mut lines = findings.iter().map(|finding| match finding {
+        Finding::Fine(what) => format!("ok    {}.\n", inert(what)),
+        Finding::Doubt(what, fix) => format!("note  {}.\n      {fix}\n", inert(what)),
+        Finding::Fault(what, fix) => format!("FAIL  {}.\n      {fix}\n", inert(what)),
+    });
+    terminal::print(&lines.join(""))?;
+    Ok(ExitCode::from(u8::from(findings.iter().any(|finding| matches!(finding, Finding::Fault(..))))))
+}

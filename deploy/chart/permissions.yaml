@@ -1,0 +1,89 @@
+# What each feature may do. The chart grants these, and `tonnage doctor` checks them.
+# A rule is for the whole cluster, unless it has `in`: the release's namespace as `own`, or another by name.
+always:
+  - {apiGroups: [""], resources: [pods, nodes, namespaces, limitranges, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {in: own, apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
+
+# Any provider.
+nodes:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction, pods/binding], verbs: [create]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools/status], verbs: [patch]}
+
+simulated:
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, create, patch, delete]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims/status], verbs: [patch]}
+  - {apiGroups: [karpenter.kwok.sh], resources: [kwoknodeclasses], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [karpenter-leader-election], verbs: [get, list, patch]}
+  # It is the kubelet of its nodes.
+  - {apiGroups: [""], resources: [nodes], verbs: [create]}
+  - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {in: kube-node-lease, apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+
+# Any other provider.
+groups:
+  - {apiGroups: [tonnage.dev], resources: [nodegroupclasses], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  - {in: own, apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {in: own, apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get, update, delete]}
+  - {in: own, apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-priority-expander], verbs: [get]}
+
+clusterapi:
+  - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinesets, machinepools, machines], verbs: [get, list, watch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [patch]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments/scale, machinesets/scale, machinepools/scale], verbs: [get, patch]}
+  - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: ["*"], verbs: [get]}
+
+NodeOverlay:
+  - {apiGroups: [karpenter.sh], resources: [nodeoverlays], verbs: [list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodeoverlays/status], verbs: [patch]}
+
+CapacityBuffer:
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [list, watch]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [podtemplates, replicationcontrollers], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+
+provisioningRequests:
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, watch, delete]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+
+# Any part of vertical autoscaling.
+vpa:
+  - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, watch]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+  - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
+
+recommender:
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [get]}
+  - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers/status], verbs: [patch]}
+  - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalercheckpoints], verbs: [list, create, patch, delete]}
+
+webhook:
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [create]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [vpa-webhook-config], verbs: [get, patch]}
+  - {in: own, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vpa-admission-controller], verbs: [update]}
+  - {in: own, apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {in: own, apiGroups: [""], resources: [secrets], resourceNames: [tonnage-webhook], verbs: [get, update]}
+
+updater:
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods, pods/resize], verbs: [patch]}

@@ -1,0 +1,127 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "tonnage.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "tonnage.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "tonnage.selector" . | nindent 8 }}
+        {{- if .Values.azure.workloadIdentity }}
+        azure.workload.identity/use: "true"
+        {{- end }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ . | quote }}
+        {{- end }}
+      {{- end }}
+      affinity:
+        # A simulated node would run nothing.
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: {{ eq .Values.provider "simulated" | ternary "karpenter.sh/nodepool" "kwok.x-k8s.io/node" }}, operator: DoesNotExist}]
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "tonnage.selector" . | nindent 20 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: tonnage
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            - --metrics-port=8080
+            - --health-probe-port=8081
+            - --namespace={{ .Release.Namespace }}
+            - --vpa-namespace={{ .Release.Namespace }}
+            {{- with .Values.provider }}
+            - --provider={{ . }}
+            {{- end }}
+            {{- range $gate, $isOn := .Values.featureGates }}
+            - {{ printf "--feature-gates=%s=%t" $gate $isOn | quote }}
+            {{- end }}
+            {{- if .Values.dryRun }}
+            - --dry-run
+            {{- end }}
+            {{- if .Values.provisioningRequests }}
+            - --enable-provisioning-requests
+            {{- end }}
+            {{- with .Values.vpa.parts }}
+            - --vpa={{ join "," . }}
+            - --webhook-service={{ $.Release.Name }}
+            {{- end }}
+            {{- range .Values.nodeGroups.named }}
+            - {{ printf "--nodes=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.nodeGroups.discovery }}
+            - {{ printf "--node-group-auto-discovery=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.nodeGroups.cloudConfigSecret }}
+            - --cloud-config=/cloud/config
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          env:
+            {{- $useIdentity := empty .Values.azure.workloadIdentity | ternary "" "true" }}
+            {{- $azure := dict "ARM_SUBSCRIPTION_ID" .Values.azure.subscriptionId "ARM_RESOURCE_GROUP" .Values.azure.resourceGroup "ARM_USE_WORKLOAD_IDENTITY_EXTENSION" $useIdentity }}
+            {{- range $name, $value := $azure }}
+            {{- if $value }}
+            - {name: {{ $name }}, value: {{ $value | quote }}}
+            {{- end }}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: health, containerPort: 8081}
+            - {name: webhook, containerPort: 8000}
+          livenessProbe:
+            httpGet: {path: /health-check, port: health}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            timeoutSeconds: 10
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+      {{- with .Values.nodeGroups.cloudConfigSecret }}
+          volumeMounts:
+            - {name: cloud, mountPath: /cloud, readOnly: true}
+      volumes:
+        - {name: cloud, secret: {secretName: {{ . | quote }}}}
+      {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "tonnage.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "tonnage.selector" . | nindent 6 }}
