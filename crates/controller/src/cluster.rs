@@ -84,6 +84,18 @@ pub async fn connect(mut config: Config) -> Result<Client, String> {
     version.map(|_| client).map_err(|error| format!("{url}: {error}"))
 }
 
+/// An API server that is starting refuses what a role allows, and lacks kinds that are installed.
+pub async fn await_readiness(client: &Client) {
+    let is_starting = async || {
+        let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
+        bounded(client.request_text(request)).await.is_err_and(|error| error.is_passing())
+    };
+    let started = Instant::now();
+    while started.elapsed() < CALL_TIMEOUT && is_starting().await {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
 /// Fails unless the pool, claim and class kinds are installed and readable.
 pub async fn check_definitions(client: &Client, class: ApiResource) -> Result<(), String> {
     for kind in [ApiResource::erase::<NodePool>(&()), ApiResource::erase::<NodeClaim>(&()), class] {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use tonnage_api::Host;
+use tonnage_api::{ClaimRecord, Host, Inventory};
 use tonnage_model::{Name, Plan, Pool, Price};
 use tonnage_vertical::{Attempts, propose};
 
@@ -54,6 +54,19 @@ impl Purchases {
     }
 }
 
+/// A leader does this as it tends each machine.
+fn take_ready_members_as_started(inventory: &mut Inventory) {
+    let is_due = |claim: &&ClaimRecord| {
+        !claim.has_reached("Initialized") && inventory.nodes_of(claim).any(|node| node.is_ready == Some(true))
+    };
+    for name in inventory.claims().values().filter(is_due).map(|claim| claim.name.clone()).collect_vec() {
+        inventory.edit_member(&name, |claim| {
+            let conditions = &mut claim.object.status.get_or_insert_default().conditions;
+            ["Registered", "Initialized"].into_iter().for_each(|reached| conditions.set_true(reached));
+        });
+    }
+}
+
 impl Outlook {
     async fn add_launches(&mut self, context: &Context) -> Option<()> {
         let (view, is_priced) = {
@@ -97,6 +110,7 @@ impl Outlook {
     /// `None` if the solver has failed.
     async fn now(context: &Context) -> Option<Self> {
         let (mut outlook, settings) = (Self::default(), &context.settings);
+        context.has_groups().then(|| take_ready_members_as_started(&mut context.state.lock().inventory));
         if context.has_nodes() {
             outlook.add_launches(context).await?;
             outlook.add_moves(context).await?;

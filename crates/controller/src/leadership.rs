@@ -27,6 +27,10 @@ pub const RETRY: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 const SEARCH_INTERVAL: Duration = Duration::from_secs(6);
 
+/// An API server that has just started refuses everybody for a moment, so only so many refusals in a row show what
+/// a role lacks.
+pub const REFUSALS_THAT_COUNT: usize = 5;
+
 pub struct LeaseSettings {
     /// Of Karpenter's or Cluster Autoscaler's Lease.
     pub name: String,
@@ -220,7 +224,9 @@ impl<'c> Election<'c> {
         };
         let refusal = if let Some(of_shared) = of_shared {
             match of_shared {
-                Err(error) if error.code() == Some(403) => format!("it cannot be found or read: {error}"),
+                Err(error) if error.code() == Some(403) && !shared.is_ours => {
+                    format!("it cannot be found or read: {error}")
+                }
                 holder => {
                     rival = rival.or(holder?);
                     String::new()
@@ -244,13 +250,15 @@ impl<'c> Election<'c> {
         if self.seats.is_none() {
             return self.allow_adoption(self.foreign_pools().is_empty());
         }
-        let mut said = String::new();
-        loop {
-            let obstacle = match self.round().await {
+        let (mut said, mut is_always_refused) = (String::new(), true);
+        for attempt in 1.. {
+            let round = self.round().await;
+            is_always_refused &= round.as_ref().is_err_and(|error| error.code() == Some(403));
+            let obstacle = match round {
                 Ok(None) => return,
                 Ok(Some(rival)) => rival,
                 // A role without Leases still works, as long as nothing shows that it is not alone.
-                Err(error) if error.code() == Some(403) && said.is_empty() && !self.context.has_groups() => {
+                Err(error) if is_always_refused && attempt == REFUSALS_THAT_COUNT && !self.context.has_groups() => {
                     tracing::warn!(%error, "running without leader election, so run one copy; no claim is adopted");
                     self.resign().await;
                     self.seats = None;

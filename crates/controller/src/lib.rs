@@ -33,12 +33,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub use cluster::{check_definitions, connect};
+pub use cluster::{await_readiness, bounded, check_definitions, connect};
 pub use groups::{Expander, GroupRules, switch};
 pub use leadership::LeaseSettings;
 pub use mandate::Mandate;
 pub use metrics::{Metric, all_metrics};
 use parking_lot::Mutex;
+pub use provision::planned_count;
 pub use read_once::read_cluster;
 pub use requests::RequestRules;
 use state::State;
@@ -239,6 +240,7 @@ async fn lead_nodes(context: &Arc<Context>, loops: &mut JoinSet<String>) -> Resu
     }
     loops.spawn(pools::run(context.clone()));
     loops.spawn(placement::run(context.clone()));
+    loops.spawn(placement::regain_permission(context.clone()));
     loops.spawn(provision::run(context.clone()));
     loops.spawn(buffers::run(context.clone()));
     loops.spawn(disruption::run(context.clone()));

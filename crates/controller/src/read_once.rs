@@ -1,11 +1,11 @@
-//! One read-only look at a cluster, for `tonnage plan`.
+//! One read-only look at a cluster, for the commands that change nothing.
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
 use kube::api::{DynamicObject, ListParams};
 use kube::core::DeserializeGuard;
-use kube::{Api, Client, Config, Resource};
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use tonnage_api::crd::{
     CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest, REQUEST_VERSIONS, VerticalPodAutoscaler,
@@ -16,17 +16,16 @@ use tonnage_api::vertical::Gates;
 use tonnage_api::{FieldError, Inventory, Key, Stored};
 use tonnage_model::Catalog;
 
-use crate::cluster::{bounded, connect};
+use crate::cluster::bounded;
 use crate::{buffers, requests};
 
 const PAGE: u32 = 500;
 
 /// A plan without nodes or pods would be wrong. Any other kind that cannot be read gets a note.
-pub async fn read_cluster(config: Config, catalog: Arc<Catalog>) -> Result<Loaded, String> {
-    let client = connect(config).await?;
+pub async fn read_cluster(client: &Client, catalog: Arc<Catalog>) -> Result<Loaded, String> {
     let mut loaded = Loaded { inventory: Inventory::new(catalog), skipped: Default::default(), notes: Vec::new() };
     macro_rules! read {
-        ($is_needed:expr, $($kind:ty),*) => {$( read_all::<$kind>(&client, &mut loaded, $is_needed).await?; )*};
+        ($is_needed:expr, $($kind:ty),*) => {$( read_all::<$kind>(client, &mut loaded, $is_needed).await?; )*};
     }
     read!(false, DeserializeGuard<NodePool>, DeserializeGuard<NodeClaim>, Namespace, LimitRange, RuntimeClass);
     read!(false, DaemonSet, PodDisruptionBudget, StorageClass, PersistentVolume, PersistentVolumeClaim, CsiNode);
@@ -37,13 +36,13 @@ pub async fn read_cluster(config: Config, catalog: Arc<Catalog>) -> Result<Loade
         read!(false, DeploymentOwner, ReplicaSetOwner, StatefulSetOwner, JobOwner, CronJobOwner);
     }
     read!(true, Node, Pod);
-    read_requests(&client, &mut loaded).await?;
+    read_requests(client, &mut loaded).await?;
     if !loaded.inventory.requests().is_empty() {
         read!(false, PodTemplateObject, PriorityClass);
     }
     for (key, buffer) in loaded.inventory.buffer_objects().clone().into_iter().filter(|(_, buffer)| buffer.is_active())
     {
-        let source = buffers::find(&client, &buffer).await.map_err(|error| format!("CapacityBuffer {key}: {error}"))?;
+        let source = buffers::find(client, &buffer).await.map_err(|error| format!("CapacityBuffer {key}: {error}"))?;
         let size = |source: buffers::Source| {
             loaded.inventory.size_buffer(&buffer, &source.blueprint).map_err(|e| e.to_string())
         };

@@ -12,6 +12,8 @@ pub const NO_NODES: &str = "no nodes";
 
 pub struct Autoscaler {
     pub process: Process,
+    /// An API server that is starting refuses everybody. Otherwise a refusal fails the test.
+    pub may_be_refused: bool,
 }
 
 impl Autoscaler {
@@ -24,7 +26,7 @@ impl Autoscaler {
         };
         let mut command = Command::new(binary);
         command.env_clear().args(own).args(flags.iter().filter(|flag| **flag != NO_NODES));
-        Self { process: plane.spawn("tonnage", &mut command) }
+        Self { process: plane.spawn("tonnage", &mut command), may_be_refused: false }
     }
 
     #[track_caller]
@@ -92,6 +94,6 @@ impl Drop for Autoscaler {
         let log = self.process.log();
         let refusal =
             log.lines().find(|line| line.contains("is forbidden: User") && line.contains("system:serviceaccount:"));
-        assert_eq!(refusal, None, "the chart's roles lack something");
+        assert_eq!(refusal.filter(|_| !self.may_be_refused), None, "the chart's roles lack something");
     }
 }

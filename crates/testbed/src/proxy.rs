@@ -25,6 +25,8 @@ const STALL: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trouble {
     Throttle,
+    /// As an API server does while it starts.
+    Forbid,
     Delay(Duration),
     /// The write is made, and its answer is a timeout.
     LoseReply,
@@ -127,6 +129,9 @@ async fn relay(State(proxy): State<Proxy>, request: Request) -> Response {
     };
     if trouble == Some(Trouble::Throttle) {
         return refusal(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests");
+    }
+    if trouble == Some(Trouble::Forbid) {
+        return refusal(StatusCode::FORBIDDEN, "Forbidden");
     }
     head.headers.remove(http::header::HOST);
     let Ok(answer) = proxy.upstream.send(http::Request::from_parts(head, body.clone().into())).await else {

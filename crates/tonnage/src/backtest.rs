@@ -12,8 +12,7 @@ use tonnage_model::Quantity;
 use tonnage_vertical::Tuning;
 use tonnage_vertical::backtest::{self, Score};
 
-use crate::plan::Format;
-use crate::terminal;
+use crate::terminal::{self, Format, Progress};
 
 const FILE_MIB: u64 = 256;
 
@@ -80,9 +79,11 @@ fn score(file: &Path, options: &Options) -> Result<Scored, String> {
 
 /// A bad file is reported, and the others are scored all the same.
 pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
-    let (series, errors): (Vec<_>, Vec<_>) =
-        options.paths.iter().flat_map(|path| files(path)).map(|file| score(&file, options)).partition_result();
-    errors.iter().for_each(|error| terminal::report("error", error));
+    let progress = Progress::start();
+    let all = options.paths.iter().flat_map(|path| files(path)).inspect(|file| progress.say(&file.to_string_lossy()));
+    let (series, errors): (Vec<_>, Vec<_>) = all.map(|file| score(&file, options)).partition_result();
+    progress.end();
+    errors.iter().for_each(|error| terminal::report_error(error));
     let mean = |of: fn(&Scored) -> Score| {
         let average = |part: fn(Score) -> f64| series.iter().map(of).map(part).sum::<f64>() / series.len() as f64;
         Score { slack: average(|score| score.slack), time_over: average(|score| score.time_over) }

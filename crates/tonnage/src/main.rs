@@ -3,10 +3,14 @@
 mod arguments;
 mod backtest;
 mod cluster;
+mod explain;
 mod fetch;
 mod options;
 mod plan;
+mod reference;
 mod run;
+mod scene;
+mod status;
 mod terminal;
 
 use std::process::ExitCode;
@@ -30,6 +34,10 @@ enum Command {
     Plan(Box<plan::Options>),
     /// Launch nodes for pending pods and remove those that are not needed, or size pods, until stopped
     Run(Box<run::Options>),
+    /// Say why a pod is pending, why a node was chosen, and why it stays. Changes nothing
+    Explain(Box<explain::Options>),
+    /// Show each pool's nodes, price and use, and what is in flight. Changes nothing
+    Status(Box<status::Options>),
     /// Replay recorded usage, and show how well the recommendations would have fitted it
     Backtest(Box<backtest::Options>),
     /// Print the CustomResourceDefinitions that `run` needs, for `kubectl apply -f -`
@@ -41,6 +49,8 @@ enum Command {
     Doctor(Box<run::Options>),
     /// Print the script that completes commands and flags in a shell
     Completions { shell: clap_complete::Shell },
+    /// Print every flag and metric, as Markdown
+    Reference,
     /// Work with catalogs of instance types and prices
     #[command(subcommand)]
     Catalog(CatalogCommand),
@@ -63,6 +73,9 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Plan(options) => return plan::execute(&options),
         Command::Backtest(options) => return backtest::execute(&options),
+        Command::Explain(options) => return explain::execute(&options),
+        Command::Status(options) => return status::execute(&options),
+        Command::Reference => terminal::print(&reference::render(Arguments::command())?)?,
         Command::Run(options) => run::execute(*options)?,
         Command::Doctor(options) => return run::doctor::execute(*options),
         Command::Completions { shell } => {
@@ -86,7 +99,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
 
 fn main() -> ExitCode {
     execute(Arguments::parse_from(arguments::normalized(std::env::args_os())).command).unwrap_or_else(|error| {
-        terminal::report("error", &format!("{error:#}"));
+        terminal::report_error(&format!("{error:#}"));
         ExitCode::from(2)
     })
 }

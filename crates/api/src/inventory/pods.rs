@@ -73,7 +73,7 @@ pub struct PodRecord {
     pub(super) is_unschedulable: bool,
     /// Its priority is so low that it gets no node, and keeps none.
     pub(super) is_expendable: bool,
-    pub(super) is_gated: bool,
+    pub is_gated: bool,
     pub(super) has_resource_claims: bool,
     /// Whether the scheduler does nothing for it that Tonnage does not model.
     pub(super) is_modelled: bool,

@@ -36,6 +36,8 @@ pub fn describe(context: &Context, all: &Family) -> Result<()> {
 }
 
 pub fn describe_process(context: &Context, all: &Family) -> Result<()> {
+    let build = all.gauge("tonnage_build_info", "1 for each replica.", &["version", "dry_run"])?;
+    build.with_label_values(&[env!("CARGO_PKG_VERSION"), &context.settings.is_dry.to_string()]).set(1.0);
     let leader = all.gauge("leader_election_master_status", "1 while this replica leads.", &["name"])?;
     let lease = context.settings.lease.as_ref().map_or("", |lease| &lease.name);
     let is_leading = context.state.lock().is_leading && context.cluster.mandate.holds();

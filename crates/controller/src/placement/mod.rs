@@ -36,6 +36,22 @@ const CALLS_AT_ONCE: usize = 150;
 const SCHEDULER_GRACE: Duration = Duration::from_secs(10);
 
 pub async fn check_permission(context: &Context) {
+    if !ask_permission(context).await && context.settings.binds_pods {
+        tracing::warn!("there is no permission to create pods/binding, so placement is left to the scheduler");
+    }
+}
+
+/// A role may be mended, and an API server that is starting denies everything.
+pub async fn regain_permission(context: Arc<Context>) -> String {
+    loop {
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        if !context.may_bind.load(Ordering::Relaxed) && ask_permission(&context).await {
+            tracing::info!("pods may be bound again");
+        }
+    }
+}
+
+async fn ask_permission(context: &Context) -> bool {
     let text = |text: &str| Some(text.to_owned());
     let attributes = ResourceAttributes {
         verb: text("create"),
@@ -45,14 +61,13 @@ pub async fn check_permission(context: &Context) {
     };
     let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
     let (review, api) = (SelfSubjectAccessReview { spec, ..Default::default() }, context.cluster.all());
-    let mut may_bind = context.settings.binds_pods;
-    if may_bind && let Ok(answer) = context.cluster.call(api.create(&PostParams::default(), &review)).await {
-        may_bind = answer.status.is_some_and(|status| status.allowed);
-        if !may_bind {
-            tracing::warn!("there is no permission to create pods/binding, so placement is left to the scheduler");
-        }
-    }
+    let may_bind = context.settings.binds_pods
+        && match context.cluster.call(api.create(&PostParams::default(), &review)).await {
+            Ok(answer) => answer.status.is_some_and(|status| status.allowed),
+            Err(_) => true,
+        };
     context.may_bind.store(may_bind, Ordering::Relaxed);
+    may_bind
 }
 
 pub async fn run(context: Arc<Context>) -> String {

@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tonnage_api::objects::annotation;
-use tonnage_api::{Inventory, View, marks};
+use tonnage_api::{ClaimRecord, Inventory, View, marks};
 use tonnage_model::{Demand, Plan, Shape, Target};
 
 /// Another version of Tonnage may compute another. Its pods are then simply planned afresh.
@@ -28,6 +28,22 @@ pub fn of_plan(demands: &[Demand], plan: &Plan) -> Vec<String> {
     counts.into_iter().map(|pods| pods.iter().map(|(shape, count)| format!("{shape}:{count}")).join(" ")).collect()
 }
 
+fn entries(intent: &str) -> impl Iterator<Item = (&str, usize)> {
+    intent
+        .split(' ')
+        .filter_map(|entry| entry.split_once(':'))
+        .map(|(shape, count)| (shape, count.parse().unwrap_or(0)))
+}
+
+/// How many pods of this shape, or of any, the claim was planned for. `None` if Tonnage did not plan it.
+pub fn planned_count(claim: &ClaimRecord, shape: Option<&Shape>) -> Option<usize> {
+    let (all, wanted) = (entries(claim.annotation(marks::PLANNED_PODS)?), shape.map(fingerprint));
+    Some(
+        all.filter(|(own, _)| wanted.as_ref().is_none_or(|wanted| wanted == own))
+            .fold(0, |sum, own| sum.saturating_add(own.1)),
+    )
+}
+
 /// Nominates waiting pods to the machines that were planned for them and have yet to take them.
 pub fn restore(inventory: &mut Inventory, view: &View) {
     let mut waiting: FxHashMap<String, Vec<_>> = FxHashMap::default();
@@ -42,8 +58,8 @@ pub fn restore(inventory: &mut Inventory, view: &View) {
         };
         let present = machine.residents.iter().counts_by(|resident| fingerprint(&resident.shape));
         let mut nominees = Vec::new();
-        for (shape, count) in intent.split(' ').filter_map(|entry| entry.split_once(':')) {
-            let missing = count.parse::<usize>().unwrap_or(0).saturating_sub(present.get(shape).copied().unwrap_or(0));
+        for (shape, count) in entries(intent) {
+            let missing = count.saturating_sub(present.get(shape).copied().unwrap_or(0));
             nominees.extend(
                 waiting.get_mut(shape).into_iter().flat_map(|pods| pods.split_off(pods.len().saturating_sub(missing))),
             );

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use batch::Batch;
+pub use intent::planned_count;
 use itertools::Itertools;
 use kube::ResourceExt;
 pub use purchase::{Purchase, create, reserve};

@@ -5,7 +5,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use crate::Context;
-use crate::leadership::{MANDATE, RETRY, Seat};
+use crate::leadership::{MANDATE, REFUSALS_THAT_COUNT, RETRY, Seat};
 
 #[derive(Default)]
 pub struct Tenure {
@@ -29,16 +29,21 @@ impl Tenure {
         let (mut seat, mut said) = (Seat::new(name, &rules.namespace), String::new());
         let (identity, mut is_elected) = (format!("{}_{:016x}", rules.host, fastrand::u64(..)), rules.is_elected);
         context.state.lock().part_leases.insert(name.into(), identity.clone());
+        // `None` once it has got any other answer.
+        let mut refusals = Some(0);
         loop {
             let (asked, has_held) = (Instant::now(), self.until.lock().is_some());
-            let obstacle = match if is_elected { seat.contend(context, &identity, true).await } else { Ok(None) } {
+            let round = if is_elected { seat.contend(context, &identity, true).await } else { Ok(None) };
+            let is_refused = round.as_ref().is_err_and(|error| error.code() == Some(403));
+            refusals = refusals.filter(|_| is_refused).map(|count| count + 1);
+            let obstacle = match round {
                 Ok(None) => {
                     *self.until.lock() = Some(asked + MANDATE);
                     String::new()
                 }
                 Ok(Some(rival)) if has_held => return tracing::warn!(rival, "another has taken over a part"),
                 Ok(Some(rival)) => rival,
-                Err(error) if error.code() == Some(403) && !has_held && said.is_empty() => {
+                Err(error) if refusals == Some(REFUSALS_THAT_COUNT) => {
                     tracing::warn!(lease = name, %error, "running a part without its Lease, so run it only once");
                     is_elected = false;
                     continue;

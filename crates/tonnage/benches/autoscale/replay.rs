@@ -173,7 +173,8 @@ pub fn run(seed: u64, minutes: u64) -> anyhow::Result<()> {
     let flags = "run --provider=simulated --catalog=aws --external-kubelet --disable-leader-election --metrics-port=0 --health-probe-port=0";
     let mut command = Command::new(TONNAGE);
     command.env_clear().env("KUBECONFIG", &kubeconfig).args(flags.split(' '));
-    let (mut tonnage, started) = (Autoscaler { process: processes.spawn("tonnage", &mut command)? }, Instant::now());
+    let (mut tonnage, started) =
+        (Autoscaler { process: processes.spawn("tonnage", &mut command)?, may_be_refused: false }, Instant::now());
     while tonnage.logged("acting as the leader").is_empty() {
         ensure!(tonnage.process.exit_status().is_none(), "it has ended:\n{}", tonnage.process.log_tail(20));
         std::thread::sleep(Duration::from_millis(200));

@@ -1,23 +1,19 @@
 //! A plan for people to read.
 
+use anstyle::AnsiColor;
 use itertools::Itertools;
 use tonnage_model::{Price, Resources, keys};
 
 use super::consolidation::Consolidation;
 use super::report::{Pods, Report};
 use super::rightsizing::{Packed, Rightsizing, Workload};
-use crate::terminal::{inert, table};
+use crate::terminal::{counted, hourly, inert, painted, signed, table};
 
-const HOURS_IN_A_MONTH: f64 = 730.0;
 /// In percent.
 const LOOSE_GAP: f64 = 10.0;
 const MOST_EXISTING_ROWS: usize = 20;
 const LIST_WIDTH: usize = 40;
 const MOST_KEPT: usize = 50;
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
 
 fn total<'a>(pods: impl IntoIterator<Item = &'a Pods<'a>>) -> usize {
     pods.into_iter().map(|pods| pods.count as usize).sum()
@@ -41,7 +37,7 @@ fn existing_nodes(report: &Report) -> String {
     table(["EXISTING NODE", "PODS"], 1, rows.chain((!rest.is_empty()).then_some(more)))
 }
 
-fn summary(report: &Report) -> String {
+pub fn summary(report: &Report) -> String {
     let (price, floor) = (report.price_per_hour, report.lower_bound_per_hour);
     if report.new_nodes.is_empty() {
         let is_whole = report.unschedulable.is_empty() && report.provisioning_requests.iter().all(|own| own.fits);
@@ -64,33 +60,31 @@ fn summary(report: &Report) -> String {
         _ => "No floor above $0 could be proven.".to_string(),
     };
     format!(
-        "{} for {}: {} an hour, ${:.0} a month.\n{closeness}",
+        "{} for {}: {}.\n{closeness}",
         counted(report.new_nodes.len(), "new node"),
         counted(total(report.new_nodes.iter().flat_map(|node| &node.pods)), "pod"),
-        Price::from_dollars(price),
-        price * HOURS_IN_A_MONTH,
+        hourly(price),
     )
 }
 
-fn some_of(names: &[String]) -> String {
+pub fn some_of(names: &[String]) -> String {
     let shown = (1..=names.len()).take_while(|&count| names[..count].join(", ").len() <= LIST_WIDTH).count().max(1);
     let more = names.len().checked_sub(shown + 1).map(|more| format!(" and {} more", more + 1));
     names.iter().take(shown).join(", ") + &more.unwrap_or_default()
 }
 
-fn signed(dollars: f64) -> String {
-    format!("{}{}", if dollars < 0.0 { "-" } else { "" }, Price::from_dollars(dollars.abs()))
-}
-
-fn moves(report: &Report, found: &Consolidation) -> String {
-    let rows = found.moves.iter().map(|one| {
+pub fn move_rows<'r>(report: &'r Report, found: &'r Consolidation) -> impl Iterator<Item = [String; 6]> + 'r {
+    found.moves.iter().map(|one| {
         let types = one.new_nodes.iter().map(|&at| report.new_nodes[at].instance_type).sorted().dedup_with_count();
         let types = types.map(|(count, kind)| format!("{count} {kind}")).collect_vec();
         let launched = if types.is_empty() { "nothing".into() } else { some_of(&types) };
         let (wave, removed) = (one.wave.to_string(), some_of(&one.removed_nodes));
         [wave, one.reason.into(), removed, launched, one.evictions.to_string(), signed(one.saving_per_hour)]
-    });
-    table(["WAVE", "REASON", "REMOVE", "LAUNCH", "EVICTIONS", "SAVES PER HOUR"], 4, rows)
+    })
+}
+
+fn moves(report: &Report, found: &Consolidation) -> String {
+    table(["WAVE", "REASON", "REMOVE", "LAUNCH", "EVICTIONS", "SAVES PER HOUR"], 4, move_rows(report, found))
 }
 
 fn kept_nodes(found: &Consolidation) -> String {
@@ -102,11 +96,9 @@ fn kept_nodes(found: &Consolidation) -> String {
     table(["NODE THAT STAYS", "PER HOUR", "WHY"], 3, rows.chain(more))
 }
 
-fn bill(report: &Report, found: &Consolidation) -> String {
+pub fn bill(report: &Report, found: &Consolidation) -> String {
     let (now, after) = (found.current_price_per_hour, found.final_price_per_hour);
-    let line = |title: &str, price: f64| {
-        format!("{title}{} an hour, ${:.0} a month.", signed(price), price * HOURS_IN_A_MONTH)
-    };
+    let line = |title: &str, price: f64| format!("{title}{}.", hourly(price));
     let saving: f64 = found.moves.iter().map(|one| one.saving_per_hour).sum();
     let outcome = match found.moves.len() {
         0 => "There is no move to make.".into(),
@@ -128,7 +120,7 @@ fn bill(report: &Report, found: &Consolidation) -> String {
     [line("Now:   ", now), line("After: ", after), outcome].into_iter().chain(leaving).chain(pending).join("\n")
 }
 
-fn rightsizing(found: &Rightsizing) -> String {
+pub fn rightsizing(found: &Rightsizing) -> String {
     let rows = found.workloads.iter().take(MOST_KEPT).map(|Workload { workload, pods, current, recommended }| {
         let [[cpu, memory], [new_cpu, new_memory]] = [current, recommended].map(|own| {
             [
@@ -161,12 +153,12 @@ fn rightsizing(found: &Rightsizing) -> String {
     let lines = [
         side("Packed afresh, as they are:    ", &found.current),
         side("Packed afresh, as recommended: ", &found.recommended),
-        format!("Rightsizing would {verb} {} an hour, ${:.0} a month.", signed(saving), saving * HOURS_IN_A_MONTH),
+        format!("Rightsizing would {verb} {}.", hourly(saving)),
     ];
     (!found.workloads.is_empty()).then_some(listed).into_iter().chain(more).chain([lines.join("\n")]).join("\n\n")
 }
 
-fn requests(report: &Report) -> String {
+pub fn requests(report: &Report) -> String {
     let rows = report.provisioning_requests.iter().map(|own| {
         let (fits, price) = (if own.fits { "yes" } else { "no" }, Price::from_dollars(own.price_per_hour).to_string());
         [own.name.clone(), own.class.into(), fits.into(), own.pods.to_string(), own.new_nodes.len().to_string(), price]
@@ -174,7 +166,7 @@ fn requests(report: &Report) -> String {
     table(["REQUEST", "CLASS", "FITS", "PODS", "NEW NODES", "PER HOUR"], 3, rows)
 }
 
-fn refusals(report: &Report) -> Option<String> {
+pub fn refusals(report: &Report) -> Option<String> {
     let refused = report.provisioning_requests.iter().filter_map(|own| Some((&own.name, own.reason.as_ref()?)));
     let each = refused.map(|(name, reason)| format!("  {}\n    {}", inert(name), inert(reason))).collect_vec();
     (!each.is_empty())
@@ -186,7 +178,7 @@ fn unschedulable(report: &Report) -> String {
     let mut each = report.unschedulable.iter().map(|left| {
         format!("  {} ({})\n    {}", inert(left.workload), counted(left.count as usize, "pod"), inert(left.reason))
     });
-    format!("{} cannot be placed:\n{}", counted(pods, "pod"), each.join("\n"))
+    format!("{}\n{}", painted(AnsiColor::Red, &format!("{} cannot be placed:", counted(pods, "pod"))), each.join("\n"))
 }
 
 pub fn render(report: &Report) -> String {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
-use clap::{ArgAction, Args, ValueEnum, value_parser};
+use clap::{ArgAction, Args, Command, FromArgMatches, ValueEnum, value_parser};
 use compatibility::CompatibilityOptions;
 use election::Election;
 use logs::LogOptions;
@@ -20,7 +20,9 @@ use providers::{GroupSources, Provider, Simulation};
 use serving::Serving;
 use tokio::signal::unix::{SignalKind, signal};
 use tonnage_api::{Caution, go_duration};
-use tonnage_controller::{Expander, Gates, GroupRules, Mandate, RequestRules, Settings, Supplier, VerticalRules};
+use tonnage_controller::{
+    Expander, Gates, GroupRules, Mandate, Metric, RequestRules, Settings, Supplier, VerticalRules,
+};
 use tonnage_model::Catalog;
 
 use crate::cluster::ClusterOptions;
@@ -188,6 +190,12 @@ impl Options {
     }
 }
 
+pub fn all_metrics() -> anyhow::Result<Vec<Metric>> {
+    let matches = Options::augment_args(Command::new("")).try_get_matches_from(["", "--vpa"])?;
+    let (settings, runtime) = (Options::from_arg_matches(&matches)?.settings(""), tokio::runtime::Runtime::new()?);
+    runtime.block_on(async { tonnage_controller::all_metrics(settings) }).map_err(anyhow::Error::msg)
+}
+
 pub fn execute(options: Options) -> anyhow::Result<()> {
     anyhow::ensure!(
         options.provider.is_some() || !options.requests.is_enabled,
@@ -231,6 +239,7 @@ async fn connect(options: Options, catalog: Arc<Catalog>) -> anyhow::Result<(kub
     let settings = options.settings(&config.default_namespace);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = %config.cluster_url, catalog = options.catalog, "starting");
     let client = tonnage_controller::connect(config).await.map_err(anyhow::Error::msg)?;
+    tonnage_controller::await_readiness(&client).await;
     let client = if options.dry_run { Mandate::lapsed().guard(&client) } else { client };
     let supplier = match groups {
         Some(groups) => Supplier::Groups(groups, catalog),

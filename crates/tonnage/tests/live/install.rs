@@ -29,13 +29,19 @@ fn the_chart_installs_and_its_own_arguments_run_under_its_own_account() {
         assert!(plane.helm("install", "faulty", &yaml(values)).is_err_and(|error| error.contains(cause)), "{values}");
     }
     let monitored = yaml(
-        "{provider: azure, azure: {workloadIdentity: id}, nodeGroups: {cloudConfigSecret: s}, serviceMonitor: {enabled: true, labels: {a: b}}}",
+        "{provider: azure, azure: {workloadIdentity: id}, nodeGroups: {cloudConfigSecret: s}, serviceMonitor: {enabled: true, labels: {a: b}}, alerts: true, dashboard: true}",
     );
     let rendered = plane.helm("template", "other", &monitored).unwrap();
     assert!(
-        ["kind: ServiceMonitor", "azure.workload.identity/use", "secretName: \"s\""]
-            .iter()
-            .all(|part| rendered.contains(part))
+        [
+            "kind: ServiceMonitor",
+            "alert: TonnageDown",
+            "grafana_dashboard",
+            "azure.workload.identity/use",
+            "secretName: \"s\""
+        ]
+        .iter()
+        .all(|part| rendered.contains(part))
     );
 
     plane.patch("Namespace/kube-system", "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}");

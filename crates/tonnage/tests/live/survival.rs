@@ -64,7 +64,9 @@ impl<'s> Storm<'s> {
     }
 
     fn spawn(&self, proxy: &Proxy) -> Autoscaler {
-        Autoscaler::spawn(self.plane, BINARY.as_ref(), &[self.flags, &[&proxy.flag]].concat())
+        let mut replica = Autoscaler::spawn(self.plane, BINARY.as_ref(), &[self.flags, &[&proxy.flag]].concat());
+        replica.may_be_refused = true;
+        replica
     }
 
     /// Checks the rules meanwhile, and replaces a replica that has ended, as its Deployment would.
@@ -99,7 +101,10 @@ impl<'s> Storm<'s> {
             Fault::Delay => queue(delay),
             Fault::LoseReplies => queue(Trouble::LoseReply),
             Fault::Expire => self.replicas[leader].0.expire_watches(),
-            Fault::Restart => self.plane.restart_api_server(),
+            Fault::Restart => {
+                queue(Trouble::Forbid);
+                self.plane.restart_api_server();
+            }
             Fault::Kill => self.replicas[leader].1.process.signal("KILL"),
             Fault::Pause => {
                 self.replicas[leader].1.process.signal("STOP");

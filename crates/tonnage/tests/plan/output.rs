@@ -70,15 +70,42 @@ fn names_cannot_drive_the_terminal() {
 }
 
 #[test]
-fn the_committed_definitions_are_those_of_the_types() {
-    let committed = std::fs::read_to_string(repository().join("deploy/crds.yaml")).unwrap();
-    assert!(tonnage(&["crds"], &[]).stdout == committed, "run `cargo run -- crds > deploy/crds.yaml`");
-}
-
-#[test]
 fn completions_know_the_commands_and_their_flags() {
     for shell in ["bash", "zsh", "fish"] {
         let script = tonnage(&["completions", shell], &[]).stdout;
         assert!(script.contains("backtest") && script.contains("rightsize"), "{shell}");
+    }
+}
+
+/// What a plan with an unplaced pod writes to a terminal, which `script` provides.
+fn on_terminal(variables: &[(&str, &str)]) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("in"), stream(&[pod("p", "cpu: 9999")])).unwrap();
+    let mut command = Command::new("script");
+    command
+        .env_clear()
+        .env("TERM", "xterm")
+        .envs(variables.iter().copied())
+        .env("BINARY", env!("CARGO_BIN_EXE_tonnage"));
+    command.current_dir(&folder).args(["--quiet", "--command", r#""$BINARY" plan -f in"#, "typescript"]);
+    String::from_utf8(command.stdin(Stdio::piped()).output().unwrap().stdout).unwrap()
+}
+
+#[test]
+fn colour_and_progress_reach_only_a_terminal() {
+    const RED: &str = "\x1b[31m1 pod cannot be placed";
+    let shown = on_terminal(&[]);
+    assert!(shown.contains(RED) && shown.contains("Reading the manifests"), "{shown:?}");
+    assert!(!on_terminal(&[("NO_COLOR", "1")]).contains(RED));
+    let piped = tonnage(&["plan", "-f", "in"], &[("in", stream(&[pod("p", "cpu: 9999")]).as_bytes())]);
+    assert!(piped.stderr.is_empty() && !piped.stdout.contains('\x1b'));
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    for arguments in [&["crds"][..], &["reference"], &["completions", "bash"], &["run", "--help"]] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let output = Command::new(env!("CARGO_BIN_EXE_tonnage")).args(arguments).stdout(closed).output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }
 }

@@ -5,20 +5,18 @@ mod permissions;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anstyle::AnsiColor;
 use clap::ValueEnum;
 use itertools::Itertools;
-use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use tonnage_controller::{Part, Supplier};
 
 use super::{Options, Provider};
-use crate::terminal::{self, inert};
+use crate::terminal::{self, Progress, inert, painted};
 
 const PATIENCE: Duration = Duration::from_secs(120);
-/// A Lease that was renewed within this has a holder that lives.
-const ALIVE_WITHIN: SignedDuration = SignedDuration::from_secs(60);
 const INSTALL: &str = "Run `tonnage crds | kubectl apply -f -`.";
 
 /// All but the first come with what to do.
@@ -108,9 +106,7 @@ async fn rivals(client: &Client, options: &Options) -> Vec<Finding> {
             },
         };
         for lease in found {
-            let spec = lease.spec.clone().unwrap_or_default();
-            let is_alive = spec.renew_time.is_some_and(|time| Timestamp::now().duration_since(time.0) < ALIVE_WITHIN);
-            let Some(holder) = spec.holder_identity.filter(|holder| is_alive && !holder.is_empty()) else { continue };
+            let Some(holder) = crate::status::living_holder(&lease) else { continue };
             let what = format!("{holder} has the Lease {}/{name}", lease.namespace().unwrap_or_default());
             findings.push(match waits {
                 true => Finding::Doubt(
@@ -169,14 +165,17 @@ async fn examine(options: Options) -> anyhow::Result<Vec<Finding>> {
 }
 
 pub fn execute(options: Options) -> anyhow::Result<ExitCode> {
+    let progress = Progress::start();
+    progress.say("Checking");
     let examined =
         tokio::runtime::Runtime::new()?.block_on(async { tokio::time::timeout(PATIENCE, examine(options)).await });
+    progress.end();
     let findings =
         examined.map_err(|_| anyhow::anyhow!("the checks did not end within {} s", PATIENCE.as_secs()))??;
     let mut lines = findings.iter().map(|finding| match finding {
-        Finding::Fine(what) => format!("ok    {}.\n", inert(what)),
-        Finding::Doubt(what, fix) => format!("note  {}.\n      {fix}\n", inert(what)),
-        Finding::Fault(what, fix) => format!("FAIL  {}.\n      {fix}\n", inert(what)),
+        Finding::Fine(what) => format!("{}    {}.\n", painted(AnsiColor::Green, "ok"), inert(what)),
+        Finding::Doubt(what, fix) => format!("{}  {}.\n      {fix}\n", painted(AnsiColor::Yellow, "note"), inert(what)),
+        Finding::Fault(what, fix) => format!("{}  {}.\n      {fix}\n", painted(AnsiColor::Red, "FAIL"), inert(what)),
     });
     terminal::print(&lines.join(""))?;
     Ok(ExitCode::from(u8::from(findings.iter().any(|finding| matches!(finding, Finding::Fault(..))))))

@@ -52,6 +52,7 @@ fn running_nodes_are_held_only_where_the_order_of_arrival_matters() {
     let plane = cluster(&[fixed, template("one", "cpu: 1")]);
     let _tonnage = start(&plane, &[ENABLED, "--feature-gates=StaticCapacity=true"]);
     await_types(&plane, "medium medium medium medium");
+    plane.wait_until("started nodes", || labels(&plane, "Node", "karpenter.sh/initialized") == "true true true true");
     plane.apply(&[check_request("alike", &[("one", 16)])]);
     answer(&plane, "alike", FOUND);
     assert_eq!(held(&plane), 0);

@@ -26,7 +26,7 @@ fn either_recommender_carries_on_from_the_others_checkpoints() {
     let (metrics, _nodes) = (MetricsApi::start(&plane), start(&plane, &[]));
     let flags =
         ["--recommender-interval=1s", "--memory-aggregation-interval=3s", "--memory-aggregation-interval-count=1000"];
-    let theirs = || Autoscaler { process: upstream(&plane, "recommender", &flags) };
+    let theirs = || Autoscaler { may_be_refused: false, process: upstream(&plane, "recommender", &flags) };
     let ours = || start_parts(&plane, &[&flags[..], &[NO_NODES, "--vpa=recommender", "--leader-elect=false"]].concat());
     let samples = || {
         plane

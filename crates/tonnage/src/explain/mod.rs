@@ -1,0 +1,131 @@
+//! `tonnage explain`: plans as `run` would, and tells the part that concerns one pod or node.
+
+mod node;
+mod pod;
+
+use std::process::ExitCode;
+
+use anyhow::bail;
+use clap::Args;
+use itertools::Itertools;
+use k8s_openapi::api::core::v1::Event;
+use tonnage_api::{Caution, Host, Inventory, Key, Pending, View};
+use tonnage_model::{Name, Plan};
+
+use crate::options::{PolicyOptions, ThriftOptions};
+use crate::plan;
+use crate::scene::{Scene, SceneOptions};
+use crate::terminal::{self, Progress, inert, painted};
+
+const MOST_EVENTS: usize = 5;
+
+#[derive(Clone)]
+enum Subject {
+    Pod(Name),
+    Node(Name),
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// pod/NAME, node/NAME or nodeclaim/NAME
+    #[arg(value_name = "KIND/NAME", value_parser = subject)]
+    subject: Subject,
+    /// The pod's [default: whichever has a pod of that name]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<Name>,
+    #[command(flatten)]
+    scene: SceneOptions,
+    #[command(flatten)]
+    policy: PolicyOptions,
+    #[command(flatten)]
+    thrift: ThriftOptions,
+}
+
+fn subject(text: &str) -> Result<Subject, &'static str> {
+    match text.split_once('/').map(|(kind, name)| (kind.to_lowercase(), name)) {
+        Some((kind, name)) if ["pod", "pods", "po"].contains(&&*kind) => Ok(Subject::Pod(name.into())),
+        Some((kind, name)) if ["node", "nodes", "no", "nodeclaim"].contains(&&*kind) => Ok(Subject::Node(name.into())),
+        _ => Err("write pod/NAME, node/NAME or nodeclaim/NAME"),
+    }
+}
+
+/// A heading, and its sentences.
+type Section = (String, Vec<String>);
+
+/// The cluster, with a plan for its pending pods.
+struct Case<'c> {
+    inventory: &'c Inventory,
+    view: View,
+    plan: Plan,
+    caution: Caution,
+    /// Then no plan says what `run` would do.
+    has_groups: bool,
+}
+
+fn find_pod(inventory: &Inventory, name: &str, namespace: Option<&Name>) -> anyhow::Result<Key> {
+    let named = inventory.all_pods().map(|(key, _)| key).filter(|key| key.name == name);
+    match &named.filter(|key| namespace.is_none_or(|wanted| *wanted == key.namespace)).sorted().collect_vec()[..] {
+        [] => bail!(
+            "there is no pod {name}{}, or it has finished",
+            namespace.map(|own| format!(" in {own}")).unwrap_or_default()
+        ),
+        [only] => Ok((*only).clone()),
+        all => bail!(
+            "there is a pod {name} in each of {}; pass --namespace",
+            all.iter().map(|key| &key.namespace).join(", ")
+        ),
+    }
+}
+
+fn find_host(inventory: &Inventory, name: &Name) -> anyhow::Result<Host> {
+    match inventory.nodes().contains_key(name) {
+        true => Ok(inventory.host_of(name)),
+        false if inventory.claims().contains_key(name) => Ok(Host::Claim(name.clone())),
+        false => bail!("there is no node or nodeclaim {name}"),
+    }
+}
+
+/// What the leader and the scheduler have last said of it. They know things that a plan does not, such as stock-outs.
+fn events(scene: &Scene, key: &Key) -> Option<Section> {
+    let escaped = key.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+    let all = scene.find::<Event>(&format!("involvedObject.name={escaped}"));
+    let own =
+        all.iter().filter(|event| event.involved_object.namespace.as_deref().unwrap_or_default() == key.namespace);
+    let said = own.filter_map(|event| {
+        let time = event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref())?.0;
+        let source = event.reporting_component.as_deref().filter(|source| *source != "kubelet")?;
+        Some((time, format!("{source}: {}", event.message.as_ref()?)))
+    });
+    let latest = said.sorted().rev().unique_by(|(_, words)| words.clone()).take(MOST_EVENTS);
+    let lines = latest.map(|(time, words)| format!("{} {words}", time.strftime("%FT%TZ"))).collect_vec();
+    (!lines.is_empty()).then(|| ("Latest events".into(), lines))
+}
+
+pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
+    let progress = Progress::start();
+    let Some(mut scene) = options.scene.load(&progress)? else { return Ok(ExitCode::from(2)) };
+    progress.say("Planning");
+    let pools = scene.pools();
+    let view = scene.inventory.view(Pending::Unbound, pools, options.policy.policy());
+    let (plan, caution) = (plan::solve(&view.snapshot)?, options.thrift.caution(&options.scene.gates));
+    let case = Case { inventory: &scene.inventory, view, plan, caution, has_groups: scene.has_groups() };
+    let (key, mut sections) = match &options.subject {
+        Subject::Pod(name) => {
+            let key = find_pod(case.inventory, name, options.namespace.as_ref())?;
+            (key.clone(), pod::explain(case, &key)?)
+        }
+        Subject::Node(name) => {
+            let host = find_host(case.inventory, name)?;
+            (Key { name: name.clone(), ..Key::default() }, node::explain(case, &host)?)
+        }
+    };
+    sections.extend(events(&scene, &key));
+    sections.extend((!scene.notes.is_empty()).then(|| ("Notes".into(), scene.notes.clone())));
+    progress.end();
+    let mut each = sections.iter().map(|(heading, lines)| {
+        let lines: String = lines.iter().map(|line| format!("  {}\n", inert(line))).collect();
+        format!("{}\n{lines}", painted(anstyle::AnsiColor::Cyan, &inert(heading)))
+    });
+    terminal::print(&each.join("\n"))?;
+    Ok(ExitCode::SUCCESS)
+}

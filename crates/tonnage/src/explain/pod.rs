@@ -1,0 +1,80 @@
+//! Why a pod is pending, or why it is where it is.
+
+use anyhow::Context;
+use itertools::Itertools;
+use tonnage_api::{Key, PodRecord};
+use tonnage_controller::planned_count;
+use tonnage_model::{Resources, Target, keys};
+
+use super::{Case, Section, node};
+use crate::status::flight_of;
+use crate::terminal::counted;
+
+fn place(Case { inventory, view, plan, .. }: &Case, target: Target) -> String {
+    let pods = plan.placements.iter().filter(|own| own.target == target).map(|own| own.count as usize).sum();
+    match target {
+        Target::Existing(at) => match (&view.snapshot.nodes[at].name, flight_of(inventory, &view.hosts[at])) {
+            (name, Some(state)) => format!("It fits on {name}, which is {state}."),
+            (name, None) => format!("It fits on {name}, so it needs no new node and waits only for its scheduler."),
+        },
+        Target::New(at) => {
+            let (pool, launch) = (&view.snapshot.pools[plan.new_nodes[at].pool].name, &plan.new_nodes[at].launch);
+            format!(
+                "No node has room for it. NodePool {pool} would launch a {} ({}) at {} an hour, for {}.",
+                launch.instance_type,
+                [launch.capacity_type.as_str(), &launch.zone].into_iter().filter(|own| !own.is_empty()).join(", "),
+                launch.price,
+                counted(pods, "pod")
+            )
+        }
+    }
+}
+
+fn why_pending(case: &Case, key: &Key, pod: &PodRecord) -> String {
+    let Case { view, plan, .. } = case;
+    let turn = view.pods.iter().enumerate().find_map(|(at, pods)| Some((at, pods.iter().position(|own| own == key)?)));
+    let ignored = view.ignored.iter().find(|own| own.pod.as_ref() == Some(key));
+    let Some((demand, older)) = turn else {
+        return match (ignored, pod.request()) {
+            (Some(ignored), _) => ignored.reason.clone(),
+            _ if pod.deleted.is_some() => "It is being deleted.".into(),
+            _ if pod.is_fixture() => "It belongs to one node, so no new node would help.".into(),
+            _ if pod.is_gated => "It has schedulingGates, and gets no node until they are lifted.".into(),
+            (_, Some(request)) => format!("It gets room only through ProvisioningRequest {request}."),
+            _ => "It is left out of plans.".into(),
+        };
+    };
+    // The oldest pods get the places.
+    let places = plan.placements.iter().filter(|own| own.demand == demand);
+    match places.flat_map(|own| std::iter::repeat_n(own.target, own.count as usize)).nth(older) {
+        Some(target @ Target::Existing(_)) => place(case, target),
+        _ if case.has_groups => "No node has room for it. Its events say what the node groups can do.".into(),
+        Some(target) => place(case, target),
+        None => plan.unplaced.iter().filter(|left| left.demand == demand).map(|left| &left.reason).unique().join(" "),
+    }
+}
+
+pub fn explain(case: Case, key: &Key) -> anyhow::Result<Vec<Section>> {
+    let (inventory, pod) = (case.inventory, case.inventory.pod(key).context("the pod is gone")?);
+    let requests = pod.shape().requests.iter().filter(|(name, _)| *name != keys::PODS);
+    let requests = Some(requests.map(|(name, amount)| Resources::describe(name, amount)).join(", "));
+    let facts = format!(
+        "It belongs to {}, and requests {}.",
+        pod.workload(),
+        requests.filter(|all| !all.is_empty()).unwrap_or("nothing".into())
+    );
+    let Some(name) = &pod.node else {
+        return Ok(vec![(format!("Pod {key} is pending"), vec![facts, why_pending(&case, key, pod)])]);
+    };
+    let host = inventory.host_of(name);
+    let planned = inventory.parts_of(&host).0.and_then(|claim| planned_count(claim, Some(&inventory.whole_shape(pod))));
+    let choice = match planned.unwrap_or(0) {
+        _ if pod.is_fixture() => "It belongs to that node, and goes when the node does.".into(),
+        0 => "The node was not launched for it, and had room when it came.".into(),
+        count => format!("The node was launched for {} like it.", counted(count, "pod")),
+    };
+    let guard = inventory.why_kept(pod).map(|why| format!("It is not evicted by choice: it {why}."));
+    let own = (format!("Pod {key} is on {name}"), [facts, choice].into_iter().chain(guard).collect());
+    let of_node = if inventory.nodes().contains_key(name) { node::explain(case, &host)? } else { Vec::new() };
+    Ok([own].into_iter().chain(of_node).collect())
+}

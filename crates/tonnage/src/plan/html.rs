@@ -1,0 +1,177 @@
+//! A plan as one page, with no script and no other file. The macro escapes every name, and styles hold only numbers.
+
+use itertools::Itertools;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use tonnage_model::Name;
+
+use super::consolidation::Consolidation;
+use super::packing::{Fate, Packing, Tile, by_namespace, by_pool};
+use super::report::Report;
+use super::table;
+use crate::terminal::{counted, inert, signed};
+
+const STYLE: &str = include_str!("page.css");
+/// So many namespaces have a colour of their own, and the rest share the next.
+const COLOURS: usize = 8;
+const MOST_BARS: usize = 12;
+/// Past this many nodes, each kind is folded away until it is opened.
+const MOST_UNFOLDED: usize = 400;
+/// And past this many rows, a table is.
+const MOST_ROWS: usize = 15;
+
+/// The namespaces that have colours.
+struct Palette<'p>(Vec<&'p Name>);
+
+impl Palette<'_> {
+    fn colour(&self, namespace: &Name) -> usize {
+        self.0.iter().position(|own| *own == namespace).unwrap_or(COLOURS)
+    }
+
+    fn stripes(&self, tile: &Tile, resource: usize) -> String {
+        let mut shares = [0.0; COLOURS + 1];
+        tile.tenants.iter().for_each(|(name, (_, own))| shares[self.colour(name)] += 100.0 * own[resource]);
+        let stops = shares.iter().enumerate().filter(|(_, share)| **share > 0.0).scan(0.0, |end, (colour, share)| {
+            *end += share;
+            Some(format!("var(--c{colour}) 0 {end:.0}%,"))
+        });
+        format!("background:linear-gradient(0deg,{}var(--free) 0 100%)", stops.collect::<String>())
+    }
+}
+
+fn or_none(name: &str) -> String {
+    if name.is_empty() { "(none)".into() } else { inert(name) }
+}
+
+/// Each row is a label, dollars and a class.
+fn bars(rows: Vec<(String, f64, String)>) -> Markup {
+    let most = rows.iter().map(|row| row.1).fold(1e-9, f64::max);
+    html! { table.bars { @for (label, dollars, class) in rows {
+        tr { th title=(label) { (label) } td.bar { div class=(class) style={ "width:" (format!("{:.1}", 100.0 * dollars / most)) "%" } {} } td.number { (signed(dollars)) } }
+    } } }
+}
+
+fn ranking(all: &[(&Name, f64)], class: impl Fn(&Name) -> String, last: Option<(String, f64, String)>) -> Markup {
+    let (shown, rest) = all.split_at(all.len().min(MOST_BARS));
+    let more = (!rest.is_empty())
+        .then(|| (format!("{} more", rest.len()), rest.iter().map(|own| own.1).sum(), format!("c{COLOURS}")));
+    bars(shown.iter().map(|(name, dollars)| (or_none(name), *dollars, class(name))).chain(more).chain(last).collect())
+}
+
+fn listing<const N: usize>(title: &str, header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Markup {
+    let rows = rows.collect_vec();
+    html! { @if !rows.is_empty() { section { details open[rows.len() <= MOST_ROWS] {
+        summary { h2 { (title) } }
+        table.list { tr { @for name in header { th { (name) } } } @for row in rows { tr { @for cell in row { td { (inert(&cell)) } } } } }
+    } } } }
+}
+
+fn picture(tile: &Tile, palette: &Palette) -> Markup {
+    let [cpu, memory] = tile.filled().map(|share| 100.0 * share);
+    let pods =
+        tile.tenants.iter().map(|(name, (pods, _))| format!("\n{}: {}", inert(name), counted(*pods as usize, "pod")));
+    let title = format!(
+        "{} {}\nCPU {cpu:.0}%, memory {memory:.0}%{}",
+        inert(&tile.name),
+        inert(&tile.zone),
+        pods.take(MOST_BARS).join("")
+    );
+    html! { span.node.new[tile.fate == Fate::New].removed[tile.fate == Fate::Removed] title=(title) {
+        @for resource in 0..2 { i style=(palette.stripes(tile, resource)) {} }
+    } }
+}
+
+fn nodes(title: &str, tiles: &[Tile], palette: &Palette) -> Markup {
+    let price = |tiles: &[&Tile]| tiles.iter().map(|tile| tile.price).fold(0.0, |a, b| a + b);
+    let kinds = tiles.iter().into_group_map_by(|tile| (&tile.pool, &tile.kind)).into_iter();
+    let kinds = kinds.sorted_by(|a, b| price(&b.1).total_cmp(&price(&a.1)).then(a.0.cmp(&b.0)));
+    let mean = |tiles: &[&Tile], at: usize| {
+        format!("{:.0}%", 100.0 * tiles.iter().map(|tile| tile.filled()[at]).sum::<f64>() / tiles.len() as f64)
+    };
+    html! { div.nodes {
+        h3 { (title) ": " (counted(tiles.len(), "node")) ", " (signed(price(&tiles.iter().collect_vec()))) " an hour" }
+        @for ((pool, kind), own) in kinds {
+            details open[tiles.len() <= MOST_UNFOLDED] {
+                summary { b { (own.len()) " × " (or_none(kind)) } " in " (or_none(pool)) span.faint {
+                    " · " (signed(price(&own))) " · CPU " (mean(&own, 0)) ", memory " (mean(&own, 1))
+                } }
+                div.tiles { @for tile in own.iter().sorted_by_key(|tile| tile.fate) { (picture(tile, palette)) } }
+            }
+        }
+    } }
+}
+
+fn moves(report: &Report, found: &Consolidation) -> Markup {
+    let kept = found.kept_nodes.iter().into_group_map_by(|node| &node.reason).into_iter();
+    let kept = kept.sorted_by_key(|(reason, nodes)| (std::cmp::Reverse(nodes.len()), *reason));
+    let kept = kept.map(|(reason, nodes)| {
+        [table::some_of(&nodes.iter().map(|node| node.name.clone()).collect_vec()), reason.clone()]
+    });
+    html! {
+        (listing("Moves", ["Wave", "Reason", "Remove", "Launch", "Evictions", "Saves an hour"], table::move_rows(report, found)))
+        (listing("Nodes that stay", ["Nodes", "Why"], kept))
+    }
+}
+
+fn headline(report: &Report) -> Markup {
+    let (words, figures) = match report.consolidation {
+        Some(found) => {
+            (table::bill(report, found), [("Now", found.current_price_per_hour), ("After", found.final_price_per_hour)])
+        }
+        None => (
+            table::summary(report),
+            [("This plan", report.price_per_hour), ("Proven floor", report.lower_bound_per_hour)],
+        ),
+    };
+    let rows =
+        figures.into_iter().zip(["c0", "floor"]).map(|((label, dollars), class)| (label.into(), dollars, class.into()));
+    html! { section #price { @for line in words.lines() { p.lead { (line) } } (bars(rows.collect())) } }
+}
+
+pub fn render(report: &Report, Packing { before, after }: &Packing) -> String {
+    let (pools, namespaces) = (by_pool(after), by_namespace(after));
+    let palette = Palette(namespaces.iter().take(COLOURS).map(|(name, _)| *name).collect());
+    let [total, requested] = [&pools, &namespaces].map(|all| all.iter().map(|own| own.1).sum::<f64>());
+    let idle = Some(("(not requested)".into(), (total - requested).max(0.0), "free".into()));
+    let unplaced =
+        report.unschedulable.iter().map(|left| [left.workload.into(), left.count.to_string(), left.reason.into()]);
+    let unplaced_pods = counted(report.unschedulable.iter().map(|left| left.count as usize).sum(), "pod");
+    let requests = (!report.provisioning_requests.is_empty()).then(|| table::requests(report));
+    let texts = [requests, table::refusals(report), report.rightsizing.as_ref().map(table::rightsizing)];
+    let page = html! { (DOCTYPE) html lang="en" {
+        head {
+            meta charset="utf-8";
+            meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+            meta name="viewport" content="width=device-width, initial-scale=1";
+            title { "Tonnage plan" }
+            style { (PreEscaped(STYLE)) }
+        }
+        body {
+            h1 { "Tonnage plan" }
+            (headline(report))
+            (listing(&format!("{unplaced_pods} cannot be placed"), ["Workload", "Pods", "Why"], unplaced))
+            @if !after.is_empty() { div.columns {
+                section #pools { h2 { "An hour by pool" } (ranking(&pools, |_| "floor".into(), None)) }
+                section #namespaces {
+                    h2 { "An hour by namespace" }
+                    (ranking(&namespaces, |name| format!("c{}", palette.colour(name)), idle))
+                    p.faint { "Half of a node's price is shared out by CPU requests, and half by memory requests." }
+                }
+            } }
+            @if before.len() + after.len() > 0 { section #packing {
+                h2 { "Packing" }
+                p.faint {
+                    "Each node has a bar for CPU and one for memory, in the colours of the namespaces. Point at it for more. "
+                    span.key.new { "New" } " " span.key.removed { "Removed" }
+                }
+                div.columns {
+                    @if !before.is_empty() { (nodes("Before", before, &palette)) }
+                    (nodes(if before.is_empty() { "Planned" } else { "After" }, after, &palette))
+                }
+            } }
+            @if let Some(found) = report.consolidation { (moves(report, found)) }
+            @for text in texts.iter().flatten() { section { pre { (text) } } }
+            @for note in report.notes { p.faint { (inert(note)) } }
+        }
+    } };
+    page.into_string() + "\n"
+}

@@ -1,0 +1,195 @@
+//! The cluster that `plan`, `explain` and `status` look at, read from files or live.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use clap::Args;
+use itertools::Itertools;
+use kube::api::ListParams;
+use kube::{Api, Client};
+use serde::de::DeserializeOwned;
+use tokio::runtime::Runtime;
+use tonnage_api::crd::{CapacityBuffer, NodeOverlay};
+use tonnage_api::files::{self, Loaded};
+use tonnage_api::objects::{Node, label};
+use tonnage_api::{Inventory, Stored, catalog};
+use tonnage_model::{Pool, keys};
+
+use crate::cluster::ClusterOptions;
+use crate::options::GateOptions;
+use crate::terminal::{self, Progress};
+
+const DEFAULT_CATALOG: &str = "generic";
+const IMPLICIT_POOL: &str = "default";
+/// Enough to tell which cloud it is.
+const NODES_SAMPLED: u32 = 200;
+
+#[derive(Args)]
+pub struct SceneOptions {
+    /// A manifest, a folder of them, or - for standard input. Without any, the live cluster is read
+    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1.., conflicts_with = "cluster")]
+    files: Vec<PathBuf>,
+    /// generic, aws, azure, kwok, or a CSV file [default: the one with a live cluster's types, else generic]
+    #[arg(long, value_name = "NAME|FILE")]
+    catalog: Option<String>,
+    #[command(flatten)]
+    pub gates: GateOptions,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+}
+
+pub struct Scene {
+    pub inventory: Inventory,
+    pub skipped: BTreeMap<String, usize>,
+    pub notes: Vec<String>,
+    live: Option<Live>,
+}
+
+struct Live {
+    runtime: Runtime,
+    client: Client,
+}
+
+impl Live {
+    fn connect(options: &ClusterOptions) -> anyhow::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let config = runtime.block_on(options.config()).context("there is no -f, so a live cluster is read")?;
+        let client = runtime.block_on(tonnage_controller::connect(config)).map_err(|error| anyhow!("{error}"))?;
+        Ok(Self { runtime, client })
+    }
+
+    fn list<K>(&self, params: &ListParams) -> Vec<K>
+    where
+        K: kube::Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
+    {
+        let api = Api::<K>::all(self.client.clone());
+        self.runtime.block_on(tonnage_controller::bounded(api.list(params))).map(|list| list.items).unwrap_or_default()
+    }
+
+    /// The built-in one that prices the most nodes.
+    fn catalog(&self) -> Option<&'static str> {
+        let nodes = self.list::<Node>(&ListParams::default().limit(NODES_SAMPLED));
+        let kinds = nodes.iter().filter_map(|node| label(&node.metadata, keys::INSTANCE_TYPE)).counts();
+        let priced = catalog::BUILT_IN.iter().filter_map(|own| {
+            let types = catalog::load(own.name).ok()?.types;
+            Some((types.iter().filter_map(|kind| kinds.get(kind.name.as_str())).sum::<usize>(), own.name))
+        });
+        priced.max().filter(|(count, _)| *count > 0).map(|(_, name)| name)
+    }
+}
+
+impl SceneOptions {
+    /// `None` once the faults of the files have been reported.
+    pub fn load(&self, progress: &Progress) -> anyhow::Result<Option<Scene>> {
+        progress.say(if self.files.is_empty() { "Reading the cluster" } else { "Reading the manifests" });
+        // A mistake in it shows before any cluster is called.
+        let given = self.catalog.as_deref().map(|source| self.gates.catalog(source)).transpose()?;
+        let live = self.files.is_empty().then(|| Live::connect(&self.cluster)).transpose()?;
+        let source = self.catalog.as_deref().or_else(|| live.as_ref()?.catalog()).unwrap_or(DEFAULT_CATALOG);
+        let catalog = Arc::new(given.map_or_else(|| self.gates.catalog(source), Ok)?);
+        let loaded = match &live {
+            Some(Live { runtime, client }) => {
+                Ok(runtime.block_on(tonnage_controller::read_cluster(client, catalog)).map_err(anyhow::Error::msg)?)
+            }
+            None => files::load(&self.files, catalog),
+        };
+        let Loaded { mut inventory, skipped, mut notes } = match loaded {
+            Ok(loaded) => loaded,
+            Err(errors) => {
+                progress.end();
+                errors.iter().for_each(|error| terminal::report_error(&error.to_string()));
+                return Ok(None);
+            }
+        };
+        if let Some(built_in) = catalog::built_in(source) {
+            notes.insert(0, format!("The {source} catalog holds {}.", built_in.about()));
+        }
+        notes.extend(better_catalog(&inventory).filter(|_| self.catalog.is_none() && source == DEFAULT_CATALOG));
+        apply_gates(&mut inventory, &self.gates, &mut notes);
+        inventory.set_admitting(true);
+        Ok(Some(Scene { inventory, skipped, notes, live }))
+    }
+}
+
+impl Scene {
+    /// The live objects with these fields, in any namespace. There are none in files, or if they may not be listed.
+    pub fn find<K>(&self, fields: &str) -> Vec<K>
+    where
+        K: kube::Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
+    {
+        self.live.iter().flat_map(|live| live.list(&ListParams::default().fields(fields))).collect()
+    }
+
+    /// Whether its nodes seem to come from node groups.
+    pub fn has_groups(&self) -> bool {
+        let pools = self.inventory.pools();
+        pools.values().any(|pool| pool.spec.template.spec.node_class_ref.kind == "NodeGroupClass")
+            || (self.live.is_some() && pools.is_empty() && !self.inventory.nodes().is_empty())
+    }
+
+    pub fn pools(&mut self) -> Vec<Pool> {
+        let pools = pools(&self.inventory, &mut self.notes);
+        let caveat =
+            "A plan knows nothing of node groups, their machines or their bounds. `tonnage run --dry-run` does.";
+        self.notes.extend(self.has_groups().then(|| caveat.into()));
+        pools
+    }
+}
+
+/// Overlays and buffers count unless their gate is switched off, since whoever has them has switched it on.
+fn apply_gates(inventory: &mut Inventory, gates: &GateOptions, notes: &mut Vec<String>) {
+    fn forget_all<K: Stored>(inventory: &mut Inventory) {
+        K::keys(inventory).iter().for_each(|key| K::forget(inventory, key));
+    }
+    if gates.get("NodeOverlay") == Some(false) {
+        forget_all::<NodeOverlay>(inventory);
+    }
+    if gates.get("CapacityBuffer") == Some(false) {
+        forget_all::<CapacityBuffer>(inventory);
+    }
+    notes.extend(gates.unknown());
+    for (gate, count) in
+        [("NodeOverlay", inventory.overlays().len()), ("CapacityBuffer", inventory.buffer_objects().len())]
+    {
+        if count > 0 && !gates.is_on(gate) {
+            notes.push(format!("Each {gate} counts here. `tonnage run` needs --feature-gates {gate}=true for that."));
+        }
+    }
+    for name in inventory.overlays().keys().filter(|name| !inventory.changes_anything(name)) {
+        notes.push(match inventory.rejection_of(name) {
+            Some((_, cause)) => format!("NodeOverlay {name} is left out: {cause}."),
+            None => format!("NodeOverlay {name} changes nothing: it selects no offering, or heavier ones come first."),
+        });
+    }
+}
+
+fn better_catalog(inventory: &Inventory) -> Option<String> {
+    inventory.pools().values().find_map(|pool| {
+        let kind = pool.spec.template.spec.node_class_ref.kind.as_str();
+        let known = [("EC2NodeClass", "aws"), ("AKSNodeClass", "azure"), ("KWOKNodeClass", "kwok")];
+        let (_, name) = known.into_iter().find(|(class, _)| *class == kind)?;
+        Some(format!("For the machines behind {kind}, pass --catalog {name}."))
+    })
+}
+
+fn pools(inventory: &Inventory, notes: &mut Vec<String>) -> Vec<Pool> {
+    if inventory.pools().is_empty() {
+        notes.push(format!("There is no NodePool, so an implicit one named {IMPLICIT_POOL} offers the whole catalog."));
+        let labels = [(keys::NODE_POOL, IMPLICIT_POOL)].into_iter().collect();
+        return vec![Pool {
+            name: IMPLICIT_POOL.into(),
+            catalog: inventory.catalog_of(IMPLICIT_POOL),
+            labels,
+            ..Pool::default()
+        }];
+    }
+    let usable = inventory.pools().iter().filter_map(|(name, object)| {
+        let pool = object
+            .obstacle()
+            .map_or_else(|| tonnage_api::pool(object, inventory.catalog_of(name)).map_err(|e| e.to_string()), Err);
+        pool.inspect_err(|cause| notes.push(format!("NodePool {name} is skipped: {cause}."))).ok()
+    });
+    usable.collect_vec()
+}

@@ -1,0 +1,250 @@
+//! `tonnage status`.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use clap::Args;
+use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde::Serialize;
+use serde_json::Value;
+use tonnage_api::requests::Stage;
+use tonnage_api::{Host, Inventory, resources};
+use tonnage_model::{Name, Price, Resources, keys};
+
+use crate::scene::{Scene, SceneOptions};
+use crate::terminal::{self, Format, Progress, counted, hourly, inert, signed, table};
+
+const LEASES: [&str; 3] = ["tonnage-leader-election", "cluster-autoscaler", "karpenter-leader-election"];
+const MOST_ROWS: usize = 20;
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    scene: SceneOptions,
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+/// The JSON form is a public surface: fields may be added, never changed.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    leader: Option<String>,
+    price_per_hour: f64,
+    pools: Vec<Pool>,
+    node_groups: Vec<Group>,
+    pending_pods: usize,
+    in_flight: Vec<Flight>,
+    notes: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Pool {
+    /// `None` for the nodes that are in no pool.
+    name: Option<Name>,
+    nodes: usize,
+    pods: usize,
+    cpu_millicores: Use,
+    memory_bytes: Use,
+    price_per_hour: f64,
+    /// Why it launches nothing.
+    obstacle: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+struct Use {
+    requested: i64,
+    allocatable: i64,
+}
+
+#[derive(Serialize)]
+struct Group {
+    name: String,
+    ready: u64,
+    target: u64,
+    min: u64,
+    max: u64,
+    state: String,
+}
+
+#[derive(Serialize)]
+struct Flight {
+    object: String,
+    state: &'static str,
+}
+
+/// Who holds it, if they have shown life within a minute.
+pub fn living_holder(lease: &Lease) -> Option<&str> {
+    let spec = lease.spec.as_ref()?;
+    let is_alive = Timestamp::now().duration_since(spec.renew_time.as_ref()?.0) < SignedDuration::from_secs(60);
+    spec.holder_identity.as_deref().filter(|holder| is_alive && !holder.is_empty())
+}
+
+/// What is happening to the machine, if anything.
+pub fn flight_of(inventory: &Inventory, host: &Host) -> Option<&'static str> {
+    Some(match inventory.parts_of(host) {
+        (Some(claim), _) if claim.is_deleting() => "draining",
+        (_, Some(node)) if node.is_deleting => "draining",
+        (_, Some(node)) if node.is_doomed() => "about to be drained",
+        (Some(claim), None) if claim.provider_id().is_none() => "launching",
+        _ if !inventory.has_started(host) => "starting",
+        (_, Some(node)) if node.is_held() => "held for its planned pods",
+        (_, Some(node)) if node.is_ready == Some(false) => "not Ready",
+        (_, None) => "without a Node",
+        _ => return None,
+    })
+}
+
+fn pools(inventory: &mut Inventory, notes: &mut Vec<String>) -> Vec<Pool> {
+    let usage = inventory.usage();
+    let known = inventory.pools().iter().map(|(name, pool)| {
+        let (limits, none) = (resources("", &pool.spec.limits).unwrap_or_default(), Resources::default());
+        let reached = limits.iter().find(|(resource, limit)| usage.get(name).unwrap_or(&none).get(resource) >= *limit);
+        let limit =
+            reached.map(|(resource, limit)| format!("it is at its limit of {}", Resources::describe(resource, limit)));
+        (Some(name.clone()), (Pool { obstacle: pool.obstacle().or(limit), ..Pool::default() }, Price::default()))
+    });
+    let (mut all, mut unpriced): (BTreeMap<_, _>, _) = (known.collect(), 0);
+    for node in inventory.nodes().values() {
+        let (pool, price) = all.entry(node.pool().cloned()).or_default();
+        let (own, pods) = (inventory.price_of_node(node), inventory.pods_on(&node.name).collect_vec());
+        (pool.nodes, pool.pods, unpriced) =
+            (pool.nodes + 1, pool.pods + pods.len(), unpriced + usize::from(own.is_none()));
+        *price = own.into_iter().chain([*price]).sum();
+        for (sum, resource) in [(&mut pool.cpu_millicores, keys::CPU), (&mut pool.memory_bytes, keys::MEMORY)] {
+            sum.requested =
+                pods.iter().map(|(_, pod)| pod.shape().requests.get(resource)).fold(sum.requested, i64::saturating_add);
+            sum.allocatable = sum.allocatable.saturating_add(node.allocatable.get(resource));
+        }
+    }
+    notes.extend((unpriced > 0).then(|| format!("Nodes whose type is not in the catalog count as free: {unpriced}.")));
+    all.into_iter().map(|(name, (pool, price))| Pool { name, price_per_hour: price.dollars(), ..pool }).collect()
+}
+
+/// As the leader has last written them down.
+fn groups(scene: &Scene) -> Vec<Group> {
+    let maps = scene.find::<ConfigMap>("metadata.name=cluster-autoscaler-status");
+    let all =
+        maps.iter().filter_map(|map| tonnage_api::files::parse_one::<Value>(map.data.as_ref()?.get("status")?).ok());
+    let each = all.flat_map(|status| status["nodeGroups"].as_array().cloned().unwrap_or_default()).map(|group| {
+        let number = |path: &str| group["health"].pointer(path).and_then(Value::as_u64).unwrap_or(0);
+        let states = [
+            ("health", "Unhealthy", "unhealthy"),
+            ("scaleUp", "InProgress", "growing"),
+            ("scaleUp", "Backoff", "backed off"),
+            ("scaleDown", "CandidatesPresent", "has unneeded nodes"),
+        ];
+        Group {
+            name: group["name"].as_str().unwrap_or_default().into(),
+            ready: number("/nodeCounts/registered/ready"),
+            target: number("/cloudProviderTarget"),
+            min: number("/minSize"),
+            max: number("/maxSize"),
+            state: states
+                .iter()
+                .filter(|(part, status, _)| group[part]["status"] == *status)
+                .map(|own| own.2)
+                .join(", "),
+        }
+    });
+    each.collect()
+}
+
+fn in_flight(inventory: &Inventory) -> Vec<Flight> {
+    let hosts = inventory.hosts();
+    let machines = hosts.iter().filter_map(|host| {
+        let (Host::Claim(name) | Host::Node(name)) = host;
+        let object =
+            inventory.parts_of(host).1.map_or(format!("nodeclaim/{name}"), |node| format!("node/{}", node.name));
+        Some(Flight { object, state: flight_of(inventory, host)? })
+    });
+    let requests = inventory.requests().iter().filter_map(|(key, request)| {
+        let state = match request.stage() {
+            Stage::New | Stage::Undecided | Stage::Refused(_) => "waiting for room",
+            Stage::Provisioning => "waiting for its nodes",
+            Stage::Booked(_) => "booked",
+            Stage::Ended(_) => return None,
+        };
+        Some(Flight { object: format!("provisioningrequest/{key}"), state })
+    });
+    machines.chain(requests).collect()
+}
+
+fn render(status: &Status) -> String {
+    let share = |own: Use| {
+        if own.allocatable > 0 {
+            format!("{:.0}%", 100.0 * own.requested as f64 / own.allocatable as f64)
+        } else {
+            "-".into()
+        }
+    };
+    let pools = status.pools.iter().map(|pool| {
+        let (name, [cpu, memory]) =
+            (pool.name.as_deref().unwrap_or("(none)"), [pool.cpu_millicores, pool.memory_bytes].map(share));
+        [name.into(), pool.nodes.to_string(), pool.pods.to_string(), cpu, memory, signed(pool.price_per_hour)]
+    });
+    let groups = status.node_groups.iter().map(|own| {
+        let [ready, target, min, max] = [own.ready, own.target, own.min, own.max].map(|count| count.to_string());
+        [own.name.clone(), own.state.clone(), ready, target, min, max]
+    });
+    let flights = status.in_flight.iter().take(MOST_ROWS).map(|own| [own.object.clone(), own.state.into()]);
+    let more = status.in_flight.len().checked_sub(MOST_ROWS + 1);
+    let flights = flights.chain(more.map(|more| [format!("{} more", more + 1), "-o json lists them all".into()]));
+    let obstacles = status.pools.iter().filter_map(|pool| {
+        Some(format!("NodePool {} launches nothing: {}.", pool.name.as_ref()?, pool.obstacle.as_ref()?))
+    });
+    let lines = [
+        Some(format!(
+            "{}: {}.",
+            counted(status.pools.iter().map(|pool| pool.nodes).sum(), "node"),
+            hourly(status.price_per_hour)
+        )),
+        (status.pending_pods > 0).then(|| {
+            format!("{} without a node. `tonnage explain pod/NAME` says why.", counted(status.pending_pods, "pod"))
+        }),
+        status.in_flight.is_empty().then(|| "Nothing is in flight.".into()),
+        Some(
+            status
+                .leader
+                .as_ref()
+                .map_or("No autoscaler is seen to hold a Lease.".into(), |leader| format!("The leader is {leader}.")),
+        ),
+    ];
+    let sections = [
+        (!status.pools.is_empty())
+            .then(|| table(["POOL", "NODES", "PODS", "CPU REQUESTED", "MEMORY REQUESTED", "PER HOUR"], 1, pools)),
+        (!status.node_groups.is_empty())
+            .then(|| table(["NODE GROUP", "STATE", "READY", "TARGET", "MIN", "MAX"], 2, groups)),
+        (!status.in_flight.is_empty()).then(|| table(["IN FLIGHT", "STATE"], 2, flights)),
+        Some(lines.into_iter().flatten().chain(obstacles).map(|line| inert(&line)).join("\n")),
+        (!status.notes.is_empty()).then(|| status.notes.iter().map(|note| format!("Note: {}", inert(note))).join("\n")),
+    ];
+    sections.into_iter().flatten().join("\n\n") + "\n"
+}
+
+pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
+    let progress = Progress::start();
+    let Some(mut scene) = options.scene.load(&progress)? else { return Ok(ExitCode::from(2)) };
+    let mut leases = LEASES.iter().flat_map(|name| scene.find::<Lease>(&format!("metadata.name={name}")));
+    let leader = leases.find_map(|lease| living_holder(&lease).map(String::from));
+    let pools = pools(&mut scene.inventory, &mut scene.notes);
+    let status = Status {
+        leader,
+        price_per_hour: pools.iter().map(|pool| Price::from_dollars(pool.price_per_hour)).sum::<Price>().dollars(),
+        pools,
+        node_groups: groups(&scene),
+        pending_pods: scene.inventory.all_pods().filter(|(_, pod)| pod.node.is_none() && pod.deleted.is_none()).count(),
+        in_flight: in_flight(&scene.inventory),
+        notes: scene.notes,
+    };
+    progress.end();
+    terminal::print(&match options.output {
+        Format::Table => render(&status),
+        Format::Json => serde_json::to_string_pretty(&status)? + "\n",
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
