@@ -27,6 +27,12 @@ impl Labels {
         }
     }
 
+    /// For labels that are kept.
+    pub fn compact(mut self) -> Self {
+        self.0.shrink_to_fit();
+        self
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {
         self.0.iter().map(|(key, value)| (key, value))
     }
@@ -44,7 +50,7 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let mut labels = Self::default();
         labels.extend(pairs);
-        labels
+        labels.compact()
     }
 }
 

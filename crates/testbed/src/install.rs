@@ -36,7 +36,7 @@ const PACKAGES: [Package; 5] = [
         version: "2.34.0",
         build: "ha8f183a_0.tar.bz2",
         sha256: "8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
-        programs: &["prometheus", "promtool"],
+        programs: &["prometheus"],
     },
     Package {
         name: "kubernetes-helm",

@@ -50,7 +50,7 @@ fn labels(name: &Name, claim: Option<&ClaimRecord>, node: Option<&NodeRecord>) -
         labels.insert(keys::HOSTNAME, name.clone());
     }
     labels.insert(keys::NODE_NAME, name.clone());
-    labels
+    labels.compact()
 }
 
 fn taints(claim: Option<&ClaimRecord>, node: Option<&NodeRecord>) -> Vec<Taint> {

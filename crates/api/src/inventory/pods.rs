@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use jiff::Timestamp;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tonnage_model::{Name, Resources, Shape, Taint};
 
 use super::wishes::Wishes;
@@ -146,7 +147,8 @@ impl PodRecord {
 
 #[derive(Default)]
 pub(crate) struct Pods {
-    pub all: FxHashMap<Key, PodRecord>,
+    /// Dense, since a hash table of whole records takes up to three times their size under churn.
+    pub all: IndexMap<Key, PodRecord, FxBuildHasher>,
     pub(super) unbound: BTreeSet<Key>,
     pub(crate) on_node: FxHashMap<Name, BTreeSet<Key>>,
     /// The pods of each DaemonSet, oldest first.
@@ -318,7 +320,7 @@ impl Inventory {
                 lists.remove(list);
             }
         }
-        let record = self.pods.all.remove(key)?;
+        let record = self.pods.all.swap_remove(key)?;
         self.touch_pod(&record);
         match &record.node {
             Some(node) => unlist(&mut self.pods.on_node, node, key),

@@ -117,7 +117,7 @@ impl NodeRecord {
 #[derive(Clone, Debug)]
 pub struct ClaimRecord {
     pub name: Name,
-    /// Without its requirements once it is launched: they are most of its size.
+    /// Without its requirements once it is launched, or its labels once it has started: they are most of its size.
     pub object: NodeClaim,
     /// The labels and sizes of its machine, or of the one that it is expected to get.
     pub labels: Labels,
@@ -236,6 +236,9 @@ impl Inventory {
             is_chosen: known.is_some_and(|known| known.is_chosen),
         };
         record.object.metadata.managed_fields = None;
+        if claim.metadata.uid.is_some() && ["Registered", "Initialized"].iter().all(|own| record.has_reached(own)) {
+            record.object.metadata.labels = None;
+        }
         if record.provider_id().is_some() {
             record.object.spec.requirements = Vec::new();
             let kind = self.catalog.offer_of(&record.labels).map(|(kind, _)| kind);

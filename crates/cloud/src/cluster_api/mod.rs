@@ -1,9 +1,9 @@
 //! Cluster API's MachineDeployments, MachineSets and MachinePools as node groups.
 
 mod management;
-mod objects;
+pub mod objects;
 mod scalable;
-mod template;
+pub mod template;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};

@@ -81,13 +81,29 @@ fn registration_delay(class: &DynamicObject) -> Result<Duration, String> {
         .map_err(|cause| format!("KWOKNodeClass {}: spec.nodeRegistrationDelay: {cause}", class.name_any()))
 }
 
+/// What is kept of each object, read a page at a time.
+async fn listed<K, T>(client: &Client, keep: impl Fn(K) -> Option<T>) -> kube::Result<Vec<T>>
+where
+    K: kube::Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned + std::fmt::Debug,
+{
+    let (mut params, mut kept) = (ListParams::default().limit(500), Vec::new());
+    loop {
+        let page = Api::<K>::all(client.clone()).list(&params).await?;
+        kept.extend(page.items.into_iter().filter_map(&keep));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(kept);
+        }
+    }
+}
+
 impl Simulated {
     /// Fails beside real nodes unless they are allowed.
     pub async fn start(client: Client, catalog: Arc<Catalog>, mut options: Options) -> Result<Self, String> {
-        let nodes = Api::<Node>::all(client.clone()).list(&ListParams::default()).await;
-        let nodes = nodes.map_err(|error| format!("cannot list nodes: {error}"))?;
-        if let Some(real) = nodes.iter().find(|node| !is_fake(node)).filter(|_| !options.allows_real_nodes) {
-            return Err(refusal(&real.name_any()));
+        let real = listed(&client, |node: Node| (!is_fake(&node)).then(|| node.name_any())).await;
+        let real = real.map_err(|error| format!("cannot list nodes: {error}"))?;
+        if let Some(real) = real.first().filter(|_| !options.allows_real_nodes) {
+            return Err(refusal(real));
         }
         let faults = Faults::new(std::mem::take(&mut options.faults));
         Ok(Self { client, catalog, faults, options, booting: Mutex::default() })
@@ -185,17 +201,16 @@ impl Provider for Simulated {
 
     /// Machines that were booting boot again.
     async fn resume(&self) -> Result<(), Error> {
-        let everything = ListParams::default();
-        let nodes = Api::<Node>::all(self.client.clone()).list(&everything).await?;
-        let claims = Api::<DeserializeGuard<NodeClaim>>::all(self.client.clone()).list(&everything).await?;
-        for claim in claims.into_iter().filter_map(|claim| claim.0.ok()) {
-            let Some(status) = claim.status.as_ref().filter(|status| !status.conditions.is_true("Registered")) else {
-                continue;
-            };
+        let nodes = listed(&self.client, |node: Node| Some(node.name_any())).await?;
+        let unregistered = |claim: DeserializeGuard<NodeClaim>| {
+            let mut claim = claim.0.ok()?;
+            Some((claim.status.take().filter(|status| !status.conditions.is_true("Registered"))?, claim))
+        };
+        for (status, claim) in listed(&self.client, unregistered).await? {
             let name = status.provider_id.as_ref().and_then(|id| id.strip_prefix(SCHEME)).filter(|name| {
                 annotation(&claim.metadata, marks::PROVIDER) == Some(NAME)
                     && claim.metadata.deletion_timestamp.is_none()
-                    && !nodes.iter().any(|node| node.name_any() == *name)
+                    && !nodes.iter().any(|node| node == name)
             });
             if let Some(name) = name {
                 let sizes = [&status.capacity, &status.allocatable].map(|all| resources("", all).unwrap_or_default());

@@ -13,6 +13,8 @@ use crate::provision::Room;
 
 /// Requests that fail at sight take no place in a batch. This many end a round all the same.
 const MOST_ANSWERS: usize = 1000;
+/// So many checks are decided without another look at every request.
+const MOST_CARRIED: usize = 15;
 /// Between two repairs of one booking: after one that cost nothing, and after any other.
 const REPAIR_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(10)];
 
@@ -56,7 +58,9 @@ impl Desk {
                 break;
             }
         }
-        queue.peek().is_some()
+        let has_more = queue.peek().is_some();
+        self.next_checks = queue.take_while(|case| case.class == Class::Check).take(MOST_CARRIED).collect();
+        has_more
     }
 
     async fn check(&mut self, case: &Case) {

@@ -19,6 +19,7 @@ use std::time::{Duration, Instant};
 
 use backoff::Backoffs;
 use purchase::Purchase;
+use review::Agenda;
 pub use rules::RequestRules;
 use rustc_hash::{FxHashMap, FxHashSet};
 use status::Answer;
@@ -73,6 +74,8 @@ pub struct Desk {
     provisional: BTreeSet<Name>,
     /// The machines that have been held for their present bookings.
     fenced: FxHashSet<Host>,
+    /// Next in line as of the last review, which takes longer than deciding one.
+    next_checks: Vec<Case>,
     /// What this round is yet to act on.
     has_new_seats: bool,
     provided: Vec<Key>,
@@ -92,6 +95,7 @@ impl Desk {
             purchases,
             provisional,
             fenced,
+            next_checks: Vec::new(),
             has_new_seats: false,
             provided,
             surplus,
@@ -126,7 +130,13 @@ impl Desk {
     async fn round(&mut self, context: &Arc<Context>) -> bool {
         let turn = context.planning.lock().await;
         let started = Instant::now();
-        let agenda = self.review(&mut context.state.lock());
+        let agenda = {
+            let (state, mut queue) = (&mut *context.state.lock(), std::mem::take(&mut self.next_checks));
+            queue.retain(|case| {
+                state.inventory.requests().get(&case.key).is_some_and(|now| Arc::ptr_eq(now, &case.request))
+            });
+            if queue.is_empty() { self.review(state) } else { Agenda { queue, ..Agenda::default() } }
+        };
         for case in &agenda.purchases {
             self.tend(case).await;
         }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tonnage_api::crd::{NodeClaimStatus, NodePool};
 use tonnage_api::objects::annotation;
 use tonnage_api::{ClaimRecord, HASH_VERSION, NodeRecord, marks};
+use tonnage_model::Name;
 
 use super::{CALLS_AT_ONCE, Standards, living, log_failure};
 use crate::events::Subject;
@@ -110,7 +111,7 @@ pub async fn write(context: &Context) -> Duration {
             let hash = standards.of(claim).and_then(|standard| restamp(state, claim, &standard.hash)).map(Write::Hash);
             let write =
                 hash.or_else(|| status(context, state, &standards, claim).map(|status| Write::Status(status.into())))?;
-            Some((claim.clone(), write))
+            Some((claim.name.clone(), claim.object.metadata.resource_version.clone(), write))
         });
         let claims: Vec<_> = claims.collect();
         // A pool keeps the other program's hash for as long as any claim must be compared with it.
@@ -140,12 +141,15 @@ pub async fn write(context: &Context) -> Duration {
             context.events.warning(Subject::pool(&metadata), "FailedAnnotate", error.to_string());
         }
     }
-    let writes: Vec<_> = claims.into_iter().map(|(claim, write)| apply(context, claim, write)).collect();
-    stream::iter(writes).buffer_unordered(CALLS_AT_ONCE).collect::<()>().await;
+    stream::iter(claims).for_each_concurrent(CALLS_AT_ONCE, |due| apply(context, due)).await;
     busy
 }
 
-async fn apply(context: &Context, claim: ClaimRecord, write: Write) {
+/// Only to the version that it was decided for.
+async fn apply(context: &Context, (name, version, write): (Name, Option<String>, Write)) {
+    let Some(claim) = context.claim(&name).filter(|now| now.object.metadata.resource_version == version) else {
+        return;
+    };
     let result = match write {
         Write::Hash(patch) => context.patch_claim(&claim, patch).await,
         Write::Status(status) => context.update_claim(&claim, |old| *old = *status).await,

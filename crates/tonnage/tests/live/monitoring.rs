@@ -11,9 +11,13 @@ fn shipped(file: &str) -> PathBuf {
     example("../deploy/chart/monitoring").join(file)
 }
 
+fn contents(file: &str) -> Value {
+    yaml(&std::fs::read_to_string(shipped(file)).unwrap())
+}
+
 #[track_caller]
 fn promtool(arguments: &[&str], file: &Path) {
-    let output = Command::new(program("promtool").unwrap()).args(arguments).arg(file).output().unwrap();
+    let output = Command::new("promtool").args(arguments).arg(file).output().expect("this needs promtool");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
 }
 
@@ -57,7 +61,7 @@ fn each_alert_fires_for_its_cause_and_none_for_a_healthy_cluster() {
         case(Some(alert), &series)
     });
     let cases = [&faulty[..], &[case(None, &healthy), case(Some("Down"), &[])]].concat();
-    assert_eq!(items(&read(&shipped("alerts.yaml"))[0]["groups"][0]["rules"]).len(), cases.len() - 1);
+    assert_eq!(items(&contents("alerts.yaml")["groups"][0]["rules"]).len(), cases.len() - 1);
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, json!({"rule_files": [shipped("alerts.yaml")], "tests": cases}).to_string()).unwrap();
     promtool(&["check", "rules"], &shipped("alerts.yaml"));
@@ -91,7 +95,7 @@ fn prometheus_scrapes_it_and_answers_the_dashboard() {
         ask("count_over_time(karpenter_pods_state[1m]) > 2").is_some_and(|found| items(&found).len() == 2)
     });
 
-    let dashboard = read(&shipped("dashboard.json")).remove(0);
+    let dashboard = contents("dashboard.json");
     let values = items(&dashboard["panels"]).iter().map(|panel| {
         let answers = items(&panel["targets"]).iter().map(|target| ask(text(&target["expr"])).unwrap()).collect_vec();
         (text(&panel["title"]), answers[0][0]["value"][1].as_str().map(String::from))
@@ -104,7 +108,7 @@ fn prometheus_scrapes_it_and_answers_the_dashboard() {
     );
     // Those, and the alerts, ask only for metrics that some settings have.
     let known = std::fs::read_to_string(example("../docs/reference.md")).unwrap();
-    let both = [dashboard.to_string(), std::fs::read_to_string(shipped("alerts.yaml")).unwrap()].concat();
+    let both = format!("{dashboard}{}", contents("alerts.yaml"));
     let words = both.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
     for metric in words
         .filter(|word| ["karpenter_", "tonnage_", "cluster_autoscaler_"].iter().any(|start| word.starts_with(start)))

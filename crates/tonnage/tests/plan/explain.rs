@@ -40,7 +40,7 @@ fn a_node_is_told_why_it_stays_or_would_go() {
     let expected = "\
 Node a
   large, on-demand, a, $0.5000 an hour, in NodePool p.
-  It has 1 pod, with requests for 1500m of 8 cpu and 0 of 32Gi memory.
+  It has 1 pod, with requests for 1.5 of 8 cpu and 0 of 32Gi memory.
 
 Why it was chosen
   No claim records a plan of Tonnage's for it.

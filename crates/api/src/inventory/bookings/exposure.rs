@@ -7,16 +7,34 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tonnage_model::{Node, NodeRules, Resources, Shape};
+use tonnage_model::{Name, Node, NodeRules, Resources, Shape};
 
 use super::Booking;
 use super::upkeep::suits;
 use crate::inventory::{Host, Inventory, Key};
 
-/// How many such pods the node still holds.
-fn slots(node: &Node, size: &Resources) -> i64 {
-    let free = |name: &str| node.allocatable.get(name).saturating_sub(node.residents.requested().get(name));
-    size.iter().filter_map(|(name, asked)| free(name).checked_div(asked)).min().unwrap_or(0).max(0)
+/// The nodes that the scheduler may fill, with what each has free of the resources that are asked for.
+struct OpenRoom<'r> {
+    nodes: Vec<&'r Node>,
+    free: FxHashMap<&'r Name, Vec<i64>>,
+}
+
+impl<'r> OpenRoom<'r> {
+    fn new(nodes: Vec<&'r Node>, sizes: impl Iterator<Item = &'r Resources>) -> Self {
+        let names = sizes.flat_map(|size| size.iter().map(|(name, _)| name)).unique();
+        let left = |node: &Node, name| node.allocatable.get(name).saturating_sub(node.residents.requested().get(name));
+        let free = names.map(|name| (name, nodes.iter().map(|node| left(node, name.as_str())).collect())).collect();
+        Self { nodes, free }
+    }
+
+    /// How many such pods each node still holds.
+    fn slots(&self, size: &Resources) -> Vec<i64> {
+        let mut slots = vec![i64::from(u32::MAX); self.nodes.len()];
+        for (name, asked) in size.iter().filter(|(_, asked)| *asked > 0) {
+            slots.iter_mut().zip(&self.free[name]).for_each(|(slots, free)| *slots = (free / asked).clamp(0, *slots));
+        }
+        slots
+    }
 }
 
 /// The most of those slots that one other pod can spoil.
@@ -74,10 +92,10 @@ impl Inventory {
     /// Marks each booking for whose pods the running nodes have too few slots, once every other booked pod has spoilt
     /// as many as it can.
     pub fn find_tight_bookings(&mut self) {
-        let nodes: FxHashMap<Host, Arc<Node>> = self.actual_nodes().into_iter().collect();
+        let nodes = self.actual_nodes();
         let is_bought =
             |host: &Host| self.booked_on(host).any(|(_, booking, known_as)| booking.bought.contains(known_as));
-        let open = nodes.iter().filter(|(host, _)| !is_bought(host)).map(|(_, node)| node).collect_vec();
+        let open = nodes.iter().filter(|(host, _)| !is_bought(host)).map(|(_, node)| &**node).collect_vec();
         let exposed = |booking: &Booking, set: usize| {
             let seats = booking.seats.iter().filter(|(host, _)| !booking.bought.contains(host));
             seats.map(|(_, counts)| i64::from(counts[set])).sum::<i64>()
@@ -87,16 +105,17 @@ impl Inventory {
         for set in self.bookings.all.values().flat_map(|booking| &booking.sets) {
             *coming.entry(&set.shape.requests).or_default() += i64::from(set.seated);
         }
-        coming
-            .iter_mut()
-            .for_each(|(size, count)| *count = (*count).min(open.iter().map(|node| slots(node, size)).sum()));
+        let open = OpenRoom::new(open, coming.keys().copied());
+        let slots: FxHashMap<_, _> = coming.keys().map(|size| (*size, open.slots(size))).collect();
+        coming.iter_mut().for_each(|(size, count)| *count = (*count).min(slots[size].iter().sum()));
         let mut margins: FxHashMap<(&Resources, &NodeRules), i64> = FxHashMap::default();
         let mut tight = Vec::new();
         for (key, booking) in self.bookings.all.iter().filter(|(_, booking)| !booking.is_tight) {
             let is_tight = booking.sets.iter().enumerate().any(|(at, set)| {
                 let (shape, exposed) = (&*set.shape, exposed(booking, at));
                 let margin = || {
-                    let room = open.iter().filter(|node| suits(shape, node)).map(|node| slots(node, &shape.requests));
+                    let room = open.nodes.iter().zip(&slots[&shape.requests]);
+                    let room = room.filter(|(node, slots)| **slots > 0 && suits(shape, node)).map(|(_, slots)| slots);
                     let spoilt =
                         coming.iter().map(|(other, count)| spoils(other, &shape.requests).saturating_mul(*count));
                     room.sum::<i64>() - spoilt.fold(0, i64::saturating_add)

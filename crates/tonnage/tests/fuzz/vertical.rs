@@ -1,0 +1,70 @@
+//! Metrics, checkpoints and admission reviews, each on to a recommendation or a patch.
+
+use jiff::Timestamp;
+use tonnage_api::Inventory;
+use tonnage_api::vertical::Gates;
+use tonnage_vertical::admission::Request;
+use tonnage_vertical::{Recommender, Tuning, Usage};
+
+use crate::*;
+
+const NOW: &str = "2026-01-02T00:00:00Z";
+
+fn member() -> Value {
+    let owner = "ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: d-x, controller: true}]";
+    let metadata =
+        format!("uid: u, creationTimestamp: '2026-01-01T00:00:00Z', labels: {{pod-template-hash: x}}, {owner}");
+    pod("p", "cpu: 300m, memory: 1.1Gi")
+        .set("metadata", &metadata)
+        .set("spec.containers.0.resources", "limits: {cpu: '1', memory: 3Gi}")
+}
+
+fn advising() -> Value {
+    let policy = "minAllowed: {cpu: 1m}, maxAllowed: {memory: 9Gi}, oomBumpUpRatio: '1.5', memoryAggregationIntervalSeconds: 3600, memoryAggregationIntervalCount: 8";
+    let boost = "startupBoost: {cpu: {type: Factor, factor: 2, durationSeconds: 9}}";
+    autoscaler("d", "Recreate")
+        .with(&for_all_containers(policy))
+        .with(boost)
+        .set("", &recommending("cpu: '2', memory: 2Gi"))
+}
+
+fn inventory(autoscaler: &Value) -> Option<Inventory> {
+    manifests::load(&format!("{autoscaler}\n---\n{}", member()))
+}
+
+#[test]
+fn metrics_and_checkpoints() {
+    let histogram =
+        "{referenceTimestamp: '2026-01-01T00:00:00Z', totalWeight: 4.5, bucketWeights: {'3': 10000, '40': 20}}";
+    let example = json!({
+        "autoscaler": advising(),
+        "metrics": yaml(&format!("items: [{{metadata: {{namespace: default, name: p}}, timestamp: '{NOW}', containers: [{{name: main, usage: {{cpu: 123456n, memory: 5000Ki}}}}]}}]")),
+        "checkpoint": yaml(&format!("{{metadata: {{annotations: {{tonnage.dev/open-peak: '5000 1767312600 2,90 1767312600 1'}}}}, status: {{version: v3, totalSamplesCount: 9, \
+            lastUpdateTime: '{NOW}', firstSampleStart: '2026-01-01T00:00:00Z', lastSampleStart: '{NOW}', cpuHistogram: {histogram}, memoryHistogram: {histogram}}}}}")),
+    });
+    fuzz_tree(3000, &example, |input| {
+        let (now, mut recommender) = (NOW.parse::<Timestamp>().unwrap(), Recommender::new(Tuning::default()));
+        let Some(mut inventory) = inventory(&input["autoscaler"]) else { return false };
+        let (flocks, checkpoint) =
+            (inventory.flocks(|_| true), serde_json::from_value(input["checkpoint"].clone()).ok());
+        let loaded = flocks
+            .first()
+            .zip(checkpoint)
+            .map(|(flock, own)| recommender.load(&flock.autoscaler, "main".into(), &own, now));
+        let usage = Usage::parse(&input["metrics"].to_string(), now).unwrap_or_default();
+        recommender.pass(&flocks, &usage, now, |shapes| Some(vec![vec![[100, 1 << 20]]; shapes.len()]));
+        recommender.unsaved().iter().for_each(|save| drop(recommender.checkpoint(save, now)));
+        loaded.is_some_and(|loaded| loaded.is_ok())
+    });
+}
+
+#[test]
+fn admission_reviews() {
+    let review = |resource, object| json!({"request": {"uid": "u", "namespace": "default", "operation": "CREATE", "resource": {"resource": resource}, "object": object}});
+    fuzz_tree(3000, &json!([review("pods", member()), review("verticalpodautoscalers", advising())]), |input| {
+        let [pod, autoscaler] = [0, 1].map(|at| Request::parse(input[at].to_string().as_bytes()).ok());
+        autoscaler.map(|request| request.check(Gates::ALL));
+        let sized = pod.zip(inventory(&input[1]["request"]["object"]));
+        sized.and_then(|(request, inventory)| Some(request.size(&request.pod()?.ok()?, &inventory))).is_some()
+    });
+}
