@@ -236,7 +236,8 @@ pub fn propose(
     let each = crew.pods.iter().filter_map(|(key, pod)| {
         let (sizing, vitals, autoscaler) = (pod.sizing()?, pod.vitals.as_deref()?, &**crew.autoscaler);
         let settled = Some(autoscaler.settle(sizing, &ranges)).filter(|settled| settled.is_admissible)?;
-        let admitted = sizing.total(&autoscaler.admit(sizing, &ranges, inventory.vertical.most_boost).asks);
+        let boosted = autoscaler.boosts().then(|| autoscaler.admit(sizing, &ranges, inventory.vertical.most_boost));
+        let admitted = sizing.total(&boosted.as_ref().unwrap_or(&settled).asks);
         let mut judge = Judge { rules, autoscaler, sizing, vitals, asks: settled.asks, admitted, now };
         // The end of a boost changes nothing but CPU.
         for (new, old) in judge.asks.iter_mut().zip(sizing.asks()).filter(|_| sizing.is_boosted()) {

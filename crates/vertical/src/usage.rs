@@ -1,7 +1,8 @@
 //! What `metrics.k8s.io` says that each container uses.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
-use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tonnage_api::Key;
@@ -56,7 +57,8 @@ pub(crate) struct Sample {
 
 #[derive(Default)]
 pub struct Usage {
-    pub(crate) pods: FxHashMap<Key, Sample>,
+    /// In order, as they are looked up.
+    pub(crate) pods: BTreeMap<Key, Sample>,
     /// The pods and containers whose sample was stale, absurd or unreadable.
     pub dropped: usize,
 }

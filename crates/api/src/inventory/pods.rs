@@ -169,7 +169,7 @@ impl Pods {
         if let Some(known) = self.breeds.get(&breed) {
             return known.clone();
         }
-        if self.breeds.len() > 2 * self.breeds_after_sweep + 64 {
+        if self.breeds.len() > self.breeds_after_sweep * 9 / 8 + 64 {
             self.breeds.retain(|breed| Arc::strong_count(breed) > 1);
             self.breeds_after_sweep = self.breeds.len();
         }

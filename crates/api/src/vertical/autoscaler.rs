@@ -224,9 +224,11 @@ impl Autoscaler {
 
     /// Whether it changes pods at all.
     pub fn acts(&self) -> bool {
-        self.mode != Mode::Off
-            || self.fallback.boost.is_some()
-            || self.policies.iter().any(|(_, own)| own.boost.is_some())
+        self.mode != Mode::Off || self.boosts()
+    }
+
+    pub fn boosts(&self) -> bool {
+        self.fallback.boost.is_some() || self.policies.iter().any(|(_, own)| own.boost.is_some())
     }
 
     pub fn recommender(&self) -> &str {

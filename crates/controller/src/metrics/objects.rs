@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tonnage_api::crd::{Condition, NodeClaim, NodePool};
-use tonnage_api::objects::{Node, Pod};
-use tonnage_api::{Key, NodeRecord, PodRecord, Role, Stored};
+use tonnage_api::objects::Node;
+use tonnage_api::{Inventory, Key, NodeRecord, PodRecord, Role, Stored};
 use tonnage_model::{Name, Resources, keys};
 
 use super::cluster_state::in_units;
@@ -15,17 +15,18 @@ use super::{Metric, seconds_since};
 use crate::Context;
 use crate::state::State;
 
-const OBJECTS_AT_ONCE: usize = 500;
+const OBJECTS_AT_ONCE: usize = 100;
 const WELL_KNOWN: [&str; 7] =
     [keys::NODE_POOL, keys::CAPACITY_TYPE, keys::ZONE, keys::REGION, keys::ARCH, keys::OS, keys::INSTANCE_TYPE];
 
 /// Takes the values of one series' labels, and its own.
 type Sink<'s> = &'s mut dyn FnMut(&[&str], f64);
+type Objects = fn(&Inventory) -> Vec<Key>;
 type Reader = Box<dyn Fn(&State, &Key, Sink) + Send + Sync>;
 
 pub struct Gauge {
     pub metric: Metric,
-    objects: fn(&tonnage_api::Inventory) -> Vec<Key>,
+    objects: Objects,
     read: Reader,
 }
 
@@ -34,9 +35,9 @@ fn truth(holds: bool) -> &'static str {
 }
 
 impl Gauge {
-    fn new<K: Stored>(name: String, help: &str, labels: &[&str], read: Reader) -> Self {
+    fn new(objects: Objects, name: String, help: &str, labels: &[&str], read: Reader) -> Self {
         let labels = labels.iter().map(|label| label.to_string()).collect();
-        Self { metric: Metric { name, kind: "gauge", help: help.into(), labels }, objects: K::keys, read }
+        Self { metric: Metric { name, kind: "gauge", help: help.into(), labels }, objects, read }
     }
 
     fn lines(&self, state: &State, objects: &[Key]) -> String {
@@ -128,12 +129,28 @@ fn nodes(context: &Context) -> impl Iterator<Item = Gauge> + use<> {
         };
         let labels = ["node_name", "phase", "managed"].into_iter().chain(names.iter().map(String::as_str));
         let labels = labels.chain(amounts.map(|_| "resource_type")).collect_vec();
-        Gauge::new::<Node>(format!("karpenter_nodes_{name}"), help, &labels, Box::new(read))
+        Gauge::new(Node::keys, format!("karpenter_nodes_{name}"), help, &labels, Box::new(read))
     })
 }
 
-fn pod_state(state: &State, key: &Key, sink: Sink) {
-    let Some(pod) = state.inventory.pod(key) else { return };
+/// Each node that has pods, and each pod that has no node. A list of all pods would be large.
+fn places(inventory: &Inventory) -> Vec<Key> {
+    let nodes = inventory.all_pods().filter_map(|(_, pod)| pod.node.as_ref()).unique();
+    let unbound = inventory.all_pods().filter(|(_, pod)| pod.node.is_none()).map(|(key, _)| key.clone());
+    nodes.map(|name| Key { name: name.clone(), ..Key::default() }).chain(unbound).collect()
+}
+
+fn unstarted(inventory: &Inventory) -> Vec<Key> {
+    inventory.all_pods().filter(|(_, pod)| !pod.is_running).map(|(key, _)| key.clone()).collect()
+}
+
+fn pod_states(state: &State, place: &Key, sink: Sink) {
+    let bound = state.inventory.pods_on(&place.name).filter(|_| place.namespace.is_empty());
+    let unbound = state.inventory.pod(place).filter(|pod| pod.node.is_none()).map(|pod| (place, pod));
+    bound.chain(unbound).for_each(|(key, pod)| pod_state(state, key, pod, sink));
+}
+
+fn pod_state(state: &State, key: &Key, pod: &PodRecord, sink: Sink) {
     let node = pod.node.as_ref().and_then(|name| state.inventory.nodes().get(name));
     let place = [keys::NODE_POOL, keys::ZONE, keys::ARCH, keys::CAPACITY_TYPE, keys::INSTANCE_TYPE];
     let own = [
@@ -153,7 +170,7 @@ fn pods() -> impl Iterator<Item = Gauge> {
     let names =
         "name namespace owner node scheduled phase ready managed nodepool zone arch capacity_type instance_type";
     let (names, help) = (names.split(' ').collect_vec(), "1 for each pod that has not finished.");
-    let states = Gauge::new::<Pod>("karpenter_pods_state".into(), help, &names, Box::new(pod_state));
+    let states = Gauge::new(places, "karpenter_pods_state".into(), help, &names, Box::new(pod_states));
     // Given the pod, its age, and the time since its nomination.
     type Wait = fn(&PodRecord, f64, Option<f64>) -> Option<f64>;
     let waits: [(_, _, Wait); 5] = [
@@ -176,7 +193,7 @@ fn pods() -> impl Iterator<Item = Gauge> {
             wait(pod, seconds_since(pod.created), decided)
                 .inspect(|seconds| sink(&[&key.name, &key.namespace], *seconds));
         };
-        Gauge::new::<Pod>(format!("karpenter_pods_{name}_time_seconds"), help, &names[..2], Box::new(read))
+        Gauge::new(unstarted, format!("karpenter_pods_{name}_time_seconds"), help, &names[..2], Box::new(read))
     }))
 }
 
@@ -190,7 +207,7 @@ fn conditions<K: Stored>(kind: &str, of: for<'s> fn(&'s State, &Name) -> Option<
                 }
             };
             let labels = ["name", "namespace", "type", "status", "reason"];
-            Gauge::new::<K>(format!("operator_{kind}_status_condition_{name}"), help, &labels, Box::new(read))
+            Gauge::new(K::keys, format!("operator_{kind}_status_condition_{name}"), help, &labels, Box::new(read))
         })
 }
 

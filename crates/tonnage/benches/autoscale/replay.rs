@@ -35,6 +35,7 @@ const ROWS: u64 = 6;
 struct Seat {
     workload: usize,
     machine: usize,
+    revision: u64,
     generation: u64,
 }
 
@@ -88,10 +89,10 @@ impl Cluster {
     }
 
     fn pod(&self, at: usize, is_bound: bool) -> Value {
-        let Seat { workload, machine, generation } = self.seats[at];
+        let Seat { workload, machine, revision, generation } = self.seats[at];
         let (owner, is_stateful) = (&self.workloads[workload], workload % STATEFUL_ONE_IN == STATEFUL_ONE_IN - 1);
-        let (revision, mut pod) = (format!("7d9f8c{generation:04x}"), owner["spec"]["template"].clone());
-        let own = format!("{}-{revision}-{at:05x}", name(owner));
+        let (revision, mut pod) = (format!("7d9f8c{revision:04x}"), owner["spec"]["template"].clone());
+        let own = format!("{}-{revision}-{at:05x}{generation:x}", name(owner));
         let (kind, controller, label) = match owner["kind"] == "DaemonSet" {
             true => ("DaemonSet", name(owner).into(), ("pod-template-generation", "1")),
             false if is_stateful => ("StatefulSet", name(owner).into(), ("statefulset.kubernetes.io/pod-name", &*own)),
@@ -133,8 +134,8 @@ impl Cluster {
             )
         });
         let daemons = workloads.iter().positions(|own| own["kind"] == "DaemonSet").collect_vec();
-        let seats = placed.chain(daemons.iter().copied().cartesian_product(0..machines.len()));
-        let seats = seats.map(|(workload, machine)| Seat { workload, machine, generation: 0 }).collect();
+        let seats = placed.sorted().chain(daemons.iter().copied().cartesian_product(0..machines.len()));
+        let seats = seats.map(|(workload, machine)| Seat { workload, machine, revision: 0, generation: 0 }).collect();
         // Nothing here would carry a move out.
         let pools = pools.into_iter().map(|pool| pool.set("spec.disruption", "budgets: [{nodes: '0'}]"));
         let sets = daemons.iter().map(|at| workloads[*at].clone().set("metadata", "namespace: default"));
@@ -146,10 +147,11 @@ impl Cluster {
         Ok(cluster)
     }
 
-    fn replace_pod(&mut self, at: usize, is_bound: bool) {
+    fn replace_pod(&mut self, at: usize, is_rollout: bool) {
         self.server.delete(self.pod(at, true));
         self.seats[at].generation += 1;
-        self.server.put(self.pod(at, is_bound));
+        self.seats[at].revision += u64::from(is_rollout);
+        self.server.put(self.pod(at, !is_rollout));
     }
 
     fn replace_machine(&mut self, at: usize) {
@@ -161,7 +163,7 @@ impl Cluster {
             .positions(|seat| seat.machine == at)
             .collect_vec()
             .into_iter()
-            .for_each(|seat| self.replace_pod(seat, true));
+            .for_each(|seat| self.replace_pod(seat, false));
         old.into_iter().for_each(|object| self.server.delete(object));
     }
 }
@@ -190,9 +192,9 @@ pub fn run(seed: u64, minutes: u64) -> anyhow::Result<()> {
     let (started, before, mut pending, mut rows) =
         (Instant::now(), cluster.server.events(), VecDeque::new(), Vec::new());
     for second in 1..=minutes * 60 {
-        for _ in 0..PODS_EACH_SECOND {
-            let at = random.usize(..PODS as usize);
-            cluster.replace_pod(at, false);
+        // One workload after another is rolled out.
+        for at in (0..PODS_EACH_SECOND).map(|next| (second as usize * PODS_EACH_SECOND + next) % PODS as usize) {
+            cluster.replace_pod(at, true);
             pending.push_back((at, second + PENDING_SECONDS));
         }
         while let Some((at, _)) = pending.pop_front_if(|(_, due)| *due <= second) {
