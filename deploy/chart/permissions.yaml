@@ -7,7 +7,7 @@ always:
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  - {in: own, apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}
+  - {in: own, apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 
 # Any provider.
 nodes:
@@ -22,6 +22,7 @@ simulated:
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims/status], verbs: [patch]}
   - {apiGroups: [karpenter.kwok.sh], resources: [kwoknodeclasses], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [karpenter-leader-election], verbs: [get, list, patch]}
+  - {in: own, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tonnage-leader-election], verbs: [get, patch]}
   # It is the kubelet of its nodes.
   - {apiGroups: [""], resources: [nodes], verbs: [create]}
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
@@ -34,6 +35,7 @@ groups:
   - {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  - {in: own, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cluster-autoscaler], verbs: [get, patch]}
   - {in: own, apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {in: own, apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get, update, delete]}
   - {in: own, apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-priority-expander], verbs: [get]}
@@ -69,8 +71,10 @@ vpa:
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
+  - {in: own, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vpa-admission-controller], verbs: [get]}
 
 recommender:
+  - {in: own, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vpa-recommender-lease], verbs: [get, patch]}
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [get]}
@@ -81,9 +85,10 @@ webhook:
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [create]}
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [vpa-webhook-config], verbs: [get, patch]}
   - {in: own, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vpa-admission-controller], verbs: [update]}
-  - {in: own, apiGroups: [""], resources: [secrets], verbs: [create]}
+  # The chart makes this Secret, since whoever may create one can have any ServiceAccount's token.
   - {in: own, apiGroups: [""], resources: [secrets], resourceNames: [tonnage-webhook], verbs: [get, update]}
 
 updater:
+  - {in: own, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vpa-updater], verbs: [get, patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [pods, pods/resize], verbs: [patch]}

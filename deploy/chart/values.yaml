@@ -1,6 +1,6 @@
 image:
   # Build it from the Containerfile, and push it to a registry of yours.
-  repository: tonnage
+  repository: ""
   # The default is the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
@@ -33,7 +33,7 @@ azure:
 
 extraArgs: []
 extraEnv: []
-# For the kinds that a CapacityBuffer's scalableRef names, beyond the built-in ones.
+# For a custom kind that a CapacityBuffer's scalableRef names, or a Lease that extraArgs rename or move.
 extraRules: []
 
 replicas: 2

@@ -77,9 +77,12 @@ impl Outlook {
             view.snapshot.quotas = market.snapshot.quotas;
             (view, is_priced)
         };
-        let (view, plan) = provision::plan(context, view, context.has_groups().then_some(is_priced)).await?;
-        self.launched.add(context, &view.snapshot.pools, &plan);
-        plan.unplaced.into_iter().for_each(|left| *self.unplaced.entry(left.reason).or_default() += left.count);
+        let (view, mut plan) = provision::plan(context, view, context.has_groups().then_some(is_priced)).await?;
+        let more = if context.has_groups() { groups::plan_across_zones(context, &view, &mut plan).await } else { None };
+        for (view, plan) in [(view, plan)].into_iter().chain(more) {
+            self.launched.add(context, &view.snapshot.pools, &plan);
+            plan.unplaced.into_iter().for_each(|left| *self.unplaced.entry(left.reason).or_default() += left.count);
+        }
         Some(())
     }
 

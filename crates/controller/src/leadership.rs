@@ -19,7 +19,9 @@ use tonnage_model::Name;
 use crate::cluster::Error;
 use crate::{Context, lifecycle};
 
-const OWN: &str = "tonnage-leader-election";
+pub const OWN_LEASE: &str = "tonnage-leader-election";
+pub const KARPENTER_LEASE: &str = "karpenter-leader-election";
+pub const GROUP_LEASE: &str = "cluster-autoscaler";
 const DURATION_SECONDS: i32 = 15;
 /// A leader writes nothing this long after it last asked for a renewal, well before anybody may take over.
 pub const MANDATE: Duration = Duration::from_secs(10);
@@ -169,7 +171,7 @@ impl<'c> Election<'c> {
     pub fn new(context: &'c std::sync::Arc<Context>) -> Self {
         let lease = context.settings.lease.as_ref();
         let seats = lease.map(|lease| {
-            [OWN, &lease.name].map(|name| Seat::new(name, lease.namespace.as_ref().unwrap_or(&lease.home)))
+            [OWN_LEASE, &lease.name].map(|name| Seat::new(name, lease.namespace.as_ref().unwrap_or(&lease.home)))
         });
         Self {
             context,
@@ -258,7 +260,12 @@ impl<'c> Election<'c> {
                 Ok(None) => return,
                 Ok(Some(rival)) => rival,
                 // A role without Leases still works, as long as nothing shows that it is not alone.
-                Err(error) if is_always_refused && attempt == REFUSALS_THAT_COUNT && !self.context.has_groups() => {
+                Err(error)
+                    if is_always_refused
+                        && attempt == REFUSALS_THAT_COUNT
+                        && !self.context.has_groups()
+                        && !self.context.settings.needs_lease =>
+                {
                     tracing::warn!(%error, "running without leader election, so run one copy; no claim is adopted");
                     self.resign().await;
                     self.seats = None;

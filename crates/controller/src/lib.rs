@@ -35,7 +35,7 @@ use std::time::Duration;
 
 pub use cluster::{await_readiness, bounded, check_definitions, connect};
 pub use groups::{Expander, GroupRules, switch};
-pub use leadership::LeaseSettings;
+pub use leadership::{GROUP_LEASE, KARPENTER_LEASE, LeaseSettings, OWN_LEASE};
 pub use mandate::Mandate;
 pub use metrics::{Metric, all_metrics};
 use parking_lot::Mutex;
@@ -69,6 +69,8 @@ pub struct Settings {
     pub vertical: VerticalRules,
     /// `None` runs without an election.
     pub lease: Option<LeaseSettings>,
+    /// Whether a Lease that is refused is waited for.
+    pub needs_lease: bool,
     /// Shared with a provider that writes to the cluster itself.
     pub mandate: Mandate,
     /// Whether it only says what it would do.

@@ -1,4 +1,4 @@
-//! The right to write. A leader has it for a while after each renewal of its Lease, and a dry run never does.
+//! The right to write. A leader has it for a while after each renewal of its Lease, and a dry run's client never does.
 
 use std::sync::Arc;
 use std::time::Instant;

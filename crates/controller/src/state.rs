@@ -25,8 +25,8 @@ pub struct State {
     pub is_leading: bool,
     /// Whether Karpenter is known not to be acting, so that its claims are ours to manage.
     pub may_adopt: bool,
-    /// By Lease of a vertical part, the name under which this process contends for it.
-    pub part_leases: BTreeMap<String, String>,
+    /// By Lease of a vertical part, the name under which this process contends for it, and whether it has it.
+    pub part_leases: BTreeMap<String, (String, crate::Mandate)>,
     pub moves: Moves,
     pub groups: Ledger,
     /// Whether bindings are being sent, which events then wait for.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::install::program;
 use crate::manifests::yaml;
-use crate::{ControlPlane, NO_NODES, name, text};
+use crate::{ControlPlane, NO_NODES, items, name, text};
 
 const NAMESPACE: &str = "kube-system";
 
@@ -41,7 +41,7 @@ impl ControlPlane {
                 command
                     .args([verb, release])
                     .arg(chart)
-                    .args(["--namespace", NAMESPACE, "--values"])
+                    .args(["--namespace", NAMESPACE, "--set=image.repository=tonnage", "--values"])
                     .arg(&file)
                     .output()?,
             )
@@ -55,10 +55,14 @@ impl ControlPlane {
     pub fn kubeconfig_of(&self, release: &str) -> PathBuf {
         let path = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{release}/token");
         let granted = self.call("POST", &path, Some(&json!({"spec": {}}))).unwrap_or_else(|error| panic!("{error}"));
-        for attributes in [
-            json!({"verb": "list", "resource": "pods"}),
-            json!({"verb": "get", "group": "coordination.k8s.io", "resource": "leases", "namespace": NAMESPACE}),
-        ] {
+        // Each role is known by its first rule.
+        let named = format!("?fieldSelector=metadata.name={release}-{NAMESPACE}");
+        let roles = ["clusterroles", "roles"]
+            .map(|kind| self.call("GET", &format!("/apis/rbac.authorization.k8s.io/v1/{kind}{named}"), None));
+        for role in roles.iter().flatten().flat_map(|list| items(&list["items"])) {
+            let rule = &role["rules"][0];
+            let attributes = json!({"verb": rule["verbs"][0], "group": rule["apiGroups"][0], "resource": rule["resources"][0],
+                "name": rule["resourceNames"][0], "namespace": role["metadata"]["namespace"]});
             let review = json!({"spec": {"user": format!("system:serviceaccount:{NAMESPACE}:{release}"), "resourceAttributes": attributes}});
             let ask = || self.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", Some(&review));
             self.wait_until("a role to count", || ask().is_ok_and(|answer| answer["status"]["allowed"] == true));
@@ -79,10 +83,10 @@ impl ControlPlane {
         let release = format!("tonnage-{}", RELEASES.fetch_add(1, Ordering::Relaxed));
         let rendered = self.helm("template", &release, &values(flags)).unwrap_or_else(|error| panic!("{error}"));
         let objects = rendered.split("\n---\n").filter(|document| document.contains("kind:")).map(yaml);
-        for object in
-            objects.filter(|object| object["kind"] == "ServiceAccount" || text(&object["kind"]).contains("Role"))
-        {
-            self.wait_until(&format!("the namespace of {}", name(&object)), || self.create(&object).is_ok());
+        let is_needed = |kind: &str| kind == "ServiceAccount" || kind == "Secret" || kind.contains("Role");
+        for object in objects.filter(|object| is_needed(text(&object["kind"]))) {
+            let is_there = || self.create(&object).err().is_none_or(|error| error.starts_with("AlreadyExists"));
+            self.wait_until(&format!("the namespace of {}", name(&object)), is_there);
         }
         Some(format!("--kubeconfig={}", self.kubeconfig_of(&release).display()))
     }

@@ -1,9 +1,11 @@
-//! Finds the cluster to talk to.
+//! Finds the cluster to talk to, and who leads in it.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::Args;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
@@ -45,4 +47,11 @@ impl ClusterOptions {
             .or_else(|error| in_cluster().ok_or_else(|| without_text(error)))
             .context("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
     }
+}
+
+/// Who holds it, if they have shown life within a minute.
+pub fn living_holder(lease: &Lease) -> Option<&str> {
+    let spec = lease.spec.as_ref()?;
+    let is_alive = Timestamp::now().duration_since(spec.renew_time.as_ref()?.0) < SignedDuration::from_secs(60);
+    spec.holder_identity.as_deref().filter(|holder| is_alive && !holder.is_empty())
 }

@@ -14,8 +14,8 @@ use tokio::runtime::Runtime;
 use tonnage_api::crd::{CapacityBuffer, NodeOverlay};
 use tonnage_api::files::{self, Loaded};
 use tonnage_api::objects::{Node, label};
-use tonnage_api::{Inventory, Stored, catalog};
-use tonnage_model::{Pool, keys};
+use tonnage_api::{Host, Inventory, Stored, catalog};
+use tonnage_model::{Plan, Pool, Snapshot, keys};
 
 use crate::cluster::ClusterOptions;
 use crate::options::GateOptions;
@@ -60,17 +60,20 @@ impl Live {
         Ok(Self { runtime, client })
     }
 
-    fn list<K>(&self, params: &ListParams) -> Vec<K>
+    fn list<K>(&self, params: &ListParams) -> Result<Vec<K>, String>
     where
         K: kube::Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
     {
         let api = Api::<K>::all(self.client.clone());
-        self.runtime.block_on(tonnage_controller::bounded(api.list(params))).map(|list| list.items).unwrap_or_default()
+        self.runtime
+            .block_on(tonnage_controller::bounded(api.list(params)))
+            .map(|list| list.items)
+            .map_err(|error| error.to_string())
     }
 
     /// The built-in one that prices the most nodes.
     fn catalog(&self) -> Option<&'static str> {
-        let nodes = self.list::<Node>(&ListParams::default().limit(NODES_SAMPLED));
+        let nodes = self.list::<Node>(&ListParams::default().limit(NODES_SAMPLED)).ok()?;
         let kinds = nodes.iter().filter_map(|node| label(&node.metadata, keys::INSTANCE_TYPE)).counts();
         let priced = catalog::BUILT_IN.iter().filter_map(|own| {
             let types = catalog::load(own.name).ok()?.types;
@@ -114,12 +117,15 @@ impl SceneOptions {
 }
 
 impl Scene {
-    /// The live objects with these fields, in any namespace. There are none in files, or if they may not be listed.
-    pub fn find<K>(&self, fields: &str) -> Vec<K>
+    /// The live objects with these fields, in any namespace. There are none in files.
+    pub fn find<K>(&mut self, fields: &str) -> Vec<K>
     where
         K: kube::Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
     {
-        self.live.iter().flat_map(|live| live.list(&ListParams::default().fields(fields))).collect()
+        let found = self.live.as_ref().map_or(Ok(Vec::new()), |live| live.list(&ListParams::default().fields(fields)));
+        let note = found.as_ref().err().map(|error| format!("This leaves out {}: {error}.", K::plural(&())));
+        self.notes.extend(note.filter(|note| !self.notes.contains(note)));
+        found.unwrap_or_default()
     }
 
     /// Whether its nodes seem to come from node groups.
@@ -192,4 +198,28 @@ fn pools(inventory: &Inventory, notes: &mut Vec<String>) -> Vec<Pool> {
         pool.inspect_err(|cause| notes.push(format!("NodePool {name} is skipped: {cause}."))).ok()
     });
     usable.collect_vec()
+}
+
+/// What is happening to the machine, if anything.
+pub fn flight_of(inventory: &Inventory, host: &Host) -> Option<&'static str> {
+    Some(match inventory.parts_of(host) {
+        (Some(claim), _) if claim.is_deleting() => "draining",
+        (_, Some(node)) if node.is_deleting => "draining",
+        (_, Some(node)) if node.is_doomed() => "about to be drained",
+        (Some(claim), None) if claim.provider_id().is_none() => "launching",
+        _ if !inventory.has_started(host) => "starting",
+        (_, Some(node)) if node.is_held() => "held for its planned pods",
+        (_, Some(node)) if node.is_ready == Some(false) => "not Ready",
+        (_, None) => "without a Node",
+        _ => return None,
+    })
+}
+
+pub fn unpriced_note(nodes: usize) -> Option<String> {
+    (nodes > 0).then(|| format!("Nodes whose type is not in the catalog count as free: {nodes}."))
+}
+
+pub fn solve(snapshot: &Snapshot) -> anyhow::Result<Plan> {
+    tonnage_solver::solve_checked(snapshot)
+        .map_err(|fault| anyhow!("the plan failed its own check, which is a bug in Tonnage: {}", fault.message))
 }

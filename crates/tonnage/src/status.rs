@@ -5,19 +5,19 @@ use std::process::ExitCode;
 
 use clap::Args;
 use itertools::Itertools;
-use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde::Serialize;
 use serde_json::Value;
 use tonnage_api::requests::Stage;
 use tonnage_api::{Host, Inventory, resources};
+use tonnage_controller::{GROUP_LEASE, KARPENTER_LEASE, OWN_LEASE};
 use tonnage_model::{Name, Price, Resources, keys};
 
-use crate::scene::{Scene, SceneOptions};
+use crate::cluster::living_holder;
+use crate::scene::{Scene, SceneOptions, flight_of, unpriced_note};
 use crate::terminal::{self, Format, Progress, counted, hourly, inert, signed, table};
 
-const LEASES: [&str; 3] = ["tonnage-leader-election", "cluster-autoscaler", "karpenter-leader-election"];
 const MOST_ROWS: usize = 20;
 
 #[derive(Args)]
@@ -77,28 +77,6 @@ struct Flight {
     state: &'static str,
 }
 
-/// Who holds it, if they have shown life within a minute.
-pub fn living_holder(lease: &Lease) -> Option<&str> {
-    let spec = lease.spec.as_ref()?;
-    let is_alive = Timestamp::now().duration_since(spec.renew_time.as_ref()?.0) < SignedDuration::from_secs(60);
-    spec.holder_identity.as_deref().filter(|holder| is_alive && !holder.is_empty())
-}
-
-/// What is happening to the machine, if anything.
-pub fn flight_of(inventory: &Inventory, host: &Host) -> Option<&'static str> {
-    Some(match inventory.parts_of(host) {
-        (Some(claim), _) if claim.is_deleting() => "draining",
-        (_, Some(node)) if node.is_deleting => "draining",
-        (_, Some(node)) if node.is_doomed() => "about to be drained",
-        (Some(claim), None) if claim.provider_id().is_none() => "launching",
-        _ if !inventory.has_started(host) => "starting",
-        (_, Some(node)) if node.is_held() => "held for its planned pods",
-        (_, Some(node)) if node.is_ready == Some(false) => "not Ready",
-        (_, None) => "without a Node",
-        _ => return None,
-    })
-}
-
 fn pools(inventory: &mut Inventory, notes: &mut Vec<String>) -> Vec<Pool> {
     let usage = inventory.usage();
     let known = inventory.pools().iter().map(|(name, pool)| {
@@ -121,12 +99,12 @@ fn pools(inventory: &mut Inventory, notes: &mut Vec<String>) -> Vec<Pool> {
             sum.allocatable = sum.allocatable.saturating_add(node.allocatable.get(resource));
         }
     }
-    notes.extend((unpriced > 0).then(|| format!("Nodes whose type is not in the catalog count as free: {unpriced}.")));
+    notes.extend(unpriced_note(unpriced));
     all.into_iter().map(|(name, (pool, price))| Pool { name, price_per_hour: price.dollars(), ..pool }).collect()
 }
 
 /// As the leader has last written them down.
-fn groups(scene: &Scene) -> Vec<Group> {
+fn groups(scene: &mut Scene) -> Vec<Group> {
     let maps = scene.find::<ConfigMap>("metadata.name=cluster-autoscaler-status");
     let all =
         maps.iter().filter_map(|map| tonnage_api::files::parse_one::<Value>(map.data.as_ref()?.get("status")?).ok());
@@ -229,14 +207,16 @@ fn render(status: &Status) -> String {
 pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let progress = Progress::start();
     let Some(mut scene) = options.scene.load(&progress)? else { return Ok(ExitCode::from(2)) };
-    let mut leases = LEASES.iter().flat_map(|name| scene.find::<Lease>(&format!("metadata.name={name}")));
+    let mut leases = [OWN_LEASE, GROUP_LEASE, KARPENTER_LEASE]
+        .iter()
+        .flat_map(|name| scene.find::<Lease>(&format!("metadata.name={name}")));
     let leader = leases.find_map(|lease| living_holder(&lease).map(String::from));
     let pools = pools(&mut scene.inventory, &mut scene.notes);
     let status = Status {
         leader,
         price_per_hour: pools.iter().map(|pool| Price::from_dollars(pool.price_per_hour)).sum::<Price>().dollars(),
         pools,
-        node_groups: groups(&scene),
+        node_groups: groups(&mut scene),
         pending_pods: scene.inventory.all_pods().filter(|(_, pod)| pod.node.is_none() && pod.deleted.is_none()).count(),
         in_flight: in_flight(&scene.inventory),
         notes: scene.notes,

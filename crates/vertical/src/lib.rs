@@ -17,6 +17,7 @@ mod usage;
 
 pub use checkpoint::Save;
 pub use recommender::Recommender;
+pub use status::NewStatus;
 pub use tolerance::Tolerance;
 pub use tuning::Tuning;
 pub use update::{Action, Attempts, Proposal, UpdateRules, propose};

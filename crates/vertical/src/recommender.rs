@@ -6,13 +6,12 @@ use std::sync::Arc;
 use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tonnage_api::crd::vertical::VerticalStatus;
 use tonnage_api::vertical::{Advice, Autoscaler, Pair};
 use tonnage_api::{Flock, Key};
 use tonnage_model::{Name, Shape};
 
 use crate::history::{History, Tracker};
-use crate::{Tuning, Usage, cap, status};
+use crate::{NewStatus, Tuning, Usage, cap, status};
 
 /// A recommendation may fall only if this share of the containers has been heard from.
 const QUORUM: f64 = 0.9;
@@ -58,14 +57,14 @@ impl Recommender {
         usage: &Usage,
         now: Timestamp,
         rooms: impl FnOnce(Vec<Arc<Shape>>) -> Option<Vec<Vec<Pair>>>,
-    ) -> Vec<(Arc<Autoscaler>, VerticalStatus)> {
+    ) -> Vec<(Arc<Autoscaler>, NewStatus)> {
         self.passes += 1;
         let keys: FxHashSet<_> = flocks.iter().map(|flock| &flock.autoscaler.key).collect();
         self.records.retain(|key, _| keys.contains(key));
         let mut all = flocks.iter().map(|flock| self.recommend(flock, usage, now.as_second())).collect_vec();
         let caps = cap::to_nodes(flocks, &mut all, rooms);
         let each = flocks.iter().zip(all).zip(caps).filter_map(|((flock, recommendation), cap)| {
-            Some((flock.autoscaler.clone(), status::changed(flock, &recommendation, cap, now)?))
+            Some((flock.autoscaler.clone(), status::changed(flock, recommendation, cap, now)?))
         });
         each.collect()
     }

@@ -82,17 +82,30 @@ fn conditions(flock: &Flock, is_provided: bool, cap: Option<String>, now: Timest
     each.collect_vec()
 }
 
+/// A status to write. Its stored form is many times as large, so that is made only for the write.
+pub struct NewStatus {
+    rest: VerticalStatus,
+    recommendation: Recommendation,
+}
+
+impl From<NewStatus> for VerticalStatus {
+    fn from(NewStatus { rest, recommendation }: NewStatus) -> Self {
+        Self { recommendation: Some(written(&recommendation)), ..rest }
+    }
+}
+
 pub fn changed(
     flock: &Flock,
-    recommendation: &Recommendation,
+    recommendation: Recommendation,
     cap: Option<String>,
     now: Timestamp,
-) -> Option<VerticalStatus> {
+) -> Option<NewStatus> {
     let (object, conditions) =
         (&flock.autoscaler.object, Some(conditions(flock, !recommendation.is_empty(), cap, now)));
     let observed_generation = object.metadata.generation;
     let is_current =
         |stored: &VerticalStatus| stored.conditions == conditions && stored.observed_generation == observed_generation;
-    (!object.status.as_ref().is_some_and(is_current) || !is_same(recommendation, &flock.autoscaler.advice))
-        .then(|| VerticalStatus { observed_generation, conditions, recommendation: Some(written(recommendation)) })
+    (!object.status.as_ref().is_some_and(is_current) || !is_same(&recommendation, &flock.autoscaler.advice)).then_some(
+        NewStatus { rest: VerticalStatus { observed_generation, conditions, recommendation: None }, recommendation },
+    )
 }

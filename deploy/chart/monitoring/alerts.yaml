@@ -8,13 +8,13 @@ groups:
         annotations:
           summary: "No replica of Tonnage can be scraped."
       - alert: TonnageHasNoLeader
-        expr: sum by (job) (leader_election_master_status and on (job, instance) tonnage_build_info{dry_run="false"}) == 0
+        expr: sum by (job, name) (leader_election_master_status and on (job, instance) tonnage_build_info{dry_run="false"}) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "No replica leads, so nothing is scaled. Its log says who has the Lease."
       - alert: TonnageHasTwoLeaders
-        expr: sum by (job) (leader_election_master_status and on (job, instance) tonnage_build_info) > 1
+        expr: sum by (job, name) (leader_election_master_status and on (job, instance) tonnage_build_info) > 1
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -46,10 +46,11 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: tonnage
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ printf "%s:%s" (required "set image.repository to an image built from the Containerfile" .Values.image.repository) (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - run
+            - --leader-election-required
             - --metrics-port=8080
             - --health-probe-port=8081
             - --namespace={{ .Release.Namespace }}

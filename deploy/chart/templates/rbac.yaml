@@ -34,3 +34,9 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name
 subjects:
   - {kind: ServiceAccount, name: {{ $.Release.Name }}, namespace: {{ $.Release.Namespace }}}
 {{- end }}
+{{- if and (has "webhook" .Values.vpa.parts) (not .Values.dryRun) }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: tonnage-webhook, namespace: {{ .Release.Namespace }}}
+{{- end }}

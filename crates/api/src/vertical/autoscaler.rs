@@ -155,6 +155,7 @@ pub struct Requirement {
 
 pub struct Autoscaler {
     pub key: Key,
+    /// Without its recommendation, which `advice` has in far less room.
     pub object: VerticalPodAutoscaler,
     pub target: Link,
     /// Why it cannot be followed. It is then `Off`.
@@ -199,6 +200,7 @@ impl Autoscaler {
             fallback: Policy::default(),
             object,
         };
+        read.object.status.iter_mut().for_each(|status| status.recommendation = None);
         read.fault = read.read_policies(update.update_mode.as_deref(), gates).under("spec").err();
         read
     }

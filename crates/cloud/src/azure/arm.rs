@@ -15,7 +15,7 @@ use super::limiter::{Call, Limiter};
 use super::settings::{is_name, missing};
 use super::token::Tokens;
 use super::wire::Page;
-use crate::groups::Error;
+use crate::groups::{Change, Error};
 
 const API_VERSION: &str = "2024-11-01";
 /// A routine read is repeated by the next scan, and must not hold up the other sets.
@@ -66,11 +66,13 @@ pub struct Request<'r> {
     pub is_routine: bool,
     pub body: Option<Value>,
     pub if_match: Option<&'r str>,
+    /// Confirmed once the token is at hand, which may take long.
+    pub change: Option<Change<'r>>,
 }
 
 impl<'r> Request<'r> {
     pub fn new(call: Call, resource: &'r str, url: Url, is_routine: bool) -> Self {
-        Self { call, resource, url, is_routine, body: None, if_match: None }
+        Self { call, resource, url, is_routine, body: None, if_match: None, change: None }
     }
 }
 
@@ -139,6 +141,7 @@ impl Arm {
             let Request { call, resource, is_routine, .. } = *request;
             let throttled = |wait| Miss::Other(Error::Later(wait, format!("{call:?} calls to Azure are throttled")));
             let token = self.tokens.get(&self.config, &self.http, &self.clock).await.map_err(Miss::Other)?;
+            request.change.iter().try_for_each(Change::confirm).map_err(Miss::Other)?;
             self.limiter.take(call, resource, is_routine, self.clock.now()).map_err(throttled)?;
             let method = match call {
                 Call::Resize => Method::PUT,

@@ -62,7 +62,7 @@ impl Azure {
         Grant { count: (quota.left / quota.each.max(1)) as u32, shortfall: Some(shortfall) }
     }
 
-    async fn put(&self, set: &Set, capacity: u32) -> Result<(), Miss> {
+    async fn put(&self, change: Change<'_>, set: &Set, capacity: u32) -> Result<(), Miss> {
         let mut body =
             json!({"name": set.name, "location": set.location, "sku": {"name": set.sku.name, "capacity": capacity}});
         set.sku.tier.as_ref().inspect(|tier| body["sku"]["tier"] = tier.as_str().into());
@@ -71,7 +71,7 @@ impl Azure {
         }
         let request = Request::new(Call::Resize, &set.name, self.arm.url(&self.arm.set_path(&set.name), &[]), false);
         let if_match = Some(set.etag.as_str()).filter(|etag| !etag.is_empty());
-        let reply = self.arm.send(&Request { body: Some(body), if_match, ..request }).await?;
+        let reply = self.arm.send(&Request { body: Some(body), if_match, change: Some(change), ..request }).await?;
         self.follow(&set.name, &reply, Vec::new(), false);
         let mut written = set.clone();
         written.sku.capacity = Some(capacity.into());
@@ -115,8 +115,7 @@ impl Azure {
             // Capacity that never came is asked for again before any is added, and is never lowered.
             let base = capacity.saturating_sub(cancelled).max(size.living());
             let wanted = change.within_maximum(base, grant.count, max).map_err(waits).map_err(in_doubt)?.max(capacity);
-            change.confirm().map_err(in_doubt)?;
-            match (self.put(&set, wanted).await, &unanswered) {
+            match (self.put(change, &set, wanted).await, &unanswered) {
                 (Ok(()), _) => {
                     self.cache
                         .lock()
@@ -145,7 +144,7 @@ impl Azure {
         Err(if unanswered.is_some() { Error::Unknown(busy(name).to_string()) } else { busy(name) })
     }
 
-    async fn post_deletion(&self, set: &Set, doomed: &[Name], is_forced: bool) -> Result<(), Miss> {
+    async fn post_deletion(&self, change: Change<'_>, set: &Set, doomed: &[Name], is_forced: bool) -> Result<(), Miss> {
         let query = if is_forced { &[("forceDeletion", "true")][..] } else { &[] };
         let request = Request::new(
             Call::Delete,
@@ -154,7 +153,10 @@ impl Azure {
             false,
         );
         let ids: Vec<_> = doomed.iter().map(|id| short_id(id)).collect();
-        let reply = self.arm.send(&Request { body: Some(json!({"instanceIds": ids})), ..request }).await?;
+        let reply = self
+            .arm
+            .send(&Request { body: Some(json!({"instanceIds": ids})), change: Some(change), ..request })
+            .await?;
         let now = self.arm.clock.now();
         let is_repeat = self.cache.lock().entry(&set.name).is_some_and(|entry| {
             entry.deleting.extend(doomed.iter().map(|id| (id.clone(), now + operations::LONGEST)));
@@ -195,8 +197,7 @@ impl Azure {
             change
                 .within_minimum(size.living(), doomed.len(), if ignores_minimum { 0 } else { min })
                 .map_err(in_doubt)?;
-            change.confirm().map_err(in_doubt)?;
-            match self.post_deletion(&set, &doomed, is_forced).await {
+            match self.post_deletion(change, &set, &doomed, is_forced).await {
                 Ok(()) => return Ok(()),
                 Err(Miss::Rejected(fault)) if is_forced && fault.has("OperationNotAllowed") => is_forced = false,
                 Err(Miss::Rejected(fault)) if fault.says("not an active") || fault.has("OperationPreempted") => {}

@@ -37,7 +37,7 @@ pub use report::triggered;
 use roll_call::{Directory, RollCall};
 pub use rules::{Expander, GroupRules, object_name, switch};
 pub use scale_down::{keep_minimums, objection};
-pub use scale_up::{plan, scale_up};
+pub use scale_up::{plan, plan_across_zones, scale_up};
 pub use scan::run as scan;
 pub use selection::{choice, pool_labels};
 use tokio::task::JoinSet;

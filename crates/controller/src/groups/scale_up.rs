@@ -45,6 +45,23 @@ pub async fn plan(context: &Context, mut view: View, is_priced: bool) -> Option<
     Some((view, plan))
 }
 
+/// For a plan that is not booked: takes out the unplaced pods that any zone of a group suits, and plans those.
+pub async fn plan_across_zones(context: &Context, view: &View, plan: &mut Plan) -> Option<(Arc<View>, Plan)> {
+    let spans = {
+        let State { groups, inventory, .. } = &*context.state.lock();
+        spanning::spans(&view.snapshot.pools, groups, inventory)
+    };
+    let mut snapshot = view.snapshot.clone();
+    snapshot.demands.iter_mut().for_each(|demand| demand.count = 0);
+    let is_indifferent = |demand: usize| spanning::is_indifferent(&view.snapshot.demands[demand].shape, &spans);
+    for left in plan.unplaced.extract_if(.., |left| is_indifferent(left.demand)) {
+        snapshot.demands[left.demand].count += left.count;
+    }
+    (snapshot.pools, snapshot.closed) = (spanning::pools(spans), (0..snapshot.nodes.len()).collect());
+    let view = Arc::new(View { snapshot, ..View::default() });
+    Some((view.clone(), provision::solve(view).await?))
+}
+
 /// Returns whether some pods are left for a plan across zones.
 async fn decide(context: &Arc<Context>, reporter: &mut Reporter, is_across_zones: bool) -> bool {
     let (started, rules) = (Instant::now(), &context.settings.groups);

@@ -38,10 +38,15 @@ pub fn describe(context: &Context, all: &Family) -> Result<()> {
 pub fn describe_process(context: &Context, all: &Family) -> Result<()> {
     let build = all.gauge("tonnage_build_info", "1 for each replica.", &["version", "dry_run"])?;
     build.with_label_values(&[env!("CARGO_PKG_VERSION"), &context.settings.is_dry.to_string()]).set(1.0);
-    let leader = all.gauge("leader_election_master_status", "1 while this replica leads.", &["name"])?;
+    let leader = all.gauge("leader_election_master_status", "1 while this replica has the Lease.", &["name"])?;
     let lease = context.settings.lease.as_ref().map_or("", |lease| &lease.name);
-    let is_leading = context.state.lock().is_leading && context.cluster.mandate.holds();
-    leader.with_label_values(&[lease]).set(is_leading.into());
+    let state = context.state.lock();
+    if context.has_nodes() {
+        leader.with_label_values(&[lease]).set((state.is_leading && context.cluster.mandate.holds()).into());
+    }
+    for (name, (_, tenure)) in &state.part_leases {
+        leader.with_label_values(&[name]).set(tenure.holds().into());
+    }
     Ok(())
 }
 

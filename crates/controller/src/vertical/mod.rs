@@ -27,6 +27,21 @@ pub use webhook::Listening;
 use crate::Context;
 use crate::cluster::{Error, Pace};
 
+const UPDATER_LEASE: &str = "vpa-updater";
+
+impl VerticalRules {
+    fn recommender_lease(&self) -> String {
+        let name = &self.recommender_name;
+        if name == "default" { "vpa-recommender-lease".into() } else { format!("vpa-recommender-lease-{name}") }
+    }
+
+    /// Their namespace, and the names of those that its parts take.
+    pub fn leases(&self) -> (&str, Vec<String>) {
+        let all = [(Part::Recommender, self.recommender_lease()), (Part::Updater, UPDATER_LEASE.into())];
+        (&self.namespace, all.into_iter().filter(|(part, _)| self.runs(*part)).map(|(_, name)| name).collect())
+    }
+}
+
 pub fn pace(rules: &VerticalRules) -> Pace {
     Pace::per_second(rules.kube_api_qps, rules.kube_api_burst as u32)
 }

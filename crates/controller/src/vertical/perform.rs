@@ -13,8 +13,27 @@ use super::steps::Step;
 use super::updater::Updater;
 use crate::cluster::{self, Error, json_patch};
 use crate::events::Subject;
+use crate::state::State;
 
 impl Updater<'_> {
+    /// Asks when the call's turn has come, which may take long.
+    async fn call_if<T>(
+        &self,
+        is_due: impl Fn(&State) -> bool,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Error> {
+        let guarded = async {
+            let is_allowed = {
+                let state = self.context.state.lock();
+                self.may_act(&state) && is_due(&state)
+            };
+            if is_allowed { call.await.map(Some) } else { Ok(None) }
+        };
+        super::call(self.context, guarded)
+            .await?
+            .ok_or(Error::Refused { code: 409, message: "it is no longer due".into() })
+    }
+
     pub async fn perform(
         &self,
         Step { proposal: Proposal { pod, uid, action, total, .. }, autoscaler, .. }: &Step,
@@ -22,20 +41,8 @@ impl Updater<'_> {
         let (context, subject) = (self.context, Subject::pod(pod, uid));
         let (patch, annotations, label): (_, Map<_, _>, _) = match action {
             Action::Evict { .. } => {
-                // Its turn may be long in coming.
-                let eviction = async {
-                    let is_allowed = {
-                        let state = context.state.lock();
-                        self.may_act(&state) && state.inventory.pod(pod).is_some_and(|now| !now.is_protected())
-                    };
-                    if is_allowed {
-                        cluster::evict(&context.cluster.client, pod, uid, None).await.map(Some)
-                    } else {
-                        Ok(None)
-                    }
-                };
-                let changed = || Error::Refused { code: 409, message: "it may no longer be evicted".into() };
-                super::call(context, eviction).await?.ok_or_else(changed)?;
+                let is_unguarded = |state: &State| state.inventory.pod(pod).is_some_and(|now| !now.is_protected());
+                self.call_if(is_unguarded, cluster::evict(&context.cluster.client, pod, uid, None)).await?;
                 context.events.normal(
                     subject,
                     "EvictedByVPA",
@@ -60,8 +67,8 @@ impl Updater<'_> {
         };
         let (pods, params) =
             (Api::<Pod>::namespaced(context.cluster.client.clone(), &pod.namespace), PatchParams::default());
-        let resized =
-            super::call(context, pods.patch_subresource("resize", &pod.name, &params, &json_patch(json!(patch)))).await;
+        let patch = json_patch(json!(patch));
+        let resized = self.call_if(|_| true, pods.patch_subresource("resize", &pod.name, &params, &patch)).await;
         // A boost that cannot be undone in place becomes a size like any other, which the mode then deals with.
         if resized.is_ok()
             || (matches!(action, Action::Unboost { .. }) && resized.as_ref().is_err_and(Error::is_refusal))

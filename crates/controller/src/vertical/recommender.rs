@@ -14,7 +14,7 @@ use tonnage_api::crd::VerticalPodAutoscaler;
 use tonnage_api::crd::vertical::VerticalStatus;
 use tonnage_api::vertical::{Autoscaler, Pair, RESOURCES};
 use tonnage_model::{Demand, Shape};
-use tonnage_vertical::{Recommender, Usage};
+use tonnage_vertical::{NewStatus, Recommender, Usage};
 
 use super::checkpoints;
 use super::tenure::Tenure;
@@ -25,11 +25,9 @@ use crate::{Context, provision, requests};
 pub const WRITES_AT_ONCE: usize = 8;
 
 pub async fn run(context: Arc<Context>) -> String {
-    let name = &context.settings.vertical.recommender_name;
-    let lease =
-        if name == "default" { "vpa-recommender-lease".into() } else { format!("vpa-recommender-lease-{name}") };
+    let lease = context.settings.vertical.recommender_lease();
     loop {
-        let tenure = Tenure::default();
+        let tenure = Tenure::unheld();
         tokio::select! {
             () = tenure.keep(&context, &lease) => {}
             reason = recommend(&context, &tenure) => return reason,
@@ -89,7 +87,7 @@ async fn read_usage(context: &Context) -> Result<Usage, String> {
         .map_err(|error| error.to_string())?
 }
 
-fn pass(context: &Context, recommender: &mut Recommender, usage: &Usage) -> Vec<(Arc<Autoscaler>, VerticalStatus)> {
+fn pass(context: &Context, recommender: &mut Recommender, usage: &Usage) -> Vec<(Arc<Autoscaler>, NewStatus)> {
     let (timer, metrics) = (Instant::now(), &context.metrics.vertical);
     let flocks = {
         let state = &mut *context.state.lock();
@@ -123,7 +121,8 @@ fn largest_rooms(context: &Context, shapes: Vec<Arc<Shape>>) -> Option<Vec<Vec<P
     Some(tonnage_solver::largest_rooms(&view.snapshot))
 }
 
-async fn write_status(context: &Context, tenure: &Tenure, autoscaler: Arc<Autoscaler>, status: VerticalStatus) {
+async fn write_status(context: &Context, tenure: &Tenure, autoscaler: Arc<Autoscaler>, status: NewStatus) {
+    let status = VerticalStatus::from(status);
     let (key, metadata) = (&autoscaler.key, &autoscaler.object.metadata);
     let api = Api::<VerticalPodAutoscaler>::namespaced(context.cluster.client.clone(), &key.namespace);
     let patch = Patch::Merge(json!({"metadata": {"resourceVersion": metadata.resource_version}, "status": status}));

@@ -2,19 +2,18 @@
 
 use std::time::Instant;
 
-use parking_lot::Mutex;
-
-use crate::Context;
 use crate::leadership::{MANDATE, REFUSALS_THAT_COUNT, RETRY, Seat};
+use crate::{Context, Mandate};
 
-#[derive(Default)]
-pub struct Tenure {
-    until: Mutex<Option<Instant>>,
-}
+pub struct Tenure(Mandate);
 
 impl Tenure {
+    pub fn unheld() -> Self {
+        Self(Mandate::lapsed())
+    }
+
     pub fn is_held(&self) -> bool {
-        self.until.lock().is_some_and(|until| Instant::now() < until)
+        self.0.holds()
     }
 
     pub async fn won(&self) {
@@ -28,17 +27,18 @@ impl Tenure {
         let rules = &context.settings.vertical;
         let (mut seat, mut said) = (Seat::new(name, &rules.namespace), String::new());
         let (identity, mut is_elected) = (format!("{}_{:016x}", rules.host, fastrand::u64(..)), rules.is_elected);
-        context.state.lock().part_leases.insert(name.into(), identity.clone());
+        context.state.lock().part_leases.insert(name.into(), (identity.clone(), self.0.clone()));
         // `None` once it has got any other answer.
-        let mut refusals = Some(0);
+        let (mut refusals, mut has_held) = (Some(0).filter(|_| !context.settings.needs_lease), false);
         loop {
-            let (asked, has_held) = (Instant::now(), self.until.lock().is_some());
+            let asked = Instant::now();
             let round = if is_elected { seat.contend(context, &identity, true).await } else { Ok(None) };
             let is_refused = round.as_ref().is_err_and(|error| error.code() == Some(403));
             refusals = refusals.filter(|_| is_refused).map(|count| count + 1);
             let obstacle = match round {
                 Ok(None) => {
-                    *self.until.lock() = Some(asked + MANDATE);
+                    self.0.set(Some(asked + MANDATE));
+                    has_held = true;
                     String::new()
                 }
                 Ok(Some(rival)) if has_held => return tracing::warn!(rival, "another has taken over a part"),
@@ -61,7 +61,7 @@ impl Tenure {
 /// For when the parts have stopped, so that the next copy need not wait.
 pub async fn resign(context: &Context) {
     let leases = std::mem::take(&mut context.state.lock().part_leases);
-    for (name, identity) in leases {
+    for (name, (identity, _)) in leases {
         Seat::new(&name, &context.settings.vertical.namespace).vacate(context, &identity).await;
     }
 }

@@ -43,12 +43,11 @@ pub struct Updater<'u> {
 pub async fn run(context: Arc<Context>) -> String {
     let rules = &context.settings.vertical;
     loop {
-        let (tenure, pace) =
-            (Tenure::default(), Pace::per_second(rules.eviction_rate_limit, rules.eviction_rate_burst));
+        let (tenure, pace) = (Tenure::unheld(), Pace::per_second(rules.eviction_rate_limit, rules.eviction_rate_burst));
         let (queue, taken, refused, held, resting) = Default::default();
         let mut updater = Updater { context: &context, tenure: &tenure, pace, queue, taken, refused, held, resting };
         tokio::select! {
-            () = tenure.keep(&context, "vpa-updater") => {}
+            () = tenure.keep(&context, super::UPDATER_LEASE) => {}
             () = updater.update() => {}
         }
         updater.give_up(&mut context.state.lock());

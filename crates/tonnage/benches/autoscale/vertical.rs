@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tonnage_api::Inventory;
 use tonnage_api::crd::VerticalPodAutoscaler;
+use tonnage_api::crd::vertical::VerticalStatus;
 use tonnage_api::objects::{DeploymentOwner, Node, Pod, ReplicaSetOwner};
 use tonnage_api::vertical::Gates;
 use tonnage_testbed::manifests::{Manifest, autoscaler, node, object};
@@ -78,7 +79,8 @@ fn measure(autoscalers: usize) -> anyhow::Result<()> {
         let changes = recommender.pass(&inventory.flocks(|_| true), &usage, now, |_| Some(Vec::new()));
         anyhow::ensure!(changes.len() == autoscalers, "every recommendation should move while confidence is low");
         for (autoscaler, status) in changes {
-            std::hint::black_box(serde_json::to_string(&status)?);
+            let status = status.into();
+            std::hint::black_box(serde_json::to_string::<VerticalStatus>(&status)?);
             tonnage_api::Stored::store(
                 &VerticalPodAutoscaler { status: Some(status), ..autoscaler.object.clone() },
                 &mut inventory,

@@ -14,7 +14,7 @@ use tonnage_model::{Name, Plan};
 
 use crate::options::{PolicyOptions, ThriftOptions};
 use crate::plan;
-use crate::scene::{Scene, SceneOptions};
+use crate::scene::{Scene, SceneOptions, solve};
 use crate::terminal::{self, Progress, inert, painted};
 
 const MOST_EVENTS: usize = 5;
@@ -86,7 +86,7 @@ fn find_host(inventory: &Inventory, name: &Name) -> anyhow::Result<Host> {
 }
 
 /// What the leader and the scheduler have last said of it. They know things that a plan does not, such as stock-outs.
-fn events(scene: &Scene, key: &Key) -> Option<Section> {
+fn events(scene: &mut Scene, key: &Key) -> Option<Section> {
     let escaped = key.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
     let all = scene.find::<Event>(&format!("involvedObject.name={escaped}"));
     let own =
@@ -106,8 +106,9 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let Some(mut scene) = options.scene.load(&progress)? else { return Ok(ExitCode::from(2)) };
     progress.say("Planning");
     let pools = scene.pools();
+    plan::requests::open(&mut scene.inventory, &mut scene.notes);
     let view = scene.inventory.view(Pending::Unbound, pools, options.policy.policy());
-    let (plan, caution) = (plan::solve(&view.snapshot)?, options.thrift.caution(&options.scene.gates));
+    let (plan, caution) = (solve(&view.snapshot)?, options.thrift.caution(&options.scene.gates));
     let case = Case { inventory: &scene.inventory, view, plan, caution, has_groups: scene.has_groups() };
     let (key, mut sections) = match &options.subject {
         Subject::Pod(name) => {
@@ -119,7 +120,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
             (Key { name: name.clone(), ..Key::default() }, node::explain(case, &host)?)
         }
     };
-    sections.extend(events(&scene, &key));
+    sections.extend(events(&mut scene, &key));
     sections.extend((!scene.notes.is_empty()).then(|| ("Notes".into(), scene.notes.clone())));
     progress.end();
     let mut each = sections.iter().map(|(heading, lines)| {

@@ -7,8 +7,8 @@ use tonnage_controller::planned_count;
 use tonnage_model::{Demand, Node, Resources, Snapshot, keys};
 
 use super::{Case, Section};
-use crate::plan::{consolidation, solve};
-use crate::status::flight_of;
+use crate::plan::consolidation;
+use crate::scene::{flight_of, solve};
 use crate::terminal::{counted, signed};
 
 fn facts(case: &Case, host: &Host, node: &Node) -> Vec<String> {

@@ -7,7 +7,7 @@ use tonnage_controller::planned_count;
 use tonnage_model::{Resources, Target, keys};
 
 use super::{Case, Section, node};
-use crate::status::flight_of;
+use crate::scene::flight_of;
 use crate::terminal::counted;
 
 fn place(Case { inventory, view, plan, .. }: &Case, target: Target) -> String {
@@ -68,10 +68,11 @@ pub fn explain(case: Case, key: &Key) -> anyhow::Result<Vec<Section>> {
     };
     let host = inventory.host_of(name);
     let planned = inventory.parts_of(&host).0.and_then(|claim| planned_count(claim, Some(&inventory.whole_shape(pod))));
-    let choice = match planned.unwrap_or(0) {
+    let choice = match planned {
         _ if pod.is_fixture() => "It belongs to that node, and goes when the node does.".into(),
-        0 => "The node was not launched for it, and had room when it came.".into(),
-        count => format!("The node was launched for {} like it.", counted(count, "pod")),
+        None => "There is no record of whether the node was launched for it.".into(),
+        Some(0) => "The node was not launched for it, and had room when it came.".into(),
+        Some(count) => format!("The node was launched for {} like it.", counted(count, "pod")),
     };
     let guard = inventory.why_kept(pod).map(|why| format!("It is not evicted by choice: it {why}."));
     let own = (format!("Pod {key} is on {name}"), [facts, choice].into_iter().chain(guard).collect());

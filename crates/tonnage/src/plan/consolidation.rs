@@ -105,7 +105,7 @@ pub fn extend(
     }
 
     let unpriced = survey.prices.iter().filter(|price| price.is_none()).count();
-    notes.extend((unpriced > 0).then(|| format!("Nodes whose type is not in the catalog count as free: {unpriced}.")));
+    notes.extend(crate::scene::unpriced_note(unpriced));
     notes.extend(
         (lost > 0).then(|| {
             format!("Pods with no controller would be evicted and not come back: {lost}. See --keep-bare-pods.")

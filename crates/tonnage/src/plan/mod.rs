@@ -5,7 +5,7 @@ mod doubts;
 mod html;
 mod packing;
 mod report;
-mod requests;
+pub mod requests;
 mod rightsizing;
 mod table;
 
@@ -15,11 +15,10 @@ use anyhow::bail;
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
 use report::Report;
-pub use requests::solve;
 use tonnage_api::{Caution, Pending};
 
 use crate::options::{PolicyOptions, ThriftOptions};
-use crate::scene::{Scene, SceneOptions};
+use crate::scene::{Scene, SceneOptions, solve};
 use crate::terminal::{self, Progress};
 
 pub const EXIT_STATUS: &str = "Exit status: 0 if every pod and request is placed, 1 if some cannot be, \

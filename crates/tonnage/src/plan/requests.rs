@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use anyhow::anyhow;
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -11,6 +10,8 @@ use tonnage_api::crd::ProvisioningRequest;
 use tonnage_api::requests::{BOOKING_LASTS, Class, Stage};
 use tonnage_api::{Inventory, Key};
 use tonnage_model::{Demand, Placement, Plan, Snapshot};
+
+use crate::scene::solve;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,11 +31,6 @@ pub struct Open {
     key: Key,
     request: Arc<ProvisioningRequest>,
     class: Class,
-}
-
-pub fn solve(snapshot: &Snapshot) -> anyhow::Result<Plan> {
-    tonnage_solver::solve_checked(snapshot)
-        .map_err(|fault| anyhow!("the plan failed its own check, which is a bug in Tonnage: {}", fault.message))
 }
 
 /// Books the room of the requests that are provisioned, and returns those that are yet to be, in order.

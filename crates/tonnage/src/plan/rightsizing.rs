@@ -8,7 +8,7 @@ use tonnage_api::Inventory;
 use tonnage_api::vertical::RESOURCES;
 use tonnage_model::{Daemon, Demand, Name, Plan, Shape, Snapshot};
 
-use super::requests::solve;
+use crate::scene::solve;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

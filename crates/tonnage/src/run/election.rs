@@ -1,7 +1,7 @@
 //! The flags of leader election.
 
 use clap::{ArgAction, Args};
-use tonnage_controller::LeaseSettings;
+use tonnage_controller::{GROUP_LEASE, KARPENTER_LEASE, LeaseSettings};
 
 #[derive(Args)]
 #[command(next_help_heading = "Leader election")]
@@ -10,6 +10,9 @@ pub struct Election {
     #[arg(long, env, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1)]
     #[arg(action = ArgAction::Set, value_parser = switch, hide_possible_values = true)]
     disable_leader_election: bool,
+    /// Wait for a Lease that the role may not have, rather than run without an election. For several replicas
+    #[arg(long)]
+    pub leader_election_required: bool,
     /// The name of Karpenter's Lease
     #[arg(long, env, value_name = "NAME", default_value = KARPENTER_LEASE, value_parser = lease_name)]
     leader_election_name: String,
@@ -25,9 +28,6 @@ pub struct Election {
     #[arg(long, value_name = "NAME", default_value = GROUP_LEASE, value_parser = lease_name)]
     leader_elect_resource_name: String,
 }
-
-const KARPENTER_LEASE: &str = "karpenter-leader-election";
-const GROUP_LEASE: &str = "cluster-autoscaler";
 
 /// A chart may pass an empty variable.
 fn switch(text: &str) -> Result<bool, &'static str> {

@@ -10,7 +10,6 @@ mod serving;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Command, FromArgMatches, ValueEnum, value_parser};
 use compatibility::CompatibilityOptions;
 use election::Election;
@@ -58,7 +57,7 @@ pub struct Options {
     policy: PolicyOptions,
     /// Launch no nodes for pods that have resourceClaims
     #[arg(long, env, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1)]
-    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(action = ArgAction::Set, value_parser = tonnage_controller::switch, hide_possible_values = true)]
     ignore_dra_requests: bool,
     #[command(flatten)]
     compatibility: CompatibilityOptions,
@@ -136,6 +135,10 @@ struct Timing {
 }
 
 impl Options {
+    fn has_groups(&self) -> bool {
+        self.provider.is_some_and(|provider| provider != Provider::Simulated)
+    }
+
     fn catalog(&self) -> anyhow::Result<Arc<Catalog>> {
         let source = self.catalog.as_deref().or((self.provider == Some(Provider::Simulated)).then_some("kwok"));
         Ok(Arc::new(source.map(|source| self.gates.catalog(source)).transpose()?.unwrap_or_default()))
@@ -145,7 +148,7 @@ impl Options {
     fn settings(&self, home: &str) -> Settings {
         let Self { timing, serving, .. } = self;
         let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-        let has_groups = self.provider.is_some_and(|provider| provider != Provider::Simulated);
+        let has_groups = self.has_groups();
         let [metrics_address, health_address, shared_address] = serving.addresses(is_in_pod, has_groups);
         let mut vertical = self.vertical.clone();
         (vertical.gates, vertical.bind_address) = (self.gates.vertical(), Some(serving.ip(is_in_pod)));
@@ -165,6 +168,7 @@ impl Options {
                 true => self.election.of_groups(&self.groups.namespace),
                 false => self.election.settings(if is_in_pod { home } else { "kube-system" }),
             },
+            needs_lease: self.election.leader_election_required,
             mandate: Mandate::default(),
             is_dry: self.dry_run,
             caution: Caution { settle: SETTLE, ..self.thrift.caution(&self.gates) },
@@ -245,7 +249,7 @@ async fn connect(options: Options, catalog: Arc<Catalog>) -> anyhow::Result<(kub
         Some(groups) => Supplier::Groups(groups, catalog),
         None if options.provider.is_none() => Supplier::Nothing,
         None if options.provider == Some(Provider::ClusterApi) => {
-            Supplier::Groups(options.sources.cluster_api(&client).await?, catalog)
+            Supplier::Groups(options.sources.cluster_api(&client, options.dry_run).await?, catalog)
         }
         None if options.dry_run => Supplier::Prices(catalog),
         None => options.simulation.start(settings.mandate.guard(&client), catalog).await.map_err(anyhow::Error::msg)?,

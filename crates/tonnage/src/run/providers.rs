@@ -13,7 +13,7 @@ use tonnage_cloud::cluster_api::{self, ClusterApi};
 use tonnage_cloud::groups::{GroupProvider, Named};
 use tonnage_cloud::grpc::Grpc;
 use tonnage_cloud::simulated::{self, Fault, Simulated};
-use tonnage_controller::{GroupRules, Supplier, switch};
+use tonnage_controller::{GroupRules, Mandate, Supplier, switch};
 use tonnage_model::Catalog;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -119,7 +119,7 @@ impl GroupSources {
         Ok(Arc::new(Grpc::new(file, rules.defaults()).map_err(anyhow::Error::msg)?))
     }
 
-    pub async fn cluster_api(&self, workload: &kube::Client) -> anyhow::Result<Arc<dyn GroupProvider>> {
+    pub async fn cluster_api(&self, workload: &kube::Client, is_dry: bool) -> anyhow::Result<Arc<dyn GroupProvider>> {
         let config = match self.file() {
             Some(file) => Some(
                 crate::cluster::from_file(file, None)
@@ -139,6 +139,7 @@ impl GroupSources {
             }
             None => workload.clone(),
         };
+        let client = if is_dry { Mandate::lapsed().guard(&client) } else { client };
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let options = cluster_api::Options {
             discovery: self.node_group_auto_discovery.clone(),

@@ -2,7 +2,6 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
 
 #[derive(Args)]
@@ -22,7 +21,7 @@ pub struct Serving {
     address: Option<(Option<IpAddr>, u16)>,
     /// Leave out the metrics that have a series for each pod, node or claim [default: only for node groups]
     #[arg(long, env, value_name = "BOOL", default_missing_value = "true", num_args = 0..=1)]
-    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(action = ArgAction::Set, value_parser = tonnage_controller::switch, hide_possible_values = true)]
     pub disable_cluster_state_observability: Option<bool>,
 }
 

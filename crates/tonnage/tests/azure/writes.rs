@@ -56,6 +56,13 @@ fn a_refused_resize_leaves_the_size_and_a_withdrawn_one_is_not_sent() {
     assert_eq!(code(bed.runtime.block_on(client.azure.remove(withdrawn, &client.members("a", &[0]), false))), "later");
     assert_eq!(bed.runtime.block_on(client.azure.cancel(Change { group: "a", is_allowed: &|| true }, 1)), Ok(()));
     assert_eq!((bed.count(Call::Resize), bed.count(Call::Delete)), (1, 0));
+
+    // It is withdrawn while a new token is fetched.
+    bed.inject(Call::Delete, Effect::Refuse(401, "ExpiredAuthenticationToken", ""), 1);
+    let (arm, members) = (&bed.arm, client.members("a", &[0]));
+    let until_refused = Change { group: "a", is_allowed: &|| arm.service().count(Call::Delete) == 0 };
+    assert_eq!(code(bed.runtime.block_on(client.azure.remove(until_refused, &members, false))), "later");
+    assert_eq!(bed.count(Call::Delete), 1);
 }
 
 #[test]

@@ -62,9 +62,20 @@ fn azure_settings_answers_and_tags() {
         .into_iter()
         .chain([("team", "x"), ("min", "0"), ("max", "9")].map(|(key, value)| (key.into(), value)))
         .collect();
-    fuzz_tree(300, &json!({"value": [set]}), |answer| {
-        arm.service().inject(Call::ListSets, Effect::Answer(answer.clone()), 1);
-        runtime.block_on(clock.sleep(Duration::from_secs(900)));
+    let instance = yaml(
+        "{id: /subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/virtualMachineScaleSets/a/virtualMachines/0, instanceId: '0', \
+        properties: {provisioningState: Failed, instanceView: {statuses: [{code: ProvisioningState/failed/X, message: m}, {code: PowerState/running}]}}}",
+    );
+    let size = yaml(
+        "{name: a, resourceType: virtualMachines, family: f, capabilities: [{name: vCPUs, value: '8'}, {name: MemoryGB, value: '31.5'}, {name: GPUs, value: '1'}]}",
+    );
+    let usage = yaml("{name: {value: f}, currentValue: 4, limit: 100}");
+    fuzz_tree(300, &json!([set, instance, size, usage]), |answers| {
+        arm.service().clear_faults();
+        for (at, call) in [Call::ListSets, Call::ListUniform, Call::Sizes, Call::Usages].into_iter().enumerate() {
+            arm.service().inject(call, Effect::Answer(json!({"value": [answers[at]]})), 1);
+        }
+        runtime.block_on(clock.sleep(Duration::from_secs(90_000)));
         runtime
             .block_on(azure.list(&[]))
             .is_ok_and(|listing| listing.warnings.is_empty() && listing.groups.iter().any(|own| own.template.is_some()))

@@ -50,8 +50,7 @@ fn yaml_and_json() {
     fuzz_text(3000, &examples, |text| load(text).is_some());
 }
 
-#[test]
-fn objects() {
+fn cluster() -> Value {
     let machine = format!("{NODE_POOL}: p, {INSTANCE_TYPE}: large, {ZONE}: a, {CAPACITY_TYPE}: on-demand");
     let marked = "creationTimestamp: '2026-01-01T00:00:00Z', annotations: {karpenter.sh/do-not-disrupt: 1s, controller.kubernetes.io/pod-deletion-cost: '5'}";
     let booked = "provisioningClassDetails: {tonnage.dev/booking: '+a=1 g#1=1'}, conditions: [{type: Provisioned, status: 'True', reason: R, message: m, lastTransitionTime: '2026-01-01T00:00:00Z'}]";
@@ -59,7 +58,11 @@ fn objects() {
         pool("p")
             .with("expireAfter: 720h, requirements: [{key: cores, operator: Gt, values: ['1'], minValues: 1}], startupTaints: [{key: k, effect: NoSchedule}]")
             .set("spec", "weight: 5, limits: {cpu: '40', nodes: '9'}, disruption: {consolidateAfter: 0s, budgets: [{nodes: 50%}]}"),
-        node("a", 8, &machine),
+        node("a", 8, &machine).set("spec", "providerID: a"),
+        object("karpenter.sh/v1", "NodeClaim", "c", "")
+            .set("metadata", "annotations: {tonnage.dev/planned-pods: 'ab:2 cd:1', tonnage.dev/planned: large b, tonnage.dev/cohort: a-b}")
+            .set("spec", "requirements: [], expireAfter: 1h, nodeClassRef: {group: g, kind: K, name: n}")
+            .set("status", "providerID: a, capacity: {cpu: '8'}, conditions: [{type: Initialized, status: 'True', reason: R, message: m, lastTransitionTime: '2026-01-01T00:00:00Z'}]"),
         pod("old", "cpu: 1, memory: 1Gi").with("nodeName: a, priority: 3, terminationGracePeriodSeconds: 30, overhead: {cpu: 10m}").set("metadata", marked),
         deployment("d", 3, "cpu: 500m").with(&spread("d", ZONE, "minDomains: 2")).with(&affinity("podAntiAffinity", "d", HOSTNAME)),
         workload("Job", "j", "cpu: 1, example.com/gpu: 1").set("spec", "parallelism: 2, completions: 3").with("initContainers: [{name: i, restartPolicy: Always, ports: [{hostPort: 80}], resources: {limits: {cpu: 1}}}]"),
@@ -72,6 +75,30 @@ fn objects() {
         pod_template(pod("t", "cpu: 1")),
         atomic_request("r", &[("t", 2)]).with("parameters: {ValidUntilSeconds: '60'}").set("status", booked),
     ];
-    assert!(plans(&json!(objects)));
-    fuzz_tree(1500, &json!(objects), plans);
+    json!(objects)
+}
+
+#[test]
+fn objects() {
+    assert!(plans(&cluster()));
+    fuzz_tree(1500, &cluster(), plans);
+}
+
+#[test]
+fn commands() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fuzz_tree(60, &cluster(), |objects| {
+        std::fs::write(&file, json!({"kind": "List", "apiVersion": "v1", "items": objects}).to_string()).unwrap();
+        let commands = ["status", "explain pod/old", "plan --consolidate --rightsize -o html"];
+        commands.iter().all(|arguments| {
+            let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_tonnage"));
+            command.env_clear().args(arguments.split(' ')).arg("-f").arg(file.path());
+            let output = command
+                .args(["--catalog", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/plan/catalog.csv")])
+                .output()
+                .unwrap();
+            assert!(matches!(output.status.code(), Some(0..=2)), "{}", String::from_utf8_lossy(&output.stderr));
+            output.status.code() != Some(2)
+        })
+    });
 }

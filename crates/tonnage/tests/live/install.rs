@@ -89,13 +89,17 @@ fn the_doctor_finds_missing_definitions_groups_and_rivals() {
         &["karpenter-leader-election", "cluster-autoscaler"]
             .map(|name| object("coordination.k8s.io/v1", "Lease", name, "").with(&held)),
     );
+    bed.plane.apply(&[object("coordination.k8s.io/v1", "Lease", "cluster-autoscaler", "")
+        .with(&held)
+        .set("metadata", "namespace: kube-system")]);
     let unmatched = flags.iter().map(|flag| flag.replace("enabled=true", "enabled=never")).collect_vec();
     let (status, report) =
         doctor(&admin, &unmatched.iter().map(String::as_str).chain(["--enable-provisioning-requests"]).collect_vec());
     for line in [
         "FAIL  autoscaling.x-k8s.io/v1 does not serve provisioningrequests.\n      Run `tonnage crds",
         "FAIL  rival has the Lease default/karpenter-leader-election.",
-        "note  rival has the Lease default/cluster-autoscaler.",
+        "FAIL  rival has the Lease default/cluster-autoscaler.\n      Tonnage would take one in kube-system",
+        "note  rival has the Lease kube-system/cluster-autoscaler.",
         "FAIL  The provider has no node group.",
     ] {
         assert!(status == 1 && report.contains(line), "{report}");

@@ -1,5 +1,5 @@
 //! Two replicas under seeded faults and a changing workload, with every rule checked throughout.
-//! Each kind of fault strikes once. `TONNAGE_TEST_FAULTS` asks for more, and is the seed.
+//! Each kind of fault strikes once. `TONNAGE_TEST_FAULTS` asks for more, and `TONNAGE_TEST_SEED` for others.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +22,7 @@ const MOST_PODS: u32 = 5;
 #[derive(Clone, Copy, Debug)]
 enum Fault {
     Kill,
+    Stop,
     Pause,
     Restart,
     Expire,
@@ -31,9 +32,9 @@ enum Fault {
     Cloud,
 }
 
-const FAULTS: [Fault; 8] = {
+const FAULTS: [Fault; 9] = {
     use Fault::*;
-    [Kill, Pause, Restart, Expire, Throttle, Delay, LoseReplies, Cloud]
+    [Kill, Stop, Pause, Restart, Expire, Throttle, Delay, LoseReplies, Cloud]
 };
 
 struct Storm<'s> {
@@ -74,8 +75,10 @@ impl<'s> Storm<'s> {
     fn until(&mut self, what: &str, mut holds: impl FnMut(&Self) -> bool) {
         self.plane.wait_until(what, || {
             for at in 0..self.replicas.len() {
-                if self.replicas[at].1.process.exit_status().is_some() {
-                    assert!(!self.replicas[at].1.process.log().contains("panicked"));
+                if let Some(status) = self.replicas[at].1.process.exit_status() {
+                    let log = self.replicas[at].1.process.log();
+                    let is_expected = log.contains("no longer the leader") || !log.contains("caches are synced");
+                    assert!(!log.contains("panicked") && (status.code().unwrap_or(0) == 0 || is_expected), "{status}");
                     self.replicas[at].1 = self.spawn(&self.replicas[at].0);
                 }
             }
@@ -106,6 +109,7 @@ impl<'s> Storm<'s> {
                 self.plane.restart_api_server();
             }
             Fault::Kill => self.replicas[leader].1.process.signal("KILL"),
+            Fault::Stop => self.replicas[leader].1.process.signal("TERM"),
             Fault::Pause => {
                 self.replicas[leader].1.process.signal("STOP");
                 self.until("the other replica to lead", |storm| storm.writers.lock().leader != Some(leader));
@@ -118,8 +122,9 @@ impl<'s> Storm<'s> {
 
     /// `stir` changes the workload before each fault, and makes those of the cloud.
     fn rage(&mut self, kinds: &[Fault], mut stir: impl FnMut(Fault, &mut Rng)) {
-        let count = std::env::var("TONNAGE_TEST_FAULTS").map_or(kinds.len(), |count| count.parse().unwrap());
-        let (mut random, mut deck) = (Rng::with_seed(count as u64), Vec::new());
+        let setting = |name, default| std::env::var(name).map_or(default, |number| number.parse().unwrap());
+        let count = setting("TONNAGE_TEST_FAULTS", kinds.len());
+        let (mut random, mut deck) = (Rng::with_seed(setting("TONNAGE_TEST_SEED", 1) as u64), Vec::new());
         for number in 1..=count {
             if deck.is_empty() {
                 deck = kinds.to_vec();
@@ -139,6 +144,7 @@ impl<'s> Storm<'s> {
             let leader = self.writers.lock().leader.unwrap();
             self.strike(fault, leader, &mut random);
         }
+        self.until("every fault to have struck", |storm| storm.writers.lock().troubles.is_empty());
     }
 
     /// Every pod runs, and each node has some and no taint.
@@ -195,7 +201,7 @@ fn node_pools_survive() {
         "--consolidation-cooldown=0s",
     ];
     let mut storm = Storm::begin(&plane, &flags, &witness);
-    storm.rage(&FAULTS[..7], |_, random| {
+    storm.rage(&FAULTS[..8], |_, random| {
         [("small", 16), ("big", 7)].into_iter().for_each(|(name, most)| scale(&plane, name, random.u32(1..=most)));
         let drift = format!("spec: {{template: {{metadata: {{labels: {{revision: r{}}}}}}}}}", random.u32(..));
         (random.u8(..8) == 0).then(|| plane.patch("NodePool/p", &drift));

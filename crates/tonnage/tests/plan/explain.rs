@@ -28,6 +28,10 @@ fn a_pending_pod_is_told_its_own_fate() {
         (vec![pod("p", "cpu: 1").with("schedulingGates: [{name: g}]")], "It has schedulingGates"),
         (vec![pod("p", "cpu: 1").with("resourceClaims: [{name: c}]")], "It has resourceClaims"),
         (vec![pod("p", "cpu: 1"), twin], "error: there is a pod p in each of default, other; pass --namespace"),
+        (
+            vec![consuming("r", pod("p", "cpu: 1")), atomic_request("r", &[("t", 1)])],
+            "only through ProvisioningRequest default/r",
+        ),
         (vec![], "error: there is no pod p"),
     ] {
         let text = said(&["explain", "pod/p"], &pods);

@@ -23,7 +23,8 @@ impl Run {
         });
         let usage = Usage::parse(&json!({"items": items.collect_vec()}).to_string(), at(minute)).unwrap();
         for (_, status) in self.recommender.pass(&self.inventory.flocks(|_| true), &usage, at(minute), |_| None) {
-            (self.autoscaler["status"], self.writes) = (json!(status), self.writes + 1);
+            (self.autoscaler["status"], self.writes) =
+                (json!(tonnage_api::crd::vertical::VerticalStatus::from(status)), self.writes + 1);
             store(&mut self.inventory, &self.autoscaler);
         }
         self.autoscaler["status"]["recommendation"]["containerRecommendations"].clone()

@@ -165,6 +165,10 @@ impl Service {
         self.faults.push((call, effect, times));
     }
 
+    pub fn clear_faults(&mut self) {
+        self.faults.clear();
+    }
+
     pub fn count(&self, call: Call) -> usize {
         self.calls.iter().filter(|own| **own == call).count()
     }

@@ -1,6 +1,7 @@
 //! `tonnage doctor`: checks, with the flags of `run`, what `run` would need.
 
 mod permissions;
+mod rivals;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -8,12 +9,10 @@ use std::time::Duration;
 use anstyle::AnsiColor;
 use clap::ValueEnum;
 use itertools::Itertools;
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
-use tonnage_controller::{Part, Supplier};
+use kube::Client;
+use tonnage_controller::Supplier;
 
-use super::{Options, Provider};
+use super::Options;
 use crate::terminal::{self, Progress, inert, painted};
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -35,7 +34,7 @@ fn features(options: &Options) -> Vec<String> {
     let switches = [
         ("always", true),
         ("nodes", options.provider.is_some()),
-        ("groups", options.provider.is_some_and(|provider| provider != Provider::Simulated)),
+        ("groups", options.has_groups()),
         ("NodeOverlay", options.gates.is_on("NodeOverlay")),
         ("CapacityBuffer", options.gates.is_on("CapacityBuffer")),
         ("provisioningRequests", options.requests.is_enabled),
@@ -81,46 +80,6 @@ async fn apis(client: &Client, features: &[String], is_dry: bool) -> Vec<Finding
     findings
 }
 
-async fn rivals(client: &Client, options: &Options) -> Vec<Finding> {
-    let has_groups = options.provider.is_some_and(|provider| provider != Provider::Simulated);
-    let has_pools = options.provider == Some(Provider::Simulated);
-    // Each with whether Tonnage would wait for it, and whether it would act beside it.
-    let leases = [
-        ("karpenter-leader-election", has_pools, has_groups),
-        ("cluster-autoscaler", has_groups, has_pools),
-        ("vpa-recommender-lease", options.vertical.runs(Part::Recommender), false),
-        ("vpa-updater", options.vertical.runs(Part::Updater), false),
-    ];
-    let mut findings = Vec::new();
-    for (name, waits, _) in leases.into_iter().filter(|(_, waits, competes)| *waits || *competes) {
-        let only_it = ListParams::default().fields(&format!("metadata.name={name}"));
-        let found = match Api::<Lease>::all(client.clone()).list(&only_it).await {
-            Ok(found) => found.items,
-            Err(_) => match Api::<Lease>::namespaced(client.clone(), &options.groups.namespace).get_opt(name).await {
-                Ok(found) => found.into_iter().collect(),
-                Err(_) => {
-                    let fix = "Run this as a user who may list Leases, to learn of a rival.";
-                    findings.push(Finding::Doubt(format!("The Lease {name} cannot be read"), fix.into()));
-                    continue;
-                }
-            },
-        };
-        for lease in found {
-            let Some(holder) = crate::status::living_holder(&lease) else { continue };
-            let what = format!("{holder} has the Lease {}/{name}", lease.namespace().unwrap_or_default());
-            findings.push(match waits {
-                true => Finding::Doubt(
-                    what,
-                    "Tonnage waits for it. Unless that is Tonnage itself, stop it to hand over.".into(),
-                ),
-                false => Finding::Fault(what, "Both would add nodes for the same pods. Stop it first.".into()),
-            });
-        }
-    }
-    findings.extend(findings.is_empty().then(|| Finding::Fine("No other autoscaler has a Lease".into())));
-    findings
-}
-
 async fn cloud(options: Options) -> anyhow::Result<Vec<Finding>> {
     let catalog = options.catalog()?;
     let Supplier::Groups(provider, _) = super::connect(options, catalog).await?.1 else { return Ok(Vec::new()) };
@@ -144,15 +103,18 @@ async fn cloud(options: Options) -> anyhow::Result<Vec<Finding>> {
 }
 
 async fn examine(options: Options) -> anyhow::Result<Vec<Finding>> {
-    let client = tonnage_controller::connect(options.cluster.config().await?).await.map_err(anyhow::Error::msg)?;
+    let config = options.cluster.config().await?;
+    let settings = options.settings(&config.default_namespace);
+    let client = tonnage_controller::connect(config).await.map_err(anyhow::Error::msg)?;
     let features = features(&options);
-    let namespace = if options.provider.is_some() { &options.groups.namespace } else { &options.vertical.namespace };
+    let of_lease = settings.lease.as_ref().map(|lease| lease.namespace.as_ref().unwrap_or(&lease.home));
+    let namespace = of_lease.unwrap_or(&options.vertical.namespace);
     let mut findings =
         vec![Finding::Fine(format!("Kubernetes {} answers", client.apiserver_version().await?.git_version))];
     findings.extend(apis(&client, &features, options.dry_run).await);
     findings.extend(permissions::check(&client, &features, namespace, options.dry_run).await?);
     if !options.dry_run {
-        findings.extend(rivals(&client, &options).await);
+        findings.extend(rivals::check(&client, &settings, options.provider.is_some(), options.has_groups()).await);
     }
     let failed = |error| {
         vec![Finding::Fault(

@@ -112,3 +112,19 @@ fn a_renamed_container_gets_the_whole_minimum_and_a_kill_counts_though_its_pod_i
     plane.apply(&[object("v1", "Event", "e", &fields).set("metadata.annotations", notes)]);
     await_target(&plane, "d", "cpu: 25m, memory: '2975900105'");
 }
+
+#[test]
+fn of_two_replicas_without_a_provider_one_reports_the_lease_and_none_that_is_refused_it() {
+    let plane = cluster(&[]);
+    let replicas = [(); 2].map(|()| start_parts(&plane, &[NO_NODES, "--vpa=recommender"]));
+    let holders =
+        |all: &[Autoscaler]| all.iter().flat_map(|own| own.metric("leader_election_master_status", &[])).collect_vec();
+    plane.wait_until("one holder", || [[0.0, 1.0], [1.0, 0.0]].iter().any(|one| holders(&replicas) == one));
+
+    let user =
+        limited_to(&plane, "reader", "{apiGroups: [''], resources: [pods, nodes, limitranges], verbs: [list, watch]}");
+    let refused = |more| start_parts(&plane, &[NO_NODES, "--vpa=recommender", &user, more]);
+    let both = ["--leader-election-required", "--leader-elect"].map(refused);
+    await_log(&plane, &both[1], "running a part without its Lease", "");
+    plane.wait_until("the later one to act", || holders(&both) == [0.0, 1.0]);
+}
