@@ -7,8 +7,8 @@ use std::time::Duration;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::{Value, json};
 use tonnage_api::crd::{Conditions, NodeClassRef, NodePool, NodePoolStatus};
-use tonnage_api::marks;
 use tonnage_api::objects::Amount;
+use tonnage_api::{ClaimRecord, NodeRecord, marks};
 use tonnage_model::{Name, Pool, Resources, keys};
 
 use crate::Context;
@@ -162,6 +162,22 @@ pub fn usable(context: &Context, state: &mut State, are_static: bool) -> Usable 
                 usable.pools.push(pool);
             }
             Err(cause) => usable.skipped.push((name.to_string(), cause)),
+        }
+    }
+    usable
+}
+
+/// For purchases that are no part of a move. A node whose move may yet be rolled back leaves them none of its limit.
+pub fn for_growth(context: &Context, state: &mut State) -> Usable {
+    let (mut usable, inventory) = (usable(context, state, false), &state.inventory);
+    let may_return = |claim: &&ClaimRecord| {
+        !claim.is_deleting() && (claim.is_chosen || inventory.nodes_of(claim).any(NodeRecord::is_doomed))
+    };
+    for claim in inventory.claims().values().filter(may_return) {
+        for pool in usable.pools.iter_mut().filter(|pool| claim.pool() == Some(&pool.name)) {
+            for (name, limit) in pool.limits.clone().iter() {
+                pool.limits.add(name, -claim.capacity.charge(name).min(limit));
+            }
         }
     }
     usable

@@ -59,7 +59,7 @@ async fn provision(context: &Arc<Context>, reporter: &mut Reporter) {
     let (view, objects, skipped) = {
         let state = &mut *context.state.lock();
         lifecycle::discount_foreign_claims(context, state);
-        let pools::Usable { objects, pools, skipped } = pools::usable(context, state, false);
+        let pools::Usable { objects, pools, skipped } = pools::for_growth(context, state);
         if state.buffers == Progress::Sized {
             state.buffers = Progress::Planning;
         }

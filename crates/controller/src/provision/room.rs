@@ -34,7 +34,7 @@ pub fn market(context: &Context, state: &mut State, may_buy: bool) -> (View, Vec
     if may_buy && context.has_groups() {
         groups::Supply { pools, quotas, is_priced } = groups::supply(context, state);
     } else if may_buy {
-        pools::Usable { objects, pools, .. } = pools::usable(context, state, false);
+        pools::Usable { objects, pools, .. } = pools::for_growth(context, state);
     }
     let mut view = state.inventory.view_of_nodes(pools, context.settings.policy);
     view.snapshot.quotas = quotas;

@@ -61,7 +61,7 @@ fn cluster() -> Value {
         node("a", 8, &machine).set("spec", "providerID: a"),
         object("karpenter.sh/v1", "NodeClaim", "c", "")
             .set("metadata", "annotations: {tonnage.dev/planned-pods: 'ab:2 cd:1', tonnage.dev/planned: large b, tonnage.dev/cohort: a-b}")
-            .set("spec", "requirements: [], expireAfter: 1h, nodeClassRef: {group: g, kind: K, name: n}")
+            .set("spec", "requirements: [], expireAfter: 1h, nodeClassRef: {group: g, kind: K, name: x}")
             .set("status", "providerID: a, capacity: {cpu: '8'}, conditions: [{type: Initialized, status: 'True', reason: R, message: m, lastTransitionTime: '2026-01-01T00:00:00Z'}]"),
         pod("old", "cpu: 1, memory: 1Gi").with("nodeName: a, priority: 3, terminationGracePeriodSeconds: 30, overhead: {cpu: 10m}").set("metadata", marked),
         deployment("d", 3, "cpu: 500m").with(&spread("d", ZONE, "minDomains: 2")).with(&affinity("podAntiAffinity", "d", HOSTNAME)),

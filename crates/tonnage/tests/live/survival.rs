@@ -179,18 +179,18 @@ fn node_pools_survive() {
         let leaving =
             nodes.iter().filter(|node| is_disrupted(node) && label(node, "karpenter.sh/initialized") == "true");
         assert!(leaving.clone().count() <= BUDGET, "{:?}", leaving.map(name).collect_vec());
-        // A node that is being replaced counts against no limit.
-        let leaving = [nodes, plane.list("Node")].concat().into_iter().filter(is_disrupted).collect_vec();
-        let stays = |claim: &&Value| {
-            claim["metadata"]["deletionTimestamp"].is_null() && leaving.iter().all(|node| name(node) != name(claim))
+        // A move may overlap its nodes with their replacements. No other purchase may pass the limit.
+        let living = claims.iter().filter(|claim| claim["metadata"]["deletionTimestamp"].is_null());
+        let order = |claim: &Value| {
+            (
+                text(&claim["metadata"]["creationTimestamp"]).to_owned(),
+                claim["metadata"]["annotations"]["tonnage.dev/replaces"].is_string(),
+            )
         };
-        let cpus =
-            claims.iter().filter(stays).flat_map(|claim| text(&claim["status"]["capacity"]["cpu"]).parse::<u32>());
-        assert!(
-            cpus.clone().sum::<u32>() <= CPU_LIMIT,
-            "{:?}",
-            claims.iter().filter(stays).map(|own| (name(own), &own["metadata"]["annotations"])).collect_vec()
-        );
+        let cpus = |claim: &Value| text(&claim["status"]["capacity"]["cpu"]).parse::<u32>().unwrap_or(0);
+        let last = living.clone().map(order).filter(|(_, replaces)| !replaces).max();
+        let bought = living.clone().filter(|claim| Some(order(claim)) <= last).map(cpus).sum::<u32>();
+        assert!(bought <= CPU_LIMIT && living.map(cpus).sum::<u32>() <= CPU_LIMIT + 8 * BUDGET as u32, "{bought}");
     };
     let flags = [
         "--catalog",
