@@ -153,7 +153,9 @@ impl Seat {
         {
             let free = json!({"metadata": {"resourceVersion": metadata.resource_version},
                 "spec": {"holderIdentity": "", "leaseDurationSeconds": 1}});
-            let _ = promptly(api.patch(&self.name, &PatchParams::default(), &Patch::Merge(free))).await;
+            if let Err(error) = promptly(api.patch(&self.name, &PatchParams::default(), &Patch::Merge(free))).await {
+                tracing::warn!(lease = self.name, %error, "cannot give up a Lease, so it must run out");
+            }
         }
     }
 }

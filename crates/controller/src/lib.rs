@@ -202,6 +202,7 @@ pub async fn run(
         reason = work => Err(reason),
         () = stop => Ok(()),
     };
+    tracing::info!("stopping");
     let _ = tokio::time::timeout(FAREWELL, step_down(&context, &mut election)).await;
     result
 }

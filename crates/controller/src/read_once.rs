@@ -85,7 +85,7 @@ async fn read_kind<K: Resource + Clone + Debug + DeserializeOwned>(
             Ok(page) => page,
             Err(error) if !is_needed && error.code() == Some(404) => return Ok(false),
             Err(error) if !is_needed && error.code() == Some(403) => {
-                loaded.notes.push(format!("The plan leaves out {plural}, which may not be listed."));
+                loaded.notes.push(format!("This leaves out {plural}, which may not be listed."));
                 return Ok(true);
             }
             Err(error) => return Err(format!("cannot list {plural}: {error}")),

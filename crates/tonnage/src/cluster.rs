@@ -43,15 +43,19 @@ impl ClusterOptions {
             None => Config::from_kubeconfig(&options).await,
         };
         let in_cluster = || Config::incluster().ok().filter(|_| !is_asked_for && self.kubeconfig.is_none());
-        loaded
-            .or_else(|error| in_cluster().ok_or_else(|| without_text(error)))
-            .context("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
+        let advice = match &self.context {
+            Some(name) => format!("--context {name} cannot be used"),
+            None => "no cluster is configured; set KUBECONFIG or pass --kubeconfig".into(),
+        };
+        loaded.or_else(|error| in_cluster().ok_or_else(|| without_text(error))).context(advice)
     }
 }
 
-/// Who holds it, if they have shown life within a minute.
+/// Who holds it, if they have renewed it in time.
 pub fn living_holder(lease: &Lease) -> Option<&str> {
     let spec = lease.spec.as_ref()?;
-    let is_alive = Timestamp::now().duration_since(spec.renew_time.as_ref()?.0) < SignedDuration::from_secs(60);
+    // The rest is for clocks that differ.
+    let lasts = SignedDuration::from_secs(i64::from(spec.lease_duration_seconds.unwrap_or(0)) + 5);
+    let is_alive = Timestamp::now().duration_since(spec.renew_time.as_ref()?.0) < lasts;
     spec.holder_identity.as_deref().filter(|holder| is_alive && !holder.is_empty())
 }

@@ -123,16 +123,23 @@ impl Scene {
         K: kube::Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
     {
         let found = self.live.as_ref().map_or(Ok(Vec::new()), |live| live.list(&ListParams::default().fields(fields)));
-        let note = found.as_ref().err().map(|error| format!("This leaves out {}: {error}.", K::plural(&())));
+        let note = found
+            .as_ref()
+            .err()
+            .map(|error| format!("This leaves out {}, which cannot be listed: {error}.", K::plural(&())));
         self.notes.extend(note.filter(|note| !self.notes.contains(note)));
         found.unwrap_or_default()
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.live.is_some()
     }
 
     /// Whether its nodes seem to come from node groups.
     pub fn has_groups(&self) -> bool {
         let pools = self.inventory.pools();
         pools.values().any(|pool| pool.spec.template.spec.node_class_ref.kind == "NodeGroupClass")
-            || (self.live.is_some() && pools.is_empty() && !self.inventory.nodes().is_empty())
+            || (self.is_live() && pools.is_empty() && !self.inventory.nodes().is_empty())
     }
 
     pub fn pools(&mut self) -> Vec<Pool> {

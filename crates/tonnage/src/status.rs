@@ -152,7 +152,7 @@ fn in_flight(inventory: &Inventory) -> Vec<Flight> {
     machines.chain(requests).collect()
 }
 
-fn render(status: &Status) -> String {
+fn render(status: &Status, is_live: bool) -> String {
     let share = |own: Use| {
         if own.allocatable > 0 {
             format!("{:.0}%", 100.0 * own.requested as f64 / own.allocatable as f64)
@@ -185,7 +185,7 @@ fn render(status: &Status) -> String {
             format!("{} without a node. `tonnage explain pod/NAME` says why.", counted(status.pending_pods, "pod"))
         }),
         status.in_flight.is_empty().then(|| "Nothing is in flight.".into()),
-        Some(
+        is_live.then_some(
             status
                 .leader
                 .as_ref()
@@ -211,6 +211,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         .iter()
         .flat_map(|name| scene.find::<Lease>(&format!("metadata.name={name}")));
     let leader = leases.find_map(|lease| living_holder(&lease).map(String::from));
+    let is_live = scene.is_live();
     let pools = pools(&mut scene.inventory, &mut scene.notes);
     let status = Status {
         leader,
@@ -223,7 +224,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     };
     progress.end();
     terminal::print(&match options.output {
-        Format::Table => render(&status),
+        Format::Table => render(&status, is_live),
         Format::Json => serde_json::to_string_pretty(&status)? + "\n",
     })?;
     Ok(ExitCode::SUCCESS)

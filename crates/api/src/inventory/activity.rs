@@ -25,6 +25,8 @@ pub struct Allowance {
     pub out_of_service: usize,
     /// Of those, the ones that still run all their pods, since their move has yet to drain them.
     pub chosen: usize,
+    /// And the ones that are leaving at all.
+    pub departing: usize,
 }
 
 impl Allowance {
@@ -94,6 +96,7 @@ impl Inventory {
                 let allowance = all.entry(pool.clone()).or_default();
                 allowance.nodes += 1;
                 allowance.chosen += usize::from(claim.is_some_and(|claim| claim.is_chosen && !claim.is_deleting()));
+                allowance.departing += usize::from(self.is_departing(host));
                 allowance.out_of_service += usize::from(self.is_departing(host) || node.is_ready == Some(false));
             }
         }

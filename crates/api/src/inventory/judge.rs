@@ -173,6 +173,7 @@ impl<'s> Judge<'s> {
             view.hosts.iter().zip(prices).filter_map(|(host, price)| Some((self.inventory.parts_of(host).1?, price)));
         let own: Vec<_> = records.filter(|(record, _)| self.pool_of(record) == Some(pool)).collect();
         let mut allowance = self.allowances.get(pool).copied().unwrap_or_default();
+        allowance.out_of_service -= if self.caution.looks_past_drains { allowance.departing } else { 0 };
         allowance.nodes += own.iter().filter(|(record, _)| record.pool().is_none()).count();
         let balance = (rules.policy == Consolidation::Balanced).then(|| {
             let pods = own.iter().flat_map(|(record, _)| self.inventory.pods_on(&record.name));

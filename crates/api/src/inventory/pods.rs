@@ -77,7 +77,7 @@ pub struct PodRecord {
     pub is_gated: bool,
     pub(super) has_resource_claims: bool,
     /// Whether the scheduler does nothing for it that Tonnage does not model.
-    pub(super) is_modelled: bool,
+    pub is_modelled: bool,
     /// Where room is kept for it.
     pub nominated: Option<Host>,
 }

@@ -22,6 +22,8 @@ pub struct Caution {
     pub cooldown: Duration,
     pub keeps_bare_pods: bool,
     pub steers: bool,
+    /// Nodes that are leaving use up no budget, since they will be gone.
+    pub looks_past_drains: bool,
     /// The pool that nodes of no pool are taken to be in.
     pub assumed_pool: Option<Name>,
 }

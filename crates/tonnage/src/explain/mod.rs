@@ -42,7 +42,7 @@ pub struct Options {
 }
 
 fn subject(text: &str) -> Result<Subject, &'static str> {
-    match text.split_once('/').map(|(kind, name)| (kind.to_lowercase(), name)) {
+    match text.split_once('/').map(|(kind, name)| (kind.trim_end_matches(".karpenter.sh").to_lowercase(), name)) {
         Some((kind, name)) if ["pod", "pods", "po"].contains(&&*kind) => Ok(Subject::Pod(name.into())),
         Some((kind, name)) if ["node", "nodes", "no", "nodeclaim"].contains(&&*kind) => Ok(Subject::Node(name.into())),
         _ => Err("write pod/NAME, node/NAME or nodeclaim/NAME"),
@@ -107,7 +107,10 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     progress.say("Planning");
     let pools = scene.pools();
     plan::requests::open(&mut scene.inventory, &mut scene.notes);
-    let view = scene.inventory.view(Pending::Unbound, pools, options.policy.policy());
+    // The leader keeps no node for a pod that its scheduler has not given up on.
+    let as_leader = matches!(options.subject, Subject::Node(_)) && scene.is_live();
+    let pending = if as_leader { Pending::Unschedulable { with_resource_claims: false } } else { Pending::Unbound };
+    let view = scene.inventory.view(pending, pools, options.policy.policy());
     let (plan, caution) = (solve(&view.snapshot)?, options.thrift.caution(&options.scene.gates));
     let case = Case { inventory: &scene.inventory, view, plan, caution, has_groups: scene.has_groups() };
     let (key, mut sections) = match &options.subject {

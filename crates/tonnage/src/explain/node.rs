@@ -46,7 +46,7 @@ fn origin(claim: Option<&ClaimRecord>, node: &Node) -> Vec<String> {
     let launched = [keys::INSTANCE_TYPE, keys::ZONE].map(|key| node.labels.text(key)).join(" ");
     let other = claim.annotation(marks::PLANNED).filter(|planned| planned.trim() != launched.trim());
     let plan =
-        format!("It was launched {purpose}, and holds {} of the cheapest plan that was found.", counted(pods, "pod"));
+        format!("It was launched {purpose}, to hold {} in the cheapest plan that was found.", counted(pods, "pod"));
     let fallback = other.map(|planned| format!("That plan had chosen {planned}, which could not be launched."));
     [plan].into_iter().chain(fallback).collect()
 }

@@ -64,7 +64,9 @@ pub fn explain(case: Case, key: &Key) -> anyhow::Result<Vec<Section>> {
         requests.filter(|all| !all.is_empty()).unwrap_or("nothing".into())
     );
     let Some(name) = &pod.node else {
-        return Ok(vec![(format!("Pod {key} is pending"), vec![facts, why_pending(&case, key, pod)])]);
+        let other = "Its scheduler, perhaps the one in spec.schedulerName, has rules that this does not know of.";
+        let lines = [facts, why_pending(&case, key, pod)].into_iter().chain((!pod.is_modelled).then(|| other.into()));
+        return Ok(vec![(format!("Pod {key} is pending"), lines.collect())]);
     };
     let host = inventory.host_of(name);
     let planned = inventory.parts_of(&host).0.and_then(|claim| planned_count(claim, Some(&inventory.whole_shape(pod))));

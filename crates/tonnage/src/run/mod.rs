@@ -171,7 +171,7 @@ impl Options {
             needs_lease: self.election.leader_election_required,
             mandate: Mandate::default(),
             is_dry: self.dry_run,
-            caution: Caution { settle: SETTLE, ..self.thrift.caution(&self.gates) },
+            caution: Caution { settle: SETTLE, looks_past_drains: self.dry_run, ..self.thrift.caution(&self.gates) },
             drifts_for_daemons: self.drift_for_daemonsets,
             replacement_timeout: timing.replacement_timeout,
             policy: self.policy.policy(),

@@ -30,7 +30,10 @@ fn beside_the_leader_it_says_what_it_would_launch_and_save_for_a_pool_of_any_cla
 
     let foreign = own_pool("e").with("nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: any}");
     plane.apply(&[foreign, in_pool("e"), pod("huge", "cpu: 99")]);
-    unleash(&plane, "p", "100%");
+    // It spends the whole budget, as a node that the other autoscaler drains would.
+    let leaving = tonnage_testbed::manifests::node("leaving", 1, &format!("{NODE_POOL}: p"));
+    plane.apply(&[leaving.set("spec", "taints: [{key: karpenter.sh/disrupted, effect: NoSchedule}]")]);
+    unleash(&plane, "p", "1");
     plane.patch("VerticalPodAutoscaler/d/status", "status: {recommendation: {containerRecommendations: [{containerName: main, target: {cpu: 1500m}, lowerBound: {cpu: 1400m}}]}}");
     assert_eq!(await_log(&plane, &dry, "would launch nodes", "1 small in e")["price_per_hour"], 0.1);
     assert_eq!(await_log(&plane, &dry, "would remove nodes", &node)["replacements"], "1 small in p");

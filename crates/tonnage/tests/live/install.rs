@@ -23,9 +23,12 @@ fn doctor(kubeconfig: &Path, flags: &[&str]) -> (i32, String) {
 #[test]
 fn the_chart_installs_and_its_own_arguments_run_under_its_own_account() {
     let plane = ControlPlane::start_bare();
-    for (values, cause) in
-        [("{}", "set provider"), ("provider: gcp", "provider"), ("{provider: azure, replica: 1}", "replica")]
-    {
+    for (values, cause) in [
+        ("{}", "set provider"),
+        ("provider: gcp", "provider"),
+        ("{provider: azure, featureGates: {NodeOverlays: true}}", "NodeOverlays"),
+        ("{provider: azure, replica: 1}", "replica"),
+    ] {
         assert!(plane.helm("install", "faulty", &yaml(values)).is_err_and(|error| error.contains(cause)), "{values}");
     }
     let monitored = yaml(
@@ -84,7 +87,10 @@ fn the_doctor_finds_missing_definitions_groups_and_rivals() {
     let (status, report) = doctor(&admin, &flags);
     assert!(status == 0 && report.contains("ok    The provider lists a."), "{report}");
 
-    let held = format!("holderIdentity: rival, renewTime: '{}'", jiff::Timestamp::now().strftime("%FT%T%.6fZ"));
+    let held = format!(
+        "holderIdentity: rival, leaseDurationSeconds: 600, renewTime: '{}'",
+        jiff::Timestamp::now().strftime("%FT%T%.6fZ")
+    );
     bed.plane.apply(
         &["karpenter-leader-election", "cluster-autoscaler"]
             .map(|name| object("coordination.k8s.io/v1", "Lease", name, "").with(&held)),

@@ -216,6 +216,7 @@ fn scale_sets_survive() {
     let mut bed = Bed::new(Cloud::Azure, [Group { max: 3, ..Group::new("a", 2, 0.1) }, flexible]);
     bed.plane.patience *= 3;
     bed.plane.apply(&[&[deployment("web", 1, "cpu: 1200m")], &careful()[..]].concat());
+    let excused = std::cell::Cell::new(0);
     let machines = || bed.fleet.books().groups.iter().map(|group| group.target as usize).sum::<usize>();
     let witness = || {
         let leaving = || {
@@ -226,7 +227,10 @@ fn scale_sets_survive() {
                 .count()
         };
         let (before, machines, after) = (leaving(), machines(), leaving());
-        assert!(machines <= MOST_PODS as usize + before.max(after), "a machine was launched twice");
+        // A node whose removal was given up stays beside the one that was bought in its place, until it goes again.
+        let surplus = machines.saturating_sub(MOST_PODS as usize);
+        excused.set(before.max(after).max(if surplus > 0 { excused.get() } else { 0 }));
+        assert!(surplus <= excused.get(), "a machine was launched twice");
         bed.fleet.assert_unharmed();
     };
     let backoff = [

@@ -111,6 +111,9 @@ async fn examine(options: Options) -> anyhow::Result<Vec<Finding>> {
     let namespace = of_lease.unwrap_or(&options.vertical.namespace);
     let mut findings =
         vec![Finding::Fine(format!("Kubernetes {} answers", client.apiserver_version().await?.git_version))];
+    let unused = options.provider.into_iter().flat_map(|provider| options.sources.unused(provider));
+    let doubts = options.gates.unknown().chain(unused.map(|flag| format!("{flag} has no effect with this provider")));
+    findings.extend(doubts.map(|what| Finding::Doubt(what.trim_end_matches('.').into(), "Mend or drop it.".into())));
     findings.extend(apis(&client, &features, options.dry_run).await);
     findings.extend(permissions::check(&client, &features, namespace, options.dry_run).await?);
     if !options.dry_run {
