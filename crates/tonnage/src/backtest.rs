@@ -21,6 +21,7 @@ pub struct Options {
     /// A CSV file of one container's usage, or a folder of them. Its header names columns for time, cpu and memory
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
+    /// The form of the answer
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
     /// How much of each series is only learned from

@@ -24,6 +24,7 @@ const MOST_ROWS: usize = 20;
 pub struct Options {
     #[command(flatten)]
     scene: SceneOptions,
+    /// The form of the answer
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
 }

@@ -61,6 +61,9 @@ spec:
             {{- range $gate, $isOn := .Values.featureGates }}
             - {{ printf "--feature-gates=%s=%t" $gate $isOn | quote }}
             {{- end }}
+            {{- if .Values.dashboard }}
+            - --emit-per-nodegroup-metrics
+            {{- end }}
             {{- if .Values.dryRun }}
             - --dry-run
             {{- end }}

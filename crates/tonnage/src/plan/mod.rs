@@ -36,6 +36,7 @@ enum Format {
 pub struct Options {
     #[command(flatten)]
     scene: SceneOptions,
+    /// The form of the answer
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
     #[command(flatten)]
