@@ -195,7 +195,8 @@ impl Options {
 }
 
 pub fn all_metrics() -> anyhow::Result<Vec<Metric>> {
-    let matches = Options::augment_args(Command::new("")).try_get_matches_from(["", "--vpa", "--emit-per-nodegroup-metrics"])?;
+    let matches =
+        Options::augment_args(Command::new("")).try_get_matches_from(["", "--vpa", "--emit-per-nodegroup-metrics"])?;
     let (settings, runtime) = (Options::from_arg_matches(&matches)?.settings(""), tokio::runtime::Runtime::new()?);
     runtime.block_on(async { tonnage_controller::all_metrics(settings) }).map_err(anyhow::Error::msg)
 }
