@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::{Value, json};
 
 use crate::install::program;
-use crate::manifests::yaml;
+use crate::manifests::{documents, yaml};
 use crate::{ControlPlane, NO_NODES, items, name, text};
 
 const NAMESPACE: &str = "kube-system";
@@ -82,9 +82,8 @@ impl ControlPlane {
         }
         let release = format!("tonnage-{}", RELEASES.fetch_add(1, Ordering::Relaxed));
         let rendered = self.helm("template", &release, &values(flags)).unwrap_or_else(|error| panic!("{error}"));
-        let objects = rendered.split("\n---\n").filter(|document| document.contains("kind:")).map(yaml);
         let is_needed = |kind: &str| kind == "ServiceAccount" || kind == "Secret" || kind.contains("Role");
-        for object in objects.filter(|object| is_needed(text(&object["kind"]))) {
+        for object in documents(&rendered).into_iter().filter(|object| is_needed(text(&object["kind"]))) {
             let is_there = || self.create(&object).err().is_none_or(|error| error.starts_with("AlreadyExists"));
             self.wait_until(&format!("the namespace of {}", name(&object)), is_there);
         }

@@ -13,10 +13,17 @@ pub fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(text).unwrap_or_else(|error| panic!("{error} in:\n{text}"))
 }
 
-/// The objects of a YAML file.
+/// The objects of a YAML stream of any size, without its empty documents.
+#[track_caller]
+pub fn documents(text: &str) -> Vec<Value> {
+    let all = serde_saphyr::from_str_multiple_with_options(text, serde_saphyr::options! { budget: None });
+    all.unwrap_or_else(|error| panic!("{error}"))
+}
+
+#[track_caller]
 pub fn read(path: &Path) -> Vec<Value> {
     let text = std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-    text.split("\n---\n").filter(|document| document.contains("kind:")).map(yaml).collect()
+    documents(&text)
 }
 
 pub(crate) fn merge(into: &mut Value, patch: Value) {
@@ -192,4 +199,16 @@ pub fn snapshot(catalog: &str, objects: &[Value]) -> Snapshot {
     let mut inventory = manifests.finish("objects").unwrap_or_else(|errors| panic!("{errors:?}")).inventory;
     let pools = inventory.pools().values().flat_map(|pool| tonnage_api::pool(pool, catalog.clone())).collect();
     inventory.view(Pending::Unbound, pools, Policy::default()).snapshot
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_gives_its_objects_in_any_style() {
+        let stream = "---\n{\"kind\":\"A\"}\n---\n# Nothing\n--- # More\r\nkind: B\r\n---\n";
+        assert_eq!(documents(stream), [json!({"kind": "A"}), json!({"kind": "B"})]);
+        assert_eq!(documents(&"---\nkind: A\n".repeat(5000)).len(), 5000);
+    }
 }

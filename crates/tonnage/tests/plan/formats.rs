@@ -23,7 +23,7 @@ spec: {containers: [{name: main, resources: {requests: {cpu: 3}}}]}
 ";
 
 fn objects() -> Vec<Value> {
-    CLEAN.split("---\n").map(yaml).collect()
+    documents(CLEAN)
 }
 
 fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
