@@ -111,7 +111,7 @@ impl Kubelet {
     async fn follow_nodes(&self, nodes: &Nodes) {
         let events = watcher(Api::<Node>::all(self.client.clone()), watcher::Config::default()).default_backoff();
         let joined = events.filter_map(|event| ready(event.ok().and_then(|event| self.note(event, nodes)))).boxed();
-        joined.for_each_concurrent(None, |(name, served)| self.tend_node(name, served, nodes)).await;
+        joined.for_each_concurrent(AT_ONCE, |(name, served)| self.tend_node(name, served, nodes)).await;
     }
 
     /// Returns the node if it is new.
@@ -170,14 +170,19 @@ impl Kubelet {
                 self.report(name, json!({"conditions": [ready_condition(true)]})).await?;
             }
             if served.is_behind {
-                let own = ListParams::default().fields(&format!("spec.nodeName={name}"));
-                for pod in Api::<Pod>::all(self.client.clone()).list(&own).await? {
+                for pod in self.pods_on(name).await? {
                     self.tend_pod(pod, nodes).await;
                 }
             }
             Ok(())
         };
         note_failure(result.await, name, nodes);
+    }
+
+    /// From the API server's cache, which has them by node. In etcd it would read every pod of the cluster.
+    async fn pods_on(&self, node: &str) -> kube::Result<Vec<Pod>> {
+        let on_it = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
+        Ok(Api::all(self.client.clone()).list(&on_it).await?.items)
     }
 
     async fn report(&self, node: &str, status: Value) -> kube::Result<()> {
@@ -188,8 +193,7 @@ impl Kubelet {
     /// Why the node cannot give the pod what its spec now asks for, if it cannot.
     async fn obstacle(&self, pod: &Pod) -> kube::Result<Option<&'static str>> {
         let node = Api::<Node>::all(self.client.clone()).get(&pod.spec.node_name).await?;
-        let on_it = ListParams::default().fields(&format!("spec.nodeName={}", pod.spec.node_name));
-        let others = Api::<Pod>::all(self.client.clone()).list(&on_it).await?;
+        let others = self.pods_on(&pod.spec.node_name).await?;
         let room = tonnage_api::resources("", &node.status.allocatable).unwrap_or_default();
         let mut taken = Resources::default();
         let mut overdraws = |containers: &[Container]| {

@@ -1,4 +1,4 @@
-//! Calls to the API server: paced, bounded in time, and sent only under a mandate.
+//! Calls to the API server: paced, bounded in number and time, and sent only under a mandate.
 
 mod edits;
 mod pace;
@@ -9,7 +9,7 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, Pre
 use kube::{Api, Client, Config};
 pub use pace::Pace;
 use serde_json::{Value, json};
-use tokio::sync::RwLock;
+use tokio::sync::{RwLock, Semaphore};
 use tonnage_api::Key;
 use tonnage_api::crd::{NodeClaim, NodePool};
 
@@ -17,6 +17,8 @@ use crate::Mandate;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// A rate alone would let calls pile up on an API server that is already slow, and our Lease wait behind them.
+const MOST_IN_FLIGHT: usize = 160;
 /// How long a stop waits for the calls that are under way.
 const LAST_CALLS: Duration = Duration::from_secs(4);
 
@@ -113,6 +115,7 @@ pub async fn check_definitions(client: &Client, class: ApiResource) -> Result<()
 pub struct Cluster {
     pub client: Client,
     pace: Pace,
+    in_flight: Semaphore,
     pub mandate: Mandate,
     /// Each call shares it. Whoever takes it whole has waited for those under way, and keeps any other from starting.
     traffic: RwLock<()>,
@@ -124,7 +127,8 @@ tokio::task_local! {
 
 impl Cluster {
     pub fn new(client: Client, mandate: Mandate, per_second: u32, burst: u32) -> Self {
-        Self { client, pace: Pace::new(per_second, burst), mandate, traffic: RwLock::default() }
+        let (pace, in_flight) = (Pace::new(per_second, burst), Semaphore::new(MOST_IN_FLIGHT));
+        Self { client, pace, in_flight, mandate, traffic: RwLock::default() }
     }
 
     pub fn all<K: kube::Resource<DynamicType = ()>>(&self) -> Api<K> {
@@ -141,7 +145,9 @@ impl Cluster {
         call: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Error> {
         self.pace.turn().await;
-        let _shared = if HAS_LAST_WORD.try_with(|()| ()).is_ok() { None } else { Some(self.traffic.read().await) };
+        let has_last_word = HAS_LAST_WORD.try_with(|()| ()).is_ok();
+        let _turn =
+            if has_last_word { None } else { Some((self.in_flight.acquire().await, self.traffic.read().await)) };
         self.ensure_mandate()?;
         within(limit, call).await
     }
@@ -178,4 +184,28 @@ pub fn json_patch(operations: Value) -> Patch<()> {
 pub fn same_object(uid: &str) -> DeleteParams {
     let preconditions = Preconditions { uid: Some(uid.into()), resource_version: None };
     DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_do_not_pile_up_on_a_slow_server() {
+        let nowhere = tower::service_fn(|_| std::future::pending::<std::io::Result<http::Response<String>>>());
+        let cluster = Cluster::new(Client::new(nowhere, ""), Mandate::default(), 1000, 1000);
+        let (open, most) = (Cell::new(0), Cell::new(0));
+        let slow = async || {
+            open.update(|open| open + 1);
+            most.update(|most| most.max(open.get()));
+            tokio::time::sleep(CALL_TIMEOUT / 2).await;
+            open.update(|open| open - 1);
+            Ok(())
+        };
+        let answers = futures::future::join_all((0..1000).map(|_| cluster.call(slow()))).await;
+        assert!(answers.iter().all(Result::is_ok), "the wait for a turn must not count towards a call's time");
+        assert_eq!(most.get(), MOST_IN_FLIGHT);
+    }
 }

@@ -28,6 +28,10 @@ fn the_shop_runs_on_the_nodes_of_its_plan() {
     plane.condition("NodePool/default", ["NodeRegistrationHealthy", "True", "NodeRegistrationHealthy"]);
     assert!(plane.event("Nominated", "storefront").contains("nodeclaim/default-"));
     assert_eq!(tonnage.logged("found provisionable pods")[0]["count"], 96);
+    // The simulated kubelet finds a node's pods by the cache's index, since etcd would read them all for each node.
+    let served = plane.call("GET", "/metrics", None).unwrap();
+    let is_by_node = |line: &str| line.starts_with("apiserver_cache_list_total") && line.contains("f:spec.nodeName");
+    assert!(text(&served).lines().any(is_by_node));
     assert_eq!((tonnage.probe("/healthz").unwrap(), tonnage.probe("/readyz").unwrap()), (200, 200));
 }
 
