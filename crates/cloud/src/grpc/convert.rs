@@ -80,19 +80,23 @@ pub fn defaults(flags: &Overrides) -> wire::Options {
 }
 
 /// What is left out is zero, except that no time to provision would remove every new machine.
-pub fn overrides(given: wire::Options) -> Overrides {
+pub fn overrides(given: wire::Options) -> Result<Overrides, FieldError> {
+    let share = |field, share: f64| match (0.0..=1.0).contains(&share) {
+        true => Ok(Some(share)),
+        false => Err(FieldError::new(field, format!("{share} is not a number from 0 to 1"))),
+    };
     let time = |new: Option<wire::Seconds>, old: Option<wire::Nanos>| {
         let new = new.map(|time| time.seconds.saturating_mul(1_000_000_000).saturating_add(time.nanos.into()));
         Some(Duration::from_nanos(new.or(old.map(|time| time.nanos)).unwrap_or(0).max(0) as u64))
     };
-    Overrides {
-        threshold: Some(given.threshold),
-        gpu_threshold: Some(given.gpu_threshold),
+    Ok(Overrides {
+        threshold: share("scaleDownUtilizationThreshold", given.threshold)?,
+        gpu_threshold: share("scaleDownGpuUtilizationThreshold", given.gpu_threshold)?,
         unneeded_time: time(given.unneeded, given.old_unneeded),
         unready_time: time(given.unready, given.old_unready),
         provision_time: time(given.provision, given.old_provision).filter(|time| !time.is_zero()),
         startup_time: None,
         ignores_daemons: Some(given.ignores_daemons),
         is_all_or_nothing: given.zero_or_max,
-    }
+    })
 }

@@ -1,7 +1,7 @@
 //! Cluster Autoscaler's external gRPC provider, as its client.
 
 mod channel;
-mod convert;
+pub mod convert;
 pub mod wire;
 
 use std::collections::BTreeMap;
@@ -98,10 +98,10 @@ impl Grpc {
         let mut traits = known.as_ref().map(|(_, traits)| traits.clone()).unwrap_or_default();
         let mut faults = Vec::new();
         match self.server.try_call::<wire::OptionsReply>("NodeGroupGetOptions", request).await {
-            Ok(reply) => {
-                traits.overrides =
-                    Some(reply.and_then(|reply| reply.options).map(convert::overrides).unwrap_or_default())
-            }
+            Ok(reply) => match reply.and_then(|reply| reply.options).map(convert::overrides).transpose() {
+                Ok(overrides) => traits.overrides = Some(overrides.unwrap_or_default()),
+                Err(error) => faults.push(format!("its options: {error}")),
+            },
             Err(error) => faults.push(error.to_string()),
         }
         match self.server.try_call::<wire::TemplateReply>("NodeGroupTemplateNodeInfo", named(group)).await {

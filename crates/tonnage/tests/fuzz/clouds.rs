@@ -1,10 +1,11 @@
-//! What providers read: their flags and settings, Azure's answers and tags, and Cluster API's annotations.
+//! What providers read: their flags and settings, Azure's answers and tags, Cluster API's annotations, and gRPC replies.
 
 use std::time::Duration;
 
 use tonnage_cloud::azure::{Azure, Clock, Config, Discovery};
 use tonnage_cloud::cluster_api::template::template;
 use tonnage_cloud::groups::{GroupProvider, Named};
+use tonnage_cloud::grpc::{convert, wire};
 use tonnage_cloud::simulated::Fault;
 use tonnage_testbed::clouds::{ArmServer, Call, Effect, Fleet, Group};
 
@@ -106,4 +107,44 @@ fn cluster_api_templates() {
             .and_then(|object| template(&object, &object, "amd64", &mut faults));
         found.is_some() && faults.is_empty()
     });
+}
+
+#[test]
+fn grpc_templates() {
+    let example = json!({"labels": {"a/b": "c"}, "taint": {"key": "k", "value": "v", "effect": "NoSchedule"},
+        "capacity": {"cpu": "4", "memory": "8Gi", "a/gpu": "1"}, "allocatable": {"cpu": "3900m", "memory": "7Gi"}});
+    fuzz_tree(3000, &example, |node| {
+        let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        let map = |field| node.get(field).and_then(Value::as_object).into_iter().flatten();
+        let [capacity, allocatable] = ["capacity", "allocatable"]
+            .map(|field| map(field).map(|(name, amount)| (name.clone(), wire::Text { text: word(amount) })).collect());
+        let labels = map("labels").map(|(key, value)| (key.clone(), word(value))).collect();
+        let [key, value, effect] = ["key", "value", "effect"].map(|field| word(&node["taint"][field]));
+        let node = wire::KubeNode {
+            metadata: Some(wire::Metadata { labels, ..Default::default() }),
+            spec: Some(wire::NodeSpec { taints: vec![wire::Taint { key, value, effect }], ..Default::default() }),
+            status: Some(wire::NodeStatus { capacity, allocatable }),
+        };
+        convert::template(&node).is_ok()
+    });
+}
+
+#[test]
+fn grpc_options() {
+    let (shares, counts) = ([0.0, 0.5, 1.0, -0.1, 50.0, f64::INFINITY, f64::NAN], [i64::MIN, -1, 0, 600, i64::MAX]);
+    for (([threshold, gpu_threshold], seconds), nanos) in shares
+        .into_iter()
+        .flat_map(|share| [[share, 0.5], [0.5, share]])
+        .cartesian_product(counts)
+        .cartesian_product([i32::MIN, 0, i32::MAX])
+    {
+        let (provision, old_unneeded) = (Some(wire::Seconds { seconds, nanos }), Some(wire::Nanos { nanos: seconds }));
+        let given = wire::Options { threshold, gpu_threshold, provision, old_unneeded, ..Default::default() };
+        // Any other threshold would make a full node count as unneeded, or is a mistake.
+        let is_valid = [threshold, gpu_threshold].iter().all(|share| shares[..3].contains(share));
+        match convert::overrides(given) {
+            Ok(options) => assert!(is_valid && options.provision_time != Some(Duration::ZERO)),
+            Err(error) => assert!(!is_valid && error.to_string().contains("UtilizationThreshold"), "{error}"),
+        }
+    }
 }
