@@ -100,6 +100,13 @@ impl Inventory {
         self.serves_requests && pod.request().is_some()
     }
 
+    /// Its node will stay after all, so a node that was bought for it would stand empty.
+    fn undoes_move(&self, pod: &PodRecord) -> bool {
+        let host = pod.node.as_ref().map(|node| self.host_of(node));
+        let claim = host.as_ref().and_then(|host| self.parts_of(host).0).filter(|claim| !claim.is_deleting());
+        claim.and_then(|claim| claim.passengers.as_ref()).is_some_and(|pods| !pods.contains(&pod.uid))
+    }
+
     fn pods_in_need(&self, pending: Pending, departing: &[Name]) -> Vec<(&Key, &PodRecord)> {
         let now = jiff::Timestamp::now();
         let unbound = self.pods.unbound.iter().filter_map(|key| self.pods.all.get_key_value(key));
@@ -109,7 +116,8 @@ impl Inventory {
         });
         // One that stands in for a pod that was evicted is owed a place, whatever it names.
         let waiting = waiting.filter(|(_, pod)| !self.is_consumer(pod) || pod.is_successor);
-        let moving = departing.iter().flat_map(|node| self.pods_on(node)).filter(|(_, pod)| self.will_move(pod));
+        let moving = departing.iter().flat_map(|node| self.pods_on(node));
+        let moving = moving.filter(|(_, pod)| pod.nominated.is_none() && self.will_move(pod) && !self.undoes_move(pod));
         let mut pods: Vec<_> = waiting.chain(moving).filter(|(_, pod)| pod.nominated.is_none()).collect();
         pods.sort_by_key(|(_, pod)| pod.created);
         pods

@@ -45,6 +45,7 @@ impl Inventory {
             startup_taints: Vec::new(),
             is_overdue: false,
             is_chosen: false,
+            passengers: None,
         });
     }
 

@@ -1,5 +1,6 @@
 //! What is kept of nodes and claims.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -130,6 +131,8 @@ pub struct ClaimRecord {
     pub(super) is_overdue: bool,
     /// A move of this process is about to remove it.
     pub is_chosen: bool,
+    /// The UIDs of the pods of its move, if any other pod undoes that move.
+    pub passengers: Option<Arc<[Name]>>,
 }
 
 impl ClaimRecord {
@@ -234,6 +237,7 @@ impl Inventory {
             startup_taints: taints("spec.startupTaints", &claim.spec.startup_taints)?,
             is_overdue: known.is_some_and(|known| known.is_overdue),
             is_chosen: known.is_some_and(|known| known.is_chosen),
+            passengers: known.and_then(|known| known.passengers.clone()),
         };
         record.object.metadata.managed_fields = None;
         if claim.metadata.uid.is_some() && ["Registered", "Initialized"].iter().all(|own| record.has_reached(own)) {
@@ -280,7 +284,12 @@ impl Inventory {
 
     /// Makes the machine count as departing before anything is written, or takes that back.
     pub fn choose(&mut self, claim: &Name, is_chosen: bool) {
-        self.edit_claim(claim, |record| record.is_chosen = is_chosen);
+        self.edit_claim(claim, |record| (record.is_chosen, record.passengers) = (is_chosen, None));
+    }
+
+    /// Until the claim is deleted, no pod on its node but these needs another place.
+    pub fn limit_move(&mut self, claim: &Name, pods: Arc<[Name]>) {
+        self.edit_claim(claim, |record| record.passengers = Some(pods));
     }
 
     fn edit_claim(&mut self, name: &Name, edit: impl FnOnce(&mut ClaimRecord)) {

@@ -59,6 +59,10 @@ fn start(
         held = undertaking.fence.len(),
         "disrupting nodes"
     );
+    if undertaking.reason != Reason::Drifted {
+        let pods: Arc<[Name]> = undertaking.pods.keys().cloned().collect();
+        undertaking.removed.iter().for_each(|claim| state.inventory.limit_move(claim, pods.clone()));
+    }
     // Before any replacement can register.
     state.moves.keep(&undertaking.held_from_the_start());
     tokio::spawn(carry_out::run(context.clone(), undertaking, claims));

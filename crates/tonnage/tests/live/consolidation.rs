@@ -68,6 +68,7 @@ fn a_pod_that_lands_at_the_last_moment_undoes_the_move() {
     let (plane, tonnage, [old, _]) = mid_move();
     plane.apply(&[pod("late", "cpu: 4").with(&format!("nodeName: {old}"))]);
     await_log(&plane, &tonnage, "rolled back a move", "default/late has landed");
+    assert_eq!(tonnage.logged("planned new nodes").len(), 1, "no node is bought for a pod that stays");
     await_types(&plane, "large");
     assert!(plane.running("", 2).iter().all(|pod| pod["spec"]["nodeName"] == old));
     assert_eq!(tonnage.metric("karpenter_pods_drained_total", &[]), None);
