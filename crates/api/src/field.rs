@@ -1,4 +1,4 @@
-//! Errors that say where in an object, and where in a file, the fault is.
+//! Errors that say where in an object the fault is.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ pub enum Step {
 /// A field of one object, and what is wrong with it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FieldError {
-    pub(crate) path: Vec<Step>,
+    pub path: Vec<Step>,
     pub cause: String,
 }
 
@@ -80,7 +80,7 @@ fn plain_words(message: &str) -> String {
     format!("found {found}, but expected {expected}")
 }
 
-pub(crate) trait Under<T> {
+pub trait Under<T> {
     fn under(self, field: &str) -> Result<T, FieldError>;
 }
 
@@ -91,7 +91,7 @@ impl<T> Under<T> for Result<T, FieldError> {
 }
 
 /// Converts each item of the list at `field`.
-pub(crate) fn each<'a, I, T>(
+pub fn each<'a, I, T>(
     field: &str,
     items: &'a [I],
     mut convert: impl FnMut(&'a I) -> Result<T, FieldError>,
@@ -105,21 +105,6 @@ pub(crate) fn each<'a, I, T>(
     results.collect()
 }
 
-pub(crate) fn ensure(holds: bool, field: &str, cause: impl fmt::Display) -> Result<(), FieldError> {
+pub fn ensure(holds: bool, field: &str, cause: impl fmt::Display) -> Result<(), FieldError> {
     if holds { Ok(()) } else { Err(FieldError::new(field, cause)) }
-}
-
-/// A fault in a file.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{file}{}: {message}", line.map(|line| format!(":{line}")).unwrap_or_default())]
-pub struct InputError {
-    pub file: String,
-    pub line: Option<usize>,
-    pub message: String,
-}
-
-impl InputError {
-    pub(crate) fn new(file: &str, line: Option<usize>, message: impl fmt::Display) -> Self {
-        Self { file: file.into(), line, message: message.to_string() }
-    }
 }

@@ -71,8 +71,3 @@ pub fn is_ephemeral(taint: &tonnage_model::Taint) -> bool {
         key => key.starts_with("readiness.k8s.io/"),
     }
 }
-
-/// The annotations that state a template's hash.
-pub fn of_hash(hash: String) -> [(String, String); 2] {
-    [(POOL_HASH.into(), hash), (POOL_HASH_VERSION.into(), crate::HASH_VERSION.into())]
-}

@@ -55,7 +55,7 @@ pub enum Stage {
 
 impl ProvisioningRequest {
     /// From either version.
-    pub fn decode(object: &kube::api::DynamicObject) -> Result<Self, FieldError> {
+    pub fn decode(object: &kube_core::DynamicObject) -> Result<Self, FieldError> {
         let part = |name: &str| object.data.get(name).cloned().unwrap_or_default();
         let spec = serde_path_to_error::deserialize(part("spec")).map_err(FieldError::from).under("spec")?;
         let status = serde_path_to_error::deserialize(part("status")).map_err(FieldError::from).under("status")?;
@@ -104,8 +104,9 @@ impl ProvisioningRequest {
         self.condition(kind).is_some_and(|condition| condition.status == "True")
     }
 
+    /// One that is only in a file is newer than any other.
     pub fn created(&self) -> Timestamp {
-        self.metadata.creation_timestamp.as_ref().map_or_else(Timestamp::now, |time| time.0)
+        self.metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0)
     }
 
     pub fn uid(&self) -> &str {

@@ -7,7 +7,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use tonnage_api::crd::{CapacityBuffer, CapacityBufferStatus, ScalableRef};
-use tonnage_api::{Blueprint, Key};
+use tonnage_state::{Blueprint, Key};
 
 use crate::Context;
 use crate::cluster::{Error, bounded};
@@ -113,15 +113,15 @@ fn size(
             };
             let message =
                 format!("of {count} pods, {started} have room, and {starting} more on nodes that are starting");
-            status.conditions.set(READY, Some(true), "Resolved", "");
-            status.conditions.set(PROVISIONING, Some(holds), reason, &message);
+            status.conditions.set(READY, Some(true), "Resolved", "", jiff::Timestamp::now());
+            status.conditions.set(PROVISIONING, Some(holds), reason, &message, jiff::Timestamp::now());
             status.pod_template_ref = buffer.spec.pod_template_ref.clone();
             status.pod_template_generation = generation.filter(|_| status.pod_template_ref.is_some());
             status.replicas = Some(count as i32);
         }
         Err((reason, message)) => {
-            status.conditions.set(READY, Some(false), reason, &message);
-            status.conditions.set(PROVISIONING, Some(false), "NotReadyForProvisioning", "");
+            status.conditions.set(READY, Some(false), reason, &message, jiff::Timestamp::now());
+            status.conditions.set(PROVISIONING, Some(false), "NotReadyForProvisioning", "", jiff::Timestamp::now());
             context.events.warning(Subject::buffer(&buffer.metadata), READY, message);
         }
     }

@@ -4,9 +4,10 @@ use futures::{StreamExt, stream};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
+use tonnage_api::marks;
 use tonnage_api::objects::Node;
-use tonnage_api::{NodeRecord, marks};
 use tonnage_model::{Name, Taint};
+use tonnage_state::NodeRecord;
 
 use crate::cluster::bounded;
 use crate::placement::with_hold;
@@ -34,7 +35,7 @@ async fn closed_nodes(api: &Api<Node>) -> Result<Vec<(Name, Value)>, String> {
         for node in &page {
             match NodeRecord::new(node) {
                 Ok(node) => closed.extend(opening(&node).map(|patch| (node.name, patch))),
-                Err(error) => eprintln!("Node {} is left as it is: {error}.", tonnage_api::Key::of(&node.metadata)),
+                Err(error) => eprintln!("Node {} is left as it is: {error}.", tonnage_state::Key::of(&node.metadata)),
             }
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use tonnage_api::{ClaimRecord, Host, Inventory};
 use tonnage_model::{Name, Plan, Pool, Price};
+use tonnage_state::{ClaimRecord, ClusterState, Host};
 use tonnage_vertical::{Attempts, propose};
 
 use crate::{Context, Part, Supplier, disruption, groups, provision, requests};
@@ -55,14 +55,16 @@ impl Purchases {
 }
 
 /// A leader does this as it tends each machine.
-fn take_ready_members_as_started(inventory: &mut Inventory) {
+fn take_ready_members_as_started(inventory: &mut ClusterState) {
     let is_due = |claim: &&ClaimRecord| {
         !claim.has_reached("Initialized") && inventory.nodes_of(claim).any(|node| node.is_ready == Some(true))
     };
     for name in inventory.claims().values().filter(is_due).map(|claim| claim.name.clone()).collect_vec() {
         inventory.edit_member(&name, |claim| {
             let conditions = &mut claim.object.status.get_or_insert_default().conditions;
-            ["Registered", "Initialized"].into_iter().for_each(|reached| conditions.set_true(reached));
+            ["Registered", "Initialized"]
+                .into_iter()
+                .for_each(|reached| conditions.set_true(reached, jiff::Timestamp::now()));
         });
     }
 }
@@ -89,7 +91,7 @@ impl Outlook {
     async fn add_moves(&mut self, context: &Context) -> Option<()> {
         let (survey, _) = disruption::survey(context, &mut context.state.lock());
         let forecast = tokio::task::spawn_blocking(move || (tonnage_solver::forecast(&survey.review).0, survey));
-        let (waves, tonnage_api::Survey { review, .. }) = forecast.await.ok()?;
+        let (waves, tonnage_state::Survey { review, .. }) = forecast.await.ok()?;
         for planned in waves.iter().flatten() {
             let removed = planned.removed.iter().map(|at| &review.candidates[*at]);
             self.removed.extend(removed.map(|own| (review.snapshot.nodes[own.node].name.clone(), own.price)));
@@ -123,8 +125,8 @@ impl Outlook {
         }
         if settings.vertical.runs(Part::Updater) {
             let (inventory, rules) = (&context.state.lock().inventory, &settings.vertical.updates);
-            let due = |crew| propose(crew, inventory, rules, &Attempts::default(), Timestamp::now()).len();
-            outlook.resized = inventory.crews().values().map(due).sum();
+            let due = |siblings| propose(siblings, inventory, rules, &Attempts::default(), Timestamp::now()).len();
+            outlook.resized = inventory.controller_pods().values().map(due).sum();
         }
         Some(outlook)
     }

@@ -12,8 +12,8 @@ use kube::api::{ObjectMeta, PostParams};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
-use tonnage_api::{Host, Inventory, Key};
 use tonnage_model::Name;
+use tonnage_state::{ClusterState, Host, Key};
 
 use crate::Context;
 use crate::cluster::Pace;
@@ -44,7 +44,7 @@ impl Subject {
         Self { api_version: "v1", kind: "Pod", key: key.clone(), uid: uid.clone() }
     }
 
-    pub fn node(node: &tonnage_api::NodeRecord) -> Self {
+    pub fn node(node: &tonnage_state::NodeRecord) -> Self {
         Self {
             api_version: "v1",
             kind: "Node",
@@ -75,7 +75,7 @@ impl Subject {
         Self { api_version: "karpenter.sh/v1alpha1", kind: "NodeOverlay", ..Self::claim(metadata) }
     }
 
-    pub fn autoscaler(autoscaler: &tonnage_api::vertical::Autoscaler) -> Self {
+    pub fn autoscaler(autoscaler: &tonnage_state::vertical::Autoscaler) -> Self {
         Self { api_version: "autoscaling.k8s.io/v1", kind: AUTOSCALER, ..Self::claim(&autoscaler.object.metadata) }
     }
 
@@ -114,7 +114,7 @@ impl Recorder {
     }
 
     /// A normal event on both the node and the claim.
-    pub fn on_machine(&self, inventory: &Inventory, host: &Host, reason: &'static str, message: &str) {
+    pub fn on_machine(&self, inventory: &ClusterState, host: &Host, reason: &'static str, message: &str) {
         let (claim, node) = inventory.parts_of(host);
         // Without a NodePool, a group's node gets Cluster Autoscaler's events instead.
         if claim.is_some_and(|claim| claim.group().is_some() && claim.pool().is_none()) {

@@ -5,25 +5,26 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use tonnage_api::{Crew, Host, Inventory, Key, PodRecord};
+use tonnage_state::{ClusterState, ControllerPods, Host, Key, PodRecord};
 
 use crate::provision::intent;
 use crate::vertical::steps::{COMES_BACK_WITHIN, LONGEST_WAIT};
 
 /// Whether a pod of it has just been taken, and its replacement is not ready yet.
-fn is_being_resized(crew: &Crew, now: Timestamp) -> bool {
+fn is_being_resized(siblings: &ControllerPods, now: Timestamp) -> bool {
     let is_new = |pod: &PodRecord| pod.created.checked_add(COMES_BACK_WITHIN).is_ok_and(|end| now < end);
-    let pods = || crew.pods.iter().map(|(_, pod)| pod);
-    let is_short = Some(pods().filter(|pod| pod.is_ready).count()) < crew.configured;
+    let pods = || siblings.pods.iter().map(|(_, pod)| pod);
+    let is_short = Some(pods().filter(|pod| pod.is_ready).count()) < siblings.configured;
     let sizes = pods().map(|pod| &pod.shape().requests).unique().count();
     is_short && sizes > 1 && pods().any(|pod| is_new(pod) && !pod.is_ready)
 }
 
 /// Keeps room for each pod that is to be moved or to grow on the machine that was bought for it, and marks the
 /// workloads that a resize has taken a pod of.
-pub fn infer_in_flight(inventory: &mut Inventory, now: Timestamp) {
-    let crews = inventory.crews().into_iter().filter(|(_, crew)| is_being_resized(crew, now));
-    inventory.vertical.resizing = crews.map(|(id, _)| id).collect();
+pub fn infer_in_flight(inventory: &mut ClusterState, now: Timestamp) {
+    let controller_pods =
+        inventory.controller_pods().into_iter().filter(|(_, siblings)| is_being_resized(siblings, now));
+    inventory.vertical.resizing = controller_pods.map(|(id, _)| id).collect();
 
     let is_leaving =
         |pod: &PodRecord| pod.node.as_ref().is_some_and(|node| inventory.is_departing(&inventory.host_of(node)));
@@ -41,7 +42,13 @@ pub fn infer_in_flight(inventory: &mut Inventory, now: Timestamp) {
         return;
     }
     inventory.daemons();
-    for claim in inventory.claims().values().filter(|claim| claim.age() < LONGEST_WAIT).cloned().collect_vec() {
+    for claim in inventory
+        .claims()
+        .values()
+        .filter(|claim| claim.age(jiff::Timestamp::now()) < LONGEST_WAIT)
+        .cloned()
+        .collect_vec()
+    {
         let host = Host::Claim(claim.name.clone());
         for (candidates, is_growing) in [(&mut leaving, false), (&mut growing, true)] {
             let machine = inventory.planned_node(&host);

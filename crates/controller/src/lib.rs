@@ -53,8 +53,8 @@ use state::State;
 pub use supplier::Supplier;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tonnage_api::Caution;
 use tonnage_model::Policy;
+use tonnage_state::DisruptionPolicy;
 pub use vertical::{Part, VerticalRules};
 
 /// The longest that a stop waits for holds and leases to be given up.
@@ -82,7 +82,7 @@ pub struct Settings {
     pub mandate: Mandate,
     /// Whether it only says what it would do.
     pub is_dry: bool,
-    pub caution: Caution,
+    pub caution: DisruptionPolicy,
     /// Whether a node that is too full for one of its DaemonSets counts as drifted.
     pub drifts_for_daemons: bool,
     pub replacement_timeout: Duration,
@@ -111,7 +111,7 @@ struct Context {
     settings: Settings,
     provider: Supplier,
     cluster: cluster::Cluster,
-    state: Mutex<State>,
+    state: Shared,
     events: events::Recorder,
     metrics: metrics::Metrics,
     tasks: tasks::Tasks,
@@ -143,7 +143,7 @@ impl Context {
                 settings.writes_per_second,
                 settings.write_burst,
             ),
-            state: Mutex::new(state),
+            state: Shared(Mutex::new(state)),
             events: events::Recorder::default(),
             metrics: metrics::Metrics::new().map_err(|error| format!("cannot set up metrics: {error}"))?,
             tasks: tasks::Tasks::default(),
@@ -283,4 +283,14 @@ async fn step_down(context: &Context, election: &mut leadership::Election<'_>) {
         context.cluster.with_last_word(open_up).await;
     }
     tokio::join!(election.resign(), vertical::resign(context));
+}
+
+struct Shared(Mutex<State>);
+
+impl Shared {
+    fn lock(&self) -> parking_lot::MutexGuard<'_, State> {
+        let mut state = self.0.lock();
+        state.inventory.set_time(jiff::Timestamp::now());
+        state
+    }
 }

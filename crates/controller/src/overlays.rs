@@ -17,10 +17,10 @@ pub async fn report(context: &Context) {
             let old = overlay.status.clone().unwrap_or_default().conditions;
             let mut new = old.clone();
             match inventory.rejection_of(name) {
-                Some((reason, message)) => new.set(VALID, Some(false), reason, message),
-                None => new.set_true(VALID),
+                Some((reason, message)) => new.set(VALID, Some(false), reason, message, jiff::Timestamp::now()),
+                None => new.set_true(VALID, jiff::Timestamp::now()),
             }
-            new.conclude(&[VALID], overlay.metadata.generation);
+            new.conclude(&[VALID], overlay.metadata.generation, jiff::Timestamp::now());
             (new != old).then_some(())?;
             if let Some((_, message)) = inventory.rejection_of(name) {
                 context.events.warning(Subject::overlay(&overlay.metadata), VALID, message.clone());

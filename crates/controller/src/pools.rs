@@ -8,8 +8,8 @@ use kube::api::{DynamicObject, Patch, PatchParams};
 use serde_json::{Value, json};
 use tonnage_api::crd::{Conditions, NodeClassRef, NodePool, NodePoolStatus};
 use tonnage_api::objects::Amount;
-use tonnage_api::{ClaimRecord, NodeRecord, marks};
 use tonnage_model::{Name, Pool, Resources, keys};
+use tonnage_state::{ClaimRecord, NodeRecord};
 
 use crate::Context;
 use crate::events::Subject;
@@ -36,8 +36,10 @@ impl Registrations {
     fn report(&self, conditions: &mut Conditions) {
         let failures: Vec<_> = self.0.iter().flatten().collect();
         match failures.as_slice() {
-            [(reason, message), _, ..] => conditions.set(REGISTRATION_HEALTHY, Some(false), reason, message),
-            _ if self.0.contains(&None) => conditions.set_true(REGISTRATION_HEALTHY),
+            [(reason, message), _, ..] => {
+                conditions.set(REGISTRATION_HEALTHY, Some(false), reason, message, jiff::Timestamp::now())
+            }
+            _ if self.0.contains(&None) => conditions.set_true(REGISTRATION_HEALTHY, jiff::Timestamp::now()),
             _ => {}
         }
     }
@@ -73,15 +75,25 @@ pub fn class_readiness(class: Option<&DynamicObject>, name: &str) -> Result<(), 
 fn conditions(context: &Context, state: &State, name: &Name, pool: &NodePool) -> Conditions {
     let status = pool.status.clone().unwrap_or_default();
     let mut conditions = status.conditions;
-    match tonnage_api::pool(pool, context.provider.catalog()) {
-        Ok(_) => conditions.set_true("ValidationSucceeded"),
-        Err(error) => {
-            conditions.set("ValidationSucceeded", Some(false), "NodePoolValidationFailed", &error.to_string())
-        }
+    match tonnage_state::convert::pool(pool, context.provider.catalog()) {
+        Ok(_) => conditions.set_true("ValidationSucceeded", jiff::Timestamp::now()),
+        Err(error) => conditions.set(
+            "ValidationSucceeded",
+            Some(false),
+            "NodePoolValidationFailed",
+            &error.to_string(),
+            jiff::Timestamp::now(),
+        ),
     }
-    match tonnage_api::disruption(pool) {
+    match tonnage_state::convert::disruption(pool) {
         Ok(_) => conditions.remove(DISRUPTION_VALID),
-        Err(error) => conditions.set(DISRUPTION_VALID, Some(false), "InvalidDisruption", &error.to_string()),
+        Err(error) => conditions.set(
+            DISRUPTION_VALID,
+            Some(false),
+            "InvalidDisruption",
+            &error.to_string(),
+            jiff::Timestamp::now(),
+        ),
     }
     let class_name = pool.spec.template.spec.node_class_ref.name.as_str();
     let class = state.classes.get(class_name);
@@ -89,8 +101,10 @@ fn conditions(context: &Context, state: &State, name: &Name, pool: &NodePool) ->
     match class_readiness(class, class_name)
         .and_then(|()| selects().map_err(|cause| ("NodeClassInvalid".into(), cause)))
     {
-        Ok(()) => conditions.set_true("NodeClassReady"),
-        Err((reason, message)) => conditions.set("NodeClassReady", Some(false), &reason, &message),
+        Ok(()) => conditions.set_true("NodeClassReady", jiff::Timestamp::now()),
+        Err((reason, message)) => {
+            conditions.set("NodeClassReady", Some(false), &reason, &message, jiff::Timestamp::now())
+        }
     }
     let known_generation = conditions.get(REGISTRATION_HEALTHY).map(|healthy| healthy.observed_generation);
     if known_generation != Some(pool.metadata.generation) || class_was_edited(state, pool) {
@@ -99,10 +113,11 @@ fn conditions(context: &Context, state: &State, name: &Name, pool: &NodePool) ->
             None,
             "AwaitingReconciliation",
             "no node has registered since the pool or its class last changed",
+            jiff::Timestamp::now(),
         );
     }
     state.registrations.get(name).inspect(|registrations| registrations.report(&mut conditions));
-    conditions.conclude(&NodePool::READY_WHEN, pool.metadata.generation);
+    conditions.conclude(&NodePool::READY_WHEN, pool.metadata.generation, jiff::Timestamp::now());
     conditions
 }
 
@@ -143,7 +158,7 @@ pub fn usable(context: &Context, state: &mut State, are_static: bool) -> Usable 
                 return Err("it is being deleted".into());
             }
             let unready = |reason: &str, message: String| format!("it is not Ready ({reason}: {message})");
-            let pool = tonnage_api::pool(&object, state.inventory.catalog_of(name));
+            let pool = tonnage_state::convert::pool(&object, state.inventory.catalog_of(name));
             let pool = pool.map_err(|error| unready("NodePoolValidationFailed", error.to_string()))?;
             if context.follows_any_class() {
                 return object.obstacle().map_or(Ok(pool), Err);
@@ -156,8 +171,8 @@ pub fn usable(context: &Context, state: &mut State, are_static: bool) -> Usable 
         match judge() {
             Ok(pool) => {
                 // The provider's taints are no part of the template.
-                let hash = tonnage_api::template_hash(stored);
-                object.spec.template.metadata.annotations.extend(marks::of_hash(hash));
+                let hash = tonnage_state::convert::template_hash(stored);
+                object.spec.template.metadata.annotations.extend(tonnage_state::convert::hash_annotations(hash));
                 usable.objects.push(object);
                 usable.pools.push(pool);
             }
@@ -171,7 +186,7 @@ pub fn usable(context: &Context, state: &mut State, are_static: bool) -> Usable 
 pub fn for_growth(context: &Context, state: &mut State) -> Usable {
     let (mut usable, inventory) = (usable(context, state, false), &state.inventory);
     let may_return = |claim: &&ClaimRecord| {
-        !claim.is_deleting() && (claim.is_chosen || inventory.nodes_of(claim).any(NodeRecord::is_doomed))
+        !claim.is_deleting() && (claim.is_chosen || inventory.nodes_of(claim).any(NodeRecord::has_removal_taint))
     };
     for claim in inventory.claims().values().filter(may_return) {
         for pool in usable.pools.iter_mut().filter(|pool| claim.pool() == Some(&pool.name)) {

@@ -10,11 +10,12 @@ use serde::de::DeserializeOwned;
 use tonnage_api::crd::{
     CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest, REQUEST_VERSIONS, VerticalPodAutoscaler,
 };
-use tonnage_api::files::Loaded;
+use tonnage_api::field::FieldError;
 use tonnage_api::objects::*;
-use tonnage_api::vertical::Gates;
-use tonnage_api::{FieldError, Inventory, Key, Stored};
+use tonnage_manifests::files::Loaded;
 use tonnage_model::Catalog;
+use tonnage_state::vertical::Gates;
+use tonnage_state::{ClusterState, Key, Stored};
 
 use crate::cluster::bounded;
 use crate::{buffers, requests};
@@ -23,29 +24,27 @@ const PAGE: u32 = 500;
 
 /// A plan without nodes or pods would be wrong. Any other kind that cannot be read gets a note.
 pub async fn read_cluster(client: &Client, catalog: Arc<Catalog>) -> Result<Loaded, String> {
-    let mut loaded = Loaded { inventory: Inventory::new(catalog), ..Loaded::default() };
+    let mut loaded = Loaded { cluster: ClusterState::new(catalog, jiff::Timestamp::now()), ..Loaded::default() };
     macro_rules! read {
         ($is_needed:expr, $($kind:ty),*) => {$( read_all::<$kind>(client, &mut loaded, $is_needed).await?; )*};
     }
     read!(false, DeserializeGuard<NodePool>, DeserializeGuard<NodeClaim>, Namespace, LimitRange, RuntimeClass);
     read!(false, DaemonSet, PodDisruptionBudget, StorageClass, PersistentVolume, PersistentVolumeClaim, CsiNode);
     read!(false, DeserializeGuard<NodeOverlay>, DeserializeGuard<CapacityBuffer>);
-    loaded.inventory.follow_sizes(Gates::ALL, None);
+    loaded.cluster.follow_sizes(Gates::ALL, None);
     read!(false, DeserializeGuard<VerticalPodAutoscaler>);
     read!(false, DeploymentOwner, ReplicaSetOwner, StatefulSetOwner, ReplicationOwner, JobOwner, CronJobOwner);
     read!(false, ResourceQuota, HorizontalPodAutoscaler, CsiDriver, StorageCapacity, DeviceClass);
     read!(false, DaemonSetOwner, PriorityClass, ServiceAccount);
     read!(true, Node, Pod);
     read_requests(client, &mut loaded).await?;
-    if !loaded.inventory.requests().is_empty() {
+    if !loaded.cluster.requests().is_empty() {
         read!(false, PodTemplateObject);
     }
-    for (key, buffer) in loaded.inventory.buffer_objects().clone().into_iter().filter(|(_, buffer)| buffer.is_active())
-    {
+    for (key, buffer) in loaded.cluster.buffer_objects().clone().into_iter().filter(|(_, buffer)| buffer.is_active()) {
         let source = buffers::find(client, &buffer).await.map_err(|error| format!("CapacityBuffer {key}: {error}"))?;
-        let size = |source: buffers::Source| {
-            loaded.inventory.size_buffer(&buffer, &source.blueprint).map_err(|e| e.to_string())
-        };
+        let size =
+            |source: buffers::Source| loaded.cluster.size_buffer(&buffer, &source.blueprint).map_err(|e| e.to_string());
         let fault = source.map_err(|(_, cause)| cause).and_then(size).err();
         loaded.notes.extend(fault.map(|cause| format!("CapacityBuffer {key} is left out: {cause}.")));
     }
@@ -54,8 +53,9 @@ pub async fn read_cluster(client: &Client, catalog: Arc<Catalog>) -> Result<Load
 
 async fn read_requests(client: &Client, loaded: &mut Loaded) -> Result<(), String> {
     for resource in REQUEST_VERSIONS.map(requests::resource) {
-        let store =
-            |object: &DynamicObject, inventory: &mut Inventory| ProvisioningRequest::decode(object)?.store(inventory);
+        let store = |object: &DynamicObject, inventory: &mut ClusterState| {
+            ProvisioningRequest::decode(object)?.store(inventory)
+        };
         if read_kind(client, &resource, loaded, false, store).await? {
             break;
         }
@@ -76,7 +76,7 @@ async fn read_kind<K: Resource + Clone + Debug + DeserializeOwned>(
     kind: &K::DynamicType,
     loaded: &mut Loaded,
     is_needed: bool,
-    store: impl Fn(&K, &mut Inventory) -> Result<(), FieldError>,
+    store: impl Fn(&K, &mut ClusterState) -> Result<(), FieldError>,
 ) -> Result<bool, String> {
     let (api, plural) = (Api::<K>::all_with(client.clone(), kind), K::plural(kind));
     let mut params = ListParams::default().limit(PAGE);
@@ -91,13 +91,13 @@ async fn read_kind<K: Resource + Clone + Debug + DeserializeOwned>(
             Err(error) => return Err(format!("cannot list {plural}: {error}")),
         };
         for object in &page {
-            if let Err(error) = store(object, &mut loaded.inventory) {
+            if let Err(error) = store(object, &mut loaded.cluster) {
                 loaded.notes.push(format!("{} {} is left out: {error}.", K::kind(kind), Key::of(object.meta())));
             }
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            loaded.inventory.note_listed(&K::kind(kind));
+            loaded.cluster.note_listed(&K::kind(kind));
             return Ok(true);
         }
     }

@@ -7,8 +7,8 @@ use std::time::Instant;
 use kube::api::DynamicObject;
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
-use tonnage_api::{Host, Inventory, Key};
 use tonnage_model::{Catalog, Name};
+use tonnage_state::{ClusterState, Host, Key};
 
 use crate::buffers::Progress;
 use crate::canaries::Canaries;
@@ -20,7 +20,7 @@ use crate::pools::Registrations;
 use crate::stock::Stock;
 
 pub struct State {
-    pub inventory: Inventory,
+    pub inventory: ClusterState,
     pub classes: BTreeMap<Name, DynamicObject>,
     pub stock: Stock,
     pub synced: bool,
@@ -66,14 +66,14 @@ impl State {
         self.inventory.begin_watching();
     }
 
-    /// Makes the inventory's catalog show what is in stock now.
+    /// Makes the cluster state's catalog show what is in stock now.
     pub fn take_stock(&mut self) {
         self.inventory.set_catalog(self.stock.catalog());
     }
 
     pub fn new(catalog: Arc<Catalog>) -> Self {
         Self {
-            inventory: Inventory::new(catalog.clone()),
+            inventory: ClusterState::new(catalog.clone(), jiff::Timestamp::now()),
             classes: BTreeMap::new(),
             stock: Stock::new(catalog),
             synced: false,

@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn only_the_one_offering_is_out_and_only_while_it_is_remembered() {
-        let catalog = Arc::new(tonnage_api::catalog::load("kwok").unwrap());
+        let catalog = Arc::new(tonnage_manifests::catalog::load("kwok").unwrap());
         let (mut stock, kind) = (Stock::new(catalog.clone()), &catalog.types[0]);
         stock.mark_out(kind, &kind.offers[1], Duration::from_secs(3600));
         stock.mark_out(kind, &kind.offers[2], Duration::ZERO);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use kube::api::{ApiResource, DynamicObject};
 use tonnage_api::crd::NodeGroupClass;
 use tonnage_api::objects::Taint;
-use tonnage_cloud::groups::GroupProvider;
-use tonnage_cloud::{Error, Provider};
 use tonnage_model::Catalog;
+use tonnage_provider::groups::GroupProvider;
+use tonnage_provider::{Error, Provider};
 
 use crate::{Context, groups};
 

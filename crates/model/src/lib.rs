@@ -27,7 +27,7 @@ pub use price::Price;
 pub use quantity::{Quantity, QuantityError};
 pub use residents::{Resident, Residents};
 pub use resources::Resources;
-pub use review::{Candidate, Cohort, Move, PoolTerms, Reason, Review, Standing, Stay, Tenant, Thrift, Verdict};
+pub use review::{Candidate, Cohort, Move, PoolTerms, Reason, Review, SavingsPolicy, Standing, Stay, Tenant, Verdict};
 pub use snapshot::{Daemon, Demand, MinValuesPolicy, Policy, PreferencePolicy, Snapshot};
 pub use taint::{Effect, Taint, Toleration};
 

@@ -99,13 +99,13 @@ pub struct PoolTerms {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Thrift {
+pub struct SavingsPolicy {
     /// What evicting an ordinary pod must save, as a share of what that pod's room costs.
     pub least_saving: f64,
     pub spot_to_spot: bool,
 }
 
-impl Default for Thrift {
+impl Default for SavingsPolicy {
     fn default() -> Self {
         Self { least_saving: 0.04, spot_to_spot: false }
     }
@@ -120,7 +120,7 @@ pub struct Review {
     /// Drifted ones go in this order.
     pub candidates: Vec<Candidate>,
     pub pools: BTreeMap<Name, PoolTerms>,
-    pub thrift: Thrift,
+    pub savings: SavingsPolicy,
     /// Whether nodes may be held and pods bound at all.
     pub steers: bool,
     /// One review tries only so many nodes one by one. The next starts at [`Verdict::resume_at`].

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tonnage_api::files::Manifests;
-use tonnage_api::{Inventory, Pending, View};
+use tonnage_manifests::files::Manifests;
 use tonnage_model::{Policy, Snapshot};
+use tonnage_state::{ClusterState, Pending, View};
 
 #[track_caller]
 pub fn yaml(text: &str) -> Value {
@@ -192,17 +192,19 @@ pub fn spread(app: &str, topology_key: &str, more: &str) -> String {
 }
 
 /// What `tonnage plan` would know of these objects.
-pub fn inventory(catalog: &str, objects: &[Value]) -> Inventory {
-    let catalog = Arc::new(tonnage_api::catalog::parse("catalog", catalog).unwrap_or_else(|error| panic!("{error}")));
-    let mut manifests = Manifests::new(catalog);
+pub fn cluster_state(catalog: &str, objects: &[Value]) -> ClusterState {
+    let catalog =
+        Arc::new(tonnage_manifests::catalog::parse("catalog", catalog).unwrap_or_else(|error| panic!("{error}")));
+    let mut manifests = Manifests::new(catalog, jiff::Timestamp::now());
     manifests.add_text("objects", Ok(json!(objects).to_string()), false);
-    manifests.finish("objects").unwrap_or_else(|errors| panic!("{errors:?}")).inventory
+    manifests.finish("objects").unwrap_or_else(|errors| panic!("{errors:?}")).cluster
 }
 
 pub fn view(catalog: &str, objects: &[Value]) -> View {
-    let mut inventory = inventory(catalog, objects);
-    let pools = inventory.pools().iter().flat_map(|(name, pool)| tonnage_api::pool(pool, inventory.catalog_of(name)));
-    inventory.view(Pending::Unbound, pools.collect(), Policy::default())
+    let mut cluster = cluster_state(catalog, objects);
+    let pools =
+        cluster.pools().iter().flat_map(|(name, pool)| tonnage_state::convert::pool(pool, cluster.catalog_of(name)));
+    cluster.view(Pending::Unbound, pools.collect(), Policy::default())
 }
 
 /// The question that `tonnage plan` would put to the solver for these objects.

@@ -7,8 +7,9 @@ use std::time::Duration;
 use clap::Args;
 use itertools::Itertools;
 use serde::Serialize;
-use tonnage_api::{InputError, go_duration, text};
+use tonnage_manifests::{InputError, text};
 use tonnage_model::Quantity;
+use tonnage_state::convert::go_duration;
 use tonnage_vertical::Tuning;
 use tonnage_vertical::backtest::{self, Score};
 

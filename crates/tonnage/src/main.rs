@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use anyhow::anyhow;
 use clap::{CommandFactory, Parser, Subcommand};
-use tonnage_api::catalog;
+use tonnage_manifests::catalog;
 
 /// A Kubernetes autoscaler that buys the cheapest nodes that fit.
 #[derive(Parser)]

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use tonnage_api::{Caution, go_duration};
-use tonnage_model::{CapacityType, Catalog, MinValuesPolicy, Policy, PreferencePolicy, Thrift};
+use tonnage_model::{CapacityType, Catalog, MinValuesPolicy, Policy, PreferencePolicy, SavingsPolicy};
+use tonnage_state::DisruptionPolicy;
+use tonnage_state::convert::go_duration;
 
 #[derive(Clone, Copy, ValueEnum)]
 #[value(rename_all = "PascalCase")]
@@ -101,14 +102,14 @@ impl GateOptions {
         self.get(name) == Some(true)
     }
 
-    pub fn vertical(&self) -> tonnage_api::vertical::Gates {
+    pub fn vertical(&self) -> tonnage_state::vertical::Gates {
         let [per_vpa_config, cpu_startup_boost, in_place] =
             ["PerVPAConfig", "CPUStartupBoost", "InPlace"].map(|gate| self.is_on(gate));
-        tonnage_api::vertical::Gates { per_vpa_config, cpu_startup_boost, in_place }
+        tonnage_state::vertical::Gates { per_vpa_config, cpu_startup_boost, in_place }
     }
 
     pub fn catalog(&self, source: &str) -> anyhow::Result<Catalog> {
-        let mut catalog = tonnage_api::catalog::load(source)?;
+        let mut catalog = tonnage_manifests::catalog::load(source)?;
         for kind in catalog.types.iter_mut().filter(|_| self.get("ReservedCapacity") == Some(false)) {
             kind.offers.retain(|offer| offer.capacity_type != CapacityType::Reserved);
         }
@@ -130,13 +131,13 @@ pub struct ThriftOptions {
 }
 
 impl ThriftOptions {
-    pub fn caution(&self, gates: &GateOptions) -> Caution {
+    pub fn policy(&self, gates: &GateOptions) -> DisruptionPolicy {
         let least_saving = self.consolidation_min_saving / 100.0;
-        Caution {
-            thrift: Thrift { least_saving, spot_to_spot: gates.is_on("SpotToSpotConsolidation") },
+        DisruptionPolicy {
+            savings: SavingsPolicy { least_saving, spot_to_spot: gates.is_on("SpotToSpotConsolidation") },
             cooldown: self.consolidation_cooldown,
             steers: true,
-            ..Caution::default()
+            ..DisruptionPolicy::default()
         }
     }
 }

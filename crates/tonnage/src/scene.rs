@@ -12,10 +12,11 @@ use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 use tonnage_api::crd::{CapacityBuffer, NodeOverlay};
-use tonnage_api::files::{Loaded, Manifests, Trigger};
 use tonnage_api::objects::{Node, label};
-use tonnage_api::{Host, Inventory, Stored, catalog};
+use tonnage_manifests::catalog;
+use tonnage_manifests::files::{Loaded, Manifests, Trigger};
 use tonnage_model::{Name, Plan, Pool, Snapshot, keys};
+use tonnage_state::{ClusterState, Host, Stored};
 
 use crate::cluster::ClusterOptions;
 use crate::options::GateOptions;
@@ -45,7 +46,7 @@ pub struct SceneOptions {
 }
 
 pub struct Scene {
-    pub inventory: Inventory,
+    pub cluster: ClusterState,
     pub skipped: BTreeMap<String, usize>,
     pub notes: Vec<String>,
     pub scheduled: BTreeMap<Name, Trigger>,
@@ -101,9 +102,11 @@ impl SceneOptions {
             Some(Live { runtime, client }) => {
                 Ok(runtime.block_on(tonnage_controller::read_cluster(client, catalog)).map_err(anyhow::Error::msg)?)
             }
-            None => Manifests::new(catalog).at_max_replicas(self.max_replicas).read(&self.files),
+            None => {
+                Manifests::new(catalog, jiff::Timestamp::now()).at_max_replicas(self.max_replicas).read(&self.files)
+            }
         };
-        let Loaded { mut inventory, skipped, mut notes, scheduled } = match loaded {
+        let Loaded { mut cluster, skipped, mut notes, scheduled } = match loaded {
             Ok(loaded) => loaded,
             Err(errors) => {
                 progress.end();
@@ -114,11 +117,11 @@ impl SceneOptions {
         if let Some(built_in) = catalog::built_in(source) {
             notes.insert(0, format!("The {source} catalog holds {}.", built_in.about()));
         }
-        notes.extend(better_catalog(&inventory).filter(|_| self.catalog.is_none() && source == DEFAULT_CATALOG));
-        apply_gates(&mut inventory, &self.gates, &mut notes);
-        inventory.set_admitting(true);
-        tonnage_controller::infer_in_flight(&mut inventory, jiff::Timestamp::now());
-        Ok(Some(Scene { inventory, skipped, notes, scheduled, live }))
+        notes.extend(better_catalog(&cluster).filter(|_| self.catalog.is_none() && source == DEFAULT_CATALOG));
+        apply_gates(&mut cluster, &self.gates, &mut notes);
+        cluster.set_admitting(true);
+        tonnage_controller::infer_in_flight(&mut cluster, jiff::Timestamp::now());
+        Ok(Some(Scene { cluster, skipped, notes, scheduled, live }))
     }
 }
 
@@ -143,13 +146,13 @@ impl Scene {
 
     /// Whether its nodes seem to come from node groups.
     pub fn has_groups(&self) -> bool {
-        let pools = self.inventory.pools();
+        let pools = self.cluster.pools();
         pools.values().any(|pool| pool.spec.template.spec.node_class_ref.kind == "NodeGroupClass")
-            || (self.is_live() && pools.is_empty() && !self.inventory.nodes().is_empty())
+            || (self.is_live() && pools.is_empty() && !self.cluster.nodes().is_empty())
     }
 
     pub fn pools(&mut self) -> Vec<Pool> {
-        let pools = pools(&self.inventory, &mut self.notes);
+        let pools = pools(&self.cluster, &mut self.notes);
         let caveat =
             "A plan knows nothing of node groups, their machines or their bounds. `tonnage run --dry-run` does.";
         self.notes.extend(self.has_groups().then(|| caveat.into()));
@@ -158,34 +161,33 @@ impl Scene {
 }
 
 /// Overlays and buffers count unless their gate is switched off, since whoever has them has switched it on.
-fn apply_gates(inventory: &mut Inventory, gates: &GateOptions, notes: &mut Vec<String>) {
-    fn forget_all<K: Stored>(inventory: &mut Inventory) {
-        K::keys(inventory).iter().for_each(|key| K::forget(inventory, key));
+fn apply_gates(cluster: &mut ClusterState, gates: &GateOptions, notes: &mut Vec<String>) {
+    fn forget_all<K: Stored>(cluster: &mut ClusterState) {
+        K::keys(cluster).iter().for_each(|key| K::forget(cluster, key));
     }
     if gates.get("NodeOverlay") == Some(false) {
-        forget_all::<NodeOverlay>(inventory);
+        forget_all::<NodeOverlay>(cluster);
     }
     if gates.get("CapacityBuffer") == Some(false) {
-        forget_all::<CapacityBuffer>(inventory);
+        forget_all::<CapacityBuffer>(cluster);
     }
     notes.extend(gates.unknown());
-    for (gate, count) in
-        [("NodeOverlay", inventory.overlays().len()), ("CapacityBuffer", inventory.buffer_objects().len())]
+    for (gate, count) in [("NodeOverlay", cluster.overlays().len()), ("CapacityBuffer", cluster.buffer_objects().len())]
     {
         if count > 0 && !gates.is_on(gate) {
             notes.push(format!("Each {gate} counts here. `tonnage run` needs --feature-gates {gate}=true for that."));
         }
     }
-    for name in inventory.overlays().keys().filter(|name| !inventory.changes_anything(name)) {
-        notes.push(match inventory.rejection_of(name) {
+    for name in cluster.overlays().keys().filter(|name| !cluster.changes_anything(name)) {
+        notes.push(match cluster.rejection_of(name) {
             Some((_, cause)) => format!("NodeOverlay {name} is left out: {cause}."),
             None => format!("NodeOverlay {name} changes nothing: it selects no offering, or heavier ones come first."),
         });
     }
 }
 
-fn better_catalog(inventory: &Inventory) -> Option<String> {
-    inventory.pools().values().find_map(|pool| {
+fn better_catalog(cluster: &ClusterState) -> Option<String> {
+    cluster.pools().values().find_map(|pool| {
         let kind = pool.spec.template.spec.node_class_ref.kind.as_str();
         let known = [("EC2NodeClass", "aws"), ("AKSNodeClass", "azure"), ("KWOKNodeClass", "kwok")];
         let (_, name) = known.into_iter().find(|(class, _)| *class == kind)?;
@@ -193,34 +195,35 @@ fn better_catalog(inventory: &Inventory) -> Option<String> {
     })
 }
 
-fn pools(inventory: &Inventory, notes: &mut Vec<String>) -> Vec<Pool> {
-    if inventory.pools().is_empty() {
+fn pools(cluster: &ClusterState, notes: &mut Vec<String>) -> Vec<Pool> {
+    if cluster.pools().is_empty() {
         notes.push(format!("There is no NodePool, so an implicit one named {IMPLICIT_POOL} offers the whole catalog."));
         let labels = [(keys::NODE_POOL, IMPLICIT_POOL)].into_iter().collect();
         return vec![Pool {
             name: IMPLICIT_POOL.into(),
-            catalog: inventory.catalog_of(IMPLICIT_POOL),
+            catalog: cluster.catalog_of(IMPLICIT_POOL),
             labels,
             ..Pool::default()
         }];
     }
-    let usable = inventory.pools().iter().filter_map(|(name, object)| {
-        let pool = object
-            .obstacle()
-            .map_or_else(|| tonnage_api::pool(object, inventory.catalog_of(name)).map_err(|e| e.to_string()), Err);
+    let usable = cluster.pools().iter().filter_map(|(name, object)| {
+        let pool = object.obstacle().map_or_else(
+            || tonnage_state::convert::pool(object, cluster.catalog_of(name)).map_err(|e| e.to_string()),
+            Err,
+        );
         pool.inspect_err(|cause| notes.push(format!("NodePool {name} is skipped: {cause}."))).ok()
     });
     usable.collect_vec()
 }
 
 /// What is happening to the machine, if anything.
-pub fn flight_of(inventory: &Inventory, host: &Host) -> Option<&'static str> {
-    Some(match inventory.parts_of(host) {
+pub fn flight_of(cluster: &ClusterState, host: &Host) -> Option<&'static str> {
+    Some(match cluster.parts_of(host) {
         (Some(claim), _) if claim.is_deleting() => "draining",
         (_, Some(node)) if node.is_deleting => "draining",
-        (_, Some(node)) if node.is_doomed() => "about to be drained",
+        (_, Some(node)) if node.has_removal_taint() => "about to be drained",
         (Some(claim), None) if claim.provider_id().is_none() => "launching",
-        _ if !inventory.has_started(host) => "starting",
+        _ if !cluster.has_started(host) => "starting",
         (_, Some(node)) if node.is_held() => "held for its planned pods",
         (_, Some(node)) if node.is_ready == Some(false) => "not Ready",
         (_, None) => "without a Node",

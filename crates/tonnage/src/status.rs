@@ -10,9 +10,10 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde::Serialize;
 use serde_json::Value;
 use tonnage_api::requests::Stage;
-use tonnage_api::{Host, Inventory, resources};
 use tonnage_controller::{GROUP_LEASE, KARPENTER_LEASE, OWN_LEASE};
 use tonnage_model::{Name, Price, Resources, keys};
+use tonnage_state::convert::resources;
+use tonnage_state::{ClusterState, Host};
 
 use crate::cluster::living_holder;
 use crate::scene::{Scene, SceneOptions, flight_of, unpriced_note};
@@ -78,9 +79,9 @@ struct Flight {
     state: &'static str,
 }
 
-fn pools(inventory: &mut Inventory, notes: &mut Vec<String>) -> Vec<Pool> {
-    let usage = inventory.usage();
-    let known = inventory.pools().iter().map(|(name, pool)| {
+fn pools(cluster: &mut ClusterState, notes: &mut Vec<String>) -> Vec<Pool> {
+    let usage = cluster.usage();
+    let known = cluster.pools().iter().map(|(name, pool)| {
         let (limits, none) = (resources("", &pool.spec.limits).unwrap_or_default(), Resources::default());
         let reached = limits.iter().find(|(resource, limit)| usage.get(name).unwrap_or(&none).get(resource) >= *limit);
         let limit =
@@ -88,9 +89,9 @@ fn pools(inventory: &mut Inventory, notes: &mut Vec<String>) -> Vec<Pool> {
         (Some(name.clone()), (Pool { obstacle: pool.obstacle().or(limit), ..Pool::default() }, Price::default()))
     });
     let (mut all, mut unpriced): (BTreeMap<_, _>, _) = (known.collect(), 0);
-    for node in inventory.nodes().values() {
+    for node in cluster.nodes().values() {
         let (pool, price) = all.entry(node.pool().cloned()).or_default();
-        let (own, pods) = (inventory.price_of_node(node), inventory.pods_on(&node.name).collect_vec());
+        let (own, pods) = (cluster.price_of_node(node), cluster.pods_on(&node.name).collect_vec());
         (pool.nodes, pool.pods, unpriced) =
             (pool.nodes + 1, pool.pods + pods.len(), unpriced + usize::from(own.is_none()));
         *price = own.into_iter().chain([*price]).sum();
@@ -107,8 +108,9 @@ fn pools(inventory: &mut Inventory, notes: &mut Vec<String>) -> Vec<Pool> {
 /// As the leader has last written them down.
 fn groups(scene: &mut Scene) -> Vec<Group> {
     let maps = scene.find::<ConfigMap>("metadata.name=cluster-autoscaler-status");
-    let all =
-        maps.iter().filter_map(|map| tonnage_api::files::parse_one::<Value>(map.data.as_ref()?.get("status")?).ok());
+    let all = maps
+        .iter()
+        .filter_map(|map| tonnage_manifests::files::parse_one::<Value>(map.data.as_ref()?.get("status")?).ok());
     let each = all.flat_map(|status| status["nodeGroups"].as_array().cloned().unwrap_or_default()).map(|group| {
         let number = |path: &str| group["health"].pointer(path).and_then(Value::as_u64).unwrap_or(0);
         let states = [
@@ -133,15 +135,14 @@ fn groups(scene: &mut Scene) -> Vec<Group> {
     each.collect()
 }
 
-fn in_flight(inventory: &Inventory) -> Vec<Flight> {
-    let hosts = inventory.hosts();
+fn in_flight(cluster: &ClusterState) -> Vec<Flight> {
+    let hosts = cluster.hosts();
     let machines = hosts.iter().filter_map(|host| {
         let (Host::Claim(name) | Host::Node(name)) = host;
-        let object =
-            inventory.parts_of(host).1.map_or(format!("nodeclaim/{name}"), |node| format!("node/{}", node.name));
-        Some(Flight { object, state: flight_of(inventory, host)? })
+        let object = cluster.parts_of(host).1.map_or(format!("nodeclaim/{name}"), |node| format!("node/{}", node.name));
+        Some(Flight { object, state: flight_of(cluster, host)? })
     });
-    let requests = inventory.requests().iter().filter_map(|(key, request)| {
+    let requests = cluster.requests().iter().filter_map(|(key, request)| {
         let state = match request.stage() {
             Stage::New | Stage::Undecided | Stage::Refused(_) => "waiting for room",
             Stage::Provisioning => "waiting for its nodes",
@@ -213,14 +214,14 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         .flat_map(|name| scene.find::<Lease>(&format!("metadata.name={name}")));
     let leader = leases.find_map(|lease| living_holder(&lease).map(String::from));
     let is_live = scene.is_live();
-    let pools = pools(&mut scene.inventory, &mut scene.notes);
+    let pools = pools(&mut scene.cluster, &mut scene.notes);
     let status = Status {
         leader,
         price_per_hour: pools.iter().map(|pool| Price::from_dollars(pool.price_per_hour)).sum::<Price>().dollars(),
         pools,
         node_groups: groups(&mut scene),
-        pending_pods: scene.inventory.all_pods().filter(|(_, pod)| pod.node.is_none() && pod.deleted.is_none()).count(),
-        in_flight: in_flight(&scene.inventory),
+        pending_pods: scene.cluster.all_pods().filter(|(_, pod)| pod.node.is_none() && pod.deleted.is_none()).count(),
+        in_flight: in_flight(&scene.cluster),
         notes: scene.notes,
     };
     progress.end();

@@ -4,10 +4,12 @@ use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tonnage_api::crd::vertical::VerticalSpec;
+use tonnage_api::field::FieldError;
+use tonnage_api::marks;
 use tonnage_api::objects::Pod;
-use tonnage_api::vertical::{CPU, Gates, validate};
-use tonnage_api::{FieldError, Inventory, NewPod, marks};
 use tonnage_model::Name;
+use tonnage_state::vertical::{CPU, Gates, validate};
+use tonnage_state::{ClusterState, NewPod};
 
 #[derive(Deserialize)]
 struct Review {
@@ -66,9 +68,9 @@ impl Request {
         (self.resource() == "pods" && self.operation == "CREATE").then(|| decoded(&self.object))
     }
 
-    pub fn size(&self, pod: &Pod, inventory: &Inventory) -> Answer {
+    pub fn size(&self, pod: &Pod, cluster: &ClusterState) -> Answer {
         let Some(NewPod { autoscaler, sizing, admitted, settled }) =
-            inventory.size_new_pod(&self.namespace, pod, self.dry_run)
+            cluster.size_new_pod(&self.namespace, pod, self.dry_run)
         else {
             return Answer::Allowed(Vec::new());
         };

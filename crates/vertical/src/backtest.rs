@@ -6,7 +6,7 @@ mod units;
 
 use serde::Serialize;
 pub use series::{Series, parse};
-use tonnage_api::vertical::{MEMORY, Policy, RESOURCES};
+use tonnage_state::vertical::{MEMORY, Policy, RESOURCES};
 
 use crate::Tuning;
 use crate::history::Tracker;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tonnage_api::Flock;
-use tonnage_api::vertical::{MEMORY, Pair, RESOURCES, Sizing};
 use tonnage_model::{Name, Resources, Shape};
+use tonnage_state::AutoscaledPods;
+use tonnage_state::vertical::{MEMORY, Pair, RESOURCES, Sizing};
 
 use crate::floor;
 use crate::recommender::Recommendation;
@@ -20,18 +20,24 @@ fn totals(sizing: &Sizing, recommendation: &Recommendation, resource: usize) -> 
     })
 }
 
-fn wanted(flock: &Flock, recommendation: &Recommendation) -> Option<Pair> {
-    let sizing = &flock.members.first().filter(|_| !recommendation.is_empty())?.sizing;
+fn wanted(autoscaled: &AutoscaledPods, recommendation: &Recommendation) -> Option<Pair> {
+    let sizing = &autoscaled.members.first().filter(|_| !recommendation.is_empty())?.sizing;
     Some([0, 1].map(|resource| totals(sizing, recommendation, resource).into_iter().fold(0, i64::saturating_add)))
 }
 
 /// Shrinks the targets alike, none below its `minAllowed` or its floor. Returns whether any has shrunk.
-fn shrink(flock: &Flock, recommendation: &mut Recommendation, short: &[Name], resource: usize, room: i64) -> bool {
-    let sizing = &flock.members[0].sizing;
+fn shrink(
+    autoscaled: &AutoscaledPods,
+    recommendation: &mut Recommendation,
+    short: &[Name],
+    resource: usize,
+    room: i64,
+) -> bool {
+    let sizing = &autoscaled.members[0].sizing;
     let [advised, rest] = totals(sizing, recommendation, resource);
     let least = |name: &Name, target: i64| {
-        let floor = if resource == MEMORY { floor::memory(flock, name, short.contains(name)) } else { 0 };
-        flock.autoscaler.policy(name).min[resource].unwrap_or(1).max(floor.min(target))
+        let floor = if resource == MEMORY { floor::memory(autoscaled, name, short.contains(name)) } else { 0 };
+        autoscaled.autoscaler.policy(name).min[resource].unwrap_or(1).max(floor.min(target))
     };
     let own = recommendation.iter_mut().filter(|(name, _)| sizing.containers.iter().any(|own| own.name == **name));
     let own = own
@@ -52,24 +58,25 @@ fn shrink(flock: &Flock, recommendation: &mut Recommendation, short: &[Name], re
 
 /// Returns, for each flock that is capped, words that say so.
 pub fn to_nodes(
-    flocks: &[Flock],
+    autoscaled_pods: &[AutoscaledPods],
     all: &mut [Recommendation],
     short_histories: &[Vec<Name>],
     rooms: impl FnOnce(Vec<Arc<Shape>>) -> Option<Vec<Vec<Pair>>>,
 ) -> Vec<Option<String>> {
     let holds = |room: Pair, wanted: Pair| room.into_iter().zip(wanted).all(|(room, wanted)| wanted <= room);
-    let large = flocks.iter().zip(&*all).enumerate().filter_map(|(at, (flock, recommendation))| {
-        let wanted =
-            wanted(flock, recommendation).filter(|wanted| !flock.home.is_some_and(|home| holds(home, *wanted)))?;
+    let large = autoscaled_pods.iter().zip(&*all).enumerate().filter_map(|(at, (autoscaled, recommendation))| {
+        let wanted = wanted(autoscaled, recommendation)
+            .filter(|wanted| !autoscaled.home.is_some_and(|home| holds(home, *wanted)))?;
         Some((at, wanted))
     });
-    let (large, mut caps) = (large.collect_vec(), vec![None; flocks.len()]);
-    let Some(found) = rooms(large.iter().filter_map(|(at, _)| flocks[*at].shape.clone()).collect()) else {
+    let (large, mut caps) = (large.collect_vec(), vec![None; autoscaled_pods.len()]);
+    let Some(found) = rooms(large.iter().filter_map(|(at, _)| autoscaled_pods[*at].shape.clone()).collect()) else {
         return caps;
     };
     let mut found = found.into_iter();
     for (at, wanted) in large {
-        let (flock, elsewhere) = (&flocks[at], flocks[at].shape.as_ref().and_then(|_| found.next()));
+        let (autoscaled, elsewhere) =
+            (&autoscaled_pods[at], autoscaled_pods[at].shape.as_ref().and_then(|_| found.next()));
         let shares = |room: &Pair| {
             let [cpu, memory] =
                 [0, 1].map(|resource| (room[resource] as f64 / wanted[resource].max(1) as f64).min(1.0));
@@ -79,16 +86,16 @@ pub fn to_nodes(
         let best = elsewhere
             .into_iter()
             .flatten()
-            .chain(flock.home)
+            .chain(autoscaled.home)
             .max_by(|a, b| shares(a).partial_cmp(&shares(b)).unwrap_or(std::cmp::Ordering::Equal));
         let Some(room) = best else { continue };
         let short = (0..2)
-            .filter(|&resource| shrink(flock, &mut all[at], &short_histories[at], resource, room[resource]))
+            .filter(|&resource| shrink(autoscaled, &mut all[at], &short_histories[at], resource, room[resource]))
             .collect_vec();
         let words =
             |amounts: Pair| short.iter().map(|&at| Resources::describe(RESOURCES[at], amounts[at])).join(" and ");
         let node =
-            if flock.shape.is_some() { "largest node that it could get" } else { "smallest node that it runs on" };
+            if autoscaled.shape.is_some() { "largest node that it could get" } else { "smallest node that it runs on" };
         caps[at] = (!short.is_empty()).then(|| {
             format!("Its pod would ask for {}, but the {node} leaves {} beside DaemonSets", words(wanted), words(room))
         });

@@ -3,12 +3,14 @@
 use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{DynamicObject, ObjectMeta};
+use kube_core::{DynamicObject, ObjectMeta};
 use tonnage_api::crd::VerticalPodAutoscalerCheckpoint as Checkpoint;
 use tonnage_api::crd::vertical::{CheckpointSpec, CheckpointStatus};
-use tonnage_api::vertical::{Autoscaler, CPU, MEMORY};
-use tonnage_api::{FieldError, Key, marks};
+use tonnage_api::field::FieldError;
+use tonnage_api::marks;
 use tonnage_model::Name;
+use tonnage_state::Key;
+use tonnage_state::vertical::{Autoscaler, CPU, MEMORY};
 
 use crate::Recommender;
 use crate::recommender::Record;

@@ -1,11 +1,11 @@
 //! The memory that a recommendation does not go under, whatever was measured.
 
-use tonnage_api::Flock;
-use tonnage_api::vertical::{Advice, ContainerSize, MEMORY, amount};
+use tonnage_state::AutoscaledPods;
+use tonnage_state::vertical::{Advice, ContainerSize, MEMORY, amount};
 
 /// The containers of that name: those that run, and the one that the template would make.
-fn containers<'f>(flock: &'f Flock, name: &'f str) -> impl Iterator<Item = &'f ContainerSize> {
-    let sizings = flock.members.iter().map(|member| &member.sizing).chain(&flock.next);
+fn containers<'f>(autoscaled: &'f AutoscaledPods, name: &'f str) -> impl Iterator<Item = &'f ContainerSize> {
+    let sizings = autoscaled.members.iter().map(|member| &member.sizing).chain(&autoscaled.next);
     sizings.flat_map(|sizing| &sizing.containers).filter(move |own| own.name == name)
 }
 
@@ -16,15 +16,16 @@ fn present(container: &ContainerSize) -> i64 {
 }
 
 /// What its declared heap needs, and while its history is short, what it has now.
-pub fn memory(flock: &Flock, name: &str, is_short: bool) -> i64 {
-    let each = containers(flock, name).map(|own| own.memory_for_heap().max(if is_short { present(own) } else { 0 }));
+pub fn memory(autoscaled: &AutoscaledPods, name: &str, is_short: bool) -> i64 {
+    let each =
+        containers(autoscaled, name).map(|own| own.memory_for_heap().max(if is_short { present(own) } else { 0 }));
     each.max().unwrap_or(0)
 }
 
 /// The lower bound passes no running container, so the floor alone makes no pod due at once.
-pub fn apply(flock: &Flock, name: &str, is_short: bool, advice: Advice) -> Advice {
-    let floor = memory(flock, name, is_short);
-    raise(advice, floor, containers(flock, name).map(present).fold(floor, i64::min))
+pub fn apply(autoscaled: &AutoscaledPods, name: &str, is_short: bool, advice: Advice) -> Advice {
+    let floor = memory(autoscaled, name, is_short);
+    raise(advice, floor, containers(autoscaled, name).map(present).fold(floor, i64::min))
 }
 
 pub fn raise(advice: Advice, target: i64, lower: i64) -> Advice {

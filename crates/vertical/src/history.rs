@@ -1,6 +1,6 @@
 //! The usage of all containers of one name, and what each of them has added to it.
 
-use tonnage_api::vertical::{CPU, MEMORY, Pair};
+use tonnage_state::vertical::{CPU, MEMORY, Pair};
 
 use crate::histogram::Histogram;
 

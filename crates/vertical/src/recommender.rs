@@ -6,9 +6,9 @@ use std::sync::Arc;
 use itertools::{Itertools, izip};
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tonnage_api::vertical::{Advice, Autoscaler, MEMORY, Pair};
-use tonnage_api::{Flock, Key};
 use tonnage_model::{Name, Shape};
+use tonnage_state::vertical::{Advice, Autoscaler, MEMORY, Pair};
+use tonnage_state::{AutoscaledPods, Key};
 
 use crate::history::{History, Tracker};
 use crate::{NewStatus, Tuning, Usage, cap, floor, status};
@@ -53,40 +53,45 @@ impl Recommender {
     /// `rooms` gives the largest nodes that each pod could get, or `None` if that is not known.
     pub fn pass(
         &mut self,
-        flocks: &[Flock],
+        autoscaled_pods: &[AutoscaledPods],
         usage: &Usage,
         now: Timestamp,
         rooms: impl FnOnce(Vec<Arc<Shape>>) -> Option<Vec<Vec<Pair>>>,
     ) -> Vec<(Arc<Autoscaler>, NewStatus)> {
         self.passes += 1;
-        let keys: FxHashSet<_> = flocks.iter().map(|flock| &flock.autoscaler.key).collect();
+        let keys: FxHashSet<_> = autoscaled_pods.iter().map(|autoscaled| &autoscaled.autoscaler.key).collect();
         self.records.retain(|key, _| keys.contains(key));
-        let mut all = flocks.iter().map(|flock| self.recommend(flock, usage, now.as_second())).collect_vec();
-        let short = flocks.iter().zip(&all).map(|(flock, own)| self.short_histories(flock, own)).collect_vec();
-        let caps = cap::to_nodes(flocks, &mut all, &short, rooms);
-        let each = izip!(flocks, all, caps, short).filter_map(|(flock, recommendation, cap, short)| {
-            Some((flock.autoscaler.clone(), status::changed(flock, recommendation, cap, &short, now)?))
+        let mut all =
+            autoscaled_pods.iter().map(|autoscaled| self.recommend(autoscaled, usage, now.as_second())).collect_vec();
+        let short = autoscaled_pods
+            .iter()
+            .zip(&all)
+            .map(|(autoscaled, own)| self.short_histories(autoscaled, own))
+            .collect_vec();
+        let caps = cap::to_nodes(autoscaled_pods, &mut all, &short, rooms);
+        let each = izip!(autoscaled_pods, all, caps, short).filter_map(|(autoscaled, recommendation, cap, short)| {
+            Some((autoscaled.autoscaler.clone(), status::changed(autoscaled, recommendation, cap, &short, now)?))
         });
         each.collect()
     }
 
-    fn is_short(&self, flock: &Flock, container: &Name) -> bool {
-        self.tuning.is_short(self.records[&flock.autoscaler.key].get(container).map(|record| &record.history))
+    fn is_short(&self, autoscaled: &AutoscaledPods, container: &Name) -> bool {
+        self.tuning.is_short(self.records[&autoscaled.autoscaler.key].get(container).map(|record| &record.history))
     }
 
     /// The containers whose memory is not to be lowered yet.
-    fn short_histories(&self, flock: &Flock, recommendation: &Recommendation) -> Vec<Name> {
+    fn short_histories(&self, autoscaled: &AutoscaledPods, recommendation: &Recommendation) -> Vec<Name> {
         let short =
-            recommendation.iter().filter(|(name, advice)| advice[MEMORY].is_some() && self.is_short(flock, name));
+            recommendation.iter().filter(|(name, advice)| advice[MEMORY].is_some() && self.is_short(autoscaled, name));
         short.map(|(name, _)| name.clone()).collect()
     }
 
     /// Returns the names of the containers of which enough have been heard from.
-    fn observe<'f>(&mut self, flock: &'f Flock, usage: &Usage, now: i64) -> Vec<&'f Name> {
-        let (autoscaler, tuning) = (&flock.autoscaler, &self.tuning);
+    fn observe<'f>(&mut self, autoscaled: &'f AutoscaledPods, usage: &Usage, now: i64) -> Vec<&'f Name> {
+        let (autoscaler, tuning) = (&autoscaled.autoscaler, &self.tuning);
         let records = self.records.entry(autoscaler.key.clone()).or_default();
         let mut heard: BTreeMap<&Name, [u32; 2]> = BTreeMap::new();
-        for member in &flock.members {
+        for member in &autoscaled.members {
             let sample =
                 usage.pods.get(&Key { namespace: autoscaler.key.namespace.clone(), name: member.name.clone() });
             // A StatefulSet's pod has the name of the one before it.
@@ -104,7 +109,7 @@ impl Recommender {
                 tracker.seen_in = self.passes;
             }
         }
-        for kill in &flock.kills {
+        for kill in &autoscaled.kills {
             let policy = autoscaler.policy(&kill.container);
             let (time, interval) = (kill.time.as_second().min(now), tuning.interval(policy));
             if now - time < interval {
@@ -129,9 +134,9 @@ impl Recommender {
         heard.into_iter().filter(|(_, counts)| has_quorum(counts)).map(|(name, _)| name).collect()
     }
 
-    fn recommend(&mut self, flock: &Flock, usage: &Usage, now: i64) -> Recommendation {
-        let heard = self.observe(flock, usage, now);
-        let (autoscaler, records) = (&flock.autoscaler, &self.records[&flock.autoscaler.key]);
+    fn recommend(&mut self, autoscaled: &AutoscaledPods, usage: &Usage, now: i64) -> Recommendation {
+        let heard = self.observe(autoscaled, usage, now);
+        let (autoscaler, records) = (&autoscaled.autoscaler, &self.records[&autoscaled.autoscaler.key]);
         if autoscaler.fault.is_some() {
             return autoscaler.advice.clone();
         }
@@ -141,7 +146,7 @@ impl Recommender {
             .iter()
             .filter(|(_, own)| own.history.span.is_some_and(|(_, last)| Some(last + METRICS_COME_WITHIN) >= latest));
         let pods =
-            flock.members.iter().map(|member| member.sizing.containers.iter().map(|own| &own.name).collect_vec());
+            autoscaled.members.iter().map(|member| member.sizing.containers.iter().map(|own| &own.name).collect_vec());
         let earlier = || {
             if autoscaler.advice.is_empty() {
                 last_heard.clone().map(|(name, _)| name).collect()
@@ -150,7 +155,7 @@ impl Recommender {
             }
         };
         let mut recommendation = Recommendation::new();
-        for mut names in pods.dedup().chain(flock.members.is_empty().then(earlier)) {
+        for mut names in pods.dedup().chain(autoscaled.members.is_empty().then(earlier)) {
             names.retain(|name| !autoscaler.policy(name).is_off);
             for &name in &names {
                 let advise = |resource: usize| {
@@ -162,7 +167,7 @@ impl Recommender {
                         autoscaler.advice_for(name, resource).filter(|_| new.is_none() || !heard.contains(&name));
                     let mut advice = new.into_iter().chain(kept).reduce(higher)?;
                     if resource == MEMORY {
-                        advice = floor::apply(flock, name, self.is_short(flock, name), advice);
+                        advice = floor::apply(autoscaled, name, self.is_short(autoscaled, name), advice);
                     }
                     Some(self.tuning.clamp(policy, resource, advice))
                 };

@@ -3,11 +3,11 @@
 use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use tonnage_api::Flock;
 use tonnage_api::crd::vertical::{ContainerRecommendation, PodRecommendation, VerticalCondition, VerticalStatus};
 use tonnage_api::objects::{Amount, Amounts};
-use tonnage_api::vertical::{Advice, LOW_CONFIDENCE, RESOURCES, quantity};
 use tonnage_model::Name;
+use tonnage_state::AutoscaledPods;
+use tonnage_state::vertical::{Advice, LOW_CONFIDENCE, RESOURCES, quantity};
 
 use crate::recommender::Recommendation;
 
@@ -44,19 +44,20 @@ fn written(recommendation: &Recommendation) -> PodRecommendation {
 }
 
 fn conditions(
-    flock: &Flock,
+    autoscaled: &AutoscaledPods,
     is_provided: bool,
     cap: Option<String>,
     short: &[Name],
     now: Timestamp,
 ) -> Vec<VerticalCondition> {
-    let object = &flock.autoscaler.object;
+    let object = &autoscaled.autoscaler.object;
     let stored = object.status.iter().flat_map(|status| &status.conditions).flatten();
-    let no_pods = flock
+    let no_pods = autoscaled
         .members
         .is_empty()
         .then(|| "No pod belongs to it, or each has resources of its own in spec.resources".to_owned());
-    let has = |name: &&str| flock.members.iter().flat_map(|own| &own.sizing.containers).any(|own| own.name == *name);
+    let has =
+        |name: &&str| autoscaled.members.iter().flat_map(|own| &own.sizing.containers).any(|own| own.name == *name);
     let named = object.spec.policies().iter().filter_map(|policy| policy.container_name.as_deref());
     let strays = named.filter(|name| *name != "*" && no_pods.is_none() && !has(name)).join(", ");
     let unprovided = match &no_pods {
@@ -67,12 +68,15 @@ fn conditions(
     let unsure = || format!("No memory is lowered yet, since the history of {} is too short", short.join(", "));
     let holding = [
         ("CappedByNodeSize", cap),
-        ("CappedByQuota", flock.quota_cap.clone()),
-        ("ConfigUnsupported", flock.fault.clone()),
-        ("HorizontalConflict", flock.conflict.clone()),
+        ("CappedByQuota", autoscaled.quota_cap.clone()),
+        ("ConfigUnsupported", autoscaled.fault.clone()),
+        ("HorizontalConflict", autoscaled.conflict.clone()),
         (LOW_CONFIDENCE, (!short.is_empty()).then(unsure)),
         ("NoPodsMatched", no_pods),
-        ("Overruled", flock.senior.as_ref().map(|name| format!("{name} is older, and changes these pods instead"))),
+        (
+            "Overruled",
+            autoscaled.senior.as_ref().map(|name| format!("{name} is older, and changes these pods instead")),
+        ),
         ("UnknownContainer", (!strays.is_empty()).then(|| format!("Its pods have no container {strays} to size"))),
     ];
     let holding = holding.into_iter().filter_map(|(kind, message)| Some((kind, true, Some((kind, message?)))));
@@ -105,18 +109,22 @@ impl From<NewStatus> for VerticalStatus {
 }
 
 pub fn changed(
-    flock: &Flock,
+    autoscaled: &AutoscaledPods,
     recommendation: Recommendation,
     cap: Option<String>,
     short_histories: &[Name],
     now: Timestamp,
 ) -> Option<NewStatus> {
-    let (object, conditions) =
-        (&flock.autoscaler.object, Some(conditions(flock, !recommendation.is_empty(), cap, short_histories, now)));
+    let (object, conditions) = (
+        &autoscaled.autoscaler.object,
+        Some(conditions(autoscaled, !recommendation.is_empty(), cap, short_histories, now)),
+    );
     let observed_generation = object.metadata.generation;
     let is_current =
         |stored: &VerticalStatus| stored.conditions == conditions && stored.observed_generation == observed_generation;
-    (!object.status.as_ref().is_some_and(is_current) || !is_same(&recommendation, &flock.autoscaler.advice)).then_some(
-        NewStatus { rest: VerticalStatus { observed_generation, conditions, recommendation: None }, recommendation },
-    )
+    (!object.status.as_ref().is_some_and(is_current) || !is_same(&recommendation, &autoscaled.autoscaler.advice))
+        .then_some(NewStatus {
+            rest: VerticalStatus { observed_generation, conditions, recommendation: None },
+            recommendation,
+        })
 }

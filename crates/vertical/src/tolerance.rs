@@ -2,8 +2,8 @@
 
 use std::array::from_fn;
 
-use tonnage_api::vertical::Resizing;
-use tonnage_api::{Crew, Inventory, PodRecord};
+use tonnage_state::vertical::Resizing;
+use tonnage_state::{ClusterState, ControllerPods, PodRecord};
 
 use crate::{Action, UpdateRules};
 
@@ -24,15 +24,20 @@ fn shares(pod: &PodRecord) -> [usize; 4] {
 
 impl Tolerance {
     /// A pod on a node that is leaving counts as disturbed, as does one that `is_taken`.
-    pub fn of(crew: &Crew, inventory: &Inventory, rules: &UpdateRules, is_taken: impl Fn(&PodRecord) -> bool) -> Self {
-        let configured = crew.configured.unwrap_or(0);
+    pub fn of(
+        siblings: &ControllerPods,
+        cluster: &ClusterState,
+        rules: &UpdateRules,
+        is_taken: impl Fn(&PodRecord) -> bool,
+    ) -> Self {
+        let configured = siblings.configured.unwrap_or(0);
         let must_run = configured - ((configured as f64 * rules.eviction_tolerance) as usize).max(1).min(configured);
-        let undisturbed = crew.pods.iter().filter(|(_, pod)| !is_taken(pod) && !is_leaving(inventory, pod));
+        let undisturbed = siblings.pods.iter().filter(|(_, pod)| !is_taken(pod) && !is_leaving(cluster, pod));
         let counts = undisturbed.map(|(_, pod)| shares(pod)).fold([0; 4], |sum, own| from_fn(|at| sum[at] + own[at]));
-        let least = crew.autoscaler.min_replicas.unwrap_or(rules.min_replicas);
+        let least = siblings.autoscaler.min_replicas.unwrap_or(rules.min_replicas);
         Self {
             left: counts.map(|count| count.saturating_sub(must_run)),
-            lacks_replicas: (configured == 0 || crew.pods.len() < least).then_some(least),
+            lacks_replicas: (configured == 0 || siblings.pods.len() < least).then_some(least),
         }
     }
 
@@ -47,8 +52,8 @@ impl Tolerance {
     }
 }
 
-pub fn is_leaving(inventory: &Inventory, pod: &PodRecord) -> bool {
+pub fn is_leaving(cluster: &ClusterState, pod: &PodRecord) -> bool {
     pod.node
         .as_ref()
-        .is_some_and(|node| inventory.nodes().contains_key(node) && inventory.is_departing(&inventory.host_of(node)))
+        .is_some_and(|node| cluster.nodes().contains_key(node) && cluster.is_departing(&cluster.host_of(node)))
 }

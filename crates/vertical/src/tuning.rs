@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use clap::Args;
-use tonnage_api::go_duration;
-use tonnage_api::vertical::{Advice, MEMORY, Policy, amount};
 use tonnage_model::Quantity;
+use tonnage_state::convert::go_duration;
+use tonnage_state::vertical::{Advice, MEMORY, Policy, amount};
 
 use crate::history::History;
 use crate::{floor, seconds};

@@ -7,9 +7,10 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
-use tonnage_api::vertical::{Ask, Autoscaler, MEMORY, Mode, Pair, Resizing, Sizing, Vitals};
-use tonnage_api::{Crew, Inventory, Key, PodRecord, Successor, go_duration};
 use tonnage_model::Name;
+use tonnage_state::convert::go_duration;
+use tonnage_state::vertical::{Ask, Autoscaler, MEMORY, Mode, Pair, Resizing, Sizing, Vitals};
+use tonnage_state::{ClusterState, ControllerPods, Key, PodRecord, Successor};
 
 use crate::tolerance::is_leaving;
 use crate::tuning::between;
@@ -251,16 +252,16 @@ impl Judge<'_> {
 
 /// For the crew's pods, the most urgent first. The tolerance is yet to be applied.
 pub fn propose(
-    crew: &Crew,
-    inventory: &Inventory,
+    siblings: &ControllerPods,
+    cluster: &ClusterState,
     rules: &UpdateRules,
     refused: &Attempts,
     now: Timestamp,
 ) -> Vec<Proposal> {
-    let each = crew.pods.iter().filter_map(|(key, pod)| {
-        let (sizing, vitals, autoscaler) = (pod.sizing()?, pod.vitals.as_deref()?, &**crew.autoscaler);
-        let settled = Some(inventory.settled(autoscaler, sizing)).filter(|settled| settled.is_admissible)?;
-        let next = || inventory.next_total(autoscaler, pod);
+    let each = siblings.pods.iter().filter_map(|(key, pod)| {
+        let (sizing, vitals, autoscaler) = (pod.sizing()?, pod.vitals.as_deref()?, &**siblings.autoscaler);
+        let settled = Some(cluster.settled(autoscaler, sizing)).filter(|settled| settled.is_admissible)?;
+        let next = || cluster.next_total(autoscaler, pod);
         let mut judge = Judge { rules, autoscaler, sizing, vitals, asks: settled.asks, now };
         for (new, own) in judge.asks.iter_mut().zip(&sizing.containers) {
             // The end of a boost changes nothing but CPU.
@@ -268,7 +269,7 @@ pub fn propose(
                 (new.requests[MEMORY], new.limits[MEMORY]) = (own.ask.requests[MEMORY], own.ask.limits[MEMORY]);
             }
         }
-        let action = judge.action(pod, refused.get(&pod.uid), next).filter(|_| !is_leaving(inventory, pod))?;
+        let action = judge.action(pod, refused.get(&pod.uid), next).filter(|_| !is_leaving(cluster, pod))?;
         let disturbs = match &action {
             Action::Evict { .. } => true,
             Action::Resize { restarts, .. } => *restarts || !rules.in_place_skip_disruption_budget,
@@ -276,8 +277,8 @@ pub fn propose(
         };
         let urgency = (judge.changes().any(|(.., old, new)| new > old), judge.difference());
         let (total, quota_share, obstacle) = if action.evicts() {
-            let successor = inventory.successor(autoscaler, pod);
-            let lost = inventory
+            let successor = cluster.successor(autoscaler, pod);
+            let lost = cluster
                 .why_not_replaced(pod)
                 .map(|why| format!("might not start again. {}", why.trim_end_matches('.')));
             let futile = (!successor.as_ref().is_some_and(|own| judge.gains_from(own))).then(|| {
@@ -285,7 +286,7 @@ pub fn propose(
             });
             (next(), successor.map_or(0.0, |own| own.quota_share), lost.or(futile))
         } else {
-            (sizing.total(&judge.asks), inventory.quota_share(&key.namespace, sizing, &judge.asks), None)
+            (sizing.total(&judge.asks), cluster.quota_share(&key.namespace, sizing, &judge.asks), None)
         };
         let (pod, uid) = ((*key).clone(), pod.uid.clone());
         Some(Proposal { pod, uid, action, disturbs, urgency, total, quota_share, obstacle })

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tonnage_api::Key;
 use tonnage_api::objects::Amount;
-use tonnage_api::vertical::{CPU, MEMORY, Pair, amount};
 use tonnage_model::Name;
+use tonnage_state::Key;
+use tonnage_state::vertical::{CPU, MEMORY, Pair, amount};
 
 /// In seconds. A sample that is further from now is stale, or from a wrong clock.
 const FRESH_WITHIN: i64 = 600;

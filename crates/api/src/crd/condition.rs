@@ -59,21 +59,21 @@ impl Conditions {
         self.0.retain(|condition| condition.r#type != kind);
     }
 
-    pub fn set_true(&mut self, kind: &str) {
-        self.set(kind, Some(true), kind, "");
+    pub fn set_true(&mut self, kind: &str, now: Timestamp) {
+        self.set(kind, Some(true), kind, "", now);
     }
 
     /// The time of transition moves only when the status does.
-    pub fn set(&mut self, kind: &str, holds: Option<bool>, reason: &str, message: &str) {
+    pub fn set(&mut self, kind: &str, holds: Option<bool>, reason: &str, message: &str, now: Timestamp) {
         let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
         let unchanged = self.get(kind).filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
-        let now = || Time(Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default());
+        let second = Time(Timestamp::from_second(now.as_second()).unwrap_or_default());
         let condition = Condition {
             r#type: kind.into(),
             status: status.into(),
             reason: reason.into(),
             message: message.chars().take(4096).collect(),
-            last_transition_time: unchanged.unwrap_or_else(now),
+            last_transition_time: unchanged.unwrap_or(second),
             observed_generation: None,
         };
         match self.0.iter_mut().find(|old| old.r#type == kind) {
@@ -83,20 +83,20 @@ impl Conditions {
     }
 
     /// Derives `Ready` from its parts, and stamps every condition with the generation that it speaks of.
-    pub fn conclude(&mut self, parts: &[&str], generation: Option<i64>) {
+    pub fn conclude(&mut self, parts: &[&str], generation: Option<i64>, now: Timestamp) {
         for part in parts {
             if self.get(part).is_none() {
-                self.set(part, None, "AwaitingReconciliation", "not evaluated yet");
+                self.set(part, None, "AwaitingReconciliation", "not evaluated yet", now);
             }
         }
         let those = |holds| parts.iter().filter(|part| self.holds(part) == holds).copied().collect::<Vec<_>>();
         let (failed, unknown) = (those(Some(false)), those(None));
         if !failed.is_empty() {
-            self.set("Ready", Some(false), "UnhealthyDependents", &format!("{}=False", failed.join("=False, ")));
+            self.set("Ready", Some(false), "UnhealthyDependents", &format!("{}=False", failed.join("=False, ")), now);
         } else if !unknown.is_empty() {
-            self.set("Ready", None, "ReconcilingDependents", &format!("{}=Unknown", unknown.join("=Unknown, ")));
+            self.set("Ready", None, "ReconcilingDependents", &format!("{}=Unknown", unknown.join("=Unknown, ")), now);
         } else {
-            self.set_true("Ready");
+            self.set_true("Ready", now);
         }
         self.0.iter_mut().for_each(|condition| condition.observed_generation = generation);
     }

@@ -12,7 +12,7 @@ pub mod vertical;
 
 pub use capacity_buffer::{ACTIVE_CAPACITY, CapacityBuffer, CapacityBufferStatus, ScalableRef};
 pub use condition::{Condition, Conditions};
-use kube::CustomResourceExt;
+use kube_core::CustomResourceExt;
 pub use node_claim::{NodeClaim, NodeClaimSpec, NodeClaimStatus, NodeClassRef, NodeRequirement, ResourceRequests};
 pub use node_class::{KWOKNodeClass, NodeClassSpec};
 pub use node_group_class::{NodeGroupClass, NodeGroupClassSpec};

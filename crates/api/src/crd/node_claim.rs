@@ -1,4 +1,4 @@
-use kube::CustomResource;
+use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,6 +11,7 @@ type AmountsSchema = std::collections::BTreeMap<String, Amount>;
 /// The machine that is asked for. It cannot change once written.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "karpenter.sh", version = "v1", kind = "NodeClaim", category = "karpenter")]
+#[kube(crates(kube_core = "::kube_core"))]
 #[kube(status = "NodeClaimStatus", derive = "Default", doc = "A request for one machine, and the record of its life.")]
 #[kube(
     printcolumn = r#"{"name": "Type", "type": "string", "jsonPath": ".metadata.labels.node\\.kubernetes\\.io/instance-type"}"#

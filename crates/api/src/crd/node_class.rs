@@ -1,4 +1,4 @@
-use kube::CustomResource;
+use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -8,6 +8,7 @@ use super::{Conditions, DURATION};
 /// Settings for simulated machines.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "karpenter.kwok.sh", version = "v1alpha1", kind = "KWOKNodeClass")]
+#[kube(crates(kube_core = "::kube_core"))]
 #[kube(category = "karpenter", shortname = "kwoknc", shortname = "kwokncs", status = "NodeClassStatus")]
 #[kube(doc = "The NodeClass of the simulated provider.")]
 #[serde(rename_all = "camelCase")]

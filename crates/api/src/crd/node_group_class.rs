@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use kube::CustomResource;
+use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,7 @@ use super::node_class::NodeClassStatus;
 /// Selects node groups. A group must pass every test that is given, so an empty spec selects all.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "tonnage.dev", version = "v1alpha1", kind = "NodeGroupClass", status = "NodeClassStatus")]
+#[kube(crates(kube_core = "::kube_core"))]
 #[kube(doc = "The NodeClass through which a NodePool selects node groups.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeGroupClassSpec {

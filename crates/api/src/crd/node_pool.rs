@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use kube::CustomResource;
+use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ const SCHEDULE: &str = r"^(@(annually|yearly|monthly|weekly|daily|midnight|hourl
 /// Which nodes the pool may launch, and how many.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "karpenter.sh", version = "v1", kind = "NodePool", category = "karpenter")]
+#[kube(crates(kube_core = "::kube_core"))]
 #[kube(derive = "Default", status = "NodePoolStatus", doc = "A source of new nodes.")]
 #[kube(scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.nodes"))]
 #[kube(printcolumn = r#"{"name": "NodeClass", "type": "string", "jsonPath": ".spec.template.spec.nodeClassRef.name"}"#)]

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use kube::CustomResource;
+use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -14,6 +14,7 @@ const SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a
 /// The pods to find room for, and how to find it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "autoscaling.x-k8s.io", version = "v1", kind = "ProvisioningRequest", namespaced)]
+#[kube(crates(kube_core = "::kube_core"))]
 #[kube(shortname = "provreq", shortname = "provreqs", status = "ProvisioningRequestStatus")]
 #[kube(doc = "Room for a set of pods, for all of them or for none.")]
 #[kube(

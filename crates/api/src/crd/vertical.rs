@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::CustomResource;
+use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -32,6 +32,7 @@ sparse! {
     /// The workload to size, and how.
     #[derive(CustomResource)]
     #[kube(group = "autoscaling.k8s.io", version = "v1", kind = "VerticalPodAutoscaler", namespaced)]
+    #[kube(crates(kube_core = "::kube_core"))]
     #[kube(shortname = "vpa", status = "VerticalStatus", doc = "Sizes a workload's pods by what they use.")]
     #[kube(printcolumn = r#"{"name": "Mode", "type": "string", "jsonPath": ".spec.updatePolicy.updateMode"}"#)]
     #[kube(printcolumn = r#"{"name": "CPU", "type": "string", "jsonPath": ".status.recommendation.containerRecommendations[0].target.cpu"}"#)]
@@ -144,6 +145,7 @@ sparse! {
     /// Whose history this is.
     #[derive(CustomResource)]
     #[kube(group = "autoscaling.k8s.io", version = "v1", kind = "VerticalPodAutoscalerCheckpoint", namespaced)]
+    #[kube(crates(kube_core = "::kube_core"))]
     #[kube(shortname = "vpacheckpoint", status = "CheckpointStatus", doc = "One container's history of usage.")]
     pub struct CheckpointSpec { ? { vpa_object_name: String, container_name: String, } }
     pub struct CheckpointStatus {
@@ -197,5 +199,11 @@ pub(super) fn tighten(autoscaler: &mut Value, checkpoint: &mut Value) {
     for histogram in ["cpuHistogram", "memoryHistogram"] {
         root["properties"]["status"]["properties"][histogram]["properties"]["bucketWeights"] =
             json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    }
+}
+
+impl VerticalSpec {
+    pub fn policies(&self) -> &[ContainerPolicy] {
+        self.resource_policy.as_ref().and_then(|policy| policy.container_policies.as_deref()).unwrap_or_default()
     }
 }

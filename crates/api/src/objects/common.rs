@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
-use kube::api::ObjectMeta;
+use kube_core::ObjectMeta;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use tonnage_model::{Name, Resources};
 

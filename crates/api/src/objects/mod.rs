@@ -10,6 +10,7 @@ mod node;
 mod pod;
 mod policy;
 mod scaling;
+mod schema;
 mod security;
 mod storage;
 mod workload;
@@ -41,7 +42,7 @@ macro_rules! kind {
         #[serde(default, rename_all = "camelCase")]
         pub struct $name {
             #[serde(deserialize_with = "super::common::slim_metadata")]
-            pub metadata: kube::api::ObjectMeta,
+            pub metadata: kube_core::ObjectMeta,
             $($(#[$attribute])* pub $field: $kind),*
         }
 
@@ -55,7 +56,7 @@ macro_rules! kind {
         }
 
         impl k8s_openapi::Metadata for $name {
-            type Ty = kube::api::ObjectMeta;
+            type Ty = kube_core::ObjectMeta;
 
             fn metadata(&self) -> &Self::Ty {
                 &self.metadata
@@ -68,4 +69,5 @@ macro_rules! kind {
     };
 }
 
-use {kind, parts};
+use kind;
+use parts;

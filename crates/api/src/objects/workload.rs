@@ -1,5 +1,5 @@
 use k8s_openapi::api::{apps, core};
-use kube::api::ObjectMeta;
+use kube_core::ObjectMeta;
 use tonnage_model::Name;
 
 use super::common::slim_metadata;

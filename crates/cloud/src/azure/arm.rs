@@ -6,6 +6,7 @@ use std::time::Duration;
 use reqwest::{Method, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tonnage_provider::groups::{Change, Error};
 
 use super::clock::Clock;
 use super::config::{Config, SUBSCRIPTION};
@@ -15,7 +16,6 @@ use super::limiter::{Call, Limiter};
 use super::settings::{is_name, missing};
 use super::token::Tokens;
 use super::wire::Page;
-use crate::groups::{Change, Error};
 
 /// A routine read is repeated by the next scan, and must not hold up the other sets.
 const ROUTINE_TIMEOUT: Duration = Duration::from_secs(30);

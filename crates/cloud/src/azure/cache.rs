@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tonnage_model::Name;
+use tonnage_provider::groups::{Failure, Instance, Setback, Size, State};
 
 use super::clock::Moment;
 use super::faults::{Fault, Scope};
 use super::operations::Operation;
 use super::region::Region;
 use super::wire::Set;
-use crate::groups::{Failure, Instance, Setback, Size, State};
 
 /// For this long after a write, a read with an older ETag is taken to be a stale copy.
 const READS_MAY_LAG: Duration = Duration::from_secs(120);

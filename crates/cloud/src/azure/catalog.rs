@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use tonnage_model::{Resources, keys};
+use tonnage_provider::groups::Error;
 
 use super::arm::Arm;
 use super::clock::Clock;
@@ -9,7 +10,6 @@ use super::config::Config;
 use super::prices::Prices;
 use super::settings::is_name;
 use super::sizes::{AMD_GPU, DEFAULT_PODS, DISK_DRIVER, NVIDIA_GPU, Size, Sizes, allocatable};
-use crate::groups::Error;
 
 /// That of an AKS node, unless its pool says otherwise.
 const DISK_GIB: i64 = 128;

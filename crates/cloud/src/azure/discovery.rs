@@ -1,8 +1,9 @@
 //! Which sets are node groups, and their bounds.
 
+use tonnage_provider::groups::{Named, bounds, discovery_terms};
+
 use super::settings::is_name;
 use super::wire::Set;
-use crate::groups::{Named, bounds, discovery_terms};
 
 pub struct Discovery {
     pub named: Vec<Named>,

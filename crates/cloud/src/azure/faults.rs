@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use serde_json::Value;
+use tonnage_provider::groups::Failure;
 
 use super::wire::Set;
-use crate::groups::Failure;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const QUOTA_HOLD: Duration = Duration::from_secs(600);

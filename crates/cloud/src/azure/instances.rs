@@ -1,12 +1,12 @@
 //! A set's machines, and the state of each.
 
 use tonnage_model::Name;
+use tonnage_provider::groups::{Instance, State};
 
 use super::arm::{Arm, Miss, Request};
 use super::faults::Fault;
 use super::limiter::Call;
 use super::wire::{Machine, Set};
-use crate::groups::{Instance, State};
 
 /// The letter case of a resource group differs from call to call.
 pub fn machine_key(provider_id: &str) -> Name {

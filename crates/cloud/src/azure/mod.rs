@@ -31,9 +31,8 @@ pub use config::{Config, region};
 pub use discovery::Discovery;
 use parking_lot::Mutex;
 use tonnage_model::Name;
+use tonnage_provider::groups::{Change, Error, Grant, Group, GroupProvider, Listing, Member};
 use wire::Set;
-
-use crate::groups::{Change, Error, Grant, Group, GroupProvider, Listing, Member};
 
 /// The most machines of a set in one placement group, and of any other.
 const LARGEST: [u32; 2] = [100, 1000];

@@ -6,6 +6,7 @@ use futures::future::join_all;
 use reqwest::Url;
 use serde_json::Value;
 use tonnage_model::Name;
+use tonnage_provider::groups::Setback;
 
 use super::Azure;
 use super::arm::{Miss, Request};
@@ -14,7 +15,6 @@ use super::clock::Moment;
 use super::faults::Fault;
 use super::http::Reply;
 use super::limiter::Call;
-use crate::groups::Setback;
 
 /// After this long it is no longer followed, and the listings decide.
 pub const LONGEST: Duration = Duration::from_secs(1800);

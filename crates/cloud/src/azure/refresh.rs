@@ -4,13 +4,13 @@ use futures::{StreamExt, stream};
 use itertools::Itertools;
 use serde_json::Value;
 use tonnage_model::Name;
+use tonnage_provider::groups::Error;
 
 use super::arm::{Miss, Request};
 use super::cache::Entry;
 use super::limiter::Call;
 use super::wire::Set;
 use super::{Azure, instances};
-use crate::groups::Error;
 
 const SETS_AT_ONCE: usize = 8;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::TryFutureExt;
+use tonnage_provider::groups::{Error, Failure, Quota};
 
 use super::Azure;
 use super::arm::{Miss, Request};
@@ -12,7 +13,6 @@ use super::limiter::Call;
 use super::prices::Prices;
 use super::sizes::Sizes;
 use super::wire::{Set, Usage};
-use crate::groups::{Error, Failure, Quota};
 
 const OFFERS_LAST: Duration = Duration::from_secs(12 * 3600);
 const USAGES_LAST: Duration = Duration::from_secs(120);

@@ -23,8 +23,10 @@ pub struct Settings {
 impl Settings {
     pub fn load(file: Option<&Path>, variables: BTreeMap<String, String>) -> Result<Self, String> {
         let Some(path) = file else { return Ok(Self { variables, ..Self::default() }) };
-        let (text, file) =
-            (tonnage_api::text::read_file(path, 1).map_err(|error| error.to_string())?, path.display().to_string());
+        let (text, file) = (
+            tonnage_manifests::text::read_file(path, 1).map_err(|error| error.to_string())?,
+            path.display().to_string(),
+        );
         // Only the position is told, since the text there may be a secret.
         let values: Map<_, _> =
             serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text }).map_err(|error| {

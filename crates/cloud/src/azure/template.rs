@@ -1,13 +1,14 @@
 //! What a set's new nodes look like, from its size, its profile and its tags.
 
 use tonnage_api::objects::Taint;
-use tonnage_api::{Template, taints};
 use tonnage_model::{Labels, Name, Quantity, Resources, keys};
+use tonnage_provider::groups::{Group, PRICE_TAG, stated_price};
+use tonnage_state::Template;
+use tonnage_state::convert::taints;
 
 use super::max_pods::max_pods;
 use super::sizes::{DISK_DRIVER, NVIDIA_GPU, Size, allocatable, gpu_resource};
 use super::wire::Set;
-use crate::groups::{Group, PRICE_TAG, stated_price};
 
 const PREFIX: &str = "k8s.io_cluster-autoscaler_node-template_";
 const AKS: &str = "kubernetes.azure.com/";

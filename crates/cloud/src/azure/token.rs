@@ -5,11 +5,11 @@ use std::time::Duration;
 use reqwest::Method;
 use serde_json::Value;
 use tokio::sync::Mutex;
+use tonnage_provider::groups::Error;
 
 use super::clock::{Clock, Moment};
 use super::config::{Config, Credential};
 use super::http::{Http, send, url};
-use crate::groups::Error;
 
 const RENEW_EARLY: Duration = Duration::from_secs(300);
 const TIMEOUT: Duration = Duration::from_secs(30);

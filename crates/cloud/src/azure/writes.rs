@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use serde_json::json;
 use tonnage_model::Name;
+use tonnage_provider::groups::{Change, Error, Failure, Grant, Member, Size, State};
 
 use super::arm::{Miss, RETRIES, Request};
 use super::instances::short_id;
 use super::limiter::Call;
 use super::wire::Set;
 use super::{Azure, operations};
-use crate::groups::{Change, Error, Failure, Grant, Member, Size, State};
 
 /// Tries at a write that others keep overtaking.
 const ATTEMPTS: usize = 8;

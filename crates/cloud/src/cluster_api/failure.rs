@@ -2,9 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
+use tonnage_provider::groups::Failure;
 
 use super::objects::text;
-use crate::groups::Failure;
 
 /// Providers report errors that they go on to retry in the same way as final ones.
 const RETRY_GRACE: SignedDuration = SignedDuration::from_secs(60);

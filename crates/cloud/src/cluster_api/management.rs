@@ -9,9 +9,9 @@ use kube::core::Request;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tonnage_provider::groups::Error;
 
 use super::objects::{Object, text};
-use crate::groups::Error;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const PAGE: u32 = 500;

@@ -17,8 +17,7 @@ use parking_lot::Mutex;
 use scalable::{KINDS, Objects, Scalable, id_of};
 use serde_json::{Value, json};
 use tonnage_model::Name;
-
-use crate::groups::{Change, Error, Grant, GroupProvider, Listing, Member, State, discovery_terms};
+use tonnage_provider::groups::{Change, Error, Grant, GroupProvider, Listing, Member, State, discovery_terms};
 
 /// Beside Cluster API's mark on a Machine, this says that the mark is ours.
 const OWN_MARK: &str = "tonnage.dev/delete-machine";
@@ -134,11 +133,11 @@ impl ClusterApi {
         let size = group.size().map_err(|cause| Error::refused("InvalidGroup", cause))?;
         let state_of =
             |id: &Name| size.instances.iter().find(|instance| instance.id == *id).map(|instance| &instance.state);
-        let is_doomed = |machine: &&Object| {
+        let has_removal_taint = |machine: &&Object| {
             let id = id_of(machine);
             members.iter().any(|member| member.id == id) && state_of(&id) != Some(&State::Deleting)
         };
-        let doomed = group.machines.iter().copied().filter(is_doomed).collect_vec();
+        let doomed = group.machines.iter().copied().filter(has_removal_taint).collect_vec();
         if let Some(cause) = group.keeps_machines() {
             return Err(Error::refused("MachinesAreKept", cause));
         }
@@ -150,8 +149,11 @@ impl ClusterApi {
         if size.living() != size.target {
             return Err(Error::Later(Duration::from_secs(2), "its Machines do not match its replicas yet".into()));
         }
-        let stale =
-            group.marked().into_iter().filter(|machine| !group.are_marks_due() && !is_doomed(machine)).collect_vec();
+        let stale = group
+            .marked()
+            .into_iter()
+            .filter(|machine| !group.are_marks_due() && !has_removal_taint(machine))
+            .collect_vec();
         if let Some(foreign) = stale.iter().find(|machine| machine.annotation(OWN_MARK).is_none()) {
             let message = format!("Machine {} has {}, and would go in its place", foreign.name(), group.delete_mark());
             return Err(Error::refused("AnotherMachineIsMarked", message));

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 use serde_json::Value;
 use tonnage_model::Name;
+use tonnage_provider::groups::{Group, Instance, PRICE_TAG, Size, State, bounds, stated_price};
 
 use super::failure::failure;
 use super::objects::{Object, text};
-use crate::groups::{Group, Instance, PRICE_TAG, Size, State, bounds, stated_price};
 
 pub const KINDS: [&str; 3] = ["MachineDeployment", "MachineSet", "MachinePool"];
 /// The infrastructure of those MachinePools that remove a marked Machine first. Any other lets its cloud choose.

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use tonnage_api::objects::Taint;
-use tonnage_api::{Template, taints};
 use tonnage_model::{Quantity, Resources, keys};
+use tonnage_provider::groups::template_labels;
+use tonnage_state::Template;
+use tonnage_state::convert::taints;
 
 use super::objects::{Object, strings, text};
-use crate::groups::template_labels;
 
 const PREFIX: &str = "capacity.cluster-autoscaler.kubernetes.io/";
 const DEFAULT_PODS: i64 = 110;

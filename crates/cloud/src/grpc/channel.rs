@@ -7,10 +7,10 @@ use prost::Message;
 use serde::Deserialize;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 use tonic::{Code, Status};
-use tonnage_api::go_duration;
+use tonnage_provider::groups::{Error, Failure};
+use tonnage_state::convert::go_duration;
 
 use super::wire::SERVICE;
-use crate::groups::{Error, Failure};
 
 const MOST_REPLY_BYTES: usize = 64 << 20;
 
@@ -55,12 +55,12 @@ fn describe(error: &dyn std::error::Error) -> String {
 impl Channel {
     /// It connects on first use, since the server may start later than we do.
     pub fn open(file: &Path) -> Result<Self, String> {
-        let text = tonnage_api::text::read_file(file, 1).map_err(|error| error.to_string())?;
+        let text = tonnage_manifests::text::read_file(file, 1).map_err(|error| error.to_string())?;
         Self::configured(&text).map_err(|cause| format!("{}: {cause}", file.display()))
     }
 
     fn configured(text: &str) -> Result<Self, String> {
-        let mut config: Config = tonnage_api::files::parse_one(text)?;
+        let mut config: Config = tonnage_manifests::files::parse_one(text)?;
         config.cert.take_if(|path| path.as_os_str().is_empty());
         let timeout = go_duration(config.grpc_timeout.as_deref().unwrap_or("5s"));
         let timeout =

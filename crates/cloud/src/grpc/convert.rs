@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tonnage_api::field::FieldError;
 use tonnage_api::objects::{Amount, Amounts, Taint};
-use tonnage_api::{FieldError, Template, resources, taints};
 use tonnage_model::keys;
+use tonnage_provider::groups::{Failure, Instance, Member, Overrides, State, template_labels};
+use tonnage_state::Template;
+use tonnage_state::convert::{resources, taints};
 
 use super::wire;
-use crate::groups::{Failure, Instance, Member, Overrides, State, template_labels};
 
 pub fn instance(given: wire::Instance) -> Option<Instance> {
     let status = given.status.filter(|status| status.state != 0).unwrap_or_default();

@@ -12,10 +12,11 @@ use async_trait::async_trait;
 use channel::Channel;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use tonnage_api::Template;
 use tonnage_model::{Name, Price};
-
-use crate::groups::{Change, Error, Grant, Group, GroupProvider, Instance, Listing, Member, Overrides, Size, State};
+use tonnage_provider::groups::{
+    Change, Error, Grant, Group, GroupProvider, Instance, Listing, Member, Overrides, Size, State,
+};
+use tonnage_state::Template;
 
 /// A group's template, price and options seldom change, and a server may ask its cloud for each.
 const TRAITS_LAST: Duration = Duration::from_secs(60);
@@ -42,7 +43,7 @@ fn named(group: &str) -> wire::Text {
 }
 
 fn bounds(group: &wire::Group) -> Result<(u32, u32), String> {
-    crate::groups::bounds(("minSize", &group.min_size.to_string()), ("maxSize", &group.max_size.to_string()))
+    tonnage_provider::groups::bounds(("minSize", &group.min_size.to_string()), ("maxSize", &group.max_size.to_string()))
 }
 
 impl Grpc {
@@ -83,7 +84,7 @@ impl Grpc {
         });
         let request = wire::PriceRequest { node, old_start: start.clone(), old_end: end.clone(), start, end };
         let reply = self.server.try_call::<wire::Price>("PricingNodePrice", request).await?;
-        Ok(reply.and_then(|reply| crate::groups::stated_price(&reply.price.to_string()).ok()))
+        Ok(reply.and_then(|reply| tonnage_provider::groups::stated_price(&reply.price.to_string()).ok()))
     }
 
     /// What cannot be read keeps its last value.

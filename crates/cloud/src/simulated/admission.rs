@@ -64,7 +64,7 @@ impl NodeInfo {
             labels: node.labels().clone(),
             // The other effects are the scheduler's business.
             taints: node.spec.taints.iter().filter(|taint| taint.effect == "NoExecute").cloned().collect(),
-            allocatable: tonnage_api::resources("", &node.status.allocatable).unwrap_or_default(),
+            allocatable: tonnage_state::convert::resources("", &node.status.allocatable).unwrap_or_default(),
         }
     }
 }

@@ -9,12 +9,14 @@ use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Map, Value, json};
+use tonnage_api::marks;
 use tonnage_api::objects::{Amount, Amounts, Node, Taint};
-use tonnage_api::{marks, resources};
 use tonnage_model::{Labels, Resources, keys};
+use tonnage_provider::Machine;
+use tonnage_state::convert::resources;
 
+use super::error::failed;
 use super::{FAKE, NAME, SCHEME, TAINT, is_fake, is_ours};
-use crate::{Error, Machine};
 
 /// On a Node, the extended resources that wait for their device plugin.
 pub const DEVICES: &str = "tonnage.dev/simulated-devices";
@@ -87,7 +89,7 @@ pub async fn register(client: Client, node: Value) {
             Ok(_) => return,
             Err(kube::Error::Api(status)) if status.is_already_exists() => return,
             Err(error) => {
-                tracing::warn!(node = node.name_any(), error = %Error::from(error), "a simulated node cannot register")
+                tracing::warn!(node = node.name_any(), error = %failed(error), "a simulated node cannot register")
             }
         }
         tokio::time::sleep(RETRY).await;
@@ -108,7 +110,7 @@ pub async fn guard(client: Client, allows_real_nodes: bool) -> String {
             let version = json!({"resourceVersion": node.resource_version()});
             let patch = Patch::Merge(json!({"metadata": version, "spec": {"taints": node.spec.taints}}));
             if let Err(error) = api.patch(&node.name_any(), &PatchParams::default(), &patch).await {
-                tracing::warn!(node = node.name_any(), error = %Error::from(error), "cannot taint a simulated node");
+                tracing::warn!(node = node.name_any(), error = %failed(error), "cannot taint a simulated node");
             }
         }
     }

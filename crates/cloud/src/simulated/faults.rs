@@ -4,8 +4,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tonnage_api::go_duration;
 use tonnage_model::{Labels, Requirement, Selector, keys};
+use tonnage_state::convert::go_duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -15,9 +15,9 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tonnage_api::Key;
 use tonnage_api::objects::{Node, annotation, label};
 use tonnage_model::Resources;
+use tonnage_state::Key;
 
 use super::admission::{Failure, NodeInfo};
 use super::boot::{DEVICES, ready_condition};
@@ -166,7 +166,7 @@ impl Kubelet {
     async fn obstacle(&self, pod: &Pod) -> kube::Result<Option<&'static str>> {
         let node = Api::<Node>::all(self.client.clone()).get(&pod.spec.node_name).await?;
         let others = self.pods_on(&pod.spec.node_name).await?;
-        let room = tonnage_api::resources("", &node.status.allocatable).unwrap_or_default();
+        let room = tonnage_state::convert::resources("", &node.status.allocatable).unwrap_or_default();
         let mut taken = Resources::default();
         let mut overdraws = |containers: &[Container]| {
             containers.iter().for_each(|own| taken.add_all(&requests_in(&own.resources), 1));
@@ -243,7 +243,7 @@ impl Kubelet {
         let event: v1::Event = serde_json::from_value(event).map_err(kube::Error::SerdeError)?;
         match Api::namespaced(self.client.clone(), &namespace).create(&PostParams::default(), &event).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() => {}
-            Err(error) => tracing::warn!(pod = name, error = %crate::Error::from(error), "cannot record an event"),
+            Err(error) => tracing::warn!(pod = name, error = %super::error::failed(error), "cannot record an event"),
             Ok(_) => {}
         }
         let unready = ["Ready", "ContainersReady"]
@@ -308,7 +308,7 @@ fn note_failure(result: kube::Result<()>, node: &str, nodes: &Nodes) {
     match result {
         Err(kube::Error::Api(status)) if status.is_not_found() => {}
         Err(error) => {
-            tracing::warn!(node, error = %crate::Error::from(error), "the simulated kubelet will try again");
+            tracing::warn!(node, error = %super::error::failed(error), "the simulated kubelet will try again");
             nodes.served.lock().entry(node.into()).and_modify(|served| served.is_behind = true);
         }
         Ok(()) => {}

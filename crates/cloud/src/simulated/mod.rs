@@ -5,6 +5,7 @@
 mod admission;
 mod boot;
 mod bound_pods;
+mod error;
 mod faults;
 mod kubelet;
 mod pod;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use boot::Boot;
+use error::failed;
 pub use faults::Fault;
 use faults::{Faults, Kind};
 use futures::FutureExt;
@@ -27,11 +29,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tonnage_api::crd::{KWOKNodeClass, NodeClaim};
+use tonnage_api::marks;
 use tonnage_api::objects::{Node, Taint, annotation, label};
-use tonnage_api::{Key, go_duration, marks, resources};
 use tonnage_model::Catalog;
-
-use crate::{Error, Launched, Machine, Order, Provider};
+use tonnage_provider::{Error, Launched, Machine, Order, Provider};
+use tonnage_state::Key;
+use tonnage_state::convert::{go_duration, resources};
 
 const NAME: &str = "simulated";
 const SCHEME: &str = "kwok://";
@@ -135,7 +138,7 @@ impl Simulated {
     }
 
     async fn node_named(&self, name: &str) -> Result<Option<Node>, Error> {
-        Ok(Api::<Node>::all(self.client.clone()).get_opt(name).await?)
+        Api::<Node>::all(self.client.clone()).get_opt(name).await.map_err(failed)
     }
 }
 
@@ -212,12 +215,12 @@ impl Provider for Simulated {
 
     /// Machines that were booting boot again.
     async fn resume(&self) -> Result<(), Error> {
-        let nodes = listed(&self.client, |node: Node| Some(node.name_any())).await?;
+        let nodes = listed(&self.client, |node: Node| Some(node.name_any())).await.map_err(failed)?;
         let unregistered = |claim: DeserializeGuard<NodeClaim>| {
             let mut claim = claim.0.ok()?;
             Some((claim.status.take().filter(|status| !status.conditions.is_true("Registered"))?, claim))
         };
-        for (status, claim) in listed(&self.client, unregistered).await? {
+        for (status, claim) in listed(&self.client, unregistered).await.map_err(failed)? {
             let name = status.provider_id.as_ref().and_then(|id| id.strip_prefix(SCHEME)).filter(|name| {
                 annotation(&claim.metadata, marks::PROVIDER) == Some(NAME)
                     && claim.metadata.deletion_timestamp.is_none()
@@ -244,7 +247,7 @@ impl Provider for Simulated {
         let only_this_one = DeleteParams { preconditions, ..DeleteParams::default() };
         match Api::<Node>::all(self.client.clone()).delete(&node.name_any(), &only_this_one).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            result => Ok(result.map(drop)?),
+            result => result.map(drop).map_err(failed),
         }
     }
 

@@ -62,7 +62,7 @@ pub struct PodStatus {
 /// The requests in a `resources` field. The API server has checked them, and filled them in from the limits.
 pub fn requests_in(resources: &Value) -> Resources {
     let amounts = Amounts::deserialize(&resources["requests"]).unwrap_or_default();
-    tonnage_api::resources("", &amounts).unwrap_or_default()
+    tonnage_state::convert::resources("", &amounts).unwrap_or_default()
 }
 
 impl Container {
@@ -96,7 +96,7 @@ impl Pod {
         for (name, amount) in requests_in(&self.spec.resources).iter() {
             total.add(name, amount - total.get(name));
         }
-        total.add_all(&tonnage_api::resources("", &self.spec.overhead).unwrap_or_default(), 1);
+        total.add_all(&tonnage_state::convert::resources("", &self.spec.overhead).unwrap_or_default(), 1);
         total.add(keys::PODS, 1);
         total
     }

@@ -4,8 +4,8 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tonnage_api::crd::{NodeClaim, NodeClaimStatus};
 use tonnage_api::objects::Node;
-use tonnage_api::{ClaimRecord, Key, NodeRecord, Stored};
 use tonnage_model::Name;
+use tonnage_state::{ClaimRecord, Key, NodeRecord, Stored};
 
 use super::{Error, same_object};
 use crate::Context;
@@ -56,7 +56,7 @@ impl Context {
         }
         let mut status = claim.object.status.clone().unwrap_or_default();
         edit(&mut status);
-        status.conditions.conclude(&NodeClaim::READY_WHEN, claim.object.metadata.generation);
+        status.conditions.conclude(&NodeClaim::READY_WHEN, claim.object.metadata.generation, jiff::Timestamp::now());
         if claim.object.status.as_ref() != Some(&status) {
             self.patch_claim(claim, json!({"status": status})).await?;
             self.metrics.conditions_changed("nodeclaim", claim.conditions(), &status.conditions);

@@ -10,8 +10,8 @@ use kube::{Api, Client, Config};
 pub use pace::Pace;
 use serde_json::{Value, json};
 use tokio::sync::{RwLock, Semaphore};
-use tonnage_api::Key;
 use tonnage_api::crd::{NodeClaim, NodePool};
+use tonnage_state::Key;
 
 use crate::Mandate;
 

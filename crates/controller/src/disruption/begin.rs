@@ -8,8 +8,9 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use rustc_hash::FxHashMap;
 use tonnage_api::crd::{NodeClaim, NodePool};
-use tonnage_api::{Host, Key, Obstacle, Stored, Survey, marks};
+use tonnage_api::marks;
 use tonnage_model::{Move, Name, Price, Reason, Target, keys};
+use tonnage_state::{Host, Key, Obstacle, Stored, Survey};
 
 use super::moves::Undertaking;
 use super::{carry_out, drifted_since};

@@ -7,9 +7,10 @@ use futures::future::join_all;
 use itertools::Itertools;
 use serde_json::json;
 use tonnage_api::crd::NodeClaim;
+use tonnage_api::marks;
 use tonnage_api::objects::Taint;
-use tonnage_api::{ClaimRecord, Host, Key, NodeRecord, Stored, marks};
 use tonnage_model::Name;
+use tonnage_state::{ClaimRecord, Host, Key, NodeRecord, Stored};
 
 use super::look::{Hitch, look};
 use super::moves::Undertaking;
@@ -112,7 +113,11 @@ async fn mark(context: &Context, name: &Name, undertaking: &Undertaking) -> Resu
     }
     let reason = undertaking.reason.as_str();
     persist(context, name, |claim| async move {
-        context.update_claim(&claim, |status| status.conditions.set(CONDITION, Some(true), reason, reason)).await
+        context
+            .update_claim(&claim, |status| {
+                status.conditions.set(CONDITION, Some(true), reason, reason, jiff::Timestamp::now())
+            })
+            .await
     })
     .await
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
-use tonnage_api::{Consolidation, Host, Key, Obstacle};
 use tonnage_model::{Name, Reason, Snapshot};
 use tonnage_solver::Scheduler;
+use tonnage_state::convert::Consolidation;
+use tonnage_state::{Host, Key, Obstacle};
 
 use super::moves::Undertaking;
 use crate::state::State;

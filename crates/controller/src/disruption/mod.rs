@@ -20,8 +20,8 @@ pub use moves::Moves;
 use report::Reporter;
 pub use roll_back::{spare, spare_all};
 use tonnage_api::crd::NodePool;
-use tonnage_api::{Caution, ClaimRecord, Host, Survey, market_of};
 use tonnage_model::{Pool, Reason, Review, keys};
+use tonnage_state::{ClaimRecord, DisruptionPolicy, Host, Survey, market_of};
 
 use crate::buffers::Progress;
 use crate::state::State;
@@ -76,7 +76,8 @@ pub fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
     }
     let mut view = state.inventory.view(provision::pending(context), offered, context.settings.policy);
     view.snapshot.quotas = quotas;
-    let caution = Caution { steers: context.may_bind.load(Ordering::Relaxed), ..context.settings.caution.clone() };
+    let caution =
+        DisruptionPolicy { steers: context.may_bind.load(Ordering::Relaxed), ..context.settings.caution.clone() };
     let standards = Standards::new(context, state);
     let is_ours = |claim: Option<&ClaimRecord>| {
         claim.is_some_and(|claim| {

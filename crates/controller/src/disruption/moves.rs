@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tonnage_api::{Host, Key};
 use tonnage_model::{Name, Reason};
+use tonnage_state::{Host, Key};
 
 /// How long later moves wait for a move to give its budget back.
 const LATELY: Duration = Duration::from_secs(120);

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use tonnage_api::{Host, Stance, Survey};
 use tonnage_model::{Reason, Stay, Verdict};
+use tonnage_state::{Host, KeepCause, Survey};
 
 use crate::Context;
 use crate::events::Subject;
@@ -35,12 +35,12 @@ impl Reporter {
             match survey.review.standings[kept.node].can_be_held
                 && inventory.is_initialized(host)
                 && !node.departing
-                && kept.kind != Stance::Passing
+                && kept.kind != KeepCause::Passing
             {
                 true => self.current.insert(
                     host.clone(),
                     (
-                        if kept.kind == Stance::Blocked { "DisruptionBlocked" } else { "Unconsolidatable" },
+                        if kept.kind == KeepCause::Blocked { "DisruptionBlocked" } else { "Unconsolidatable" },
                         kept.why.clone(),
                     ),
                 ),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use futures::future::join_all;
 use itertools::Itertools;
 use serde_json::json;
-use tonnage_api::{ClaimRecord, Host, NodeRecord, marks};
+use tonnage_api::marks;
+use tonnage_state::{ClaimRecord, Host, NodeRecord};
 
 use super::carry_out::{CONDITION, persist};
 use super::look::Hitch;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tonnage_api::{ClaimRecord, Host};
+use tonnage_state::{ClaimRecord, Host};
 
 use super::carry_out::POLL;
 use super::moves::Undertaking;

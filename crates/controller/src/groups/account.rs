@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use tonnage_api::{ClaimRecord, Inventory, NodeRecord};
-use tonnage_cloud::groups::{Failure, Group, Size, State};
 use tonnage_model::Name;
+use tonnage_provider::groups::{Failure, Group, Size, State};
+use tonnage_state::{ClaimRecord, ClusterState, NodeRecord};
 
 use super::GroupRules;
 use super::learning::Learned;
@@ -162,16 +162,16 @@ impl Account {
         self.size().map_or(self.members.len() as u32, |size| size.target).saturating_add(self.pipeline.unsent())
     }
 
-    pub fn claims<'i>(&self, inventory: &'i Inventory) -> impl Iterator<Item = &'i ClaimRecord> {
+    pub fn claims<'i>(&self, inventory: &'i ClusterState) -> impl Iterator<Item = &'i ClaimRecord> {
         self.members.values().filter_map(|name| inventory.claims().get(name))
     }
 
-    pub fn nodes<'i>(&self, inventory: &'i Inventory) -> impl Iterator<Item = (&'i ClaimRecord, &'i NodeRecord)> {
+    pub fn nodes<'i>(&self, inventory: &'i ClusterState) -> impl Iterator<Item = (&'i ClaimRecord, &'i NodeRecord)> {
         self.claims(inventory).filter_map(|claim| Some((claim, inventory.nodes_of(claim).next()?)))
     }
 
     /// The closed nodes whose machine nobody has asked to remove.
-    pub fn still_there<'i>(&self, inventory: &'i Inventory) -> impl Iterator<Item = &'i NodeRecord> {
+    pub fn still_there<'i>(&self, inventory: &'i ClusterState) -> impl Iterator<Item = &'i NodeRecord> {
         let unsent =
             self.members.iter().filter(|(id, _)| !self.removing.contains(id) && !self.removals.contains_key(*id));
         let claims =
@@ -180,7 +180,7 @@ impl Account {
     }
 
     /// How many more may be chosen for removal. Negative if too many have been.
-    pub fn room_to_shrink(&self, inventory: &Inventory) -> i64 {
+    pub fn room_to_shrink(&self, inventory: &ClusterState) -> i64 {
         let Some(size) = self.size().filter(|_| self.group.keeps_machines.is_none()) else { return -1 };
         let leaving = self.claims(inventory).filter(|claim| is_leaving(claim)).count();
         // Machines that may never come do not make up a minimum.

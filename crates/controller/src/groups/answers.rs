@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use tonnage_api::{Host, Inventory};
-use tonnage_cloud::groups::{Error, Failure, Grant, Member, State as Machine};
+use tonnage_provider::groups::{Error, Failure, Grant, Member, State as Machine};
+use tonnage_state::{ClusterState, Host};
 
 use super::account::{Account, Removal, TERMINATING};
 use super::writes::{CLEARING_PAUSE, waited};
@@ -23,14 +23,18 @@ const REMOVAL_TAKES: [Duration; 2] = [Duration::from_secs(1800), Duration::from_
 /// Returns how many machines the target has gained.
 pub fn book_growth(
     context: &Context,
-    inventory: &mut Inventory,
+    inventory: &mut ClusterState,
     account: &mut Account,
     asked: u32,
     answer: Result<Grant, Error>,
 ) -> u32 {
     let mut sent = std::mem::take(&mut account.pipeline.sending);
-    let oldest =
-        sent.iter().filter_map(|name| inventory.claims().get(name)).map(|claim| claim.age()).max().unwrap_or_default();
+    let oldest = sent
+        .iter()
+        .filter_map(|name| inventory.claims().get(name))
+        .map(|claim| claim.age(jiff::Timestamp::now()))
+        .max()
+        .unwrap_or_default();
     let is_certain = answer.is_ok();
     let (count, failure) = match answer {
         Ok(Grant { count, shortfall }) => {
@@ -77,7 +81,7 @@ fn note_removed(account: &mut Account, members: &[Member], is_certain: bool) {
 
 pub fn book_removal(
     context: &Context,
-    inventory: &mut Inventory,
+    inventory: &mut ClusterState,
     account: &mut Account,
     members: &[Member],
     answer: Result<(), Error>,

@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use tonnage_api::crd::{NodeClaim, ResourceRequests};
+use tonnage_api::marks;
 use tonnage_api::objects::Amount;
-use tonnage_api::{ClaimRecord, Host, Inventory, Template, marks};
 use tonnage_model::{Name, keys};
+use tonnage_state::{ClaimRecord, ClusterState, Host, Template};
 
 use super::account::{Account, Pipeline, REMOVED, TERMINATING};
 use super::selection::pool_labels;
@@ -19,12 +20,12 @@ use crate::provision::Purchase;
 use crate::state::State;
 
 /// A new node of the group, with what its NodePool adds.
-pub fn blueprint(account: &Account, inventory: &Inventory) -> Template {
+pub fn blueprint(account: &Account, inventory: &ClusterState) -> Template {
     let mut template = account.learned.template.clone().unwrap_or_default();
     if let Some((name, pool)) = account.pool.as_ref().and_then(|name| inventory.pools().get_key_value(name)) {
         let own = std::mem::replace(&mut template.labels, pool_labels(account, name, pool));
         template.labels.extend(own.iter().filter(|(key, _)| *key != keys::NODE_POOL));
-        let added = tonnage_api::taints("", &pool.spec.template.spec.taints).unwrap_or_default();
+        let added = tonnage_state::convert::taints("", &pool.spec.template.spec.taints).unwrap_or_default();
         template.taints = template.taints.into_iter().chain(added).unique().collect();
     }
     template.labels.insert(keys::GROUP, account.group.id.clone());
@@ -32,7 +33,7 @@ pub fn blueprint(account: &Account, inventory: &Inventory) -> Template {
 }
 
 /// No object's name has a `#`.
-pub fn add(account: &Account, inventory: &mut Inventory, mut object: NodeClaim) -> NodeClaim {
+pub fn add(account: &Account, inventory: &mut ClusterState, mut object: NodeClaim) -> NodeClaim {
     let name = format!("{}#{:012x}", account.group.id, fastrand::u64(..1 << 48));
     (object.metadata.name, object.metadata.creation_timestamp) = (Some(name.clone()), Some(Time(Timestamp::now())));
     inventory.add_member(&name.into(), object.clone(), blueprint(account, inventory));
@@ -89,7 +90,7 @@ pub fn is_unsent(state: &State, claim: &ClaimRecord) -> bool {
 }
 
 /// Their pods are planned again at once.
-pub fn forget(context: &Context, inventory: &mut Inventory, claims: impl IntoIterator<Item = Name>) {
+pub fn forget(context: &Context, inventory: &mut ClusterState, claims: impl IntoIterator<Item = Name>) {
     for claim in claims {
         if inventory.nominees(&Host::Claim(claim.clone())).next().is_some() {
             context.batch.trigger_now();
@@ -98,12 +99,14 @@ pub fn forget(context: &Context, inventory: &mut Inventory, claims: impl IntoIte
     }
 }
 
-pub fn set_true(inventory: &mut Inventory, claim: &Name, condition: &str) {
-    inventory.edit_member(claim, |record| record.object.status.get_or_insert_default().conditions.set_true(condition));
+pub fn set_true(inventory: &mut ClusterState, claim: &Name, condition: &str) {
+    inventory.edit_member(claim, |record| {
+        record.object.status.get_or_insert_default().conditions.set_true(condition, jiff::Timestamp::now())
+    });
 }
 
 /// Begins the drain of a machine that has a Node. One without cannot be named, so it comes and is judged like any other.
-pub fn delete(inventory: &mut Inventory, claim: &Name) {
+pub fn delete(inventory: &mut ClusterState, claim: &Name) {
     match inventory.claims().get(claim).and_then(ClaimRecord::provider_id) {
         Some(_) => inventory.edit_member(claim, |record| {
             _ = record.object.metadata.deletion_timestamp.get_or_insert(Time(Timestamp::now()))
@@ -113,7 +116,7 @@ pub fn delete(inventory: &mut Inventory, claim: &Name) {
 }
 
 /// Keeps a machine whose removal has failed. Its task then opens its node again.
-pub fn give_up(context: &Context, inventory: &mut Inventory, account: &mut Account, claim: &Name, why: &str) {
+pub fn give_up(context: &Context, inventory: &mut ClusterState, account: &mut Account, claim: &Name, why: &str) {
     let was_evicted =
         inventory.claims().get(claim).is_some_and(|own| own.has_reached(TERMINATING) && !own.has_reached("Drained"));
     match was_evicted {

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use rustc_hash::FxHashMap;
-use tonnage_api::Controller;
+use tonnage_state::Controller;
 
 use crate::Context;
 

@@ -27,7 +27,7 @@ fn rules_of(map: &ConfigMap) -> Result<Vec<(i64, RegexSet)>, String> {
 
 /// Each priority, with the patterns of the groups that have it.
 pub fn priority_rules(text: &str) -> Result<Vec<(i64, RegexSet)>, String> {
-    let written: BTreeMap<String, Option<Vec<String>>> = tonnage_api::files::parse_one(text)?;
+    let written: BTreeMap<String, Option<Vec<String>>> = tonnage_manifests::files::parse_one(text)?;
     let rule = |(priority, patterns): (&String, &Option<Vec<String>>)| {
         let set = RegexSet::new(patterns.iter().flatten())
             .map_err(|_| format!("{priority}: one of its items is not a regular expression"))?;

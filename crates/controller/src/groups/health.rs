@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tonnage_api::{Inventory, NodeRecord};
+use tonnage_state::{ClusterState, NodeRecord};
 
 use super::accelerators::Accelerators;
 use super::account::Account;
@@ -40,7 +40,7 @@ pub fn readiness(
 ) -> Readiness {
     let is_up = node.is_ready == Some(true) && !node.parsed_taints.iter().any(|taint| rules.is_startup_taint(taint));
     match (is_up, accelerators) {
-        _ if node.is_doomed() => Readiness::BeingDeleted,
+        _ if node.has_removal_taint() => Readiness::BeingDeleted,
         (true, Accelerators::Reported) => Readiness::Ready,
         _ if age(node) < startup_time => Readiness::NotStarted,
         (true, Accelerators::Unreported) => Readiness::Ready,
@@ -74,7 +74,7 @@ impl Account {
         readiness(node, self.learned.accelerators(node), self.startup_time(rules), rules)
     }
 
-    pub fn counts(&self, inventory: &Inventory, rules: &GroupRules) -> Counts {
+    pub fn counts(&self, inventory: &ClusterState, rules: &GroupRules) -> Counts {
         let long_unregistered =
             self.unregistered.values().filter(|own| own.since.elapsed() >= self.provision_time(rules)).count();
         let mut counts = Counts {
@@ -89,7 +89,7 @@ impl Account {
 
 impl Ledger {
     /// Over every node, in a group or not.
-    pub fn counts(&self, inventory: &Inventory, rules: &GroupRules) -> Counts {
+    pub fn counts(&self, inventory: &ClusterState, rules: &GroupRules) -> Counts {
         let mut all = Counts::default();
         for own in self.accounts.values().map(|account| account.counts(inventory, rules)) {
             all.registered.iter_mut().zip(own.registered).for_each(|(sum, count)| *sum += count);

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use tonnage_api::{Host, Inventory, NodeRecord, Role, Template, marks};
+use tonnage_api::marks;
 use tonnage_model::{Labels, Name, Taint, keys};
+use tonnage_state::{ClusterState, Host, NodeRecord, Role, Template};
 
 use super::GroupRules;
 use super::accelerators::{Accelerators, accelerator_of, accelerators};
@@ -59,7 +60,7 @@ fn is_passing(taint: &Taint, rules: &GroupRules) -> bool {
 }
 
 fn sampled(
-    inventory: &Inventory,
+    inventory: &ClusterState,
     samples: &[&NodeRecord],
     stated: &Template,
     added: &BTreeSet<Name>,
@@ -88,7 +89,7 @@ fn sampled(
     })
 }
 
-pub fn learn(account: &mut Account, inventory: &Inventory, rules: &GroupRules) {
+pub fn learn(account: &mut Account, inventory: &ClusterState, rules: &GroupRules) {
     let given = account.group.template.clone();
     // A server may draw its template's zone by lot.
     let stated = given.clone().map(|own| Template { labels: without(&own.labels, is_zonal), ..own });

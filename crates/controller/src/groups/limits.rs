@@ -1,7 +1,7 @@
 //! The bounds on the whole cluster: nodes, cores, memory and GPUs.
 
-use tonnage_api::Inventory;
 use tonnage_model::{Labels, Name, Resources, keys};
+use tonnage_state::ClusterState;
 
 use super::GroupRules;
 use super::accelerators::gpu_of;
@@ -42,7 +42,7 @@ impl Limit {
 }
 
 /// Nodes, cores and memory come first, in that order.
-pub fn limits(inventory: &mut Inventory, rules: &GroupRules) -> Vec<Limit> {
+pub fn limits(inventory: &mut ClusterState, rules: &GroupRules) -> Vec<Limit> {
     let limit = |flag, resource, range: &super::rules::Range, unit: i64| Limit {
         flag,
         resource,

@@ -42,8 +42,8 @@ pub use scale_up::{plan, plan_across_zones, scale_up};
 pub use scan::run as scan;
 pub use selection::{choice, pool_labels};
 use tokio::task::JoinSet;
-use tonnage_cloud::groups::GroupProvider;
 use tonnage_model::Name;
+use tonnage_provider::groups::GroupProvider;
 pub use unneeded::find as find_unneeded;
 
 use crate::state::State;
@@ -131,7 +131,7 @@ pub async fn step_down(context: &Context) {
             .accounts
             .values()
             .flat_map(|account| account.still_there(inventory))
-            .filter(|node| node.is_doomed())
+            .filter(|node| node.has_removal_taint())
             .cloned()
             .collect()
     };

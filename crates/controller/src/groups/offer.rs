@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tonnage_api::{Inventory, Template};
 use tonnage_model::{CapacityType, Catalog, InstanceType, Name, Offer, Pool, Price, Quota, Resources, keys};
+use tonnage_state::{ClusterState, Template};
 
 use super::accelerators::gpu_of;
 use super::account::Account;
@@ -34,7 +34,7 @@ pub fn bulk(resources: &Resources) -> [f64; 3] {
 }
 
 /// A catalog that the user has passed beats the provider.
-fn known_price(account: &Account, inventory: &Inventory) -> Option<Price> {
+fn known_price(account: &Account, inventory: &ClusterState) -> Option<Price> {
     let listed = account.learned.template.as_ref().and_then(|template| {
         let mut labels = template.labels.clone();
         labels.extend(account.group.is_spot.then_some((keys::CAPACITY_TYPE, CapacityType::Spot.as_str())));
@@ -65,7 +65,7 @@ pub fn note_prices(state: &mut State) {
 }
 
 /// All are on demand to the solver, which would otherwise take spot whatever its price.
-fn pool_of(account: &Account, inventory: &Inventory, weight: i32) -> Pool {
+fn pool_of(account: &Account, inventory: &ClusterState, weight: i32) -> Pool {
     let Template { labels, taints, capacity, allocatable, attach_limits } = claims::blueprint(account, inventory);
     let (name, zone) = (account.group.id.clone(), labels.get(keys::ZONE).cloned().unwrap_or_default());
     let price = inventory.group_prices.get(&name).copied().unwrap_or_default();
@@ -92,7 +92,7 @@ fn pool_of(account: &Account, inventory: &Inventory, weight: i32) -> Pool {
 }
 
 /// How many more machines the group may be asked for, and why no more.
-fn headroom(context: &Context, inventory: &Inventory, account: &Account) -> (u32, String) {
+fn headroom(context: &Context, inventory: &ClusterState, account: &Account) -> (u32, String) {
     let (group, rules) = (&account.group, &context.settings.groups);
     let why = match (&group.size, account.hold()) {
         (Err(cause), _) => format!("is left alone while its size is unknown: {cause}"),

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use tonnage_api::{ClaimRecord, Inventory, Key, NodeRecord};
-use tonnage_cloud::groups::Failure;
+use tonnage_provider::groups::Failure;
+use tonnage_state::{ClaimRecord, ClusterState, Key, NodeRecord};
 
 use super::accelerators::gpu_of;
 use super::account::Account;
@@ -72,7 +72,7 @@ pub fn removed(context: &Context, account: &Account, claim: &ClaimRecord, node: 
 }
 
 /// For a pod that waits for a machine of this claim.
-pub fn triggered(context: &Context, inventory: &Inventory, key: &Key, claim: &ClaimRecord) {
+pub fn triggered(context: &Context, inventory: &ClusterState, key: &Key, claim: &ClaimRecord) {
     if let Some((pod, group)) = inventory.pod(key).zip(claim.group()).filter(|_| claim.provider_id().is_none()) {
         let (reason, message) = match claim.annotation(tonnage_api::marks::PLANNED) {
             Some(_) => ("TriggeredScaleUp", format!("pod triggered scale-up: [{{{group}}}]")),

@@ -6,9 +6,10 @@ use itertools::Itertools;
 use kube::ResourceExt;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_api::crd::NodeClaim;
-use tonnage_api::{ClaimRecord, Host, Inventory, NodeRecord, marks};
-use tonnage_cloud::groups::{Failure, GroupProvider, Instance, State};
+use tonnage_api::marks;
 use tonnage_model::{Name, keys};
+use tonnage_provider::groups::{Failure, GroupProvider, Instance, State};
+use tonnage_state::{ClaimRecord, ClusterState, Host, NodeRecord};
 
 use super::account::{Account, REMOVED, TERMINATING, Unregistered};
 use super::{claims, report};
@@ -32,7 +33,7 @@ enum Presence {
 }
 
 impl Directory {
-    pub fn new(provider: &dyn GroupProvider, inventory: &Inventory) -> Self {
+    pub fn new(provider: &dyn GroupProvider, inventory: &ClusterState) -> Self {
         let (nodes, mut by_key) = (|| inventory.nodes().values(), FxHashMap::<Name, Vec<Name>>::default());
         for node in nodes().filter(|node| !node.provider_id.is_empty()) {
             by_key.entry(provider.machine_key(&node.provider_id)).or_default().push(node.name.clone());
@@ -43,7 +44,7 @@ impl Directory {
         }
     }
 
-    fn find(&self, instance: &Instance, inventory: &Inventory) -> Presence {
+    fn find(&self, instance: &Instance, inventory: &ClusterState) -> Presence {
         let keyed = instance.key.as_ref().and_then(|key| self.by_key.get(key)).map_or(&[][..], Vec::as_slice);
         let names = instance
             .node
@@ -65,7 +66,7 @@ impl Directory {
 
 pub struct RollCall<'r> {
     pub context: &'r Context,
-    pub inventory: &'r mut Inventory,
+    pub inventory: &'r mut ClusterState,
     pub account: &'r mut Account,
     /// The claims whose task has something to do.
     pub changed: &'r mut Vec<Name>,
@@ -115,7 +116,9 @@ impl RollCall<'_> {
     /// For a group that cannot be read, whose pods must not wait for ever.
     fn drop_overdue(&mut self) {
         let limit = self.account.provision_time(&self.context.settings.groups);
-        let is_overdue = |name: &mut Name| self.inventory.claims().get(name).is_some_and(|claim| claim.age() >= limit);
+        let is_overdue = |name: &mut Name| {
+            self.inventory.claims().get(name).is_some_and(|claim| claim.age(jiff::Timestamp::now()) >= limit)
+        };
         let overdue = self.account.pipeline.awaited.extract_if(.., is_overdue).collect_vec();
         if !overdue.is_empty() {
             claims::forget(self.context, self.inventory, overdue);

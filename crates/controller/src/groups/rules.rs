@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum};
-use tonnage_api::{Blockers, Controller, GroupDemand, go_duration};
-use tonnage_cloud::groups::Overrides;
 use tonnage_model::{Name, Taint};
+use tonnage_provider::groups::Overrides;
+use tonnage_state::convert::go_duration;
+use tonnage_state::{Blockers, Controller, GroupDemand};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Expander {

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use serde_json::json;
+use tonnage_api::marks;
 use tonnage_api::objects::Taint;
-use tonnage_api::{ClaimRecord, Host, NodeRecord, Survey, marks};
 use tonnage_model::{Name, Reason, keys};
+use tonnage_state::{ClaimRecord, Host, NodeRecord, Survey};
 
 use super::account::{Account, History, is_leaving};
 use super::health::Readiness;
@@ -199,8 +200,11 @@ pub fn keep_minimums(context: &Context, state: &mut State, survey: &mut Survey) 
 pub async fn mark_candidates(context: &Context, most: usize) {
     let changes = {
         let State { groups, inventory, .. } = &*context.state.lock();
-        let nodes =
-            groups.accounts.values().flat_map(|account| account.nodes(inventory)).filter(|(_, node)| !node.is_doomed());
+        let nodes = groups
+            .accounts
+            .values()
+            .flat_map(|account| account.nodes(inventory))
+            .filter(|(_, node)| !node.has_removal_taint());
         let wishes = nodes.map(|(claim, node)| (node, groups.findings.unneeded.contains_key(&claim.name)));
         let changes = wishes.filter(|(node, is_wanted)| node.has_taint(marks::DELETION_CANDIDATE) != *is_wanted);
         changes.take(most).map(|(node, is_wanted)| (node.clone(), is_wanted)).collect_vec()

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use itertools::Itertools;
 use kube::ResourceExt;
-use tonnage_api::View;
 use tonnage_model::{Plan, Snapshot};
+use tonnage_state::View;
 
 use super::offer::{Supply, supply};
 use super::rules::Expander;
@@ -77,7 +77,7 @@ async fn decide(context: &Arc<Context>, reporter: &mut Reporter, is_across_zones
         let Supply { pools, quotas, is_priced } = supply(context, state);
         let mut view = state.inventory.view(provision::pending(context), pools, context.settings.policy);
         view.snapshot.quotas = quotas;
-        let market = tonnage_api::market_of(&view.snapshot);
+        let market = tonnage_state::market_of(&view.snapshot);
         (view, is_priced, market)
     };
     if !reporter.found_pods(context, &view) {

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashSet;
-use tonnage_api::NodeRecord;
-use tonnage_cloud::groups::{Failure, GroupProvider, Listing, Setback};
 use tonnage_model::Name;
+use tonnage_provider::groups::{Failure, GroupProvider, Listing, Setback};
+use tonnage_state::NodeRecord;
 
 use super::account::{Account, REMOVED, Unregistered};
 use super::{claims, report, settle};
@@ -108,7 +108,7 @@ fn fold(
         };
         let account = state.groups.accounts.entry(group.id.clone()).or_insert_with(|| {
             tracing::info!(group = %group.id, min = group.min, max = group.max, "found a node group");
-            Account::new(tonnage_cloud::groups::Group { size: Err(String::new()), ..group.clone() })
+            Account::new(tonnage_provider::groups::Group { size: Err(String::new()), ..group.clone() })
         });
         if account.is_writing || revisions.get(&group.id).is_some_and(|before| *before != account.revision) {
             continue;

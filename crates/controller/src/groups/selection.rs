@@ -38,7 +38,7 @@ pub fn choice(class: &DynamicObject) -> Result<Choice, String> {
 
 /// The labels that a node of the group gets from its NodePool, where it has none of that key.
 pub fn pool_labels(account: &Account, name: &Name, pool: &NodePool) -> Labels {
-    let mut labels = tonnage_api::node_labels(&pool.spec.template.metadata.labels);
+    let mut labels = tonnage_state::convert::node_labels(&pool.spec.template.metadata.labels);
     let capacity_type = if account.group.is_spot { CapacityType::Spot } else { CapacityType::OnDemand };
     labels.extend([(keys::NODE_POOL, name.as_str()), (keys::CAPACITY_TYPE, capacity_type.as_str())]);
     labels
@@ -50,7 +50,7 @@ fn selects(account: &Account, name: &Name, pool: &NodePool, choice: Option<&Choi
     if !names.is_empty() && !names.is_match(&account.group.id) {
         return Some(false);
     }
-    let requirements = tonnage_api::selector_of_requirements(&pool.spec.template.spec.requirements).ok()?;
+    let requirements = tonnage_state::convert::selector_of_requirements(&pool.spec.template.spec.requirements).ok()?;
     let mut labels = pool_labels(account, name, pool);
     match &account.learned.template {
         Some(template) => labels.extend(template.labels.iter()),

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tonnage_api::{Host, Inventory};
 use tonnage_model::{Labels, Name, Pool, Shape, keys};
+use tonnage_state::{ClusterState, Host};
 
 use super::Ledger;
 use super::offer::machine;
@@ -16,7 +16,7 @@ use super::offer::machine;
 pub struct Span(Vec<Pool>);
 
 /// Leaves out a group that has an idle node for each zone, since its nodes evidently land where they do not help.
-pub fn spans(pools: &[Pool], ledger: &Ledger, inventory: &Inventory) -> Vec<Span> {
+pub fn spans(pools: &[Pool], ledger: &Ledger, inventory: &ClusterState) -> Vec<Span> {
     let span = |pool: &Pool| {
         let account = ledger.accounts.get(&pool.name).filter(|account| account.learned.zones.len() > 1)?;
         let idle = account.nodes(inventory).filter(|(claim, node)| {

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tonnage_api::{Caution, ClaimRecord, Host, Inventory, NodeRecord, Role, Survey, Unremovable};
 use tonnage_model::{Name, PoolTerms, Stay, Verdict, keys};
+use tonnage_state::{ClaimRecord, ClusterState, DisruptionPolicy, Host, NodeRecord, Role, Survey, Unremovable};
 
 use super::accelerators::gpu_of;
 use super::account::Account;
@@ -29,7 +29,7 @@ pub struct Findings {
 /// Why the node is not even tried, or else its utilization.
 fn utilization(
     account: &Account,
-    inventory: &Inventory,
+    inventory: &ClusterState,
     node: &NodeRecord,
     rules: &GroupRules,
 ) -> Result<f64, &'static str> {
@@ -85,7 +85,7 @@ pub fn survey(
     mut keeps: impl FnMut(&Name, Unremovable),
 ) -> Survey {
     let view = state.inventory.view(provision::pending(context), Vec::new(), context.settings.policy);
-    let caution = Caution { steers: context.may_bind.load(Ordering::Relaxed), ..Caution::default() };
+    let caution = DisruptionPolicy { steers: context.may_bind.load(Ordering::Relaxed), ..DisruptionPolicy::default() };
     let inventory = &state.inventory;
     let mut survey = inventory.survey(view, &caution, |claim| claim.and_then(ClaimRecord::group).is_some(), |_| None);
     let blockers = context.settings.groups.blockers(&state.groups.controllers.known);

@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use tonnage_api::crd::NodeClaim;
 use tonnage_api::objects::Node;
-use tonnage_api::{Host, Inventory, NodeRecord};
-use tonnage_cloud::groups::{Change, Error, Failure, Grant, GroupProvider, Member, State as Machine};
 use tonnage_model::Name;
+use tonnage_provider::groups::{Change, Error, Failure, Grant, GroupProvider, Member, State as Machine};
+use tonnage_state::{ClusterState, Host, NodeRecord};
 
 use super::account::{Account, REMOVED, TERMINATING};
 use super::answers::{book_clearing, book_growth, book_removal};
@@ -42,7 +42,7 @@ fn member(id: &Name, node: &NodeRecord) -> Member {
     }
 }
 
-/// A provider may go by a Node's annotations, which the inventory does not keep.
+/// A provider may go by a Node's annotations, which the cluster state does not keep.
 async fn annotated(context: &Context, member: &Member) -> Result<Member, Error> {
     let node = context.cluster.call(context.cluster.all::<Node>().get_opt(&member.node)).await;
     let node =
@@ -55,7 +55,7 @@ pub fn waited(since: Option<Timestamp>) -> Duration {
 }
 
 /// How many more of the group's machines the cluster's limits allow.
-fn within_limits(context: &Context, inventory: &mut Inventory, account: &Account) -> u32 {
+fn within_limits(context: &Context, inventory: &mut ClusterState, account: &Account) -> u32 {
     let template = claims::blueprint(account, inventory);
     let each = limits(inventory, &context.settings.groups).into_iter().filter_map(|limit| {
         limit.max.saturating_sub(limit.used).checked_div(limit.charge(&template.labels, &template.capacity))
@@ -63,7 +63,7 @@ fn within_limits(context: &Context, inventory: &mut Inventory, account: &Account
     each.min().unwrap_or(0).clamp(0, u32::MAX.into()) as u32
 }
 
-fn growth(context: &Context, inventory: &mut Inventory, account: &mut Account, is_healthy: bool) -> Option<Write> {
+fn growth(context: &Context, inventory: &mut ClusterState, account: &mut Account, is_healthy: bool) -> Option<Write> {
     let (rules, short) = (&context.settings.groups, account.group.min.saturating_sub(account.target()));
     let is_open = || {
         is_healthy
@@ -91,7 +91,7 @@ fn growth(context: &Context, inventory: &mut Inventory, account: &mut Account, i
     Some(Write::Grow(count + rest))
 }
 
-fn drained(context: &Context, inventory: &Inventory, account: &Account) -> Option<Write> {
+fn drained(context: &Context, inventory: &ClusterState, account: &Account) -> Option<Write> {
     let all = account.members.iter().filter_map(|(id, name)| match inventory.parts_of(&Host::Claim(name.clone())) {
         (Some(claim), Some(node)) if !claim.has_reached(REMOVED) => {
             Some((claim.conditions()?.true_since(TERMINATING)?, member(id, node)))
@@ -135,7 +135,7 @@ fn clearing(context: &Context, account: &Account) -> Option<Write> {
     Some(account.written_off.min(above_minimum(size.target)) as u32).filter(|count| *count > 0).map(Write::Cancel)
 }
 
-pub fn next(context: &Context, inventory: &mut Inventory, account: &mut Account, is_healthy: bool) -> Option<Write> {
+pub fn next(context: &Context, inventory: &mut ClusterState, account: &mut Account, is_healthy: bool) -> Option<Write> {
     let [may_grow, may_remove, may_clear] = account.next_try.map(|time| !account.is_writing && time <= Instant::now());
     let is_ours_to_clear = context.settings.groups.scale_down_enabled || account.history.growth.is_some();
     let write = (may_grow.then(|| growth(context, inventory, account, is_healthy)).flatten())

@@ -6,8 +6,8 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 use tonnage_api::crd::NodeClaim;
 use tonnage_api::objects::Node;
-use tonnage_api::{ClaimRecord, NodeRecord};
-use tonnage_cloud::Launched;
+use tonnage_provider::Launched;
+use tonnage_state::{ClaimRecord, NodeRecord};
 
 use super::termination::{RETRY, closing, is_guarded, remove_node};
 use super::{Error, Step, WHEN_CHANGED, abandon, adopt, drain};

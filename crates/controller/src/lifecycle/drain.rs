@@ -5,8 +5,9 @@ use std::time::Instant;
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use kube::Api;
+use tonnage_api::marks;
 use tonnage_api::objects::Pod;
-use tonnage_api::{ClaimRecord, Inventory, Key, NodeRecord, PodRecord, Role, marks};
+use tonnage_state::{ClaimRecord, ClusterState, Key, NodeRecord, PodRecord, Role};
 
 use super::evictions::Answer;
 use crate::Context;
@@ -31,7 +32,9 @@ fn is_long_past(time: Option<Timestamp>) -> bool {
 
 /// Whether a drain waits for the pod to go. A protected one holds the node even if it would not be evicted.
 pub fn awaits(pod: &PodRecord) -> bool {
-    pod.role != Role::Static && !is_long_past(pod.deleted) && (pod.is_protected() || pod.is_evicted())
+    pod.role != Role::Static
+        && !is_long_past(pod.deleted)
+        && (pod.is_protected(jiff::Timestamp::now()) || pod.is_evicted())
 }
 
 /// Says what a pod's `do-not-disrupt` has been taken to mean, where that is not plain.
@@ -43,7 +46,7 @@ pub fn announce_protection(context: &Context, key: &Key, pod: &PodRecord) {
                 format!("{} is ignored, since it is neither true nor a duration such as 30m", marks::DO_NOT_DISRUPT);
             context.events.warning(subject, "InvalidDoNotDisruptAnnotation", message);
         }
-        Some(until) if until != Timestamp::MAX && pod.is_protected() => {
+        Some(until) if until != Timestamp::MAX && pod.is_protected(jiff::Timestamp::now()) => {
             context.events.normal(
                 subject,
                 "DoNotDisruptUntil",
@@ -116,8 +119,9 @@ async fn delete(context: &Context, node: &NodeRecord, (key, pod): (&Key, &PodRec
 }
 
 /// The end of a sentence about the pod, if the drain must leave it for now.
-fn objection(inventory: &Inventory, pod: &PodRecord, drain: Drain) -> Option<String> {
-    let protected = pod.is_protected().then(|| format!("has the annotation {}", marks::DO_NOT_DISRUPT));
+fn objection(inventory: &ClusterState, pod: &PodRecord, drain: Drain) -> Option<String> {
+    let protected =
+        pod.is_protected(jiff::Timestamp::now()).then(|| format!("has the annotation {}", marks::DO_NOT_DISRUPT));
     protected.or_else(|| drain.is_chosen.then(|| inventory.why_lost(pod))?)
 }
 
@@ -156,7 +160,7 @@ pub async fn evict(context: &Context, node: &NodeRecord, (key, pod): (&Key, &Pod
     }
     // Its turn may be long in coming, and it may have been protected by then.
     let call = async {
-        let must_wait = |inventory: &Inventory| {
+        let must_wait = |inventory: &ClusterState| {
             let is_kept = |now| objection(inventory, now, drain).is_some() || inventory.is_resizing(now);
             inventory.pod(key).is_none_or(|now| now.deleted.is_some() || is_kept(now))
         };

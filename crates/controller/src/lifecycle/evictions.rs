@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use tonnage_api::{BudgetState, Eviction, Key};
 use tonnage_model::Name;
+use tonnage_state::{BudgetState, Eviction, Key};
 
 /// The first wait and the longest. A budget's change ends the wait for it, so that one can be long.
 const AFTER_A_BUDGET: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(300)];

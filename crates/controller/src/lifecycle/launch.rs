@@ -2,10 +2,12 @@
 
 use kube::api::DynamicObject;
 use serde_json::{Map, json};
+use tonnage_api::marks;
 use tonnage_api::objects::{Amount, annotation};
-use tonnage_api::{Choice, ClaimRecord, choices, marks, resources};
-use tonnage_cloud::{Error as CloudError, Machine, Order};
 use tonnage_model::{CapacityType, keys};
+use tonnage_provider::{Error as CloudError, Machine, Order};
+use tonnage_state::ClaimRecord;
+use tonnage_state::convert::{Choice, choices, resources};
 
 use super::{AGAIN, Step, abandon, note_registration, time_out};
 use crate::events::Subject;
@@ -32,7 +34,7 @@ pub async fn launch(context: &Context, claim: &ClaimRecord) -> Step {
     };
     let catalog = context.state.lock().inventory.catalog_of(claim.labels.text(keys::NODE_POOL));
     let all = choices(&claim.object, &catalog).map_err(|error| error.to_string());
-    let left = context.settings.launch_timeout.saturating_sub(claim.age());
+    let left = context.settings.launch_timeout.saturating_sub(claim.age(jiff::Timestamp::now()));
     let message = match tokio::time::timeout(left.max(LAST_CHANCE), first_in_stock(context, claim, &class, &all)).await
     {
         Ok(Ok(Some(machine))) => return record(context, claim, machine).await,
@@ -49,7 +51,7 @@ pub async fn launch(context: &Context, claim: &ClaimRecord) -> Step {
         Ok(Err(error)) if !left.is_zero() => {
             context
                 .update_claim(claim, |status| {
-                    status.conditions.set("Launched", None, "LaunchFailed", &error.to_string())
+                    status.conditions.set("Launched", None, "LaunchFailed", &error.to_string(), jiff::Timestamp::now())
                 })
                 .await?;
             return Err(error.into());
@@ -140,9 +142,15 @@ async fn record(context: &Context, claim: &ClaimRecord, machine: Machine) -> Ste
             status.provider_id = Some(machine.provider_id.clone());
             (status.capacity, status.allocatable) =
                 (Amount::all_of(&machine.capacity), Amount::all_of(&machine.allocatable));
-            status.conditions.set_true("Launched");
+            status.conditions.set_true("Launched", jiff::Timestamp::now());
             for next in ["Registered", "Initialized"] {
-                status.conditions.set(next, None, "NodeNotFound", "the node has not joined the cluster");
+                status.conditions.set(
+                    next,
+                    None,
+                    "NodeNotFound",
+                    "the node has not joined the cluster",
+                    jiff::Timestamp::now(),
+                );
             }
         })
         .await?;

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
+use tonnage_api::marks;
 use tonnage_api::objects::Taint;
-use tonnage_api::{ClaimRecord, NodeRecord, marks};
 use tonnage_model::{Labels, keys};
+use tonnage_state::{ClaimRecord, NodeRecord};
 
 use super::{AGAIN, Step, WHEN_CHANGED, member_drain, termination};
 use crate::cluster::Error;
@@ -24,7 +25,7 @@ pub async fn step(context: &Context, claim: &ClaimRecord) -> Step {
         return member_drain::drain(context, claim, &node).await;
     }
     if !claim.is_chosen && (node.has_taint(marks::TO_BE_DELETED) || node.is_cordoned_for_drain) {
-        let wait = REMOVAL_SHOWS_AFTER.saturating_sub(claim.age());
+        let wait = REMOVAL_SHOWS_AFTER.saturating_sub(claim.age(jiff::Timestamp::now()));
         if !claim.has_reached("Registered") && !wait.is_zero() && !super::runs_pods(context, claim) {
             return Ok(wait);
         }
@@ -45,7 +46,7 @@ pub async fn step(context: &Context, claim: &ClaimRecord) -> Step {
     };
     context.edit_node(&node, edit).await?;
     if !is_registered {
-        context.update_claim(claim, |status| status.conditions.set_true("Registered")).await?;
+        context.update_claim(claim, |status| status.conditions.set_true("Registered", jiff::Timestamp::now())).await?;
         return AGAIN;
     }
     if claim.has_reached("Initialized") { WHEN_CHANGED } else { initialize(context, claim, &node).await }
@@ -92,7 +93,7 @@ async fn initialize(context: &Context, claim: &ClaimRecord, node: &NodeRecord) -
     if !left.is_zero() {
         return Ok(left);
     }
-    context.update_claim(claim, |status| status.conditions.set_true("Initialized")).await?;
+    context.update_claim(claim, |status| status.conditions.set_true("Initialized", jiff::Timestamp::now())).await?;
     context.wake_placement.notify_one();
     context.wake_groups.notify_one();
     WHEN_CHANGED

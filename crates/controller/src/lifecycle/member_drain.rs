@@ -6,8 +6,9 @@ use futures::future::join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::json;
+use tonnage_api::marks;
 use tonnage_api::objects::Taint;
-use tonnage_api::{ClaimRecord, Host, Key, NodeRecord, Obstacle, PodRecord, Role, marks};
+use tonnage_state::{ClaimRecord, Host, Key, NodeRecord, Obstacle, PodRecord, Role};
 
 use super::drain::{self, Drain};
 use super::{AGAIN, Step, WHEN_CHANGED, termination};
@@ -36,7 +37,7 @@ fn lingering<'s>(state: &'s State, claim: &'s ClaimRecord) -> impl Iterator<Item
         pod.created > began(claim) && pod.has_controller() && pod.shape().node_rules.tolerates(&taint)
     };
     let pods = state.inventory.nodes_of(claim).flat_map(|node| state.inventory.pods_on(&node.name));
-    pods.filter(move |(_, pod)| pod.role != Role::Static && !pod.is_long_gone() && !is_back(pod))
+    pods.filter(move |(_, pod)| pod.role != Role::Static && !pod.is_long_gone(jiff::Timestamp::now()) && !is_back(pod))
 }
 
 /// Why a machine that waits for its removal must stay after all.
@@ -128,7 +129,7 @@ pub async fn drain(context: &Context, claim: &ClaimRecord, node: &NodeRecord) ->
         return give_up(context, claim, &format!("Pod {key} could not be evicted within --max-pod-eviction-time"));
     }
     if !others.is_empty() {
-        context.update_claim(claim, |status| status.conditions.set_true("Occupied")).await?;
+        context.update_claim(claim, |status| status.conditions.set_true("Occupied", jiff::Timestamp::now())).await?;
         // A critical pod that found every node held would preempt others.
         join_all(
             others.iter().filter(|(_, pod)| pod.deleted.is_none() && !(is_steered && pod.is_critical())).map(&evict),
@@ -138,7 +139,7 @@ pub async fn drain(context: &Context, claim: &ClaimRecord, node: &NodeRecord) ->
     }
 
     let Some(drained) = claim.conditions().and_then(|conditions| conditions.true_since("Drained")) else {
-        context.update_claim(claim, |status| status.conditions.set_true("Drained")).await?;
+        context.update_claim(claim, |status| status.conditions.set_true("Drained", jiff::Timestamp::now())).await?;
         return AGAIN;
     };
     if (node.delays_deletion || has_volumes) && since(drained) < rules.node_deletion_delay_timeout {
@@ -155,7 +156,7 @@ pub async fn drain(context: &Context, claim: &ClaimRecord, node: &NodeRecord) ->
     if evicted.contains(&true) || daemons.iter().any(|(_, pod)| pod.deleted.is_some() && node.is_ready == Some(true)) {
         return Ok(termination::RETRY);
     }
-    context.update_claim(claim, |status| status.conditions.set_true(TERMINATING)).await?;
+    context.update_claim(claim, |status| status.conditions.set_true(TERMINATING, jiff::Timestamp::now())).await?;
     context.wake_groups.notify_one();
     Ok(termination::RETRY)
 }

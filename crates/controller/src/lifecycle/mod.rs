@@ -23,8 +23,9 @@ pub use member_drain::{doom, last_objection};
 use serde_json::{Value, json};
 pub use termination::deadline_patch;
 use tokio::sync::Notify;
-use tonnage_api::{ClaimRecord, Host, NodeRecord, marks};
+use tonnage_api::marks;
 use tonnage_model::{Name, keys};
+use tonnage_state::{ClaimRecord, Host, NodeRecord};
 
 use crate::state::State;
 use crate::{Context, cluster, disruption};
@@ -37,7 +38,7 @@ enum Error {
     #[error(transparent)]
     Cluster(#[from] cluster::Error),
     #[error(transparent)]
-    Cloud(#[from] tonnage_cloud::Error),
+    Cloud(#[from] tonnage_provider::Error),
 }
 
 /// How long until the claim needs another look, if nothing about it changes first.
@@ -90,7 +91,8 @@ pub fn discount_foreign_claims(context: &Context, state: &mut State) {
         claim.object.metadata.uid.is_some()
             && !state.inventory.has_started(&Host::Claim(claim.name.clone()))
             && own_claim(context, state, &claim.name).is_none()
-            && (claim.provider_id().is_none() || claim.age() > context.settings.registration_timeout)
+            && (claim.provider_id().is_none()
+                || claim.age(jiff::Timestamp::now()) > context.settings.registration_timeout)
     });
     for name in doubtful.map(|claim| claim.name.clone()).collect::<Vec<_>>() {
         state.inventory.give_up_waiting(&name);
@@ -206,7 +208,7 @@ async fn refused(context: &Context, claim: &ClaimRecord, error: cluster::Error) 
         None => (settings.launch_timeout, "launch_timeout"),
         Some(_) => (settings.registration_timeout, "registration_timeout"),
     };
-    if claim.is_deleting() || claim.age() < timeout {
+    if claim.is_deleting() || claim.age(jiff::Timestamp::now()) < timeout {
         return Err(error.into());
     }
     if claim.has_reached("Registered") || runs_pods(context, claim) {

@@ -5,9 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
+use tonnage_api::marks;
 use tonnage_api::objects::Taint;
-use tonnage_api::{ClaimRecord, Inventory, NodeRecord, marks, resources};
 use tonnage_model::keys;
+use tonnage_state::convert::resources;
+use tonnage_state::{ClaimRecord, ClusterState, NodeRecord};
 
 use super::{AGAIN, Step, WHEN_CHANGED, note_registration, runs_pods, stop_counting_on, time_out, with_finalizer};
 use crate::events::Subject;
@@ -19,14 +21,20 @@ pub async fn register(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecor
             let message = format!("{} nodes have its provider ID", nodes.len());
             context
                 .update_claim(claim, |status| {
-                    status.conditions.set("Registered", Some(false), "MultipleNodesFound", &message)
+                    status.conditions.set(
+                        "Registered",
+                        Some(false),
+                        "MultipleNodesFound",
+                        &message,
+                        jiff::Timestamp::now(),
+                    )
                 })
                 .await?;
             // It is not known which of them is the machine, so none may be removed.
             stop_counting_on(context, claim);
             return WHEN_CHANGED;
         }
-        let left = context.settings.registration_timeout.saturating_sub(claim.age());
+        let left = context.settings.registration_timeout.saturating_sub(claim.age(jiff::Timestamp::now()));
         if !left.is_zero() {
             return Ok(left);
         }
@@ -52,8 +60,14 @@ pub async fn register(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecor
     context
         .update_claim(claim, |status| {
             status.node_name = Some(node.name.to_string());
-            status.conditions.set_true("Registered");
-            status.conditions.set("Initialized", None, "NodeNotReady", "the node has only just registered");
+            status.conditions.set_true("Registered", jiff::Timestamp::now());
+            status.conditions.set(
+                "Initialized",
+                None,
+                "NodeNotReady",
+                "the node has only just registered",
+                jiff::Timestamp::now(),
+            );
         })
         .await?;
     tracing::info!(nodeclaim = %claim.name, node = %node.name, "registered nodeclaim");
@@ -93,7 +107,7 @@ fn adoption(claim: &ClaimRecord, node: &NodeRecord) -> (Value, Vec<Taint>) {
 }
 
 /// What the node still waits for, as a condition's reason and message.
-fn outstanding(inventory: &Inventory, claim: &ClaimRecord, node: &NodeRecord) -> Option<(&'static str, String)> {
+fn outstanding(inventory: &ClusterState, claim: &ClaimRecord, node: &NodeRecord) -> Option<(&'static str, String)> {
     let spec = &claim.object.spec;
     if node.is_ready != Some(true) {
         return Some(("NodeNotReady", "the node is not Ready".into()));
@@ -124,13 +138,17 @@ pub async fn initialize(context: &Context, claim: &ClaimRecord, node: &NodeRecor
             }
             stop_counting_on(context, claim);
         }
-        context.update_claim(claim, |status| status.conditions.set("Initialized", None, reason, &message)).await?;
+        context
+            .update_claim(claim, |status| {
+                status.conditions.set("Initialized", None, reason, &message, jiff::Timestamp::now())
+            })
+            .await?;
         return if left.is_zero() { WHEN_CHANGED } else { Ok(left) };
     }
     let label = json!({"metadata": {"labels": {keys::INITIALIZED: "true"}}});
     context.edit_node(node, |node| (!node.is_initialized()).then(|| label.clone())).await?;
     context.wake_placement.notify_one();
-    context.update_claim(claim, |status| status.conditions.set_true("Initialized")).await?;
+    context.update_claim(claim, |status| status.conditions.set_true("Initialized", jiff::Timestamp::now())).await?;
     tracing::info!(nodeclaim = %claim.name, node = %node.name, "initialized nodeclaim");
     AGAIN
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use tonnage_api::marks;
 use tonnage_api::objects::{Node, Taint};
-use tonnage_api::{ClaimRecord, Host, NodeRecord, marks};
+use tonnage_state::{ClaimRecord, Host, NodeRecord};
 
 use super::{AGAIN, Error, Step, WHEN_CHANGED, drain, without_finalizer};
 use crate::Context;
@@ -26,7 +27,7 @@ pub async fn terminate(context: &Context, claim: &ClaimRecord, nodes: &[NodeReco
             return Ok(wait);
         }
         let claim = context.claim(&claim.name).unwrap_or_else(|| claim.clone());
-        context.update_claim(&claim, |status| status.conditions.set_true(TERMINATING)).await?;
+        context.update_claim(&claim, |status| status.conditions.set_true(TERMINATING, jiff::Timestamp::now())).await?;
         return AGAIN;
     }
     context.cluster.ensure_mandate()?;
@@ -92,7 +93,11 @@ async fn empty(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord]) -> 
     });
     if left > 0 || !has_looked_again {
         let message = "the node's pods are being evicted";
-        context.update_claim(claim, |status| status.conditions.set("Drained", None, "Draining", message)).await?;
+        context
+            .update_claim(claim, |status| {
+                status.conditions.set("Drained", None, "Draining", message, jiff::Timestamp::now())
+            })
+            .await?;
         return Ok(Some(RETRY));
     }
 
@@ -104,13 +109,23 @@ async fn empty(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord]) -> 
     let is_overdue = deadline.is_some_and(|deadline| deadline <= Timestamp::now());
     let message = format!("Volumes are still attached: {attached}");
     let edit = context.update_claim(claim, |status| {
-        status.conditions.set_true("Drained");
+        status.conditions.set_true("Drained", jiff::Timestamp::now());
         match (attached.is_empty(), is_overdue) {
-            (true, _) => status.conditions.set_true("VolumesDetached"),
-            (false, true) => {
-                status.conditions.set("VolumesDetached", Some(false), "TerminationGracePeriodElapsed", &message)
-            }
-            (false, false) => status.conditions.set("VolumesDetached", None, "AwaitingVolumeDetachment", &message),
+            (true, _) => status.conditions.set_true("VolumesDetached", jiff::Timestamp::now()),
+            (false, true) => status.conditions.set(
+                "VolumesDetached",
+                Some(false),
+                "TerminationGracePeriodElapsed",
+                &message,
+                jiff::Timestamp::now(),
+            ),
+            (false, false) => status.conditions.set(
+                "VolumesDetached",
+                None,
+                "AwaitingVolumeDetachment",
+                &message,
+                jiff::Timestamp::now(),
+            ),
         }
     });
     edit.await?;

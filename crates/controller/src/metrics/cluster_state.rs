@@ -1,8 +1,8 @@
 //! Gauges that are read off the state at each scrape, so that none outlives its object.
 
 use prometheus::GaugeVec;
-use tonnage_api::resources;
 use tonnage_model::{Price, Reason, Resources, keys};
+use tonnage_state::convert::resources;
 
 use super::{Family, NO_LABELS, Result, seconds_since};
 use crate::Context;
@@ -77,7 +77,8 @@ fn budgets(state: &State, all: &Family) -> Result<()> {
         all.gauge("karpenter_nodepools_nodes_consuming_budgets", "Nodes that are leaving or not Ready.", &labels)?;
     let allowances = state.inventory.allowances(now);
     for (name, pool) in state.inventory.pools() {
-        let (allowance, rules) = (allowances.get(name).copied().unwrap_or_default(), tonnage_api::disruption(pool));
+        let (allowance, rules) =
+            (allowances.get(name).copied().unwrap_or_default(), tonnage_state::convert::disruption(pool));
         for reason in Reason::ALL {
             let left = rules.as_ref().map_or(0, |rules| allowance.left(rules, reason, now));
             allowed.with_label_values(&[name, reason.as_str()]).set(left as f64);
@@ -105,7 +106,7 @@ fn waiting(state: &State, all: &Family) -> Result<()> {
         state.inventory.all_pods().filter(|(_, pod)| pod.is_waiting()).map(|(_, pod)| seconds_since(pod.created));
     let (count, oldest) = ages.fold((0.0, 0.0), |(count, oldest), age| (count + 1.0, age.max(oldest)));
     let held = state.inventory.nodes().values().filter(|node| node.is_held()).count();
-    let leaving = state.inventory.nodes().values().filter(|node| node.is_doomed()).count();
+    let leaving = state.inventory.nodes().values().filter(|node| node.has_removal_taint()).count();
     let prices = state.inventory.nodes().values().filter_map(|node| state.inventory.price_of_node(node));
     let price = prices.sum::<Price>().dollars();
     let is_priced = state.inventory.group_demand.is_none() || state.groups.is_priced;

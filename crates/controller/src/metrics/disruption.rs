@@ -1,8 +1,8 @@
 //! Metrics of nodes that leave.
 
 use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec};
-use tonnage_api::{ClaimRecord, Inventory, NodeRecord};
 use tonnage_model::{Reason, keys};
+use tonnage_state::{ClaimRecord, ClusterState, NodeRecord};
 
 use super::{Family, Metrics, Result, seconds_since};
 
@@ -114,7 +114,7 @@ impl Disruption {
 }
 
 impl Metrics {
-    pub fn claim_disrupted(&self, inventory: &Inventory, claim: &ClaimRecord, reason: &str) {
+    pub fn claim_disrupted(&self, inventory: &ClusterState, claim: &ClaimRecord, reason: &str) {
         let pool = claim.labels.text(keys::NODE_POOL);
         let rules = inventory.pools().get(pool).and_then(|pool| pool.spec.disruption.as_ref());
         let policy = rules.and_then(|rules| rules.consolidation_policy.as_deref());

@@ -18,8 +18,8 @@ use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder};
 use tonnage_api::crd::Conditions;
-use tonnage_api::{PodRecord, View};
 use tonnage_model::{Operator, Plan, Shape, keys};
+use tonnage_state::{PodRecord, View};
 
 use crate::{Context, Settings, Supplier};
 
@@ -239,13 +239,14 @@ impl Metrics {
         &self,
         provider: &str,
         method: &str,
-        call: impl Future<Output = Result<T, tonnage_cloud::Error>>,
-    ) -> Result<T, tonnage_cloud::Error> {
+        call: impl Future<Output = Result<T, tonnage_provider::Error>>,
+    ) -> Result<T, tonnage_provider::Error> {
         let timer = self.provider_calls.with_label_values(&["nodeclaim.lifecycle", method, provider]).start_timer();
         let result = call.await;
         timer.observe_duration();
         if let Err(error) = &result {
-            let kind = if matches!(error, tonnage_cloud::Error::OutOfStock) { "InsufficientCapacityError" } else { "" };
+            let kind =
+                if matches!(error, tonnage_provider::Error::OutOfStock) { "InsufficientCapacityError" } else { "" };
             self.provider_errors.with_label_values(&["nodeclaim.lifecycle", method, provider, kind]).inc();
         }
         result

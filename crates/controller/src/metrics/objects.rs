@@ -7,8 +7,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tonnage_api::crd::{Condition, NodeClaim, NodePool};
 use tonnage_api::objects::Node;
-use tonnage_api::{Inventory, Key, NodeRecord, PodRecord, Role, Stored};
 use tonnage_model::{Name, Resources, keys};
+use tonnage_state::{ClusterState, Key, NodeRecord, PodRecord, Role, Stored};
 
 use super::cluster_state::in_units;
 use super::{Metric, seconds_since};
@@ -21,7 +21,7 @@ const WELL_KNOWN: [&str; 7] =
 
 /// Takes the values of one series' labels, and its own.
 type Sink<'s> = &'s mut dyn FnMut(&[&str], f64);
-type Objects = fn(&Inventory) -> Vec<Key>;
+type Objects = fn(&ClusterState) -> Vec<Key>;
 type Reader = Box<dyn Fn(&State, &Key, Sink) + Send + Sync>;
 
 pub struct Gauge {
@@ -134,13 +134,13 @@ fn nodes(context: &Context) -> impl Iterator<Item = Gauge> + use<> {
 }
 
 /// Each node that has pods, and each pod that has no node. A list of all pods would be large.
-fn places(inventory: &Inventory) -> Vec<Key> {
+fn places(inventory: &ClusterState) -> Vec<Key> {
     let nodes = inventory.all_pods().filter_map(|(_, pod)| pod.node.as_ref()).unique();
     let unbound = inventory.all_pods().filter(|(_, pod)| pod.node.is_none()).map(|(key, _)| key.clone());
     nodes.map(|name| Key { name: name.clone(), ..Key::default() }).chain(unbound).collect()
 }
 
-fn unstarted(inventory: &Inventory) -> Vec<Key> {
+fn unstarted(inventory: &ClusterState) -> Vec<Key> {
     inventory.all_pods().filter(|(_, pod)| !pod.is_running).map(|(key, _)| key.clone()).collect()
 }
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tonnage_api::{Host, Key};
 use tonnage_model::{Name, PodTerm, Shape, Snapshot};
 use tonnage_solver::{Misfit, Scheduler};
+use tonnage_state::{Host, Key};
 
 /// Bindings for one look at the cluster. Few enough that the look is still fresh for the last.
 const MOST_BINDINGS: usize = 600;

@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use tonnage_api::marks;
 use tonnage_api::objects::Taint;
-use tonnage_api::{ClaimRecord, Host, Inventory, NodeRecord, marks};
+use tonnage_state::{ClaimRecord, ClusterState, Host, NodeRecord};
 
 use super::scheduler::{LAG, SchedulerActivity};
 use crate::Context;
@@ -83,7 +84,7 @@ impl Hold {
     }
 
     /// The hold that lets all of the machine's daemons through, since it may need any of them to start.
-    pub fn fitting(inventory: &mut Inventory, host: &Host) -> Self {
+    pub fn fitting(inventory: &mut ClusterState, host: &Host) -> Self {
         let (node, taint) = (inventory.planned_node(host), tonnage_model::Taint::no_schedule(marks::HOLD));
         let mut own = inventory.known_daemons().iter().filter(|daemon| daemon.runs_on(&node.labels, &node.taints));
         if own.all(|daemon| daemon.shape.node_rules.tolerates(&taint)) { Self::Taint } else { Self::Cordon }

@@ -23,9 +23,10 @@ use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use scheduler::SchedulerActivity;
 use serde_json::{Value, json};
+use tonnage_api::marks;
 use tonnage_api::objects::Pod;
-use tonnage_api::{Binding, Host, Inventory, NodeRecord, PodRecord, marks};
 use tonnage_model::{Name, Snapshot, Taint};
+use tonnage_state::{Binding, ClusterState, Host, NodeRecord, PodRecord};
 
 use crate::Context;
 use crate::state::State;
@@ -114,7 +115,7 @@ struct Survey {
 }
 
 /// A booking's hold has no timeout, but gives way to a pod that waits for the node and cannot be bound.
-fn is_booked(inventory: &Inventory, host: &Host) -> bool {
+fn is_booked(inventory: &ClusterState, host: &Host) -> bool {
     inventory.is_fenced(host)
         && // One that is not Ready may need some other pod to become so.
         inventory.parts_of(host).1.is_some_and(|node| node.is_ready == Some(true)) && !inventory.nominees(host).any(|(_, pod)| pod.is_waiting())
@@ -150,7 +151,7 @@ fn survey(context: &Context, state: &mut State, refused: &FxHashSet<Name>) -> Su
         if state.inventory.is_departing(&host) {
             // A node that is about to be tainted must not be open in between.
             let is_closing =
-                !node.is_doomed() && state.inventory.parts_of(&host).0.is_some_and(|claim| claim.is_chosen);
+                !node.has_removal_taint() && state.inventory.parts_of(&host).0.is_some_and(|claim| claim.is_chosen);
             survey.changes.extend((!is_closing).then_some((node, None)));
         } else if state.inventory.has_come_up(&host) {
             if is_contested && term.exposure == Exposure::None {
@@ -304,7 +305,7 @@ async fn bind_lane(
 pub fn note_pod(
     scheduler: &mut SchedulerActivity,
     holds: &mut FxHashMap<Name, Term>,
-    inventory: &Inventory,
+    inventory: &ClusterState,
     before: Option<&PodRecord>,
     pod: &PodRecord,
 ) {
@@ -328,6 +329,6 @@ pub fn note_pod(
 }
 
 /// Whether some machine with nominees is yet to take them.
-fn awaits_machines(inventory: &Inventory) -> bool {
+fn awaits_machines(inventory: &ClusterState) -> bool {
     inventory.nominated_hosts().any(|host| !inventory.has_come_up(host) && inventory.nominees(host).next().is_some())
 }

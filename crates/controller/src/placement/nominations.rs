@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
-use tonnage_api::Host;
 use tonnage_model::Snapshot;
 use tonnage_solver::{Misfit, Scheduler};
+use tonnage_state::Host;
 
 use crate::Context;
 use crate::state::State;

@@ -7,8 +7,9 @@ use std::hash::BuildHasher;
 
 use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use tonnage_api::{ClaimRecord, Inventory, Key, View, marks};
+use tonnage_api::marks;
 use tonnage_model::{Demand, Node, Plan, Shape, Target};
+use tonnage_state::{ClaimRecord, ClusterState, Key, View};
 
 /// Claims store it, so it covers these fields in this order, whatever a shape may gain.
 fn fingerprint(shape: &Shape) -> String {
@@ -75,7 +76,7 @@ pub fn missing<'k>(claim: &ClaimRecord, machine: &Node, candidates: &mut Candida
 }
 
 /// Nominates waiting pods to the machines that were planned for them and have yet to take them.
-pub fn restore(inventory: &mut Inventory, view: &View) {
+pub fn restore(inventory: &mut ClusterState, view: &View) {
     let demands = view.snapshot.demands.iter().zip(&view.pods);
     let mut waiting = candidates(demands.map(|(demand, pods)| (&*demand.shape, pods.iter().rev())));
     for (host, machine) in view.hosts.iter().zip(&view.snapshot.nodes).filter(|(_, machine)| !machine.departing) {

@@ -18,8 +18,9 @@ pub use purchase::{Purchase, create, reserve};
 pub use report::Reporter;
 pub use room::{Reservation, Room, create_all, market, plan, unreserve};
 use tonnage_api::crd::{NodeClaim, NodePool};
-use tonnage_api::{Host, Inventory, Key, Pending, View, market_of, marks};
+use tonnage_api::marks;
 use tonnage_model::{Plan, Target};
+use tonnage_state::{ClusterState, Host, Key, Pending, View, market_of};
 
 use crate::buffers::Progress;
 use crate::events::Subject;
@@ -134,7 +135,7 @@ fn nominate(context: &Context, state: &mut State, view: &View, plan: &Plan, clai
     }
 }
 
-pub fn announce(context: &Context, inventory: &Inventory, key: &Key, host: &Host) {
+pub fn announce(context: &Context, inventory: &ClusterState, key: &Key, host: &Host) {
     let ((claim, node), Some(pod)) = (inventory.parts_of(host), inventory.pod(key)) else { return };
     if context.has_groups() {
         return claim.into_iter().for_each(|claim| groups::triggered(context, inventory, key, claim));

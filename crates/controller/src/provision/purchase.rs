@@ -7,8 +7,9 @@ use itertools::Itertools;
 use kube::ResourceExt;
 use kube::api::PostParams;
 use tonnage_api::crd::{NodeClaim, NodePool};
-use tonnage_api::{Host, Key, Stored, marks};
+use tonnage_api::marks;
 use tonnage_model::{Demand, Name, Plan, Pool, keys};
+use tonnage_state::{Host, Key, Stored};
 
 use super::{claim, intent};
 use crate::events::Subject;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tonnage_api::crd::NodePool;
-use tonnage_api::{Key, View, WhyIgnored};
 use tonnage_model::{Plan, PreferencePolicy};
+use tonnage_state::{Key, View, WhyIgnored};
 
 use crate::Context;
 use crate::events::Subject;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 use kube::ResourceExt;
 use tonnage_api::crd::{NodeClaim, NodePool};
-use tonnage_api::{Host, Key, Stored, View};
 use tonnage_model::{Demand, Plan, Target};
+use tonnage_state::{Host, Key, Stored, View};
 
 use super::Purchase;
 use crate::state::State;

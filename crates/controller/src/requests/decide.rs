@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use tonnage_api::Unbuildable;
 use tonnage_api::requests::{Class, Stage};
+use tonnage_state::Unbuildable;
 
 use super::purchase::Purchase;
 use super::status::{NOT_FOUND, Outcome};

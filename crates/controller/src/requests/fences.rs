@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use futures::future::join_all;
 use itertools::Itertools;
-use tonnage_api::NodeRecord;
+use tonnage_state::NodeRecord;
 
 use super::Desk;
 use crate::placement::{self, Hold, Term};

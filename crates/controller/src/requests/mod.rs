@@ -26,8 +26,8 @@ use status::Answer;
 pub use status::resource;
 use tonnage_api::crd::ProvisioningRequest;
 use tonnage_api::requests::Class;
-use tonnage_api::{Host, Key};
 use tonnage_model::Name;
+use tonnage_state::{Host, Key};
 
 use crate::Context;
 use crate::events::Subject;

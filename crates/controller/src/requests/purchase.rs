@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use tonnage_api::requests::Stage;
-use tonnage_api::{Host, Inventory};
+use tonnage_state::{ClusterState, Host};
 
 use super::status::{Outcome, nodes};
 use super::{Case, Desk, seating};
@@ -53,7 +53,7 @@ impl Purchase {
     }
 }
 
-fn is_ready(inventory: &Inventory, host: &Host) -> bool {
+fn is_ready(inventory: &ClusterState, host: &Host) -> bool {
     (inventory.is_initialized(host) || inventory.has_started(host))
         && inventory.parts_of(host).1.is_some_and(|node| node.is_ready != Some(false))
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use rustc_hash::FxHashSet;
+use tonnage_api::marks;
 use tonnage_api::requests::PROVISIONED;
-use tonnage_api::{ClaimRecord, Host, Inventory, Key, marks};
 use tonnage_model::Name;
+use tonnage_state::{ClaimRecord, ClusterState, Host, Key};
 
 use super::Desk;
 use crate::cluster::Error;
@@ -17,7 +18,7 @@ use crate::{Context, disruption, groups, lifecycle};
 /// An older machine has been kept by its pool's own rules.
 const ORPHANED_WITHIN: Duration = Duration::from_secs(24 * 3600);
 
-fn is_in_use(inventory: &Inventory, claim: &ClaimRecord) -> bool {
+fn is_in_use(inventory: &ClusterState, claim: &ClaimRecord) -> bool {
     let mut nodes = inventory.nodes_of(claim);
     nodes.any(|node| {
         node.is_protected
@@ -36,7 +37,7 @@ impl Desk {
             claim.annotation(marks::REQUEST).is_some_and(|request| !provisioned.contains(request))
                 && lifecycle::is_ours(&self.context, state, claim)
                 && inventory.nodes_of(claim).all(|node| inventory.last_pod_event(Some(claim), node).is_none())
-                && claim.age() < ORPHANED_WITHIN
+                && claim.age(jiff::Timestamp::now()) < ORPHANED_WITHIN
         });
         self.provisional.extend(orphans.map(|claim| claim.name.clone()));
     }

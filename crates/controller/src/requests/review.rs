@@ -7,7 +7,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 use tonnage_api::requests::{Class, FAILED, Foreign, Stage};
-use tonnage_api::{Key, Unbuildable};
+use tonnage_state::{Key, Unbuildable};
 
 use super::purchase::Purchase;
 use super::status::Outcome;
@@ -117,7 +117,7 @@ impl Desk {
                 let is_due = !has_booking && !has_passed(since, self.context.settings.requests.booking_time);
                 if let Some(Err(error @ (Unbuildable::Missing(_) | Unbuildable::Invalid(_)))) =
                     is_due.then(|| self.begin_booking(state, case)).flatten()
-                    && !case.request.is_spent()
+                    && !tonnage_state::is_spent(&case.request)
                 {
                     self.answer(case, Outcome::Failed("FailedToBookCapacity", error.to_string()));
                 }
@@ -185,7 +185,7 @@ impl Desk {
         if has_passed(since, self.context.settings.requests.booking_time) {
             let stranded = need.pods.iter().map(Vec::len).sum();
             self.answer(&case, Outcome::BookingExpired { stranded, are_oversized: need.is_oversized });
-        } else if is_spent && !case.request.is_spent() {
+        } else if is_spent && !tonnage_state::is_spent(&case.request) {
             self.answer(&case, Outcome::Record);
         } else if need.demands.is_empty() {
             super::tell_the_stranded(&self.context, state, &case.key);

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
-use tonnage_api::go_duration;
+use tonnage_state::convert::go_duration;
 
 use crate::switch;
 

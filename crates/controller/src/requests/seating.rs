@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tonnage_api::crd::NodeClaim;
-use tonnage_api::{Key, Need, marks};
+use tonnage_api::marks;
+use tonnage_state::{Key, Need};
 
 use crate::Context;
 use crate::provision::{self, Reservation, Room};

@@ -10,8 +10,9 @@ use kube::Api;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use serde_json::{Map, Value, json};
 use tonnage_api::crd::{Conditions, NodeClaim, ProvisioningRequest};
+use tonnage_api::marks;
 use tonnage_api::requests::{ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED, PROVISIONING, Stage};
-use tonnage_api::{Stored, marks};
+use tonnage_state::Stored;
 
 use super::{Case, Desk, seating};
 use crate::Context;
@@ -91,7 +92,7 @@ impl Answer {
         for (kind, holds, reason, message) in changes {
             // The time of a refusal is that of its last try, from which the next is counted.
             conditions.remove(kind);
-            conditions.set(kind, Some(holds), reason, &message);
+            conditions.set(kind, Some(holds), reason, &message, jiff::Timestamp::now());
             conditions.0.last_mut().into_iter().for_each(|new| new.observed_generation = request.metadata.generation);
         }
         conditions

@@ -9,9 +9,11 @@ use kube::api::{Patch, PatchParams};
 use rustc_hash::FxHashSet;
 use serde_json::{Value, json};
 use tonnage_api::crd::{NodeClaimStatus, NodePool};
+use tonnage_api::marks;
 use tonnage_api::objects::annotation;
-use tonnage_api::{ClaimRecord, HASH_VERSION, NodeRecord, marks};
 use tonnage_model::Name;
+use tonnage_state::convert::HASH_VERSION;
+use tonnage_state::{ClaimRecord, NodeRecord};
 
 use super::{CALLS_AT_ONCE, Standards, living, log_failure};
 use crate::events::Subject;
@@ -28,7 +30,7 @@ enum Write {
 }
 
 fn hash_patch(hash: String) -> Value {
-    json!({"metadata": {"annotations": BTreeMap::from(marks::of_hash(hash))}})
+    json!({"metadata": {"annotations": BTreeMap::from(tonnage_state::convert::hash_annotations(hash))}})
 }
 
 /// A claim with another program's hash gets the pool's, unless that program's own hashes show it to have drifted.
@@ -59,7 +61,9 @@ fn shortfall(claim: &ClaimRecord, node: &NodeRecord) -> Option<String> {
 fn status(context: &Context, state: &State, standards: &Standards, claim: &ClaimRecord) -> Option<NodeClaimStatus> {
     let mut status = claim.object.status.clone()?;
     match standards.drift(state, claim) {
-        Some((reason, message)) => status.conditions.set("Drifted", Some(true), reason, &message),
+        Some((reason, message)) => {
+            status.conditions.set("Drifted", Some(true), reason, &message, jiff::Timestamp::now())
+        }
         None => status.conditions.remove("Drifted"),
     }
     if let Some(node) = state.inventory.nodes_of(claim).next().filter(|_| claim.has_reached("Initialized")) {
@@ -73,7 +77,7 @@ fn status(context: &Context, state: &State, standards: &Standards, claim: &Claim
                     .is_ok_and(|end| end <= Timestamp::now())
         };
         match after.is_some_and(has_passed) {
-            true => status.conditions.set_true("Consolidatable"),
+            true => status.conditions.set_true("Consolidatable", jiff::Timestamp::now()),
             false => status.conditions.remove("Consolidatable"),
         }
         let stored: Option<Timestamp> = status.last_pod_event_time.as_ref().and_then(|time| time.parse().ok());
@@ -83,11 +87,17 @@ fn status(context: &Context, state: &State, standards: &Standards, claim: &Claim
         }
         match shortfall(claim, node) {
             Some(message) if status.conditions.holds(CONSISTENT) != Some(false) => {
-                status.conditions.set(CONSISTENT, Some(false), "ConsistencyCheckFailed", &message);
+                status.conditions.set(
+                    CONSISTENT,
+                    Some(false),
+                    "ConsistencyCheckFailed",
+                    &message,
+                    jiff::Timestamp::now(),
+                );
                 context.events.warning(Subject::claim(&claim.object.metadata), "FailedConsistencyCheck", message);
             }
             Some(_) => {}
-            None => status.conditions.set_true(CONSISTENT),
+            None => status.conditions.set_true(CONSISTENT, jiff::Timestamp::now()),
         }
     }
     status

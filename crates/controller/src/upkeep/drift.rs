@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tonnage_api::{ClaimRecord, Disruption, HASH_VERSION, Host, marks};
+use tonnage_api::marks;
 use tonnage_model::{Daemon, Name, Node, Pool, Resources, Shape, keys};
+use tonnage_state::convert::{Disruption, HASH_VERSION};
+use tonnage_state::{ClaimRecord, Host};
 
 use crate::state::State;
 use crate::{Context, pools};
@@ -24,9 +26,9 @@ pub struct Standards(pub BTreeMap<Name, Standard>);
 impl Standards {
     pub fn new(context: &Context, state: &State) -> Self {
         let valid = pools::ours(context, state).filter_map(|(name, object)| {
-            let pool = tonnage_api::pool(object, state.inventory.catalog_of(name)).ok()?;
-            let rules = tonnage_api::disruption(object).ok()?;
-            Some((name.clone(), Standard { hash: tonnage_api::template_hash(object), rules, pool }))
+            let pool = tonnage_state::convert::pool(object, state.inventory.catalog_of(name)).ok()?;
+            let rules = tonnage_state::convert::disruption(object).ok()?;
+            Some((name.clone(), Standard { hash: tonnage_state::convert::template_hash(object), rules, pool }))
         });
         Self(valid.collect())
     }
@@ -46,7 +48,8 @@ impl Standards {
             return Some(("RequirementsDrifted", format!("the pool now requires {rule}")));
         }
         // An adopted machine may come from a catalog that ours does not cover.
-        let is_from_catalog = claim.annotation(marks::PLANNED).is_some() && claim.age() > TYPE_MAY_VANISH_AFTER;
+        let is_from_catalog =
+            claim.annotation(marks::PLANNED).is_some() && claim.age(jiff::Timestamp::now()) > TYPE_MAY_VANISH_AFTER;
         if is_from_catalog && pool.catalog.offer_of(&claim.labels).is_none() {
             return Some((
                 "InstanceTypeNotFound",

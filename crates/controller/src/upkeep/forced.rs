@@ -3,8 +3,8 @@
 use futures::future::join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
-use tonnage_api::ClaimRecord;
 use tonnage_model::keys;
+use tonnage_state::ClaimRecord;
 
 use super::{living, log_failure};
 use crate::events::Subject;
@@ -17,7 +17,8 @@ const MOST_UNHEALTHY_PERCENT: usize = 20;
 pub async fn remove_due(context: &Context) {
     let (expired, broken) = {
         let state = &*context.state.lock();
-        let expired = living(context, state).filter(|claim| claim.lifetime().is_some_and(|life| claim.age() >= life));
+        let expired = living(context, state)
+            .filter(|claim| claim.lifetime().is_some_and(|life| claim.age(jiff::Timestamp::now()) >= life));
         let broken = if context.settings.gates.node_repair { beyond_hope(context, state) } else { Vec::new() };
         (expired.cloned().collect_vec(), broken)
     };

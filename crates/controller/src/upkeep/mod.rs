@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use drift::Standards;
 pub use static_pools::{replacement, spare_places};
-use tonnage_api::ClaimRecord;
+use tonnage_state::ClaimRecord;
 
 use crate::state::State;
 use crate::{Context, cluster, lifecycle};

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use itertools::Itertools;
-use tonnage_api::{ClaimRecord, Host, Obstacle};
 use tonnage_model::{
     Demand, Name, NodeRules, Plan, Pool, Requirement, Resources, Selector, Shape, Snapshot, Toleration, Weighted, keys,
 };
+use tonnage_state::{ClaimRecord, Host, Obstacle};
 
 use super::log_failure;
 use crate::events::Subject;

@@ -9,8 +9,8 @@ use kube::api::{ApiResource, DynamicObject, ListParams, PatchParams, PostParams}
 use kube::{Api, ResourceExt};
 use rustc_hash::FxHashMap;
 use serde_json::json;
-use tonnage_api::Key;
 use tonnage_api::crd::{VerticalPodAutoscaler, VerticalPodAutoscalerCheckpoint as Checkpoint};
+use tonnage_state::Key;
 use tonnage_vertical::Recommender;
 
 use super::call;

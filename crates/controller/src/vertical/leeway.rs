@@ -1,9 +1,9 @@
 //! What the steps that are under way leave for another: of a node's room, of a disruption budget and of a quota.
 
 use rustc_hash::FxHashMap;
-use tonnage_api::vertical::{Pair, RESOURCES};
-use tonnage_api::{Inventory, Key, PodRecord};
 use tonnage_model::Name;
+use tonnage_state::vertical::{Pair, RESOURCES};
+use tonnage_state::{ClusterState, Key, PodRecord};
 
 /// Room that a step is about to fill.
 #[derive(Clone)]
@@ -39,13 +39,13 @@ impl Leeway {
         share == 0.0 || self.quota_shares.get(namespace).is_none_or(|taken| *taken == 0.0 || taken + share <= 1.0)
     }
 
-    pub fn may_restart(&self, inventory: &Inventory, pod: &PodRecord) -> bool {
+    pub fn may_restart(&self, inventory: &ClusterState, pod: &PodRecord) -> bool {
         let allowance = inventory.allowance(pod);
         allowance.is_none_or(|(budget, allowed)| allowed > self.restarts.get(budget).copied().unwrap_or(0))
     }
 
     /// A resize may be left to its kubelet, unless it would take what an evicted pod has been promised.
-    pub fn allows(&self, inventory: &Inventory, wanted: &Promise) -> bool {
+    pub fn allows(&self, inventory: &ClusterState, wanted: &Promise) -> bool {
         let others = self.promises.get(&wanted.node).map_or(&[][..], Vec::as_slice);
         let all = others.iter().filter(|other| other.uid != wanted.uid).chain([wanted]);
         let staying = || inventory.pods_on(&wanted.node).filter(|(_, pod)| all.clone().all(|own| own.uid != pod.uid));
@@ -58,7 +58,7 @@ impl Leeway {
     }
 
     /// Whether room on the node is about to come free, or is counted twice for the moment.
-    pub fn is_unsettled(&self, inventory: &Inventory, wanted: &Promise) -> bool {
+    pub fn is_unsettled(&self, inventory: &ClusterState, wanted: &Promise) -> bool {
         let is_going = |pod: &PodRecord| pod.uid != wanted.uid && (pod.is_outgrowing || pod.deleted.is_some());
         self.promises.contains_key(&wanted.node) || inventory.pods_on(&wanted.node).any(|(_, pod)| is_going(pod))
     }

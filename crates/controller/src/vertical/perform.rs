@@ -3,10 +3,11 @@
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Map, Value, json};
+use tonnage_api::marks;
 use tonnage_api::objects::Pod;
-use tonnage_api::vertical::Pair;
-use tonnage_api::{Key, marks};
 use tonnage_model::Name;
+use tonnage_state::Key;
+use tonnage_state::vertical::Pair;
 use tonnage_vertical::{Action, Proposal};
 
 use super::steps::Step;
@@ -41,7 +42,9 @@ impl Updater<'_> {
         let (context, subject) = (self.context, Subject::pod(pod, uid));
         let (patch, annotations, label): (_, Map<_, _>, _) = match action {
             Action::Evict { .. } => {
-                let is_unguarded = |state: &State| state.inventory.pod(pod).is_some_and(|now| !now.is_protected());
+                let is_unguarded = |state: &State| {
+                    state.inventory.pod(pod).is_some_and(|now| !now.is_protected(jiff::Timestamp::now()))
+                };
                 self.call_if(is_unguarded, cluster::evict(&context.cluster.client, pod, uid, None)).await?;
                 context.events.normal(
                     subject,

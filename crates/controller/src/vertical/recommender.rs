@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use kube::Api;
 use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::json;
-use tonnage_api::Stored;
 use tonnage_api::crd::VerticalPodAutoscaler;
 use tonnage_api::crd::vertical::VerticalStatus;
-use tonnage_api::vertical::{Autoscaler, Pair, RESOURCES};
 use tonnage_model::{Demand, Shape};
+use tonnage_state::Stored;
+use tonnage_state::vertical::{Autoscaler, Pair, RESOURCES};
 use tonnage_vertical::{NewStatus, Recommender, Usage};
 
 use super::checkpoints;
@@ -89,19 +89,21 @@ async fn read_usage(context: &Context) -> Result<Usage, String> {
 
 fn pass(context: &Context, recommender: &mut Recommender, usage: &Usage) -> Vec<(Arc<Autoscaler>, NewStatus)> {
     let (timer, metrics) = (Instant::now(), &context.metrics.vertical);
-    let flocks = {
+    let autoscaled_pods = {
         let state = &mut *context.state.lock();
         if !requests::knows_all_machines(context, state) {
             return Vec::new();
         }
-        state.inventory.flocks(|autoscaler| {
+        state.inventory.autoscaled_pods(|autoscaler| {
             autoscaler.recommender() == context.settings.vertical.recommender_name && recommender.knows(&autoscaler.key)
         })
     };
-    for (flock, conflict) in flocks.iter().filter_map(|flock| Some((flock, flock.conflict.clone()?))) {
-        context.events.warning(Subject::autoscaler(&flock.autoscaler), "HorizontalConflict", conflict);
+    for (autoscaled, conflict) in
+        autoscaled_pods.iter().filter_map(|autoscaled| Some((autoscaled, autoscaled.conflict.clone()?)))
+    {
+        context.events.warning(Subject::autoscaler(&autoscaled.autoscaler), "HorizontalConflict", conflict);
     }
-    let changes = recommender.pass(&flocks, usage, Timestamp::now(), |shapes| largest_rooms(context, shapes));
+    let changes = recommender.pass(&autoscaled_pods, usage, Timestamp::now(), |shapes| largest_rooms(context, shapes));
     metrics.dropped_samples.with_label_values(&[""; 0]).inc_by(usage.dropped as u64);
     metrics.passes.with_label_values(&["recommender"]).observe(timer.elapsed().as_secs_f64());
     changes

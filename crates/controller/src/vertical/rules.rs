@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum, value_parser};
-use tonnage_api::go_duration;
-use tonnage_api::vertical::Gates;
 use tonnage_model::Quantity;
+use tonnage_state::convert::go_duration;
+use tonnage_state::vertical::Gates;
 use tonnage_vertical::{Tuning, UpdateRules};
 
 use crate::groups::object_name;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kube::Api;
 use kube::api::DynamicObject;
-use tonnage_api::vertical::Link;
+use tonnage_state::vertical::Link;
 
 use crate::Context;
 use crate::cluster::{Error, bounded};

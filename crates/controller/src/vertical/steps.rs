@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
-use tonnage_api::vertical::{Ask, Autoscaler, RESOURCES};
-use tonnage_api::{Crew, Host, Inventory, Key, PodRecord, Role};
 use tonnage_model::Name;
+use tonnage_state::vertical::{Ask, Autoscaler, RESOURCES};
+use tonnage_state::{ClusterState, ControllerPods, Host, Key, PodRecord, Role};
 use tonnage_vertical::{Action, Proposal, Tolerance, propose};
 
 use super::leeway::{Leeway, Promise};
@@ -26,7 +26,7 @@ pub const COMES_BACK_WITHIN: Duration = Duration::from_secs(300);
 
 pub struct Step {
     pub proposal: Proposal,
-    pub crew: CrewId,
+    pub siblings: CrewId,
     pub autoscaler: Arc<Autoscaler>,
     /// Where its replacement has room.
     pub place: Option<Host>,
@@ -34,7 +34,7 @@ pub struct Step {
 }
 
 pub struct Taken {
-    pub crew: CrewId,
+    pub siblings: CrewId,
     since: Instant,
     disturbs: bool,
     is_evicted: bool,
@@ -61,12 +61,12 @@ impl Taken {
 }
 
 impl Step {
-    pub fn new(proposal: Proposal, crew: CrewId, autoscaler: Arc<Autoscaler>) -> Self {
-        Self { proposal, crew, autoscaler, place: None, since: Instant::now() }
+    pub fn new(proposal: Proposal, siblings: CrewId, autoscaler: Arc<Autoscaler>) -> Self {
+        Self { proposal, siblings, autoscaler, place: None, since: Instant::now() }
     }
 
     /// `None` if it never will be.
-    fn is_ready(&self, inventory: &Inventory, pod: &PodRecord) -> Option<bool> {
+    fn is_ready(&self, inventory: &ClusterState, pod: &PodRecord) -> Option<bool> {
         let Some(host) = &self.place else { return Some(true) };
         let is_up = inventory.is_initialized(host)
             && inventory.parts_of(host).1.is_some_and(|node| node.is_ready != Some(false));
@@ -74,7 +74,7 @@ impl Step {
             .then_some(is_up)
     }
 
-    fn promise(&self, inventory: &Inventory, pod: &PodRecord) -> Option<Promise> {
+    fn promise(&self, inventory: &ClusterState, pod: &PodRecord) -> Option<Promise> {
         let Proposal { action, total, uid, .. } = &self.proposal;
         let node = match &self.place {
             Some(host) => &inventory.parts_of(host).1?.name,
@@ -87,12 +87,12 @@ impl Step {
         (grows || self.place.is_some()).then_some(promise)
     }
 
-    pub fn budget(&self, inventory: &Inventory) -> Option<Key> {
+    pub fn budget(&self, inventory: &ClusterState) -> Option<Key> {
         let pod = inventory.pod(&self.proposal.pod).filter(|_| self.proposal.action.restarts())?;
         inventory.allowance(pod).map(|(budget, _)| budget.clone())
     }
 
-    fn abandon(&self, inventory: &mut Inventory) {
+    fn abandon(&self, inventory: &mut ClusterState) {
         if inventory.pod(&self.proposal.pod).is_some_and(|pod| pod.uid == self.proposal.uid) {
             inventory.outgrow(&self.proposal.pod, false);
         }
@@ -112,7 +112,7 @@ impl Updater<'_> {
             let promise = taken.promise.clone().filter(|_| is_fresh || (is_away && taken.is_evicted));
             leeway.note(promise, taken.budget.clone().filter(|_| is_fresh || (is_away && !taken.is_evicted)));
             if is_fresh || (is_away && taken.is_evicted) {
-                leeway.note_quota(&taken.crew.0, taken.quota_share);
+                leeway.note_quota(&taken.siblings.0, taken.quota_share);
             }
         }
         leeway
@@ -132,17 +132,19 @@ impl Updater<'_> {
     /// Takes the steps that are ready and still right out of the queue, and drops those that are not right.
     fn due(&mut self, state: &mut State) -> Vec<Step> {
         let (rules, inventory) = (&self.context.settings.vertical.updates, &state.inventory);
-        let (crews, mut judged) = (inventory.crews(), FxHashMap::default());
+        let (controller_pods, mut judged) = (inventory.controller_pods(), FxHashMap::default());
         for taken in self.taken.values_mut().filter(|taken| taken.since.elapsed() >= SHOWS_WITHIN) {
-            let ready = |crew: &Crew| crew.pods.iter().filter(|(_, pod)| pod.is_ready).count();
-            taken.is_back |= crews.get(&taken.crew).is_some_and(|crew| Some(ready(crew)) >= crew.configured);
+            let ready = |siblings: &ControllerPods| siblings.pods.iter().filter(|(_, pod)| pod.is_ready).count();
+            taken.is_back |= controller_pods
+                .get(&taken.siblings)
+                .is_some_and(|siblings| Some(ready(siblings)) >= siblings.configured);
         }
         let (mut due, mut dropped, mut leeway) = (Vec::new(), Vec::new(), self.leeway());
         for mut step in std::mem::take(&mut self.queue) {
             let pod =
                 inventory.pod(&step.proposal.pod).filter(|pod| pod.uid == step.proposal.uid && self.may_act(state));
-            let Some((pod, crew, is_ready)) =
-                pod.and_then(|pod| Some((pod, crews.get(&step.crew)?, step.is_ready(inventory, pod)?)))
+            let Some((pod, siblings, is_ready)) =
+                pod.and_then(|pod| Some((pod, controller_pods.get(&step.siblings)?, step.is_ready(inventory, pod)?)))
             else {
                 dropped.push(step);
                 continue;
@@ -151,16 +153,16 @@ impl Updater<'_> {
                 self.queue.push(step);
                 continue;
             }
-            let (proposals, tolerance) = judged.entry(step.crew.clone()).or_insert_with(|| {
-                let proposals = propose(crew, inventory, rules, &self.refused, Timestamp::now());
-                (proposals, Tolerance::of(crew, inventory, rules, |pod| self.is_taken(pod)))
+            let (proposals, tolerance) = judged.entry(step.siblings.clone()).or_insert_with(|| {
+                let proposals = propose(siblings, inventory, rules, &self.refused, Timestamp::now());
+                (proposals, Tolerance::of(siblings, inventory, rules, |pod| self.is_taken(pod)))
             });
             let is_alike = |now: &&Proposal| match (&now.action, &step.proposal.action) {
                 (Action::Evict { grows }, Action::Evict { grows: had_room }) => !grows || *had_room,
                 (now, then) => std::mem::discriminant(now) == std::mem::discriminant(then),
             };
             // Its room is for the size that was recommended then.
-            let is_outgrown = step.place.is_some() && step.autoscaler.grows_under(crew.autoscaler);
+            let is_outgrown = step.place.is_some() && step.autoscaler.grows_under(siblings.autoscaler);
             let Some(now) = proposals.iter().find(|now| now.uid == pod.uid).filter(is_alike).filter(|_| !is_outgrown)
             else {
                 dropped.push(step);
@@ -172,7 +174,7 @@ impl Updater<'_> {
             let is_over_budget = now.action.restarts() && !leeway.may_restart(inventory, pod);
             let is_kept = now.action.restarts() && inventory.why_kept(pod).is_some();
             // Room that was made for it is worth keeping while a budget recovers.
-            if !leeway.has_quota(&step.crew.0, now.quota_share) {
+            if !leeway.has_quota(&step.siblings.0, now.quota_share) {
                 self.queue.push(step);
             } else if (is_kept && !(is_over_budget && step.place.is_some()))
                 || now.obstacle.is_some()
@@ -193,8 +195,8 @@ impl Updater<'_> {
                     state.canaries.note_eviction(pod.workload(), pod.grace_period, Instant::now());
                 }
                 leeway.note(promise.clone(), step.budget(inventory));
-                leeway.note_quota(&step.crew.0, now.quota_share);
-                self.note_taken(inventory, &step, crew, promise);
+                leeway.note_quota(&step.siblings.0, now.quota_share);
+                self.note_taken(inventory, &step, siblings, promise);
                 due.push(step);
             }
         }
@@ -205,16 +207,23 @@ impl Updater<'_> {
         due
     }
 
-    fn note_taken(&mut self, inventory: &Inventory, step: &Step, crew: &Crew, promise: Option<Promise>) {
+    fn note_taken(
+        &mut self,
+        inventory: &ClusterState,
+        step: &Step,
+        siblings: &ControllerPods,
+        promise: Option<Promise>,
+    ) {
         let Proposal { pod, uid, action, disturbs, quota_share, .. } = &step.proposal;
         let before = inventory.pod(pod).and_then(PodRecord::sizing).filter(|_| action.evicts()).map(|sizing| {
-            let newest = crew.pods.iter().max_set_by_key(|(_, pod)| pod.created);
+            let newest = siblings.pods.iter().max_set_by_key(|(_, pod)| pod.created);
             let uids = newest.iter().map(|(_, pod)| pod.uid.clone()).collect();
             Before { asks: sizing.asks().copied().collect(), newest: (newest[0].1.created, uids) }
         });
-        let (crew, since, budget) = (step.crew.clone(), Instant::now(), step.budget(inventory));
+        let (siblings, since, budget) = (step.siblings.clone(), Instant::now(), step.budget(inventory));
         let (disturbs, is_evicted, quota_share) = (*disturbs, action.evicts(), *quota_share);
-        let taken = Taken { crew, since, disturbs, is_evicted, before, promise, quota_share, budget, is_back: false };
+        let taken =
+            Taken { siblings, since, disturbs, is_evicted, before, promise, quota_share, budget, is_back: false };
         self.taken.insert(uid.clone(), taken);
     }
 
@@ -228,7 +237,7 @@ impl Updater<'_> {
             let is_idle = self.queue.is_empty() && !self.taken.values().any(Taken::is_away);
             let due = if is_idle { Vec::new() } else { self.due(state) };
             state.inventory.vertical.resizing =
-                self.taken.values().filter(|taken| taken.is_away()).map(|taken| taken.crew.clone()).collect();
+                self.taken.values().filter(|taken| taken.is_away()).map(|taken| taken.siblings.clone()).collect();
             let done = self.held.extract_if(.., |host| !state.inventory.is_awaited(host)).collect_vec();
             state.moves.let_go(&done);
             state.inventory.drop_void_vacancies();

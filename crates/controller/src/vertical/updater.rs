@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tonnage_api::vertical::{Autoscaler, Link, Mode, RESOURCES};
-use tonnage_api::{Crew, Host, Inventory, Key, PodRecord, Role};
 use tonnage_model::{Demand, Name};
+use tonnage_state::vertical::{Autoscaler, Link, Mode, RESOURCES};
+use tonnage_state::{ClusterState, ControllerPods, Host, Key, PodRecord, Role};
 use tonnage_vertical::{Action, Attempts, Proposal, Tolerance, propose};
 
 use super::heartbeat;
@@ -55,7 +55,7 @@ pub async fn run(context: Arc<Context>) -> String {
 }
 
 /// Whether the pod could come back larger on the node that it leaves.
-fn fits_at_home(inventory: &mut Inventory, key: &Key) -> bool {
+fn fits_at_home(inventory: &mut ClusterState, key: &Key) -> bool {
     let Some((pod, node)) = inventory.pod(key).and_then(|pod| Some((pod, pod.node.as_ref()?))) else { return false };
     let (host, now, next) = (inventory.host_of(node), pod.shape().clone(), inventory.next_shape(pod));
     let growth = RESOURCES.map(|resource| (resource, next.requests.get(resource) - now.requests.get(resource)));
@@ -91,56 +91,60 @@ impl Updater<'_> {
     }
 
     /// Whether a pod that we evicted has come back as it was, as when the API server cannot reach the webhook.
-    fn is_futile(&mut self, id: &CrewId, crew: &Crew, proposals: &[Proposal]) -> bool {
+    fn is_futile(&mut self, id: &CrewId, siblings: &ControllerPods, proposals: &[Proposal]) -> bool {
         let is_due = |pod: &PodRecord| proposals.iter().any(|own| own.uid == pod.uid && own.obstacle.is_none());
-        let mut evicted = self.taken.values().filter(|taken| taken.crew == *id).flat_map(|taken| &taken.before);
+        let mut evicted = self.taken.values().filter(|taken| taken.siblings == *id).flat_map(|taken| &taken.before);
         let is_unchanged = evicted.any(|Before { asks, newest: (time, uids) }| {
-            let mut successors = crew.pods.iter().filter(|(_, pod)| pod.created >= *time && !uids.contains(&pod.uid));
+            let mut successors =
+                siblings.pods.iter().filter(|(_, pod)| pod.created >= *time && !uids.contains(&pod.uid));
             successors.any(|(_, pod)| is_due(pod) && pod.sizing().is_some_and(|own| own.asks().eq(asks)))
         });
         if is_unchanged && self.resting.insert(id.clone(), Instant::now()).is_none() {
             let why = "A pod came back without its new size, so no other is evicted for an hour. Check that the API server reaches the webhook";
-            self.held_back(crew.autoscaler, format!("{}: {why}", id.1));
+            self.held_back(siblings.autoscaler, format!("{}: {why}", id.1));
         }
         self.resting.contains_key(id)
     }
 
-    fn choose(&mut self, inventory: &Inventory) -> Vec<Step> {
+    fn choose(&mut self, inventory: &ClusterState) -> Vec<Step> {
         let (rules, now) = (&self.context.settings.vertical.updates, Timestamp::now());
         let queued: FxHashSet<_> = self.queue.iter().map(|step| step.proposal.uid.clone()).collect();
         let (mut steps, mut live) = (Vec::new(), FxHashSet::default());
         self.resting.retain(|_, since| since.elapsed() < FUTILE_REST);
         let mut leeway = self.leeway();
         self.queue.iter().for_each(|step| leeway.note(None, step.budget(inventory)));
-        for (id, crew) in inventory.crews() {
-            live.extend(crew.pods.iter().map(|(_, pod)| &pod.uid).filter(|uid| self.refused.contains_key(*uid)));
-            let sizing =
-                crew.pods.iter().find_map(|(_, pod)| pod.sizing()).filter(|_| crew.autoscaler.mode != Mode::Off);
-            if let Some(why) = sizing.and_then(|sizing| inventory.why_capped(crew.autoscaler, sizing)) {
-                self.held_back(crew.autoscaler, why);
+        for (id, siblings) in inventory.controller_pods() {
+            live.extend(siblings.pods.iter().map(|(_, pod)| &pod.uid).filter(|uid| self.refused.contains_key(*uid)));
+            let sizing = siblings
+                .pods
+                .iter()
+                .find_map(|(_, pod)| pod.sizing())
+                .filter(|_| siblings.autoscaler.mode != Mode::Off);
+            if let Some(why) = sizing.and_then(|sizing| inventory.why_capped(siblings.autoscaler, sizing)) {
+                self.held_back(siblings.autoscaler, why);
             }
-            let proposals = propose(&crew, inventory, rules, &self.refused, now);
+            let proposals = propose(&siblings, inventory, rules, &self.refused, now);
             if proposals.is_empty() {
                 continue;
             }
-            let is_futile = self.is_futile(&id, &crew, &proposals);
+            let is_futile = self.is_futile(&id, &siblings, &proposals);
             let is_busy = |pod: &PodRecord| queued.contains(&pod.uid) || self.is_taken(pod);
-            let mut tolerance = Tolerance::of(&crew, inventory, rules, is_busy);
+            let mut tolerance = Tolerance::of(&siblings, inventory, rules, is_busy);
             for proposal in proposals {
                 let Some(pod) = inventory.pod(&proposal.pod).filter(|pod| !is_busy(pod)) else { continue };
                 let (action, is_job) = (&proposal.action, id.1.kind == "Job");
                 let failing =
                     (is_job && action.evicts()).then(|| "belongs to a Job, which would count it as failed".into());
-                let alone = tolerance.lacks_replicas.filter(|_| proposal.disturbs && crew.configured.is_some());
+                let alone = tolerance.lacks_replicas.filter(|_| proposal.disturbs && siblings.configured.is_some());
                 let alone = alone.map(|least| format!("is one of fewer than {least}; see updatePolicy.minReplicas"));
                 let kept = inventory.why_kept(pod).filter(|_| action.restarts());
                 if let Some(why) = failing.or(kept).or(alone).or(proposal.obstacle.clone()) {
-                    self.held_back(crew.autoscaler, format!("Pod {} {why}", proposal.pod.name));
+                    self.held_back(siblings.autoscaler, format!("Pod {} {why}", proposal.pod.name));
                 } else if !(is_futile && action.evicts())
                     && (!action.restarts() || leeway.may_restart(inventory, pod))
                     && (!proposal.disturbs || tolerance.take(pod, action))
                 {
-                    let step = Step::new(proposal, id.clone(), crew.autoscaler.clone());
+                    let step = Step::new(proposal, id.clone(), siblings.autoscaler.clone());
                     leeway.note(None, step.budget(inventory));
                     steps.push(step);
                 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::Config;
 use tonnage_api::crd::VerticalPodAutoscaler;
+use tonnage_api::field::FieldError;
 use tonnage_api::objects::*;
-use tonnage_api::{FieldError, Key};
+use tonnage_state::Key;
 
 use super::Part;
 use crate::Context;

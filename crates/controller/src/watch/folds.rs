@@ -7,8 +7,9 @@ use std::time::Instant;
 use kube::api::DynamicObject;
 use kube::core::DeserializeGuard;
 use tonnage_api::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest};
+use tonnage_api::field::FieldError;
 use tonnage_api::objects::{Node, Pod, PodDisruptionBudget, PodTemplateObject};
-use tonnage_api::{FieldError, Host, Key, Stored};
+use tonnage_state::{Host, Key, Stored};
 
 use crate::state::State;
 use crate::{Context, lifecycle, placement, provision, requests, vertical};

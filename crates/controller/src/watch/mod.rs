@@ -17,8 +17,9 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tonnage_api::crd::{ProvisioningRequest, REQUEST_VERSIONS};
+use tonnage_api::field::FieldError;
 use tonnage_api::objects::*;
-use tonnage_api::{FieldError, Key, Stored};
+use tonnage_state::{Key, Stored};
 
 use crate::state::State;
 use crate::{Context, requests, vertical};

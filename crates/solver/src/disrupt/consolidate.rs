@@ -54,7 +54,7 @@ impl Desk<'_> {
         let before = self.moves.len();
         // Without the gate, a spot node's pods can only go to room that exists.
         let (spot, others): (Vec<_>, Vec<_>) =
-            worst_first.iter().partition(|&&at| !self.review.thrift.spot_to_spot && self.is_spot(at));
+            worst_first.iter().partition(|&&at| !self.review.savings.spot_to_spot && self.is_spot(at));
         let mut too_many = Vec::new();
         for set in [others, spot] {
             if let Some(target) = self.target(&set) {

@@ -32,7 +32,7 @@ impl Desk<'_> {
         let used = node.residents.requested().iter().map(|(resource, _)| share(resource)).fold(0.0, f64::max);
         let pods: f64 = candidate.tenants.iter().map(|tenant| tenant.cost).sum();
         let price = candidate.price.dollars();
-        let weight = self.review.thrift.least_saving * (price * used).max(pods * CHEAPEST_POD);
+        let weight = self.review.savings.least_saving * (price * used).max(pods * CHEAPEST_POD);
         Price::from_dollars((weight * candidate.life_left.max(LEAST_LIFE)).min(MOST_OF_PRICE * price))
     }
 
@@ -97,7 +97,7 @@ impl Desk<'_> {
         if !launches_spot || !trial.removed.iter().any(|&at| self.is_spot(at)) {
             return Ok(());
         }
-        if !self.review.thrift.spot_to_spot {
+        if !self.review.savings.spot_to_spot {
             return Err(Stay::SpotToSpot);
         }
         let ([_], [new]) = (&trial.removed[..], &trial.plan.new_nodes[..]) else { return Ok(()) };

@@ -32,9 +32,8 @@ pub use kinds::{Crowd, Entry, Kind, crowds, group};
 pub use rules::Place;
 pub use sequence::Step;
 pub use state::Packing;
-pub use tuning::Tuning;
-
 use tonnage_model::Price;
+pub use tuning::Tuning;
 
 use crate::problem::{Class, HOST, Mask, Problem, Rule, Test, intersect};
 

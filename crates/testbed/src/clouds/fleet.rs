@@ -157,9 +157,10 @@ impl Books {
     }
 
     /// A client's deletion. The caller lowers the target, now or later.
-    pub fn delete(&mut self, name: &str, is_doomed: impl Fn(&Machine) -> bool) -> u32 {
+    pub fn delete(&mut self, name: &str, has_removal_taint: impl Fn(&Machine) -> bool) -> u32 {
         let Some(group) = self.groups.iter_mut().find(|group| group.name == name) else { return 0 };
-        let doomed = group.machines.iter_mut().filter(|machine| machine.phase != Phase::Deleting && is_doomed(machine));
+        let doomed =
+            group.machines.iter_mut().filter(|machine| machine.phase != Phase::Deleting && has_removal_taint(machine));
         let count = doomed.map(|machine| machine.phase = Phase::Deleting).count() as u32;
         self.writes.push(format!("{name}-{count}"));
         if group.living().count() < group.min as usize {

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use tonnage_model::{CapacityType, Catalog, keys};
-use tonnage_testbed::ControlPlane;
 use tonnage_testbed::clouds::{Fleet, Group, GrpcServer, Layout};
-use tonnage_testbed::manifests;
+use tonnage_testbed::{ControlPlane, manifests};
 
 use crate::live::{self, placeable};
 use crate::offline::Outcome;
@@ -55,7 +54,7 @@ fn measure(
     (name, binary, flags): (&str, &Path, &[&str]),
 ) -> anyhow::Result<[String; 8]> {
     let (mut plane, fleet) =
-        (ControlPlane::start_bare(), Fleet::new(groups(&tonnage_api::catalog::load(&scenario.catalog)?)));
+        (ControlPlane::start_bare(), Fleet::new(groups(&tonnage_manifests::catalog::load(&scenario.catalog)?)));
     (plane.patience, fleet.books().boot_time) = (live::PATIENCE, BOOT_TIME);
     let server = GrpcServer::start(&fleet, Layout::New, &plane.path(""));
     plane.apply(

@@ -8,9 +8,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tonnage_api::crd::NodePool;
 use tonnage_api::objects::{Amount, DaemonSet, Node, Pod};
-use tonnage_api::{Caution, Inventory, Key, Pending, Stored, catalog};
+use tonnage_manifests::catalog;
 use tonnage_model::{InstanceType, Policy, Price, Snapshot, Target, keys};
 use tonnage_solver::solve_checked;
+use tonnage_state::{ClusterState, DisruptionPolicy, Key, Pending, Stored};
 use tonnage_testbed::manifests::{Manifest, node, snapshot};
 use tonnage_testbed::name;
 
@@ -23,8 +24,8 @@ pub const NODES: usize = 5000;
 /// With these sizes the pods need nearly that many nodes. Small empty ones make up the rest.
 pub const SIZES: &str = "{key: karpenter.k8s.aws/instance-cpu, operator: In, values: ['16', '32']}";
 
-pub fn store<K: Stored + DeserializeOwned>(inventory: &mut Inventory, object: &Value) -> anyhow::Result<()> {
-    Ok(K::deserialize(object)?.store(inventory)?)
+pub fn store<K: Stored + DeserializeOwned>(cluster: &mut ClusterState, object: &Value) -> anyhow::Result<()> {
+    Ok(K::deserialize(object)?.store(cluster)?)
 }
 
 fn pod_of(workload: &Value, pod_name: &str, node: &str) -> Value {
@@ -41,9 +42,9 @@ pub fn run(seed: u64) -> anyhow::Result<()> {
     let plan = plan.map_err(|fault| anyhow!(fault.message))?;
 
     let catalog = empty.pools[0].catalog.clone();
-    let mut inventory = Inventory::new(Arc::clone(&catalog));
+    let mut cluster = ClusterState::new(Arc::clone(&catalog), jiff::Timestamp::now());
     let daemons = objects.iter().filter(|object| object["kind"] == "DaemonSet").collect_vec();
-    daemons.iter().try_for_each(|daemon| store::<DaemonSet>(&mut inventory, daemon))?;
+    daemons.iter().try_for_each(|daemon| store::<DaemonSet>(&mut cluster, daemon))?;
     let mut nodes = Vec::new();
     for (index, new) in plan.new_nodes.iter().enumerate() {
         let (node, kind) =
@@ -52,15 +53,15 @@ pub fn run(seed: u64) -> anyhow::Result<()> {
         let labels = json!({keys::ZONE: new.launch.zone, keys::INSTANCE_TYPE: kind.name, keys::NODE_POOL: empty.pools[new.pool].name,
             keys::CAPACITY_TYPE: new.launch.capacity_type.as_str()});
         let object = json!({"metadata": {"name": node, "labels": labels}, "status": {"allocatable": Amount::all_of(&kind.allocatable)}});
-        store::<Node>(&mut inventory, &object)?;
+        store::<Node>(&mut cluster, &object)?;
         nodes.push(object);
         daemons.iter().try_for_each(|daemon| {
-            store::<Pod>(&mut inventory, &pod_of(daemon, &format!("{}-{index}", name(daemon)), &node))
+            store::<Pod>(&mut cluster, &pod_of(daemon, &format!("{}-{index}", name(daemon)), &node))
         })?;
     }
     for index in plan.new_nodes.len()..NODES {
         store::<Node>(
-            &mut inventory,
+            &mut cluster,
             &node(&format!("node-{index}"), 2, &format!("{}: {}", keys::ZONE, plan.new_nodes[0].launch.zone)),
         )?;
     }
@@ -69,7 +70,7 @@ pub fn run(seed: u64) -> anyhow::Result<()> {
         let (Target::New(node) | Target::Existing(node)) = placement.target;
         let workload = by_name[empty.demands[placement.demand].workload.as_str()][0];
         (0..placement.count).try_for_each(|n| {
-            store::<Pod>(&mut inventory, &pod_of(workload, &format!("pod-{at}-{n}"), &format!("node-{node}")))
+            store::<Pod>(&mut cluster, &pod_of(workload, &format!("pod-{at}-{n}"), &format!("node-{node}")))
         })?;
     }
 
@@ -80,17 +81,17 @@ pub fn run(seed: u64) -> anyhow::Result<()> {
         let workload = objects.iter().rfind(|object| has_rules(object) == rules).context("no such workload")?;
         // Too large for the gaps, so that it needs a node and a floor too.
         store::<Pod>(
-            &mut inventory,
+            &mut cluster,
             &pod_of(workload, "new", "").set("spec.containers.0.resources.requests", "cpu: 14"),
         )?;
         let (answer, seconds) =
-            timed(|| solve_checked(&inventory.view(Pending::Unbound, empty.pools.clone(), Policy::default()).snapshot));
+            timed(|| solve_checked(&cluster.view(Pending::Unbound, empty.pools.clone(), Policy::default()).snapshot));
         anyhow::ensure!(answer.is_ok_and(|answer| answer.placements.len() == 1), "the new pod was not placed");
-        Pod::forget(&mut inventory, &Key { namespace: "default".into(), name: "new".into() });
+        Pod::forget(&mut cluster, &Key { namespace: "default".into(), name: "new".into() });
         let [empty_ms, pod_ms] = [from_empty, seconds].map(|seconds| format!("{:.1}", 1000.0 * seconds));
         Ok([
             title.into(),
-            inventory.nodes().len().to_string(),
+            cluster.nodes().len().to_string(),
             PODS.to_string(),
             empty_ms,
             pod_ms,
@@ -104,8 +105,8 @@ pub fn run(seed: u64) -> anyhow::Result<()> {
     objects
         .iter()
         .filter(|object| object["kind"] == "NodePool")
-        .try_for_each(|pool| store::<NodePool>(&mut inventory, pool))?;
-    let mut rows = vec![look_for_moves("Well packed", &mut inventory, &empty, from_empty)];
+        .try_for_each(|pool| store::<NodePool>(&mut cluster, pool))?;
+    let mut rows = vec![look_for_moves("Well packed", &mut cluster, &empty, from_empty)];
     for (index, mut object) in nodes.into_iter().enumerate().step_by(3) {
         let own = catalog
             .types
@@ -121,9 +122,9 @@ pub fn run(seed: u64) -> anyhow::Result<()> {
         let double = double.context("no larger type")?;
         object["metadata"]["labels"][keys::INSTANCE_TYPE] = double.name.as_str().into();
         object["status"]["allocatable"] = json!(Amount::all_of(&double.allocatable));
-        store::<Node>(&mut inventory, &object)?;
+        store::<Node>(&mut cluster, &object)?;
     }
-    rows.push(look_for_moves("A third oversized", &mut inventory, &empty, from_empty));
+    rows.push(look_for_moves("A third oversized", &mut cluster, &empty, from_empty));
     print_table(
         ["Consolidation pass", "From empty, ms", "The pass, ms", "Ratio", "Nodes removed", "Saved, $/hour"],
         rows,
@@ -132,11 +133,11 @@ pub fn run(seed: u64) -> anyhow::Result<()> {
 }
 
 /// Snapshot, survey and review, under the default budget.
-fn look_for_moves(title: &str, inventory: &mut Inventory, empty: &Snapshot, from_empty: f64) -> [String; 6] {
-    let caution = Caution { steers: true, ..Caution::default() };
+fn look_for_moves(title: &str, cluster: &mut ClusterState, empty: &Snapshot, from_empty: f64) -> [String; 6] {
+    let policy = DisruptionPolicy { steers: true, ..DisruptionPolicy::default() };
     let ((verdict, survey), seconds) = timed(|| {
-        let view = inventory.view(Pending::Unbound, empty.pools.clone(), Policy::default());
-        let survey = inventory.survey(view, &caution, |_| true, |_| None);
+        let view = cluster.view(Pending::Unbound, empty.pools.clone(), Policy::default());
+        let survey = cluster.survey(view, &policy, |_| true, |_| None);
         (tonnage_solver::review(&survey.review), survey)
     });
     let removed = verdict.moves.iter().flat_map(|one| &one.removed).map(|&at| survey.review.candidates[at].price);

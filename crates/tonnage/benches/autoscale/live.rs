@@ -92,7 +92,7 @@ pub fn observe(
 }
 
 fn measure(scenario: &Scenario, planned: &Outcome, karpenter: Option<&Path>) -> anyhow::Result<Figures> {
-    let catalog = Arc::new(tonnage_api::catalog::load(&scenario.catalog)?);
+    let catalog = Arc::new(tonnage_manifests::catalog::load(&scenario.catalog)?);
     eprintln!("Running {} on {}", if karpenter.is_some() { "Karpenter" } else { "Tonnage" }, scenario.name);
     let (plane, objects) = prepare(scenario, planned.placed.unwrap_or(0));
     let started = Instant::now();

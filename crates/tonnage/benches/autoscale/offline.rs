@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use anyhow::{Context, anyhow, ensure};
 use itertools::Itertools;
-use tonnage_api::{Pending, catalog, files};
+use tonnage_manifests::{catalog, files};
 use tonnage_model::Policy;
+use tonnage_state::Pending;
 use wait4::Wait4;
 
 use crate::scenario::Scenario;
@@ -81,13 +82,13 @@ fn measure(scenario: &Scenario, effort: u32) -> anyhow::Result<Outcome> {
     let commands: Vec<_> = (0..RUNS).map(|_| meter(&arguments)).try_collect()?;
 
     let catalog = Arc::new(catalog::load(&scenario.catalog)?);
-    let loaded = files::load(std::slice::from_ref(&scenario.file), catalog.clone());
-    let mut inventory = loaded.map_err(|errors| anyhow!(errors.iter().join("\n")))?.inventory;
+    let loaded = files::load(std::slice::from_ref(&scenario.file), catalog.clone(), jiff::Timestamp::now());
+    let mut cluster = loaded.map_err(|errors| anyhow!(errors.iter().join("\n")))?.cluster;
     let pools: Vec<_> =
-        inventory.pools().values().map(|pool| tonnage_api::pool(pool, catalog.clone())).try_collect()?;
+        cluster.pools().values().map(|pool| tonnage_state::convert::pool(pool, catalog.clone())).try_collect()?;
     let policy = Policy { effort, ..Policy::default() };
     let (plan, solve_seconds) =
-        timed(|| tonnage_solver::solve_checked(&inventory.view(Pending::Unbound, pools.clone(), policy).snapshot));
+        timed(|| tonnage_solver::solve_checked(&cluster.view(Pending::Unbound, pools.clone(), policy).snapshot));
     let plan = plan.map_err(|fault| anyhow!(fault.message))?;
     let placed: u32 = plan.placements.iter().map(|placement| placement.count).sum();
     let left: u32 = plan.unplaced.iter().map(|unplaced| unplaced.count).sum();

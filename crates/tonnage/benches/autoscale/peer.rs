@@ -47,7 +47,8 @@ pub fn start(
     catalog: &Arc<Catalog>,
 ) -> anyhow::Result<(Process, String)> {
     let pools = objects.iter().filter(|object| object["kind"] == "NodePool").cloned().map(serde_json::from_value);
-    let pools: Vec<_> = pools.map(|pool| anyhow::Ok(tonnage_api::pool(&pool?, catalog.clone())?)).try_collect()?;
+    let pools: Vec<_> =
+        pools.map(|pool| anyhow::Ok(tonnage_state::convert::pool(&pool?, catalog.clone())?)).try_collect()?;
     let (types, [metrics, health]) = (plane.path("instance-types.json"), free_ports()?);
     std::fs::write(&types, instance_types(&pools, &json!(objects).to_string()).to_string())?;
     let mut command = Command::new(std::path::absolute(binary)?);

@@ -82,7 +82,7 @@ fn after_halving(scenario: &Scenario, catalog: &Catalog, planned: &Outcome) -> a
         object["spec"]["replicas"] = half.into();
         plane.patch(&format!("Deployment/{}", name(object)), &format!("spec: {{replicas: {half}}}"));
     }
-    let csv = match tonnage_api::catalog::built_in(&scenario.catalog) {
+    let csv = match tonnage_manifests::catalog::built_in(&scenario.catalog) {
         Some(built_in) => built_in.csv().into(),
         None => std::fs::read_to_string(&scenario.catalog)?,
     };
@@ -101,7 +101,7 @@ pub fn run(scenarios: &[Scenario], offline: &[Outcome], karpenter: Option<&Path>
     let mut rows = Vec::new();
     for (scenario, planned) in live::placeable(scenarios, offline) {
         eprintln!("Consolidating {}", scenario.name);
-        let catalog = Arc::new(tonnage_api::catalog::load(&scenario.catalog)?);
+        let catalog = Arc::new(tonnage_manifests::catalog::load(&scenario.catalog)?);
         let (from, [a, b, c, d, e, f, g]) = match karpenter {
             Some(binary) => ("Karpenter's nodes", after_karpenter(scenario, &catalog, binary, planned)?),
             None => ("Halved", after_halving(scenario, &catalog, planned)?),

@@ -8,11 +8,11 @@ use clap::{Args, FromArgMatches};
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use tonnage_api::Inventory;
 use tonnage_api::crd::VerticalPodAutoscaler;
 use tonnage_api::crd::vertical::VerticalStatus;
 use tonnage_api::objects::{DeploymentOwner, Node, Pod, ReplicaSetOwner};
-use tonnage_api::vertical::Gates;
+use tonnage_state::ClusterState;
+use tonnage_state::vertical::Gates;
 use tonnage_testbed::manifests::{Manifest, autoscaler, node, object};
 use tonnage_vertical::{Attempts, Recommender, Tuning, UpdateRules, Usage, propose};
 
@@ -32,27 +32,27 @@ fn peak_mib() -> anyhow::Result<f64> {
     crate::usage::mib(std::process::id(), "VmHWM")
 }
 
-fn cluster(autoscalers: usize) -> anyhow::Result<Inventory> {
-    let mut inventory = Inventory::default();
-    inventory.follow_sizes(Gates::default(), None);
+fn cluster(autoscalers: usize) -> anyhow::Result<ClusterState> {
+    let mut cluster = ClusterState::default();
+    cluster.follow_sizes(Gates::default(), None);
     let owned_by =
         |kind, name: &str| json!([{"apiVersion": "apps/v1", "kind": kind, "name": name, "controller": true}]);
     let containers =
         CONTAINERS.map(|name| json!({"name": name, "resources": {"requests": {"cpu": "100m", "memory": "200Mi"}}}));
-    store::<Node>(&mut inventory, &node("a", 64, ""))?;
+    store::<Node>(&mut cluster, &node("a", 64, ""))?;
     for name in (0..autoscalers).map(|at| format!("w{at}")) {
         let mut set = object("apps/v1", "ReplicaSet", &name, "").with(&format!("replicas: {PODS_EACH}"));
         set["metadata"]["ownerReferences"] = owned_by("Deployment", &name);
-        store::<ReplicaSetOwner>(&mut inventory, &set)?;
-        store::<DeploymentOwner>(&mut inventory, &object("apps/v1", "Deployment", &name, ""))?;
-        store::<VerticalPodAutoscaler>(&mut inventory, &autoscaler(&name, "Recreate"))?;
+        store::<ReplicaSetOwner>(&mut cluster, &set)?;
+        store::<DeploymentOwner>(&mut cluster, &object("apps/v1", "Deployment", &name, ""))?;
+        store::<VerticalPodAutoscaler>(&mut cluster, &autoscaler(&name, "Recreate"))?;
         for pod in (0..PODS_EACH).map(|at| format!("{name}-{at}")) {
             let metadata = json!({"name": pod, "uid": pod, "ownerReferences": owned_by("ReplicaSet", &name)});
             let spec = json!({"nodeName": "a", "containers": containers});
-            store::<Pod>(&mut inventory, &json!({"metadata": metadata, "spec": spec, "status": {"phase": "Running"}}))?;
+            store::<Pod>(&mut cluster, &json!({"metadata": metadata, "spec": spec, "status": {"phase": "Running"}}))?;
         }
     }
-    Ok(inventory)
+    Ok(cluster)
 }
 
 fn metrics(autoscalers: usize, now: Timestamp, random: &mut fastrand::Rng) -> String {
@@ -69,32 +69,32 @@ fn metrics(autoscalers: usize, now: Timestamp, random: &mut fastrand::Rng) -> St
 /// Prints the median seconds of each part, and the MiB that it all took.
 fn measure(autoscalers: usize) -> anyhow::Result<()> {
     let (before, mut random) = (peak_mib()?, fastrand::Rng::with_seed(1));
-    let (mut inventory, mut recommender) = (cluster(autoscalers)?, Recommender::new(Tuning::default()));
+    let (mut cluster, mut recommender) = (cluster(autoscalers)?, Recommender::new(Tuning::default()));
     let rules =
         UpdateRules::from_arg_matches(&UpdateRules::augment_args(clap::Command::new("")).get_matches_from([""]))?;
     let mut times = Vec::new();
     for now in (0..PASSES).map(|minute| Timestamp::now() + SignedDuration::from_mins(minute)) {
         let (text, started) = (metrics(autoscalers, now, &mut random), Instant::now());
         let usage = Usage::parse(&text, now).map_err(anyhow::Error::msg)?;
-        let changes = recommender.pass(&inventory.flocks(|_| true), &usage, now, |_| Some(Vec::new()));
+        let changes = recommender.pass(&cluster.autoscaled_pods(|_| true), &usage, now, |_| Some(Vec::new()));
         anyhow::ensure!(changes.len() == autoscalers, "every recommendation should move while confidence is low");
         for (autoscaler, status) in changes {
             let status = status.into();
             std::hint::black_box(serde_json::to_string::<VerticalStatus>(&status)?);
-            tonnage_api::Stored::store(
+            tonnage_state::Stored::store(
                 &VerticalPodAutoscaler { status: Some(status), ..autoscaler.object.clone() },
-                &mut inventory,
+                &mut cluster,
             )?;
         }
         for save in recommender.unsaved() {
             std::hint::black_box(serde_json::to_string(&recommender.checkpoint(&save, now))?);
         }
         let (recommending, started) = (started.elapsed(), Instant::now());
-        let crews = inventory.crews();
+        let controller_pods = cluster.controller_pods();
         std::hint::black_box(
-            crews
+            controller_pods
                 .values()
-                .map(|crew| propose(crew, &inventory, &rules, &Attempts::default(), now).len())
+                .map(|siblings| propose(siblings, &cluster, &rules, &Attempts::default(), now).len())
                 .sum::<usize>(),
         );
         times.push([recommending, started.elapsed()].map(|took| took.as_secs_f64()));

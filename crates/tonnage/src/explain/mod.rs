@@ -10,8 +10,8 @@ use clap::Args;
 use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
-use tonnage_api::{BACKING_OFF, Caution, Host, Inventory, Key, Pending, View};
 use tonnage_model::{Name, Plan};
+use tonnage_state::{BACKING_OFF, ClusterState, DisruptionPolicy, Host, Key, Pending, View};
 
 use crate::arguments::{Subject, subject};
 use crate::options::{PolicyOptions, ThriftOptions};
@@ -34,7 +34,7 @@ pub struct Options {
     #[command(flatten)]
     policy: PolicyOptions,
     #[command(flatten)]
-    thrift: ThriftOptions,
+    savings: ThriftOptions,
 }
 
 /// A heading, and its sentences.
@@ -42,16 +42,16 @@ type Section = (String, Vec<String>);
 
 /// The cluster, with a plan for its pending pods.
 struct Case<'c> {
-    inventory: &'c Inventory,
+    cluster: &'c ClusterState,
     view: View,
     plan: Plan,
-    caution: Caution,
+    policy: DisruptionPolicy,
     /// Then no plan says what `run` would do.
     has_groups: bool,
 }
 
-fn find_pod(inventory: &Inventory, name: &str, namespace: Option<&Name>) -> anyhow::Result<Key> {
-    let named = inventory.all_pods().map(|(key, _)| key).filter(|key| key.name == name);
+fn find_pod(cluster: &ClusterState, name: &str, namespace: Option<&Name>) -> anyhow::Result<Key> {
+    let named = cluster.all_pods().map(|(key, _)| key).filter(|key| key.name == name);
     match &named.filter(|key| namespace.is_none_or(|wanted| *wanted == key.namespace)).sorted().collect_vec()[..] {
         [] => bail!(
             "there is no pod {name}{}, or it has finished",
@@ -65,10 +65,10 @@ fn find_pod(inventory: &Inventory, name: &str, namespace: Option<&Name>) -> anyh
     }
 }
 
-fn find_host(inventory: &Inventory, name: &Name) -> anyhow::Result<Host> {
-    match inventory.nodes().contains_key(name) {
-        true => Ok(inventory.host_of(name)),
-        false if inventory.claims().contains_key(name) => Ok(Host::Claim(name.clone())),
+fn find_host(cluster: &ClusterState, name: &Name) -> anyhow::Result<Host> {
+    match cluster.nodes().contains_key(name) {
+        true => Ok(cluster.host_of(name)),
+        false if cluster.claims().contains_key(name) => Ok(Host::Claim(name.clone())),
         false => bail!("there is no node or nodeclaim {name}"),
     }
 }
@@ -100,21 +100,21 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let Some(mut scene) = options.scene.load(&progress)? else { return Ok(ExitCode::from(2)) };
     progress.say("Planning");
     let pools = scene.pools();
-    plan::requests::open(&mut scene.inventory, &mut scene.notes);
+    plan::requests::open(&mut scene.cluster, &mut scene.notes);
     // The leader keeps no node for a pod that its scheduler has not given up on.
     let as_leader = matches!(options.subject, Subject::Node(_)) && scene.is_live();
     let pending = if as_leader { Pending::Unschedulable { with_resource_claims: false } } else { Pending::Unbound };
-    let view = scene.inventory.view(pending, pools, options.policy.policy());
-    let (plan, caution) = (solve(&view.snapshot)?, options.thrift.caution(&options.scene.gates));
+    let view = scene.cluster.view(pending, pools, options.policy.policy());
+    let (plan, policy) = (solve(&view.snapshot)?, options.savings.policy(&options.scene.gates));
     let key = match &options.subject {
-        Subject::Pod(name) => find_pod(&scene.inventory, name, options.namespace.as_ref())?,
+        Subject::Pod(name) => find_pod(&scene.cluster, name, options.namespace.as_ref())?,
         Subject::Node(name) => Key { name: name.clone(), ..Key::default() },
     };
     let events = events(&mut scene, &key);
-    let case = Case { inventory: &scene.inventory, view, plan, caution, has_groups: scene.has_groups() };
+    let case = Case { cluster: &scene.cluster, view, plan, policy, has_groups: scene.has_groups() };
     let mut sections = match &options.subject {
         Subject::Pod(_) => pod::explain(case, &key, backoff(&events))?,
-        Subject::Node(name) => node::explain(case, &find_host(&scene.inventory, name)?)?,
+        Subject::Node(name) => node::explain(case, &find_host(&scene.cluster, name)?)?,
     };
     let latest = events.iter().take(MOST_EVENTS);
     let latest = latest.map(|(time, source, words)| format!("{} {source}: {words}", time.strftime("%FT%TZ")));

@@ -2,9 +2,10 @@
 
 use anyhow::Context;
 use itertools::Itertools;
-use tonnage_api::{ClaimRecord, Host, marks};
+use tonnage_api::marks;
 use tonnage_controller::planned_count;
 use tonnage_model::{Demand, Node, Resources, Snapshot, keys};
+use tonnage_state::{ClaimRecord, Host};
 
 use super::{Case, Section};
 use crate::plan::consolidation;
@@ -14,10 +15,9 @@ use crate::terminal::{counted, signed};
 fn facts(case: &Case, host: &Host, node: &Node) -> Vec<String> {
     let labels =
         [keys::INSTANCE_TYPE, keys::CAPACITY_TYPE, keys::ZONE].into_iter().filter_map(|key| node.labels.get(key));
-    let price =
-        case.inventory.price_of(&node.labels).map_or("no known price".into(), |price| format!("{price} an hour"));
+    let price = case.cluster.price_of(&node.labels).map_or("no known price".into(), |price| format!("{price} an hour"));
     let pool = node.pool().map_or("no NodePool".into(), |pool| format!("NodePool {pool}"));
-    let pods = case.inventory.pods_on(&node.name).map(|(_, pod)| pod).collect_vec();
+    let pods = case.cluster.pods_on(&node.name).map(|(_, pod)| pod).collect_vec();
     let [cpu, memory] = [keys::CPU, keys::MEMORY].map(|resource| {
         let asked = pods.iter().map(|pod| pod.shape().requests.get(resource)).fold(0, i64::saturating_add);
         format!(
@@ -29,7 +29,7 @@ fn facts(case: &Case, host: &Host, node: &Node) -> Vec<String> {
     let lines = [
         Some(format!("{}.", labels.map(ToString::to_string).chain([price, format!("in {pool}")]).join(", "))),
         Some(format!("It has {}, with requests for {cpu} and {memory}.", counted(pods.len(), "pod"))),
-        flight_of(case.inventory, host).map(|state| format!("It is {state}.")),
+        flight_of(case.cluster, host).map(|state| format!("It is {state}.")),
     ];
     lines.into_iter().flatten().collect()
 }
@@ -52,11 +52,11 @@ fn origin(claim: Option<&ClaimRecord>, node: &Node) -> Vec<String> {
 }
 
 /// What its pods would get if they were pending now, and no other node had room.
-fn afresh(Case { inventory, view, has_groups, .. }: &Case, at: usize) -> anyhow::Result<Option<String>> {
-    let pods = inventory.pods_on(&view.snapshot.nodes[at].name).filter(|(_, pod)| pod.comes_back() && !has_groups);
+fn afresh(Case { cluster, view, has_groups, .. }: &Case, at: usize) -> anyhow::Result<Option<String>> {
+    let pods = cluster.pods_on(&view.snapshot.nodes[at].name).filter(|(_, pod)| pod.comes_back() && !has_groups);
     let demands = pods.map(|(_, pod)| Demand {
         workload: pod.workload().clone(),
-        shape: inventory.whole_next_shape(pod),
+        shape: cluster.whole_next_shape(pod),
         count: 1,
     });
     let mut snapshot = Snapshot { demands: demands.collect(), ..view.snapshot.clone() };
@@ -74,14 +74,13 @@ fn future(mut case: Case, node: &Node) -> Section {
         let hint = "That depends on its group and the leader's flags. The leader logs `a little-used node stays`, with the reason.";
         return ("Whether it stays".into(), vec![hint.into()]);
     }
-    let found = consolidation::extend(case.inventory, &mut case.view, &mut case.plan, &case.caution, &mut Vec::new());
+    let found = consolidation::extend(case.cluster, &mut case.view, &mut case.plan, &case.policy, &mut Vec::new());
     let Some(planned) = found.moves.iter().find(|own| own.removed_nodes.iter().any(|name| *name == node.name)) else {
         return match found.kept_nodes.into_iter().find(|kept| kept.name == node.name) {
             Some(kept) => ("Why it stays".into(), vec![kept.reason]),
             None => {
-                let pods = case.inventory.pods_on(&node.name);
-                let guards =
-                    pods.filter_map(|(key, pod)| Some(format!("Pod {key} {}.", case.inventory.why_kept(pod)?)));
+                let pods = case.cluster.pods_on(&node.name);
+                let guards = pods.filter_map(|(key, pod)| Some(format!("Pod {key} {}.", case.cluster.why_kept(pod)?)));
                 ("Why it goes".into(), ["It is leaving already.".into()].into_iter().chain(guards).collect())
             }
         };
@@ -102,7 +101,7 @@ fn future(mut case: Case, node: &Node) -> Section {
 pub fn explain(case: Case, host: &Host) -> anyhow::Result<Vec<Section>> {
     let at = case.view.hosts.iter().position(|own| own == host).context("the node is gone")?;
     let node = case.view.snapshot.nodes[at].clone();
-    let choice = origin(case.inventory.parts_of(host).0, &node).into_iter().chain(afresh(&case, at)?).collect();
+    let choice = origin(case.cluster.parts_of(host).0, &node).into_iter().chain(afresh(&case, at)?).collect();
     Ok(vec![
         (format!("Node {}", node.name), facts(&case, host, &node)),
         ("Why it was chosen".into(), choice),

@@ -2,18 +2,18 @@
 
 use anyhow::Context;
 use itertools::Itertools;
-use tonnage_api::{Host, Key, PodRecord};
 use tonnage_controller::planned_count;
 use tonnage_model::{Resources, Target, keys};
+use tonnage_state::{Host, Key, PodRecord};
 
 use super::{Case, Section, node};
 use crate::scene::flight_of;
 use crate::terminal::counted;
 
-fn place(Case { inventory, view, plan, .. }: &Case, target: Target) -> String {
+fn place(Case { cluster, view, plan, .. }: &Case, target: Target) -> String {
     let pods = plan.placements.iter().filter(|own| own.target == target).map(|own| own.count as usize).sum();
     match target {
-        Target::Existing(at) => match (&view.snapshot.nodes[at].name, flight_of(inventory, &view.hosts[at])) {
+        Target::Existing(at) => match (&view.snapshot.nodes[at].name, flight_of(cluster, &view.hosts[at])) {
             (name, Some(state)) => format!("It fits on {name}, which is {state}."),
             (name, None) => format!("It fits on {name}, so it needs no new node and waits only for its scheduler."),
         },
@@ -59,7 +59,7 @@ fn why_pending(case: &Case, key: &Key, pod: &PodRecord) -> String {
 
 /// `backoff` is the leader's word that it buys the pod no node for now.
 pub fn explain(case: Case, key: &Key, backoff: Option<String>) -> anyhow::Result<Vec<Section>> {
-    let (inventory, pod) = (case.inventory, case.inventory.pod(key).context("the pod is gone")?);
+    let (cluster, pod) = (case.cluster, case.cluster.pod(key).context("the pod is gone")?);
     let requests = pod.shape().requests.iter().filter(|(name, _)| *name != keys::PODS);
     let requests = Some(requests.map(|(name, amount)| Resources::describe(name, amount)).join(", "));
     let facts = format!(
@@ -75,23 +75,23 @@ pub fn explain(case: Case, key: &Key, backoff: Option<String>) -> anyhow::Result
         let lines = lines.chain((!pod.is_modelled).then(|| other.into()));
         return Ok(vec![(format!("Pod {key} is pending"), lines.collect())]);
     };
-    let host = inventory.host_of(name);
-    let planned = inventory.parts_of(&host).0.and_then(|claim| planned_count(claim, Some(&inventory.whole_shape(pod))));
+    let host = cluster.host_of(name);
+    let planned = cluster.parts_of(&host).0.and_then(|claim| planned_count(claim, Some(&cluster.whole_shape(pod))));
     let choice = match planned {
         _ if pod.is_fixture() => "It belongs to that node, and goes when the node does.".into(),
         None => "There is no record of whether the node was launched for it.".into(),
         Some(0) => "The node was not launched for it, and had room when it came.".into(),
         Some(count) => format!("The node was launched for {} like it.", counted(count, "pod")),
     };
-    let guard = inventory.why_kept(pod).map(|why| format!("It is not evicted by choice: it {why}."));
+    let guard = cluster.why_kept(pod).map(|why| format!("It is not evicted by choice: it {why}."));
     let next = pod.nominated.as_ref().map(|host @ (Host::Claim(name) | Host::Node(name))| {
-        let name = inventory.parts_of(host).1.map_or(name, |node| &node.name);
+        let name = cluster.parts_of(host).1.map_or(name, |node| &node.name);
         format!(
             "Room is kept on {name} for {}.",
             if pod.is_outgrowing { "it at its next size" } else { "its replacement" }
         )
     });
     let own = (format!("Pod {key} is on {name}"), [facts, choice].into_iter().chain(next).chain(guard).collect());
-    let of_node = if inventory.nodes().contains_key(name) { node::explain(case, &host)? } else { Vec::new() };
+    let of_node = if cluster.nodes().contains_key(name) { node::explain(case, &host)? } else { Vec::new() };
     Ok([own].into_iter().chain(of_node).collect())
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::Serialize;
-use tonnage_api::{Caution, ClaimRecord, Inventory, Survey, View};
 use tonnage_model::{Candidate, Plan, Price, Review, Standing};
+use tonnage_state::{ClaimRecord, ClusterState, DisruptionPolicy, Survey, View};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,11 +45,11 @@ pub struct Verdict {
 }
 
 /// The cluster with the plan for its pending pods carried out. The plan's new nodes follow those that exist.
-fn survey(inventory: &Inventory, view: &View, plan: &Plan, caution: &Caution) -> Survey {
+fn survey(cluster: &ClusterState, view: &View, plan: &Plan, policy: &DisruptionPolicy) -> Survey {
     let own = View { snapshot: view.snapshot.clone(), hosts: view.hosts.clone(), ..View::default() };
     let drifted_since = |claim: &ClaimRecord| claim.conditions()?.true_since("Drifted");
     let mut survey =
-        inventory.survey(own, &Caution { looks_past_drains: true, ..caution.clone() }, |_| true, drifted_since);
+        cluster.survey(own, &DisruptionPolicy { looks_past_drains: true, ..policy.clone() }, |_| true, drifted_since);
     let (review, first_new) = (&mut survey.review, view.snapshot.nodes.len());
     for node in plan.new_nodes.iter().enumerate().flat_map(|(at, new)| tonnage_solver::launch(&view.snapshot, at, new))
     {
@@ -70,8 +70,8 @@ fn survey(inventory: &Inventory, view: &View, plan: &Plan, caution: &Caution) ->
 }
 
 /// Whether the nodes that are leaving now use up a budget that these moves need. They are then the first wave.
-fn waits_for_drains(inventory: &Inventory, survey: &Survey, moves: &[tonnage_model::Move]) -> bool {
-    let (allowances, Review { candidates, pools, .. }) = (inventory.allowances(jiff::Timestamp::now()), &survey.review);
+fn waits_for_drains(cluster: &ClusterState, survey: &Survey, moves: &[tonnage_model::Move]) -> bool {
+    let (allowances, Review { candidates, pools, .. }) = (cluster.allowances(jiff::Timestamp::now()), &survey.review);
     let removed = || moves.iter().flat_map(|planned| &planned.removed).map(|at| &candidates[*at]);
     let by_pool = removed().counts_by(|candidate| &candidate.pool);
     removed().any(|Candidate { pool, reason, .. }| {
@@ -83,13 +83,13 @@ fn waits_for_drains(inventory: &Inventory, survey: &Survey, moves: &[tonnage_mod
 
 /// Adds the moves' pods to the view's demands, and their nodes and placements to the plan.
 pub fn extend(
-    inventory: &Inventory,
+    cluster: &ClusterState,
     view: &mut View,
     plan: &mut Plan,
-    caution: &Caution,
+    policy: &DisruptionPolicy,
     notes: &mut Vec<String>,
 ) -> Consolidation {
-    let survey = survey(inventory, view, plan, caution);
+    let survey = survey(cluster, view, plan, policy);
     let (waves, last) = tonnage_solver::forecast(&survey.review);
     let (nodes, candidates) = (view.snapshot.nodes.clone(), &survey.review.candidates);
     let verdict = |node: usize, reason: String| Verdict {
@@ -98,7 +98,7 @@ pub fn extend(
         reason,
     };
     let (mut moves, mut removed_nodes, mut removed_price, mut lost) = (Vec::new(), Vec::new(), Price::default(), 0);
-    let first_wave = 1 + usize::from(waves.first().is_some_and(|moves| waits_for_drains(inventory, &survey, moves)));
+    let first_wave = 1 + usize::from(waves.first().is_some_and(|moves| waits_for_drains(cluster, &survey, moves)));
     for (wave, planned) in
         waves.into_iter().zip(first_wave..).flat_map(|(moves, wave)| moves.into_iter().map(move |one| (wave, one)))
     {
@@ -126,7 +126,7 @@ pub fn extend(
     notes.extend((lost > 0).then(|| {
         format!("Pods that are safe-to-evict and have no controller would be evicted and not come back: {lost}.")
     }));
-    if !nodes.is_empty() && caution.assumed_pool.is_none() && nodes.iter().all(|node| node.pool().is_none()) {
+    if !nodes.is_empty() && policy.assumed_pool.is_none() && nodes.iter().all(|node| node.pool().is_none()) {
         notes.push("No node is in a NodePool. To see what one would save, pass --assume-pool NAME.".into());
     }
     let current: Price = survey.prices.iter().flatten().copied().sum();

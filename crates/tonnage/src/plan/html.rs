@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use tonnage_api::files::WARNING;
+use tonnage_manifests::files::WARNING;
 use tonnage_model::Name;
 
 use super::consolidation::Consolidation;

@@ -16,7 +16,7 @@ use anyhow::bail;
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
 use report::Report;
-use tonnage_api::{Caution, Pending};
+use tonnage_state::{DisruptionPolicy, Pending};
 
 use crate::options::{PolicyOptions, ThriftOptions};
 use crate::scene::{Scene, SceneOptions, solve};
@@ -52,14 +52,14 @@ pub struct Options {
     #[arg(long, value_name = "NAME", requires = "consolidate", help_heading = "Consolidation")]
     assume_pool: Option<String>,
     #[command(flatten, next_help_heading = "Consolidation")]
-    thrift: ThriftOptions,
+    savings: ThriftOptions,
 }
 
 pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let progress = Progress::start();
     let Some(mut scene) = options.scene.load(&progress)? else { return Ok(ExitCode::from(2)) };
     let pools = scene.pools();
-    let Scene { mut inventory, skipped, mut notes, scheduled: triggers, .. } = scene;
+    let Scene { mut cluster, skipped, mut notes, scheduled: triggers, .. } = scene;
     if let Some(name) = options.assume_pool.as_ref().filter(|name| pools.iter().all(|pool| pool.name != **name)) {
         bail!(
             "--assume-pool: there is no usable NodePool {name}; there is {}",
@@ -67,26 +67,25 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         );
     }
     progress.say("Planning");
-    let faulty = inventory.autoscalers().values().filter_map(|own| Some((&own.key, own.fault.as_ref()?)));
+    let faulty = cluster.autoscalers().values().filter_map(|own| Some((&own.key, own.fault.as_ref()?)));
     notes.extend(faulty.map(|(key, fault)| format!("VerticalPodAutoscaler {key} is left out: {fault}.")));
-    let open = requests::open(&mut inventory, &mut notes);
-    let mut view = inventory.view(Pending::Unbound, pools, options.policy.policy());
+    let open = requests::open(&mut cluster, &mut notes);
+    let mut view = cluster.view(Pending::Unbound, pools, options.policy.policy());
     notes.extend(doubts::about(&view.snapshot));
     let later = scheduled::take(&mut view, &triggers);
     let mut plan = solve(&view.snapshot)?;
-    let answers = requests::extend(&mut inventory, &open, &mut view.snapshot, &mut plan)?;
-    let idle = inventory.all_pods().filter(|(_, pod)| pod.node.is_none() && inventory.is_consumer(pod)).count();
+    let answers = requests::extend(&mut cluster, &open, &mut view.snapshot, &mut plan)?;
+    let idle = cluster.all_pods().filter(|(_, pod)| pod.node.is_none() && cluster.is_consumer(pod)).count();
     notes.extend(
         (idle > 0).then(|| format!("Pending pods that consume a ProvisioningRequest count only through it: {idle}.")),
     );
-    let caution = Caution {
+    let policy = DisruptionPolicy {
         assumed_pool: options.assume_pool.as_deref().map(Into::into),
-        ..options.thrift.caution(&options.scene.gates)
+        ..options.savings.policy(&options.scene.gates)
     };
     options.consolidate.then(|| progress.say("Looking for moves"));
     let first_moved = view.snapshot.demands.len();
-    let moves =
-        options.consolidate.then(|| consolidation::extend(&inventory, &mut view, &mut plan, &caution, &mut notes));
+    let moves = options.consolidate.then(|| consolidation::extend(&cluster, &mut view, &mut plan, &policy, &mut notes));
     let removed = moves.iter().flat_map(|found| &found.removed_nodes).map(|node| node.name.as_str()).collect();
     let steady = scheduled::Steady::of(&plan);
     let runs = scheduled::extend(later, &triggers, (first_moved, removed), &mut view.snapshot, &mut plan)?;
@@ -94,10 +93,8 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     notes.extend(
         (crowded > 0).then(|| format!("Nodes whose pods preempt a DaemonSet's pod of lower priority: {crowded}.")),
     );
-    let rightsizing = options
-        .rightsize
-        .then(|| rightsizing::compare(&inventory, &view.snapshot, &triggers, &mut notes))
-        .transpose()?;
+    let rightsizing =
+        options.rightsize.then(|| rightsizing::compare(&cluster, &view.snapshot, &triggers, &mut notes)).transpose()?;
     let report = Report {
         rightsizing,
         steady,
@@ -107,7 +104,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     progress.end();
     terminal::print(&match options.output {
         Format::Table => table::render(&report),
-        Format::Html => html::render(&report, &packing::Packing::new(&inventory, &view, &plan, &report)),
+        Format::Html => html::render(&report, &packing::Packing::new(&cluster, &view, &plan, &report)),
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
     })?;
     Ok(ExitCode::from(u8::from(!report.unschedulable.is_empty() || answers.iter().any(|answer| !answer.fits))))

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use tonnage_api::vertical::RESOURCES;
-use tonnage_api::{Inventory, View};
 use tonnage_model::{Name, Node, Plan, Shape, keys};
+use tonnage_state::vertical::RESOURCES;
+use tonnage_state::{ClusterState, View};
 
 use super::report::Report;
 
@@ -60,11 +60,11 @@ impl Tile {
 }
 
 impl Packing {
-    pub fn new(inventory: &Inventory, View { snapshot, .. }: &View, plan: &Plan, report: &Report) -> Self {
+    pub fn new(cluster: &ClusterState, View { snapshot, .. }: &View, plan: &Plan, report: &Report) -> Self {
         let removed: BTreeSet<_> = report.removed_nodes.iter().map(|node| node.name.as_str()).collect();
         let before = snapshot.nodes.iter().map(|node| {
             let fate = if node.departing || removed.contains(&*node.name) { Fate::Removed } else { Fate::Kept };
-            Tile::new(node, inventory.price_of(&node.labels).unwrap_or_default().dollars(), fate)
+            Tile::new(node, cluster.price_of(&node.labels).unwrap_or_default().dollars(), fate)
         });
         let launched = plan.new_nodes.iter().enumerate().map(|(at, new)| {
             Tile::new(

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use serde::Serialize;
-use tonnage_api::View;
 use tonnage_model::{Plan, Target};
+use tonnage_state::View;
 
 use super::consolidation::{Consolidation, Verdict};
 use super::requests::Answer;

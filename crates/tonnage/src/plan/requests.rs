@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tonnage_api::crd::ProvisioningRequest;
 use tonnage_api::requests::{BOOKING_LASTS, Class, Stage};
-use tonnage_api::{Inventory, Key};
 use tonnage_model::{Demand, Placement, Plan, Price, Snapshot};
+use tonnage_state::{ClusterState, Key};
 
 use crate::scene::solve;
 
@@ -34,10 +34,10 @@ pub struct Open {
 }
 
 /// Books the room of the requests that are provisioned, and returns those that are yet to be, in order.
-pub fn open(inventory: &mut Inventory, notes: &mut Vec<String>) -> Vec<Open> {
-    inventory.serves_requests = !inventory.requests().is_empty();
+pub fn open(cluster: &mut ClusterState, notes: &mut Vec<String>) -> Vec<Open> {
+    cluster.serves_requests = !cluster.requests().is_empty();
     let mut open = Vec::new();
-    for (key, request) in inventory.requests().clone() {
+    for (key, request) in cluster.requests().clone() {
         let instance = request.spec.parameters.get("processorInstance").map_or("", String::as_str);
         match (request.class("").or_else(|_| request.class(instance)), request.stage()) {
             (Err(_), _) => notes.push(format!(
@@ -45,16 +45,16 @@ pub fn open(inventory: &mut Inventory, notes: &mut Vec<String>) -> Vec<Open> {
                 request.spec.provisioning_class_name
             )),
             (_, Stage::Booked(since)) if since.checked_add(BOOKING_LASTS).is_ok_and(|end| Timestamp::now() < end) => {
-                let _ = inventory.begin_booking(&request, false);
-                inventory.open_booking(&key, true);
+                let _ = cluster.begin_booking(&request, false);
+                cluster.open_booking(&key, true);
             }
             (_, Stage::Booked(_) | Stage::Ended(_) | Stage::Undecided) => {}
             (Ok(class), _) => open.push(Open { key, request, class }),
         }
     }
-    inventory.check_seats();
+    cluster.check_seats();
     open.sort_by_key(|own| {
-        (Reverse(inventory.request_priority(&own.request)), own.request.metadata.creation_timestamp.clone())
+        (Reverse(cluster.request_priority(&own.request)), own.request.metadata.creation_timestamp.clone())
     });
     open
 }
@@ -71,22 +71,20 @@ pub fn carry_out(cluster: &mut Snapshot, plan: &Plan) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn demands(inventory: &mut Inventory, Open { key, request, class }: &Open) -> Result<Vec<Demand>, String> {
+fn demands(cluster: &mut ClusterState, Open { key, request, class }: &Open) -> Result<Vec<Demand>, String> {
     if *class == Class::Atomic {
         request.valid_for().map_err(|error| format!("{error}."))?;
     }
     let unbooked = ProvisioningRequest { status: None, ..(**request).clone() };
-    inventory
-        .begin_booking(&unbooked, false)
-        .map_err(|error| format!("{}.", error.to_string().trim_end_matches('.')))?;
-    let demands = inventory.need_of(key).demands;
-    inventory.end_booking(key);
+    cluster.begin_booking(&unbooked, false).map_err(|error| format!("{}.", error.to_string().trim_end_matches('.')))?;
+    let demands = cluster.need_of(key).demands;
+    cluster.end_booking(key);
     Ok(demands)
 }
 
 /// Adds each request that fits to the snapshot's demands and to the plan.
 pub fn extend(
-    inventory: &mut Inventory,
+    cluster: &mut ClusterState,
     open: &[Open],
     snapshot: &mut Snapshot,
     plan: &mut Plan,
@@ -94,30 +92,30 @@ pub fn extend(
     if open.is_empty() {
         return Ok(Vec::new());
     }
-    let (mut cluster, mut answers) = (snapshot.clone(), Vec::new());
-    carry_out(&mut cluster, plan)?;
+    let (mut planned, mut answers) = (snapshot.clone(), Vec::new());
+    carry_out(&mut planned, plan)?;
     for own in open {
         let pods = own.request.spec.pod_sets.iter().map(|set| set.count.max(0)).fold(0, i64::saturating_add);
         let (name, class, first_new) = (own.key.to_string(), own.class.label(), plan.new_nodes.len());
         let (mut reason, mut part) = (None, Plan::default());
-        cluster.pools = if own.class == Class::Atomic { snapshot.pools.clone() } else { Vec::new() };
-        match demands(inventory, own) {
+        planned.pools = if own.class == Class::Atomic { snapshot.pools.clone() } else { Vec::new() };
+        match demands(cluster, own) {
             Err(why) => reason = Some(why),
             Ok(demands) => {
-                cluster.demands = demands;
-                part = solve(&cluster)?;
-                reason = tonnage_solver::shortfall(&cluster, &part).or(reason);
+                planned.demands = demands;
+                part = solve(&planned)?;
+                reason = tonnage_solver::shortfall(&planned, &part).or(reason);
             }
         }
         if reason.is_some() {
             part = Plan::default();
         } else {
-            carry_out(&mut cluster, &part)?;
+            carry_out(&mut planned, &part)?;
             plan.append(part.clone(), snapshot.demands.len(), snapshot.nodes.len());
             let workload = format!("ProvisioningRequest/{name}");
             snapshot
                 .demands
-                .extend(cluster.demands.drain(..).map(|own| Demand { workload: (&workload).into(), ..own }));
+                .extend(planned.demands.drain(..).map(|own| Demand { workload: (&workload).into(), ..own }));
         }
         let (new_nodes, price_per_hour) = ((first_new..plan.new_nodes.len()).collect(), part.price().dollars());
         answers.push(Answer { name, class, fits: reason.is_none(), pods, new_nodes, price_per_hour, reason });

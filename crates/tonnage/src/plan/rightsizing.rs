@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::Serialize;
-use tonnage_api::Inventory;
-use tonnage_api::files::Trigger;
-use tonnage_api::vertical::RESOURCES;
+use tonnage_manifests::files::Trigger;
 use tonnage_model::{Daemon, Demand, Name, Plan, Shape, Snapshot};
+use tonnage_state::ClusterState;
+use tonnage_state::vertical::RESOURCES;
 
 use crate::scene::solve;
 
@@ -61,16 +61,16 @@ fn packed(plan: &Plan) -> Packed {
 }
 
 pub fn compare(
-    inventory: &Inventory,
+    cluster: &ClusterState,
     snapshot: &Snapshot,
     scheduled: &BTreeMap<Name, Trigger>,
     notes: &mut Vec<String>,
 ) -> anyhow::Result<Rightsizing> {
-    let mut demands = inventory.all_demands();
+    let mut demands = cluster.all_demands();
     let left_out = demands.extract_if(.., |(own, _)| scheduled.contains_key(&own.workload));
     let resized = left_out.filter(|(_, resized)| resized.is_some()).map(|(own, _)| own.workload).unique();
     notes.extend(resized.map(|workload| format!("Rightsizing leaves out {workload}, which does not run all month.")));
-    let daemons = snapshot.daemons.iter().map(|daemon| (daemon, inventory.rightsized_daemon(daemon))).collect_vec();
+    let daemons = snapshot.daemons.iter().map(|daemon| (daemon, cluster.rightsized_daemon(daemon))).collect_vec();
     let either = |resized: &Option<Arc<Shape>>, shape: &Arc<Shape>| resized.as_ref().unwrap_or(shape).clone();
     let current = pack(snapshot, demands.iter().map(|(own, _)| own.clone()).collect(), snapshot.daemons.clone())?;
     let repack = |demands: &[(Demand, _)]| {
@@ -95,7 +95,7 @@ pub fn compare(
         recommended = repack(&demands)?;
     }
     let (current, recommended) = (packed(&current), packed(&recommended));
-    notes.extend(inventory.unused_advice());
+    notes.extend(cluster.unused_advice());
 
     let counts = demands.iter().filter_map(|(own, resized)| {
         Some(((own.workload.clone(), requests(&own.shape), requests(resized.as_ref()?)), own.count))

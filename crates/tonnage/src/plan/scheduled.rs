@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::Serialize;
-use tonnage_api::files::Trigger;
-use tonnage_api::{Schedule, View};
+use tonnage_manifests::files::Trigger;
 use tonnage_model::{Demand, Name, Plan, Snapshot, Target, Unplaced};
+use tonnage_state::View;
+use tonnage_state::convert::Schedule;
 
 use super::requests::{carry_out, floor_of};
 use crate::scene::solve;

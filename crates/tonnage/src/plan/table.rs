@@ -2,7 +2,7 @@
 
 use anstyle::AnsiColor;
 use itertools::Itertools;
-use tonnage_api::files::WARNING;
+use tonnage_manifests::files::WARNING;
 use tonnage_model::{Price, Resources, keys};
 
 use super::consolidation::Consolidation;

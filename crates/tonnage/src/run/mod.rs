@@ -18,11 +18,12 @@ pub use providers::azure_config;
 use providers::{GroupSources, Provider, Simulation};
 use serving::Serving;
 use tokio::signal::unix::{SignalKind, signal};
-use tonnage_api::{Caution, go_duration};
 use tonnage_controller::{
     Expander, Gates, GroupRules, Mandate, Metric, RequestRules, Settings, Supplier, VerticalRules,
 };
 use tonnage_model::Catalog;
+use tonnage_state::DisruptionPolicy;
+use tonnage_state::convert::go_duration;
 
 use crate::cluster::ClusterOptions;
 use crate::options::{GateOptions, PolicyOptions, ThriftOptions};
@@ -64,7 +65,7 @@ pub struct Options {
     #[command(flatten)]
     gates: GateOptions,
     #[command(flatten)]
-    thrift: ThriftOptions,
+    savings: ThriftOptions,
     /// Count a node that is too full for one of its DaemonSets as drifted, if its pool has a type that would fit it
     #[arg(long, env)]
     drift_for_daemonsets: bool,
@@ -171,7 +172,11 @@ impl Options {
             needs_lease: self.election.leader_election_required,
             mandate: Mandate::default(),
             is_dry: self.dry_run,
-            caution: Caution { settle: SETTLE, looks_past_drains: self.dry_run, ..self.thrift.caution(&self.gates) },
+            caution: DisruptionPolicy {
+                settle: SETTLE,
+                looks_past_drains: self.dry_run,
+                ..self.savings.policy(&self.gates)
+            },
             drifts_for_daemons: self.drift_for_daemonsets,
             replacement_timeout: timing.replacement_timeout,
             policy: self.policy.policy(),

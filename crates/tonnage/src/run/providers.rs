@@ -6,15 +6,15 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use clap::{ArgAction, Args, ValueEnum};
 use kube::api::ApiResource;
-use tonnage_api::Key;
 use tonnage_api::crd::KWOKNodeClass;
 use tonnage_cloud::azure::{self, Azure, Clock, Discovery};
 use tonnage_cloud::cluster_api::{self, ClusterApi};
-use tonnage_cloud::groups::{GroupProvider, Named};
 use tonnage_cloud::grpc::Grpc;
 use tonnage_cloud::simulated::{self, Fault, Simulated};
 use tonnage_controller::{GroupRules, Mandate, Supplier, switch};
 use tonnage_model::Catalog;
+use tonnage_provider::groups::{GroupProvider, Named};
+use tonnage_state::Key;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 #[value(rename_all = "lower")]

@@ -26,7 +26,7 @@ fn it_writes_a_catalog_that_plan_reads_and_keeps_the_old_one_if_it_fails() {
     bed.inject(Call::Prices, Effect::Refuse(503, "", ""), 1);
     assert_eq!(String::from_utf8(fetch().stderr).unwrap(), "error: cannot list the prices of eastus: HTTP 503\n");
 
-    let catalog = tonnage_api::catalog::load(bed.folder.path().join("prices.csv").to_str().unwrap()).unwrap();
+    let catalog = tonnage_manifests::catalog::load(bed.folder.path().join("prices.csv").to_str().unwrap()).unwrap();
     let small = catalog.types.iter().find(|kind| kind.name == "Standard_D2_g2").unwrap();
     let offers = small
         .offers

@@ -15,7 +15,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use serde_json::{Value, json};
 use tonnage_cloud::azure::{Azure, Clock, Config, Discovery};
-use tonnage_cloud::groups::{self, Change, Error, Grant, GroupProvider, Listing, Member, Setback, State};
+use tonnage_provider::groups::{self, Change, Error, Grant, GroupProvider, Listing, Member, Setback, State};
 use tonnage_testbed::clouds::*;
 use tonnage_testbed::manifests::Manifest;
 

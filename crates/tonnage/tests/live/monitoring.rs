@@ -15,7 +15,7 @@ fn contents(file: &str) -> Value {
 /// The alerts that fire at this second: those for which some series has been there at each minute of their `for`.
 fn firing(prometheus: &Prometheus, alerts: &[Value], end: i64) -> Vec<String> {
     let fires = |alert: &&Value| {
-        let minutes = tonnage_api::go_duration(text(&alert["for"])).unwrap().as_secs() / 60;
+        let minutes = tonnage_state::convert::go_duration(text(&alert["for"])).unwrap().as_secs() / 60;
         let [start, end] = [end - 60 * minutes as i64, end].map(|second| second.to_string());
         let range = [("query", text(&alert["expr"])), ("start", &start), ("end", &end), ("step", "60")];
         let found = prometheus.ask("query_range", &range).unwrap();

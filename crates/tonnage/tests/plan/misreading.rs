@@ -142,7 +142,7 @@ fn a_key_with_two_values_is_refused_with_the_line_of_the_second() {
     let harmless = format!("{WEB}  replicas: 5\n---\napiVersion: v1\nkind: ConfigMap\ndata: {{a: b, a: c}}\n");
     assert_eq!(plan_text(&harmless).placed(), 5);
     assert!(
-        tonnage_api::files::parse_one::<Value>("a:\n  b: 1\n  b: 2\n")
+        tonnage_manifests::files::parse_one::<Value>("a:\n  b: 1\n  b: 2\n")
             .unwrap_err()
             .starts_with("line 3: b: it appears")
     );

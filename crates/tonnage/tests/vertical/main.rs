@@ -1,4 +1,4 @@
-//! The rules of vertical autoscaling, on an inventory that a test fills and a clock that it sets.
+//! The rules of vertical autoscaling, on a cluster state that a test fills and a clock that it sets.
 
 mod quotas;
 mod recommending;
@@ -14,8 +14,8 @@ use tonnage_api::objects::{
     DeploymentOwner, HorizontalPodAutoscaler, LimitRange, Pod, ReplicaSetOwner, ResourceQuota, ServiceAccount,
     StatefulSetOwner,
 };
-use tonnage_api::vertical::Gates;
-use tonnage_api::{Inventory, Stored};
+use tonnage_state::vertical::Gates;
+use tonnage_state::{ClusterState, Stored};
 use tonnage_testbed::manifests::*;
 use tonnage_testbed::text;
 
@@ -25,20 +25,20 @@ fn at(minutes: i64) -> Timestamp {
     START.parse::<Timestamp>().unwrap() + SignedDuration::from_mins(minutes)
 }
 
-fn store(inventory: &mut Inventory, object: &Value) {
-    fn as_kind<K: Stored + DeserializeOwned>(inventory: &mut Inventory, object: &Value) {
-        K::deserialize(object).unwrap().store(inventory).unwrap();
+fn store(cluster: &mut ClusterState, object: &Value) {
+    fn as_kind<K: Stored + DeserializeOwned>(cluster: &mut ClusterState, object: &Value) {
+        K::deserialize(object).unwrap().store(cluster).unwrap();
     }
     match text(&object["kind"]) {
-        "Pod" => as_kind::<Pod>(inventory, object),
-        "Deployment" => as_kind::<DeploymentOwner>(inventory, object),
-        "ReplicaSet" => as_kind::<ReplicaSetOwner>(inventory, object),
-        "LimitRange" => as_kind::<LimitRange>(inventory, object),
-        "ResourceQuota" => as_kind::<ResourceQuota>(inventory, object),
-        "ServiceAccount" => as_kind::<ServiceAccount>(inventory, object),
-        "StatefulSet" => as_kind::<StatefulSetOwner>(inventory, object),
-        "HorizontalPodAutoscaler" => as_kind::<HorizontalPodAutoscaler>(inventory, object),
-        _ => as_kind::<VerticalPodAutoscaler>(inventory, object),
+        "Pod" => as_kind::<Pod>(cluster, object),
+        "Deployment" => as_kind::<DeploymentOwner>(cluster, object),
+        "ReplicaSet" => as_kind::<ReplicaSetOwner>(cluster, object),
+        "LimitRange" => as_kind::<LimitRange>(cluster, object),
+        "ResourceQuota" => as_kind::<ResourceQuota>(cluster, object),
+        "ServiceAccount" => as_kind::<ServiceAccount>(cluster, object),
+        "StatefulSet" => as_kind::<StatefulSetOwner>(cluster, object),
+        "HorizontalPodAutoscaler" => as_kind::<HorizontalPodAutoscaler>(cluster, object),
+        _ => as_kind::<VerticalPodAutoscaler>(cluster, object),
     }
 }
 
@@ -56,13 +56,13 @@ fn member(name: &str, requests: &str) -> Value {
 }
 
 /// With Deployment d, of so many replicas.
-fn inventory(replicas: u32, objects: &[Value]) -> Inventory {
-    let mut inventory = Inventory::default();
-    inventory.follow_sizes(Gates::ALL, None);
-    inventory.set_admitting(true);
+fn cluster(replicas: u32, objects: &[Value]) -> ClusterState {
+    let mut cluster = ClusterState::default();
+    cluster.follow_sizes(Gates::ALL, None);
+    cluster.set_admitting(true);
     let set = workload("ReplicaSet", "d-x", "")
         .set("metadata", &owned_by("Deployment", "d"))
         .set("spec", &format!("replicas: {replicas}"));
-    [deployment("d", replicas, ""), set].iter().chain(objects).for_each(|object| store(&mut inventory, object));
-    inventory
+    [deployment("d", replicas, ""), set].iter().chain(objects).for_each(|object| store(&mut cluster, object));
+    cluster
 }

@@ -1,6 +1,6 @@
 //! Resizing under a ResourceQuota, and what only a live cluster shows of a controller.
 
-use tonnage_api::Key;
+use tonnage_state::Key;
 use tonnage_vertical::{Attempts, Proposal, propose};
 
 use crate::updating::rules;
@@ -13,7 +13,7 @@ fn limited(name: &str) -> Value {
 }
 
 /// Deployment d wants four pods with limits of 1Gi and has some, and its target is 4Gi. Its rollouts do not surge.
-fn under(hard: &str, pods: usize, more: &[Value]) -> Inventory {
+fn under(hard: &str, pods: usize, more: &[Value]) -> ClusterState {
     let set = workload("ReplicaSet", "d-x", "")
         .set("spec.template.spec.containers.0", LIMITED)
         .set("metadata", &owned_by("Deployment", "d"))
@@ -22,18 +22,18 @@ fn under(hard: &str, pods: usize, more: &[Value]) -> Inventory {
     let parent = deployment("d", 4, "").set("spec", "strategy: {type: Recreate}");
     let objects = [parent, set, quota, autoscaler("d", "Recreate").set("", &recommending("memory: 4Gi"))];
     let pods = (0..pods).map(|at| limited(&format!("p{at}"))).collect_vec();
-    inventory(4, &[&objects[..], &pods, more].concat())
+    cluster(4, &[&objects[..], &pods, more].concat())
 }
 
 /// The CPU request and memory limit that the webhook gives each of so many pods, before any has been stored.
-fn burst(inventory: &Inventory, count: usize) -> String {
+fn burst(cluster: &ClusterState, count: usize) -> String {
     let pod: Pod = serde_json::from_value(limited("new")).unwrap();
-    let sized = (0..count).map(|_| inventory.size_new_pod(&"default".into(), &pod, false).unwrap().admitted[0]);
+    let sized = (0..count).map(|_| cluster.size_new_pod(&"default".into(), &pod, false).unwrap().admitted[0]);
     sized.map(|ask| format!("{}/{}", ask.requests[0].unwrap(), ask.limits[1].unwrap())).join(" ")
 }
 
-fn first_proposal(inventory: &Inventory, refused: &Attempts) -> Proposal {
-    propose(&inventory.crews().into_values().next().unwrap(), inventory, &rules(), refused, at(1)).remove(0)
+fn first_proposal(cluster: &ClusterState, refused: &Attempts) -> Proposal {
+    propose(&cluster.controller_pods().into_values().next().unwrap(), cluster, &rules(), refused, at(1)).remove(0)
 }
 
 fn key(name: &str) -> Key {
@@ -81,11 +81,11 @@ fn no_pod_is_evicted_that_a_quota_would_send_back_unchanged_or_not_at_all() {
     assert!(obstacle("limits.memory: 32Gi, pods: 3").contains("ResourceQuota q leaves it 0 of 3"));
 
     let in_place = [autoscaler("d", "InPlaceOrRecreate").set("", &recommending("memory: 4Gi"))];
-    let inventory = under("limits.memory: 5Gi", 4, &in_place);
-    let resize = first_proposal(&inventory, &Attempts::default());
+    let cluster = under("limits.memory: 5Gi", 4, &in_place);
+    let resize = first_proposal(&cluster, &Attempts::default());
     assert_eq!((resize.action.evicts(), resize.total[1], resize.quota_share), (false, 1280 << 20, 0.25));
-    let sizing = inventory.pod(&key("p0")).unwrap().sizing().unwrap();
-    let why = inventory.why_capped(&inventory.autoscalers()[&key("d")], sizing).unwrap();
+    let sizing = cluster.pod(&key("p0")).unwrap().sizing().unwrap();
+    let why = cluster.why_capped(&cluster.autoscalers()[&key("d")], sizing).unwrap();
     assert!(why.contains("ResourceQuota q") && why.ends_with("5Gi of limits.memory"), "{why}");
     let refused = [(resize.uid, resize.total)].into_iter().collect();
     let fallback = first_proposal(&under("pods: 3", 4, &in_place), &refused);
@@ -94,12 +94,11 @@ fn no_pod_is_evicted_that_a_quota_would_send_back_unchanged_or_not_at_all() {
 
 #[test]
 fn a_controller_that_is_gone_or_waits_for_an_earlier_ordinal_replaces_no_pod() {
-    let why = |inventory: &Inventory, name| {
-        inventory.why_not_replaced(inventory.pod(&key(name)).unwrap()).unwrap_or_default()
-    };
+    let why =
+        |cluster: &ClusterState, name| cluster.why_not_replaced(cluster.pod(&key(name)).unwrap()).unwrap_or_default();
     let orphan = member("orphan", "").set("metadata", &owned_by("ReplicaSet", "gone"));
     let unlisted = member("unlisted", "").set("metadata", &owned_by("StatefulSet", "unknown"));
-    let found = inventory(1, &[orphan, unlisted]);
+    let found = cluster(1, &[orphan, unlisted]);
     assert_eq!([why(&found, "orphan"), why(&found, "unlisted")], ["Its ReplicaSet gone does not exist.", ""]);
 
     let set =
@@ -108,7 +107,7 @@ fn a_controller_that_is_gone_or_waits_for_an_earlier_ordinal_replaces_no_pod() {
         let metadata = format!("labels: {{apps.kubernetes.io/pod-index: '{at}'}}, {}", owned_by("StatefulSet", "db"));
         member(&format!("db-{at}"), "").set("metadata", &metadata)
     });
-    let mut found = inventory(1, &[set.clone(), first.set("status", "conditions: []"), second]);
+    let mut found = cluster(1, &[set.clone(), first.set("status", "conditions: []"), second]);
     assert!(why(&found, "db-0").is_empty() && why(&found, "db-1").ends_with("waits until db-0 is ready."));
     store(&mut found, &set.set("spec", "podManagementPolicy: Parallel"));
     assert_eq!(why(&found, "db-1"), "");
@@ -117,8 +116,8 @@ fn a_controller_that_is_gone_or_waits_for_an_earlier_ordinal_replaces_no_pod() {
 #[test]
 fn no_pod_is_replaced_without_its_service_account() {
     let mut found =
-        inventory(1, &[member("p", "").with("serviceAccountName: app").set("metadata", &owned_by("Other", "o"))]);
-    let why = |inventory: &Inventory| inventory.why_not_replaced(inventory.pod(&key("p")).unwrap()).unwrap_or_default();
+        cluster(1, &[member("p", "").with("serviceAccountName: app").set("metadata", &owned_by("Other", "o"))]);
+    let why = |cluster: &ClusterState| cluster.why_not_replaced(cluster.pod(&key("p")).unwrap()).unwrap_or_default();
     assert_eq!(why(&found), "");
     found.note_listed("ServiceAccount");
     assert!(why(&found).ends_with("its ServiceAccount app does not exist."));

@@ -5,7 +5,7 @@ use tonnage_vertical::{Recommender, Tuning, Usage};
 use crate::*;
 
 struct Run {
-    inventory: Inventory,
+    cluster: ClusterState,
     recommender: Recommender,
     autoscaler: Value,
     writes: usize,
@@ -13,8 +13,8 @@ struct Run {
 
 impl Run {
     fn new(autoscaler: Value, pods: &[Value]) -> Self {
-        let inventory = inventory(2, &[std::slice::from_ref(&autoscaler), pods].concat());
-        Self { inventory, recommender: Recommender::new(Tuning::default()), autoscaler, writes: 0 }
+        let cluster = cluster(2, &[std::slice::from_ref(&autoscaler), pods].concat());
+        Self { cluster, recommender: Recommender::new(Tuning::default()), autoscaler, writes: 0 }
     }
 
     /// Each sample is a pod, the minute of the sample, and its usage.
@@ -24,10 +24,11 @@ impl Run {
             json!({"metadata": {"namespace": "default", "name": pod}, "timestamp": at(*minute).to_string(), "containers": containers})
         });
         let usage = Usage::parse(&json!({"items": items.collect_vec()}).to_string(), at(minute)).unwrap();
-        for (_, status) in self.recommender.pass(&self.inventory.flocks(|_| true), &usage, at(minute), |_| None) {
+        for (_, status) in self.recommender.pass(&self.cluster.autoscaled_pods(|_| true), &usage, at(minute), |_| None)
+        {
             (self.autoscaler["status"], self.writes) =
                 (json!(tonnage_api::crd::vertical::VerticalStatus::from(status)), self.writes + 1);
-            store(&mut self.inventory, &self.autoscaler);
+            store(&mut self.cluster, &self.autoscaler);
         }
         self.autoscaler["status"]["recommendation"]["containerRecommendations"].clone()
     }
@@ -36,9 +37,9 @@ impl Run {
     fn restart(&mut self, minute: i64) {
         let saved = self.recommender.checkpoint(&self.recommender.unsaved()[0], at(minute)).unwrap();
         self.autoscaler["status"] = Value::Null;
-        store(&mut self.inventory, &self.autoscaler);
+        store(&mut self.cluster, &self.autoscaler);
         self.recommender = Recommender::new(Tuning::default());
-        let own = self.inventory.autoscalers().values().next().unwrap();
+        let own = self.cluster.autoscalers().values().next().unwrap();
         self.recommender.load(own, "main".into(), &serde_json::from_value(json!(saved)).unwrap(), at(minute)).unwrap();
     }
 
@@ -65,7 +66,7 @@ fn bounds_close_in_with_confidence_and_are_written_only_when_they_have_moved() {
     run.steady(1..1440, "cpu: 1, memory: 1Gi");
     let written = std::mem::take(&mut run.writes);
     run.autoscaler["status"] = Value::Null;
-    store(&mut run.inventory, &run.autoscaler);
+    store(&mut run.cluster, &run.autoscaler);
     // After a day the confidence is 1: the upper bound is doubled, and the lower divided by 1.001².
     let day = run.steady(1440..1441, "cpu: 1, memory: 1Gi");
     assert_eq!(
@@ -123,23 +124,23 @@ fn a_kill_counts_once_and_outlives_a_restart_in_the_checkpoint() {
     let pod = |memory: &str| serde_json::from_value::<Pod>(member("p", memory).set("status", &killed)).unwrap();
     let mut run = Run::new(autoscaler("d", "Off"), &[member("p", "")]);
     run.steady(0..5, "cpu: 1, memory: 100Mi");
-    run.inventory.note_kills(&pod("memory: 300Mi"));
+    run.cluster.note_kills(&pod("memory: 300Mi"));
     // 400 MiB is in the bucket that ends at 445,019,988 bytes.
     assert_eq!(run.steady(5..7, "cpu: 1, memory: 100Mi")[0]["target"]["memory"], "511772986");
 
     let saved = run.recommender.checkpoint(&run.recommender.unsaved()[0], at(7)).unwrap();
     assert_eq!(json!(saved)["status"]["memoryHistogram"]["bucketWeights"], json!({}));
     let mut next = Run::new(autoscaler("d", "Off"), &[member("p", "")]);
-    let own = next.inventory.autoscalers().values().next().unwrap();
+    let own = next.cluster.autoscalers().values().next().unwrap();
     next.recommender.load(own, "main".into(), &serde_json::from_value(json!(saved)).unwrap(), at(8)).unwrap();
-    next.inventory.note_kills(&pod("memory: 511772986"));
+    next.cluster.note_kills(&pod("memory: 511772986"));
     assert_eq!(next.steady(8..10, "cpu: 1, memory: 100Mi")[0]["target"]["memory"], "511772986");
 }
 
 #[test]
 fn a_corrupt_checkpoint_names_its_field() {
     let run = Run::new(autoscaler("d", "Off"), &[]);
-    let own = run.inventory.autoscalers().values().next().unwrap();
+    let own = run.cluster.autoscalers().values().next().unwrap();
     for (status, field) in [
         ("version: v2", "status.version"),
         ("cpuHistogram: {totalWeight: -1}", "status.cpuHistogram.totalWeight"),
@@ -188,7 +189,7 @@ fn repeated_kills_of_one_replica_in_twenty_raise_the_target_until_they_are_old()
     let kill = |run: &mut Run, minute| {
         let end = format!("{{terminated: {{reason: OOMKilled, finishedAt: '{}'}}}}", at(minute));
         let killed = pods[0].clone().set("status", &format!("containerStatuses: [{{name: main, lastState: {end}}}]"));
-        run.inventory.note_kills(&serde_json::from_value(killed).unwrap());
+        run.cluster.note_kills(&serde_json::from_value(killed).unwrap());
         run.idle(&pods, minute..minute + 1)
     };
     assert_eq!([kill(&mut run, 1), kill(&mut run, 1), kill(&mut run, 5)], [1000, 1000, 1380]);

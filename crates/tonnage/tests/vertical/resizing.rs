@@ -1,17 +1,16 @@
-use tonnage_api::Key;
-use tonnage_api::vertical::Ask;
 use tonnage_model::Quantity;
+use tonnage_state::Key;
+use tonnage_state::vertical::Ask;
 
 use crate::*;
 
 /// What the webhook would give each container, and whether a LimitRange would let that pass.
 fn admitted(autoscaler: Value, pod: Value, limits: &str) -> (Vec<Ask>, bool) {
     let range = object("v1", "LimitRange", "r", "").with(&format!("limits: [{limits}]"));
-    let (inventory, key) =
-        (inventory(1, &[autoscaler, pod, range]), Key { namespace: "default".into(), name: "p".into() });
-    let sizing = inventory.pod(&key).unwrap().sizing().unwrap();
+    let (cluster, key) = (cluster(1, &[autoscaler, pod, range]), Key { namespace: "default".into(), name: "p".into() });
+    let sizing = cluster.pod(&key).unwrap().sizing().unwrap();
     let resized =
-        inventory.autoscaler_of(&key.namespace, sizing).unwrap().admit(sizing, &inventory.ranges(&key.namespace), None);
+        cluster.autoscaler_of(&key.namespace, sizing).unwrap().admit(sizing, &cluster.ranges(&key.namespace), None);
     (resized.asks, resized.is_admissible)
 }
 

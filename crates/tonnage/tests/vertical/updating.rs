@@ -18,12 +18,12 @@ pub fn rules() -> UpdateRules {
 /// What is done within the tolerance, in order.
 fn updates(minute: i64, replicas: u32, objects: &[Value]) -> String {
     let rules = rules();
-    let inventory = inventory(replicas, objects);
-    let each = inventory.crews().into_values().flat_map(|crew| {
-        let mut tolerance = Tolerance::of(&crew, &inventory, &rules, |_| false);
-        let proposals = propose(&crew, &inventory, &rules, &Attempts::default(), at(minute));
+    let cluster = cluster(replicas, objects);
+    let each = cluster.controller_pods().into_values().flat_map(|siblings| {
+        let mut tolerance = Tolerance::of(&siblings, &cluster, &rules, |_| false);
+        let proposals = propose(&siblings, &cluster, &rules, &Attempts::default(), at(minute));
         let unhindered = proposals.into_iter().filter(|own| own.obstacle.is_none());
-        unhindered.filter(|own| tolerance.take(inventory.pod(&own.pod).unwrap(), &own.action)).collect_vec()
+        unhindered.filter(|own| tolerance.take(cluster.pod(&own.pod).unwrap(), &own.action)).collect_vec()
     });
     let verb = |action: &Action| if matches!(action, Action::Evict { .. }) { "evict" } else { "resize" };
     each.map(|own| format!("{} {}", verb(&own.action), own.pod.name)).join(", ")
@@ -118,9 +118,9 @@ fn a_boost_counts_as_growth_and_its_end_changes_only_cpu() {
         .set("", &recommending("cpu: 1, memory: 2Gi"))
         .set("status.recommendation.containerRecommendations.0", "upperBound: {cpu: 1}");
     let action = |pod| {
-        let inventory = inventory(2, &[boosting.clone(), pod]);
-        let crew = inventory.crews().into_values().next().unwrap();
-        propose(&crew, &inventory, &rules(), &Attempts::default(), at(1)).remove(0).action
+        let cluster = cluster(2, &[boosting.clone(), pod]);
+        let siblings = cluster.controller_pods().into_values().next().unwrap();
+        propose(&siblings, &cluster, &rules(), &Attempts::default(), at(1)).remove(0).action
     };
     assert_eq!(action(member("p", "cpu: 2, memory: 2Gi")), Action::Evict { grows: true });
     let boosted = member("p", "cpu: 4, memory: 1Gi")
@@ -134,17 +134,23 @@ fn a_boost_counts_as_growth_and_its_end_changes_only_cpu() {
 fn no_pod_is_due_for_a_request_that_a_horizontal_autoscaler_scales_by() {
     let horizontal = object("autoscaling/v2", "HorizontalPodAutoscaler", "keda-hpa-d", "")
         .with("scaleTargetRef: {kind: Deployment, name: d}");
-    let mut inventory = inventory(2, &[advising("Recreate"), member("p", "cpu: 3"), horizontal]);
-    let due = |inventory: &Inventory| {
-        propose(&inventory.crews().into_values().next().unwrap(), inventory, &rules(), &Attempts::default(), at(1))
-            .len()
+    let mut cluster = cluster(2, &[advising("Recreate"), member("p", "cpu: 3"), horizontal]);
+    let due = |cluster: &ClusterState| {
+        propose(
+            &cluster.controller_pods().into_values().next().unwrap(),
+            cluster,
+            &rules(),
+            &Attempts::default(),
+            at(1),
+        )
+        .len()
     };
-    assert_eq!(due(&inventory), 0);
+    assert_eq!(due(&cluster), 0);
     HorizontalPodAutoscaler::forget(
-        &mut inventory,
-        &tonnage_api::Key { namespace: "default".into(), name: "keda-hpa-d".into() },
+        &mut cluster,
+        &tonnage_state::Key { namespace: "default".into(), name: "keda-hpa-d".into() },
     );
-    assert_eq!(due(&inventory), 1);
+    assert_eq!(due(&cluster), 1);
 }
 
 #[test]

@@ -1,10 +1,9 @@
 //! One container's usage, from a CSV file as monitoring tools and spreadsheets export it.
 
 use itertools::Itertools;
-
-use tonnage_api::sheet::{Sheet, line_of, with_point};
-use tonnage_api::vertical::{CPU, MEMORY, Pair, amount};
+use tonnage_manifests::sheet::{Sheet, line_of, with_point};
 use tonnage_model::Quantity;
+use tonnage_state::vertical::{CPU, MEMORY, Pair, amount};
 
 use super::times::Times;
 use super::units::{self, Unit};

@@ -4,7 +4,7 @@ use itertools::{Itertools, iproduct};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use tonnage_api::sheet::with_point;
+use tonnage_manifests::sheet::with_point;
 
 /// In seconds, some 3,000 years. A larger number is in a finer unit.
 const LATEST: f64 = 1e11;

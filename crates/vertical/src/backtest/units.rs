@@ -1,6 +1,6 @@
 //! The units that exports put in their headers and cells.
 
-use tonnage_api::vertical::CPU;
+use tonnage_state::vertical::CPU;
 
 /// Words that may be joined to a unit, as in `memoryUsedMiB`.
 const STEMS: [&str; 19] = [
@@ -103,7 +103,7 @@ pub fn of_time_heading(heading: &str) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
-    use tonnage_api::vertical::MEMORY;
+    use tonnage_state::vertical::MEMORY;
 
     use super::*;
 

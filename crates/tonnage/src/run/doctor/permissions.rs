@@ -32,7 +32,8 @@ async fn is_allowed(client: &Client, attributes: ResourceAttributes) -> kube::Re
 
 /// `features` are keys of the table, and `own` is the namespace of the Leases.
 pub async fn check(client: &Client, features: &[String], own: &str, is_dry: bool) -> anyhow::Result<Vec<Finding>> {
-    let table: BTreeMap<String, Vec<Rule>> = tonnage_api::files::parse_one(PERMISSIONS).map_err(anyhow::Error::msg)?;
+    let table: BTreeMap<String, Vec<Rule>> =
+        tonnage_manifests::files::parse_one(PERMISSIONS).map_err(anyhow::Error::msg)?;
     let mut findings = Vec::new();
     for rule in features.iter().filter_map(|feature| table.get(feature)).flatten() {
         let namespace = rule.r#in.as_deref().map(|named| if named == "own" { own } else { named });

@@ -5,8 +5,8 @@ use std::time::Duration;
 use prost::Message;
 use tonnage_cloud::azure::{Azure, Clock, Config, Discovery};
 use tonnage_cloud::cluster_api::template::template;
-use tonnage_cloud::groups::{GroupProvider, Overrides};
 use tonnage_cloud::grpc::{Grpc, convert, wire};
+use tonnage_provider::groups::{GroupProvider, Overrides};
 use tonnage_testbed::clouds::{ArmServer, Call, Effect, Fleet, Group};
 
 use super::*;

@@ -11,9 +11,9 @@ use std::cell::RefCell;
 
 use clap::{Args, Command};
 use tonnage_cloud::azure::{Discovery, region};
-use tonnage_cloud::groups::{Named, stated_price};
 use tonnage_cloud::simulated::Fault;
 use tonnage_controller::{GroupRules, RequestRules, VerticalRules};
+use tonnage_provider::groups::{Named, stated_price};
 
 use super::Target;
 

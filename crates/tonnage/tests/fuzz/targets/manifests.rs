@@ -2,41 +2,48 @@
 
 use std::sync::Arc;
 
-use tonnage_api::files::{Manifests, parse_one};
-use tonnage_api::{Caution, Inventory, Pending, catalog, text};
+use tonnage_manifests::files::{Manifests, parse_one};
+use tonnage_manifests::{catalog, text};
 use tonnage_model::Policy;
 use tonnage_model::keys::{CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, NODE_POOL, ZONE};
+use tonnage_state::{ClusterState, DisruptionPolicy, Pending};
 
 use super::*;
 
 /// A larger plan takes long, and reads nothing more.
 const MOST_PODS: u64 = 500;
 
-pub fn load(text: &str) -> Option<Inventory> {
-    let mut manifests = Manifests::new(Arc::new(catalog::parse("", include_str!("../../plan/catalog.csv")).unwrap()));
+pub fn load(text: &str) -> Option<ClusterState> {
+    let mut manifests = Manifests::new(
+        Arc::new(catalog::parse("", include_str!("../../plan/catalog.csv")).unwrap()),
+        jiff::Timestamp::now(),
+    );
     manifests = manifests.at_max_replicas(text.len() % 2 == 1);
     manifests.add_text("in", Ok(text.into()), false);
-    manifests.finish("in").ok().map(|loaded| loaded.inventory)
+    manifests.finish("in").ok().map(|loaded| loaded.cluster)
 }
 
 fn plans(objects: &Value) -> bool {
-    let Some(mut inventory) = load(&json!({"kind": "List", "apiVersion": "v1", "items": objects}).to_string()) else {
+    let Some(mut cluster) = load(&json!({"kind": "List", "apiVersion": "v1", "items": objects}).to_string()) else {
         return false;
     };
-    inventory.set_admitting(true);
-    for claim in inventory.claims().values() {
+    cluster.set_admitting(true);
+    for claim in cluster.claims().values() {
         tonnage_controller::planned_count(claim, None);
     }
-    for request in inventory.requests().clone().values() {
+    for request in cluster.requests().clone().values() {
         let _ = (request.valid_for(), request.misspelt_parameter(), request.stage());
-        let _ = inventory.begin_booking(request, false);
+        let _ = cluster.begin_booking(request, false);
     }
-    let pools =
-        inventory.pools().iter().flat_map(|(name, pool)| tonnage_api::pool(pool, inventory.catalog_of(name))).collect();
-    let view = inventory.view(Pending::Unbound, pools, Policy::default());
+    let pools = cluster
+        .pools()
+        .iter()
+        .flat_map(|(name, pool)| tonnage_state::convert::pool(pool, cluster.catalog_of(name)))
+        .collect();
+    let view = cluster.view(Pending::Unbound, pools, Policy::default());
     if view.snapshot.demands.iter().map(|demand| u64::from(demand.count)).sum::<u64>() <= MOST_PODS {
         tonnage_solver::solve_checked(&view.snapshot).unwrap();
-        tonnage_solver::forecast(&inventory.survey(view, &Caution::default(), |_| true, |_| None).review);
+        tonnage_solver::forecast(&cluster.survey(view, &DisruptionPolicy::default(), |_| true, |_| None).review);
     }
     true
 }

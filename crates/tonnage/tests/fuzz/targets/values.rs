@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tonnage_api::objects::{Container, EnvVar};
-use tonnage_api::vertical::declared_heap;
-use tonnage_api::{Schedule, catalog, go_duration, text};
+use tonnage_manifests::{catalog, text};
 use tonnage_model::Quantity;
+use tonnage_state::convert::{Schedule, go_duration};
+use tonnage_state::vertical::declared_heap;
 use tonnage_vertical::{Tuning, backtest};
 
 use super::*;

@@ -1,8 +1,8 @@
 //! Metrics, checkpoints and admission reviews, each on to a recommendation or a patch.
 
 use jiff::Timestamp;
-use tonnage_api::Inventory;
-use tonnage_api::vertical::Gates;
+use tonnage_state::ClusterState;
+use tonnage_state::vertical::Gates;
 use tonnage_vertical::admission::Request;
 use tonnage_vertical::{Recommender, Tuning, Usage};
 
@@ -28,7 +28,7 @@ fn advising() -> Value {
         .set("", &recommending("cpu: '2', memory: 2Gi"))
 }
 
-fn inventory(autoscaler: &Value) -> Option<Inventory> {
+fn cluster(autoscaler: &Value) -> Option<ClusterState> {
     manifests::load(&format!("{autoscaler}\n---\n{}", member()))
 }
 
@@ -43,15 +43,15 @@ pub fn checkpoints() -> Target {
     });
     Target::of_json([example], |input| {
         let (now, mut recommender) = (NOW.parse::<Timestamp>().unwrap(), Recommender::new(Tuning::default()));
-        let Some(mut inventory) = inventory(&input["autoscaler"]) else { return false };
-        let (flocks, checkpoint) =
-            (inventory.flocks(|_| true), serde_json::from_value(input["checkpoint"].clone()).ok());
-        let loaded = flocks
+        let Some(mut cluster) = cluster(&input["autoscaler"]) else { return false };
+        let (autoscaled_pods, checkpoint) =
+            (cluster.autoscaled_pods(|_| true), serde_json::from_value(input["checkpoint"].clone()).ok());
+        let loaded = autoscaled_pods
             .first()
             .zip(checkpoint)
-            .map(|(flock, own)| recommender.load(&flock.autoscaler, "main".into(), &own, now));
+            .map(|(autoscaled, own)| recommender.load(&autoscaled.autoscaler, "main".into(), &own, now));
         let usage = Usage::parse(&input["metrics"].to_string(), now).unwrap_or_default();
-        recommender.pass(&flocks, &usage, now, |shapes| Some(vec![vec![[100, 1 << 20]]; shapes.len()]));
+        recommender.pass(&autoscaled_pods, &usage, now, |shapes| Some(vec![vec![[100, 1 << 20]]; shapes.len()]));
         recommender.unsaved().iter().for_each(|save| drop(recommender.checkpoint(save, now)));
         loaded.is_some_and(|loaded| loaded.is_ok())
     })
@@ -62,7 +62,7 @@ pub fn admission_reviews() -> Target {
     Target::of_json([json!([review("pods", member()), review("verticalpodautoscalers", advising())])], |input| {
         let [pod, autoscaler] = [0, 1].map(|at| Request::parse(input[at].to_string().as_bytes()).ok());
         autoscaler.map(|request| request.check(Gates::ALL));
-        let sized = pod.zip(inventory(&input[1]["request"]["object"]));
-        sized.and_then(|(request, inventory)| Some(request.size(&request.pod()?.ok()?, &inventory))).is_some()
+        let sized = pod.zip(cluster(&input[1]["request"]["object"]));
+        sized.and_then(|(request, cluster)| Some(request.size(&request.pod()?.ok()?, &cluster))).is_some()
     })
 }

@@ -5,8 +5,8 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tonnage_api::crd::VerticalPodAutoscaler;
 use tonnage_api::objects::{LimitRange, Pod, ReplicaSetOwner, ResourceQuota, RuntimeClass};
-use tonnage_api::vertical::Gates;
-use tonnage_api::{Inventory, Stored};
+use tonnage_state::vertical::Gates;
+use tonnage_state::{ClusterState, Stored};
 
 use crate::*;
 
@@ -131,8 +131,8 @@ fn random_autoscaler(random: &mut Rng) -> Value {
         .set("status.recommendation", &status)
 }
 
-fn store<K: Stored + DeserializeOwned>(inventory: &mut Inventory, object: &Value) {
-    K::deserialize(object).unwrap().store(inventory).unwrap();
+fn store<K: Stored + DeserializeOwned>(cluster: &mut ClusterState, object: &Value) {
+    K::deserialize(object).unwrap().store(cluster).unwrap();
 }
 
 #[test]
@@ -150,18 +150,18 @@ fn admission_refuses_what_we_say_it_does_and_never_a_pod_for_its_new_size() {
     for seed in 0..rounds {
         let (random, namespace) = (&mut Rng::with_seed(seed), format!("seed-{seed}"));
         let here = |object: Value| object.set("metadata", &format!("namespace: {namespace}"));
-        let mut inventory = Inventory::default();
-        inventory.follow_sizes(Gates::ALL, None);
+        let mut cluster = ClusterState::default();
+        cluster.follow_sizes(Gates::ALL, None);
         plane.apply(&[object("v1", "Namespace", &namespace, "")]);
-        store::<RuntimeClass>(&mut inventory, &boxed);
-        store::<ReplicaSetOwner>(&mut inventory, &here(workload("ReplicaSet", "r", "")));
+        store::<RuntimeClass>(&mut cluster, &boxed);
+        store::<ReplicaSetOwner>(&mut cluster, &here(workload("ReplicaSet", "r", "")));
 
         // Some draws contradict themselves, and the API server says which.
         let mut policies = Vec::new();
         if !one_in(random, 4) {
             let mut drawn = std::iter::repeat_with(|| here(limit_range(random))).take(100);
             policies.push(drawn.find(|range| plane.create(range).is_ok()).unwrap());
-            store::<LimitRange>(&mut inventory, &policies[0]);
+            store::<LimitRange>(&mut cluster, &policies[0]);
         }
         for name in &["a", "b"][..random.usize(..3)] {
             let mut drawn = std::iter::repeat_with(|| here(quota(random, name))).take(100);
@@ -170,7 +170,7 @@ fn admission_refuses_what_we_say_it_does_and_never_a_pod_for_its_new_size() {
             plane.wait_until("the quota's status", || {
                 plane.call("GET", &path, None).unwrap()["status"]["used"].is_object()
             });
-            store::<ResourceQuota>(&mut inventory, &written);
+            store::<ResourceQuota>(&mut cluster, &written);
             policies.push(written);
         }
 
@@ -178,8 +178,8 @@ fn admission_refuses_what_we_say_it_does_and_never_a_pod_for_its_new_size() {
         let (try_pod, policies) = (|pod: &Value| plane.call("POST", &path, Some(pod)), json!(policies));
         for at in 0..PODS_EACH {
             let pod = here(random_pod(random, &format!("p{at}")));
-            let ours = inventory
-                .why_refused(&namespace.as_str().into(), &serde_json::from_value(pod["spec"].clone()).unwrap());
+            let ours =
+                cluster.why_refused(&namespace.as_str().into(), &serde_json::from_value(pod["spec"].clone()).unwrap());
             // Admission reads from a cache, which may be a moment behind.
             let what = format!("the verdict {ours:?} rather than {:?} on {pod} under {policies}", try_pod(&pod).err());
             let Ok(stored) =
@@ -191,10 +191,10 @@ fn admission_refuses_what_we_say_it_does_and_never_a_pod_for_its_new_size() {
             admitted += 1;
 
             let advising = here(random_autoscaler(random));
-            store::<VerticalPodAutoscaler>(&mut inventory, &advising);
+            store::<VerticalPodAutoscaler>(&mut cluster, &advising);
             let owner = "ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: r, uid: u, controller: true}]";
             let seen: Pod = serde_json::from_value(stored.set("metadata", owner)).unwrap();
-            if let Some(new) = inventory.size_new_pod(&namespace.as_str().into(), &seen, true) {
+            if let Some(new) = cluster.size_new_pod(&namespace.as_str().into(), &seen, true) {
                 let mut sized = pod.clone();
                 for (index, ask) in new.admitted.iter().enumerate().take(new.sizing.containers.len()) {
                     let fields = ask.to_json().to_string();
@@ -204,7 +204,7 @@ fn admission_refuses_what_we_say_it_does_and_never_a_pod_for_its_new_size() {
                 resized += u64::from(!new.sizing.patch(&new.admitted).is_empty());
             }
             if one_in(random, 3) {
-                store::<Pod>(&mut inventory, &plane.create(&pod).unwrap());
+                store::<Pod>(&mut cluster, &plane.create(&pod).unwrap());
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Our reading of the Pod Security Standards, against the API server's.
 
 use tonnage_api::objects::{Namespace, Pod};
-use tonnage_api::{Inventory, Key, Stored};
+use tonnage_state::{ClusterState, Key, Stored};
 
 use crate::*;
 
@@ -49,14 +49,14 @@ fn pod_security_refuses_what_we_say_it_does() {
         let (name, key) = (format!("{level}-{version}").replace('.', "-"), "pod-security.kubernetes.io/enforce");
         let namespace = object("v1", "Namespace", &name, "")
             .set("metadata.labels", &format!("{key}: {level}, {key}-version: {version}"));
-        let mut inventory = Inventory::default();
-        serde_json::from_value::<Namespace>(plane.create(&namespace).unwrap()).unwrap().store(&mut inventory).unwrap();
+        let mut cluster = ClusterState::default();
+        serde_json::from_value::<Namespace>(plane.create(&namespace).unwrap()).unwrap().store(&mut cluster).unwrap();
         let refused = EDITS.iter().filter(|(path, fields)| {
             let pod = strict.clone().set("metadata", &format!("namespace: {name}")).set(path, fields);
             let theirs = plane.call("POST", &format!("/api/v1/namespaces/{name}/pods?dryRun=All"), Some(&pod)).err();
-            serde_json::from_value::<Pod>(pod).unwrap().store(&mut inventory).unwrap();
-            let ours = inventory
-                .why_not_replaced(inventory.pod(&Key { namespace: name.as_str().into(), name: "p".into() }).unwrap());
+            serde_json::from_value::<Pod>(pod).unwrap().store(&mut cluster).unwrap();
+            let ours = cluster
+                .why_not_replaced(cluster.pod(&Key { namespace: name.as_str().into(), name: "p".into() }).unwrap());
             assert_eq!(ours.is_some(), theirs.is_some(), "{fields} in {name}: {ours:?}, but {theirs:?}");
             ours.is_some()
         });

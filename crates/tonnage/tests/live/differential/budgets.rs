@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use serde_json::json;
-use tonnage_api::Key;
+use tonnage_state::Key;
 
 use crate::*;
 
@@ -89,16 +89,15 @@ fn the_eviction_api_refuses_what_a_budget_is_said_to_keep() {
     let owners = ["Deployment", "ReplicaSet", "StatefulSet"].map(|kind| dump(&plane, "/apis/apps/v1", kind)).concat();
     let without_status = budgets.iter().cloned().update(|budget| budget["status"] = json!({})).collect_vec();
     let known = [budgets, without_status]
-        .map(|budgets| inventory(tonnage_testbed::random::CATALOG, &[&pods[..], &owners, &budgets].concat()));
+        .map(|budgets| cluster_state(tonnage_testbed::random::CATALOG, &[&pods[..], &owners, &budgets].concat()));
     let mut refused = 0;
     for pod in &pods {
         let eviction = object("policy/v1", "Eviction", name(pod), "deleteOptions: {dryRun: [All]}");
         let answer =
             plane.call("POST", &format!("/api/v1/namespaces/default/pods/{}/eviction", name(pod)), Some(&eviction));
         let key = Key { namespace: "default".into(), name: name(pod).into() };
-        for (inventory, source) in known.iter().zip(["its status", "its spec"]) {
-            let why =
-                inventory.why_kept(inventory.pod(&key).unwrap()).filter(|why| why.contains("PodDisruptionBudget"));
+        for (cluster, source) in known.iter().zip(["its status", "its spec"]) {
+            let why = cluster.why_kept(cluster.pod(&key).unwrap()).filter(|why| why.contains("PodDisruptionBudget"));
             assert_eq!(why.is_some(), answer.is_err(), "{key}, by {source}: {why:?}, but {answer:?}");
         }
         refused += usize::from(answer.is_err());

@@ -5,8 +5,8 @@
 
 use serde_json::json;
 use tonnage_api::objects::Amount;
-use tonnage_api::{Ignored, View};
 use tonnage_model::{Labels, Name, Pool, Snapshot, Target, keys};
+use tonnage_state::{Ignored, View};
 use tonnage_testbed::random;
 
 use super::extras;
@@ -74,7 +74,7 @@ impl Round<'_> {
                 .map(|(key, value)| (key, text(value)))
                 .collect();
             let taints: Vec<_> = serde_json::from_value(node["spec"]["taints"].clone()).unwrap_or_default();
-            daemon.runs_on(&labels, &tonnage_api::taints("", &taints).unwrap())
+            daemon.runs_on(&labels, &tonnage_state::convert::taints("", &taints).unwrap())
         });
         let (wanted, own) = (wanted.count(), format!("Pod?labelSelector=app=s{}-agent", self.seed));
         // One that has been preempted stays pending.

@@ -1,7 +1,7 @@
 //! Which pods the leader binds itself, and what room it sees as it does.
 
 use tonnage_api::objects::DeviceClass;
-use tonnage_api::{Binding, Host, Inventory, Key, Stored};
+use tonnage_state::{Binding, ClusterState, Host, Key, Stored};
 
 use super::*;
 
@@ -14,8 +14,8 @@ fn key() -> Key {
 }
 
 fn binding(objects: &[Value]) -> Binding {
-    let inventory = inventory(CATALOG, objects);
-    inventory.binding(inventory.pod(&key()).unwrap(), &inventory.nodes()["n1"])
+    let cluster = cluster_state(CATALOG, objects);
+    cluster.binding(cluster.pod(&key()).unwrap(), &cluster.nodes()["n1"])
 }
 
 #[test]
@@ -45,13 +45,13 @@ fn a_label_that_the_node_has_only_under_another_name_is_left_to_the_scheduler() 
 
 #[test]
 fn a_resource_that_devices_may_back_is_left_to_the_scheduler() {
-    let is_bindable = |inventory: &Inventory| inventory.bindable_shape(inventory.pod(&key()).unwrap()).is_some();
-    let mut known = inventory(CATALOG, &[waiting("example.com/gpu: 1")]);
+    let is_bindable = |cluster: &ClusterState| cluster.bindable_shape(cluster.pod(&key()).unwrap()).is_some();
+    let mut known = cluster_state(CATALOG, &[waiting("example.com/gpu: 1")]);
     assert!(is_bindable(&known));
     let class = object("resource.k8s.io/v1", "DeviceClass", "gpu", "spec: {extendedResourceName: example.com/gpu}");
     serde_json::from_value::<DeviceClass>(class).unwrap().store(&mut known).unwrap();
     assert!(!is_bindable(&known));
-    assert!(!is_bindable(&inventory(CATALOG, &[waiting("deviceclass.resource.kubernetes.io/gpu: 1")])));
+    assert!(!is_bindable(&cluster_state(CATALOG, &[waiting("deviceclass.resource.kubernetes.io/gpu: 1")])));
 }
 
 #[test]
@@ -59,6 +59,6 @@ fn a_binding_leaves_the_room_of_pods_that_the_scheduler_is_about_to_bind() {
     let selected = claim("data", "").set("metadata", "annotations: {volume.kubernetes.io/selected-node: n1}");
     let nominated = pod("q", "cpu: 1").set("status", "phase: Pending, nominatedNodeName: n1");
     let mut known =
-        inventory(CATALOG, &[node("n1", 4, ""), class(""), waiting("cpu: 2").with(MOUNT), selected, nominated]);
+        cluster_state(CATALOG, &[node("n1", 4, ""), class(""), waiting("cpu: 2").with(MOUNT), selected, nominated]);
     assert_eq!(known.actual_node(&Host::Node("n1".into())).residents.requested().get("cpu"), 3000);
 }

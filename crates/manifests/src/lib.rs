@@ -1,0 +1,10 @@
+//! Reads manifests, dumps and catalogs. Internal to Tonnage: no stable API.
+
+pub mod catalog;
+pub mod files;
+mod input_error;
+pub mod sheet;
+mod spelling;
+pub mod text;
+
+pub use input_error::InputError;

@@ -1,0 +1,80 @@
+//! Which pods Tonnage may bind itself: those for which it knows all that the scheduler would check.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tonnage_model::{Name, Shape, keys};
+
+use super::{ClusterState, NodeRecord, PodRecord};
+
+/// With a DeviceClass's name after it, an extended resource that needs no declaration.
+const DEVICE_CLASS_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Binding {
+    Possible,
+    /// A CSI driver is yet to register on the node.
+    Later,
+    LeftToScheduler,
+}
+
+/// The labels for which a plan, which takes a deprecated name and its successor as one, reads a value that the
+/// scheduler does not find.
+pub(super) fn aliased_labels(written: &BTreeMap<String, String>) -> Box<[&'static str]> {
+    let each = keys::DEPRECATED.into_iter().filter_map(|(old, new)| match (written.get(old), written.get(new)) {
+        (Some(_), None) => Some(new),
+        (old_value, new_value) => (old_value != new_value).then_some(old),
+    });
+    each.collect()
+}
+
+impl ClusterState {
+    /// Whether the scheduler may serve this extended resource from a device claim, which only it can allocate.
+    pub fn is_backed_by_devices(&self, resource: &str) -> bool {
+        resource.starts_with(DEVICE_CLASS_PREFIX) || self.device_classes.values().any(|name| name == resource)
+    }
+
+    pub(super) fn needs_devices(&self, shape: &Shape) -> bool {
+        shape.requests.iter().any(|(resource, _)| self.is_backed_by_devices(resource))
+    }
+
+    /// The pod's whole shape, if Tonnage knows all that its scheduler would check of the pod itself.
+    pub fn bindable_shape(&self, pod: &PodRecord) -> Option<Arc<Shape>> {
+        let is_free = pod.is_waiting()
+            && pod.is_modelled
+            && !self.needs_devices(pod.shape())
+            && self.storage.are_settled(&pod.shape().namespace, &pod.mounts);
+        let (shape, fault) = is_free.then(|| self.storage.attach(pod.shape(), &pod.mounts))?;
+        fault.is_none().then_some(shape)
+    }
+
+    /// Whether the scheduler would see this node as the plan does.
+    pub fn binding(&self, pod: &PodRecord, node: &NodeRecord) -> Binding {
+        let named = || pod.shared.node_label_keys.iter().chain(self.storage.node_label_keys(pod));
+        let is_absent = |key: &Name| self.storage.zone_keys.contains(key) && node.labels.get(key).is_none();
+        match self.storage.missing_driver(pod, &node.name) {
+            _ if named().any(|key| node.aliased_labels.contains(&key.as_str())) => Binding::LeftToScheduler,
+            Some(driver) if self.storage.is_installed(driver) => Binding::Later,
+            Some(_) => Binding::LeftToScheduler,
+            None if named().any(is_absent) => Binding::Later,
+            None => Binding::Possible,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_is_aliased_where_the_node_lacks_it_or_disagrees_with_itself() {
+        const OLD: &str = "beta.kubernetes.io/arch";
+        let aliased = |labels: &[(&str, &str)]| {
+            aliased_labels(&labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()).to_vec()
+        };
+        assert_eq!(aliased(&[(keys::ARCH, "arm64")]), [OLD]);
+        assert_eq!(aliased(&[(OLD, "arm64")]), [keys::ARCH]);
+        assert_eq!(aliased(&[(OLD, "amd64"), (keys::ARCH, "arm64")]), [OLD]);
+        assert!(aliased(&[(OLD, "arm64"), (keys::ARCH, "arm64")]).is_empty() && aliased(&[]).is_empty());
+    }
+}

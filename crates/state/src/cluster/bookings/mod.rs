@@ -1,0 +1,185 @@
+//! Room that is booked for ProvisioningRequests.
+//!
+//! A booking has a *seat* on some machine for each pod that is yet to come. To every plan a seat is a pod that runs
+//! there. A *consumer* is a real pod that names the request, and it uses up one seat as it arrives.
+
+mod consumers;
+mod exposure;
+mod pod_sets;
+mod record;
+mod upkeep;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use consumers::Need;
+use pod_sets::PodSet;
+pub use pod_sets::Unbuildable;
+pub use record::is_spent;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tonnage_api::crd::ProvisioningRequest;
+use tonnage_api::objects::PodTemplate;
+use tonnage_model::{Name, Shape};
+
+use super::{ClusterState, Host, Key};
+
+pub struct Booking {
+    /// Of its request.
+    pub uid: Name,
+    /// Whether its request is provisioned, so that waiting consumers may take their seats.
+    pub is_open: bool,
+    /// The machines that were launched for it.
+    pub bought: BTreeSet<Host>,
+    sets: Vec<PodSet>,
+    /// On each machine, how many of each set. None is all zeros.
+    seats: BTreeMap<Host, Vec<u32>>,
+    /// By UID, the set of each consumer that has used up a seat.
+    arrived: FxHashMap<Name, usize>,
+    /// Whether some order of arrival could leave a consumer without room.
+    is_tight: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Bookings {
+    pub requests: BTreeMap<Key, Arc<ProvisioningRequest>>,
+    pub templates: BTreeMap<Key, PodTemplate>,
+    all: BTreeMap<Key, Booking>,
+    by_host: FxHashMap<Host, BTreeSet<Key>>,
+    /// By request.
+    pub consumers: FxHashMap<Key, BTreeSet<Key>>,
+    /// The requests whose consumers have changed since they were last seated.
+    pub stirred: FxHashSet<Key>,
+}
+
+impl Booking {
+    pub fn hosts(&self) -> impl Iterator<Item = &Host> {
+        self.seats.keys()
+    }
+
+    pub fn pods(&self) -> u32 {
+        self.sets.iter().map(|set| set.count).sum()
+    }
+
+    pub fn seats(&self) -> u32 {
+        self.sets.iter().map(|set| set.seated).sum()
+    }
+
+    /// Whether every consumer has come.
+    pub fn is_spent(&self) -> bool {
+        self.sets.iter().all(|set| set.to_come == 0)
+    }
+
+    /// Whether some consumers have come, and others are yet to.
+    pub fn is_filling(&self) -> bool {
+        self.is_open && !self.arrived.is_empty() && !self.is_spent()
+    }
+}
+
+impl ClusterState {
+    pub fn requests(&self) -> &BTreeMap<Key, Arc<ProvisioningRequest>> {
+        &self.bookings.requests
+    }
+
+    pub fn pod_template(&self, key: &Key) -> Option<&PodTemplate> {
+        self.bookings.templates.get(key)
+    }
+
+    pub fn bookings(&self) -> &BTreeMap<Key, Booking> {
+        &self.bookings.all
+    }
+
+    pub fn open_booking(&mut self, request: &Key, is_open: bool) {
+        if let Some(booking) = self.bookings.all.get_mut(request).filter(|booking| booking.is_open != is_open) {
+            booking.is_open = is_open;
+            self.bookings.stirred.insert(request.clone());
+        }
+    }
+
+    pub fn note_bought(&mut self, request: &Key, hosts: impl Iterator<Item = Host>) {
+        self.bookings.all.get_mut(request).map(|booking| booking.bought.extend(hosts)).unwrap_or_default();
+    }
+
+    /// Makes a booking, with whatever seats the request has on record.
+    pub fn begin_booking(&mut self, request: &ProvisioningRequest, plans_claims: bool) -> Result<(), Unbuildable> {
+        let (key, sets) = (Key::namespaced(&request.metadata), self.pod_sets(request, plans_claims)?);
+        self.end_booking(&key);
+        let (uid, (bought, seats, arrived)) = (request.uid().into(), Default::default());
+        let booking = Booking { uid, is_open: false, bought, sets, seats, arrived, is_tight: false };
+        self.bookings.all.insert(key.clone(), booking);
+        self.restore_seats(&key, request);
+        self.bookings.stirred.insert(key);
+        self.seat_consumers();
+        Ok(())
+    }
+
+    pub fn end_booking(&mut self, request: &Key) {
+        for host in self.bookings.all.remove(request).iter().flat_map(Booking::hosts) {
+            self.unlist(request, host);
+        }
+    }
+
+    fn unlist(&mut self, request: &Key, host: &Host) {
+        if self.bookings.by_host.get_mut(host).is_some_and(|all| all.remove(request) && all.is_empty()) {
+            self.bookings.by_host.remove(host);
+        }
+        self.touch_host(host);
+    }
+
+    fn touch_host(&mut self, host: &Host) {
+        match host {
+            Host::Node(node) => self.touch_node(node),
+            Host::Claim(_) => _ = self.built.remove(host),
+        }
+    }
+
+    /// Makes the number of the set's seats on the host what `change` makes of it.
+    fn change_seats(&mut self, request: &Key, host: &Host, set: usize, change: impl FnOnce(u32) -> u32) {
+        let Some(booking) = self.bookings.all.get_mut(request).filter(|own| set < own.sets.len()) else { return };
+        let counts = booking.seats.entry(host.clone()).or_insert_with(|| vec![0; booking.sets.len()]);
+        let (own, before) = (&mut booking.sets[set], counts[set]);
+        counts[set] = change(before).min(own.count - (own.seated - before));
+        own.seated = own.seated - before + counts[set];
+        if counts.iter().all(|count| *count == 0) {
+            booking.seats.remove(host);
+            return self.unlist(request, host);
+        }
+        self.bookings.by_host.entry(host.clone()).or_default().insert(request.clone());
+        self.touch_host(host);
+    }
+
+    pub fn add_seats(&mut self, request: &Key, host: &Host, set: usize, count: u32) {
+        self.change_seats(request, host, set, |seats| seats.saturating_add(count));
+    }
+
+    /// Each booking comes with what it calls the machine.
+    /// Seats that were booked on a node before it had a claim go by its name until the next [`Self::check_seats`].
+    fn booked_on(&self, host: &Host) -> impl Iterator<Item = (&Key, &Booking, &Host)> {
+        let is_claim = !self.bookings.by_host.is_empty() && matches!(host, Host::Claim(_));
+        let node = is_claim.then(|| self.parts_of(host).1).flatten().map(|node| Host::Node(node.name.clone()));
+        let known = [Some(host), node.as_ref()].map(|host| self.bookings.by_host.get_key_value(host?));
+        known.into_iter().flatten().flat_map(move |(host, requests)| {
+            requests.iter().filter_map(move |key| Some((key, self.bookings.all.get(key)?, host)))
+        })
+    }
+
+    pub fn booked_hosts(&self) -> impl Iterator<Item = &Host> {
+        self.bookings.by_host.keys()
+    }
+
+    /// The requests that have seats on the machine.
+    pub fn bookings_on(&self, host: &Host) -> impl Iterator<Item = (&Key, &Booking)> {
+        self.booked_on(host).map(|(key, booking, _)| (key, booking))
+    }
+
+    pub(super) fn seats_on(&self, host: &Host) -> impl Iterator<Item = &Arc<Shape>> {
+        let sets = self.booked_on(host).flat_map(|(_, booking, known_as)| {
+            booking.sets.iter().zip(booking.seats.get(known_as).into_iter().flatten())
+        });
+        sets.flat_map(|(set, count)| std::iter::repeat_n(&set.shape, *count as usize))
+    }
+
+    /// Whether any pod, real or booked, counts on the machine without being on it.
+    pub fn is_awaited(&self, host: &Host) -> bool {
+        self.nominees(host).next().is_some() || self.vacancies_on(host) > 0 || self.booked_on(host).next().is_some()
+    }
+}

@@ -1,0 +1,253 @@
+//! Which pods need a node, and the snapshot that asks for one.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tonnage_model::{Demand, Labels, Name, NodeRules, Operator, Policy, Pool, Selector, Shape, Snapshot, keys};
+
+use super::storage::{Binder, Users};
+use super::{ClusterState, Host, Key, Mount, PodRecord};
+use crate::vertical::Sizing;
+
+/// Which unbound pods count as demand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pending {
+    /// All of them, for a plan that is only printed.
+    Unbound,
+    /// Those that the scheduler has given up on, and that a new node could serve.
+    Unschedulable { with_resource_claims: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhyIgnored {
+    /// It asks for a node that no pool made, so there is nothing to report.
+    OptedOut,
+    Unsupported,
+}
+
+/// Pods that are left out of the snapshot.
+#[derive(Clone, Debug)]
+pub struct Ignored {
+    pub workload: Name,
+    pub pod: Option<Key>,
+    pub count: u32,
+    pub why: WhyIgnored,
+    pub reason: String,
+}
+
+pub struct Wanted {
+    pub workload: Name,
+    pub shape: Arc<Shape>,
+    pub sizing: Option<Sizing>,
+    pub mounts: Vec<Mount>,
+    pub has_resource_claims: bool,
+    pub count: u32,
+}
+
+/// A snapshot, with the objects behind its parts.
+#[derive(Default)]
+pub struct View {
+    pub snapshot: Snapshot,
+    /// For each of the snapshot's nodes.
+    pub hosts: Arc<[Host]>,
+    /// For each demand, its pods that exist, oldest first.
+    pub pods: Vec<Vec<Key>>,
+    pub ignored: Vec<Ignored>,
+}
+
+fn opts_out(rules: &NodeRules) -> bool {
+    let shuns =
+        |term: &Selector| term.0.iter().any(|r| r.key == keys::NODE_POOL && r.operator == Operator::DoesNotExist);
+    !rules.terms.is_empty() && rules.terms.iter().all(shuns)
+}
+
+fn refusal(
+    shape: &Shape,
+    has_resource_claims: bool,
+    pending: Pending,
+    has_groups: bool,
+) -> Option<(WhyIgnored, String)> {
+    let unsupported = |reason: String| Some((WhyIgnored::Unsupported, reason));
+    if has_resource_claims && pending != (Pending::Unschedulable { with_resource_claims: true }) {
+        return unsupported(
+            "It has resourceClaims, which Tonnage does not plan for; give it a node by other means.".into(),
+        );
+    }
+    // A printed plan tries such pods on the existing nodes, and the solver explains those that stay.
+    // A group's nodes may have any label, or lack a pool's.
+    if pending == Pending::Unbound || has_groups {
+        return None;
+    }
+    if opts_out(&shape.node_rules) {
+        return Some((WhyIgnored::OptedOut, "It opts out of every NodePool.".into()));
+    }
+    let restricted =
+        shape.node_rules.required().flat_map(|term| &term.0).find(|rule| keys::is_unobtainable(&rule.key))?;
+    unsupported(format!("It requires {restricted}, which no NodePool can give a new node; drop that rule."))
+}
+
+impl ClusterState {
+    /// Whether a pod on a departing node will come back elsewhere.
+    pub fn will_move(&self, pod: &PodRecord) -> bool {
+        match pod.deleted {
+            Some(_) => pod.comes_back(),
+            None => pod.comes_back() && !pod.is_protected(self.now) && !self.is_under_closed_budget(pod),
+        }
+    }
+
+    /// Whether it gets room only through a ProvisioningRequest.
+    pub fn is_consumer(&self, pod: &PodRecord) -> bool {
+        self.serves_requests && pod.request().is_some()
+    }
+
+    /// Its node will stay after all, so a node that was bought for it would stand empty.
+    fn undoes_move(&self, pod: &PodRecord) -> bool {
+        let host = pod.node.as_ref().map(|node| self.host_of(node));
+        let claim = host.as_ref().and_then(|host| self.parts_of(host).0).filter(|claim| !claim.is_deleting());
+        claim.and_then(|claim| claim.moving_pods.as_ref()).is_some_and(|pods| !pods.contains(&pod.uid))
+    }
+
+    /// Those that are left out are added to `ignored`.
+    fn pods_in_need(
+        &self,
+        pending: Pending,
+        departing: &[Name],
+        ignored: &mut Vec<Ignored>,
+    ) -> Vec<(&Key, &PodRecord)> {
+        let now = self.now;
+        let waiting = self.unbound_pods().filter(|(_, pod)| match pending {
+            _ if pod.nominated.is_some() => false,
+            Pending::Unbound => pod.deleted.is_none() && !pod.is_fixture() && !pod.is_gated,
+            Pending::Unschedulable { .. } => pod.is_waiting() && !self.is_too_new(pod, now),
+        });
+        // One that stands in for a pod that was evicted is owed a place, whatever it names.
+        let waiting = waiting.filter(|(_, pod)| !self.is_consumer(pod) || pod.is_successor);
+        let mut backed_off = self.backed_off(now);
+        let waiting = waiting.filter(|(key, pod)| {
+            let is_expected = self.is_expected(pod);
+            let reason = if is_expected { self.why_not_on_expected_node(key, pod) } else { backed_off.remove(key) };
+            let is_in_need = !is_expected && reason.is_none();
+            let (workload, pod, why) = (pod.workload().clone(), Some((*key).clone()), WhyIgnored::Unsupported);
+            ignored.extend(reason.map(|reason| Ignored { workload, pod, count: 1, why, reason }));
+            is_in_need
+        });
+        let moving = departing.iter().flat_map(|node| self.pods_on(node));
+        let moving = moving.filter(|(_, pod)| pod.nominated.is_none() && self.will_move(pod) && !self.undoes_move(pod));
+        let mut pods: Vec<_> = waiting.chain(moving).collect();
+        pods.sort_by_key(|(_, pod)| pod.created);
+        pods
+    }
+
+    /// Frees the room that is kept on machines that are leaving, and for pods that no longer need it.
+    fn drop_void_nominations(&mut self) {
+        let is_void =
+            |host: &&Host| self.is_departing(host) || self.nominees(host).all(|(_, pod)| self.has_a_place(pod));
+        for host in self.nominated_hosts().filter(is_void).cloned().collect::<Vec<_>>() {
+            self.drop_nominations(&host, |_| true);
+        }
+    }
+
+    /// The nodes as of one moment, with no demand.
+    pub fn view_of_nodes(&mut self, pools: Vec<Pool>, policy: Policy) -> View {
+        self.seat_consumers();
+        self.drop_void_nominations();
+        self.drop_void_vacancies();
+        let daemons = self.daemons().to_vec();
+        // Which pods will leave a departing node depends on budgets and the clock.
+        let hosts = self.hosts();
+        let nodes = hosts.iter().map(|host| {
+            let node = self.planned_node(host);
+            if !node.departing {
+                return node;
+            }
+            self.built.remove(host);
+            self.planned_node(host)
+        });
+        let nodes: Vec<_> = nodes.collect();
+        let namespaces = self.namespace_labels();
+        let snapshot = Snapshot { nodes, pools, daemons, namespaces, policy, ..Snapshot::default() };
+        View { snapshot, hosts, ..View::default() }
+    }
+
+    /// Nodes and pods as of one moment.
+    pub fn view(&mut self, pending: Pending, pools: Vec<Pool>, policy: Policy) -> View {
+        self.daemons();
+        let buffers = self.buffer_demands();
+        let mut view = self.view_of_nodes(pools, policy);
+        let departing: Vec<_> =
+            view.snapshot.nodes.iter().filter(|node| node.departing).map(|node| node.name.clone()).collect();
+
+        let mut positions = FxHashMap::default();
+        let pods = self.pods_in_need(pending, &departing, &mut view.ignored).into_iter().map(|(key, pod)| {
+            (Some(key), &pod.shared.workload, self.next_shape(pod), &*pod.mounts, pod.has_resource_claims, 1)
+        });
+        let wanted = self.wanted.iter().map(|w| {
+            (
+                None,
+                &w.workload,
+                self.admitted_shape(&w.shape, w.sizing.as_ref()),
+                &*w.mounts,
+                w.has_resource_claims,
+                w.count,
+            )
+        });
+        let all: Vec<_> = pods.chain(wanted).collect();
+        let mounting = || all.iter().map(|(_, _, shape, mounts, _, count)| (&**shape, *mounts, *count));
+        let mut users = Users::new(self, mounting());
+        let kinds = view.snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).chain(&self.catalog.types);
+        let has_zones = kinds.flat_map(|kind| &kind.offers).any(|offer| !offer.zone.is_empty());
+        let mut binder = Binder::new(&self.storage, &view.snapshot.nodes, mounting());
+        for (host, node) in view.hosts.iter().zip(&view.snapshot.nodes) {
+            for (key, pod) in
+                self.nominees(host).chain(self.expected_on(&node.name)).filter(|(_, pod)| !pod.mounts.is_empty())
+            {
+                binder.reserve(&key.namespace, &pod.mounts, &node.labels);
+            }
+        }
+        for &(key, workload, ref bare, mounts, has_resource_claims, all) in &all {
+            let (shapes, why, reason) = match refusal(bare, has_resource_claims, pending, self.group_demand.is_some()) {
+                Some((why, reason)) => (Vec::new(), why, Some(reason)),
+                None => {
+                    let (count, taken) = users.admit(bare, mounts).unzip();
+                    let (shapes, fault) = binder.attach(bare, mounts, count.unwrap_or(all));
+                    (shapes, WhyIgnored::Unsupported, fault.or(taken))
+                }
+            };
+            let count = all - shapes.iter().map(|(_, count)| count).sum::<u32>();
+            let reason = reason.filter(|_| count > 0);
+            view.ignored.extend(reason.map(|reason| Ignored {
+                workload: workload.clone(),
+                pod: key.cloned(),
+                count,
+                why,
+                reason,
+            }));
+            for (mut shape, count) in shapes.into_iter().filter(|(_, count)| *count > 0) {
+                users.keep_together(bare, mounts, has_zones, &mut shape);
+                let at = *positions.entry(Arc::as_ptr(&shape)).or_insert(view.pods.len());
+                if at == view.pods.len() {
+                    view.snapshot.demands.push(Demand { workload: workload.clone(), shape, count: 0 });
+                    view.pods.push(Vec::new());
+                }
+                view.snapshot.demands[at].count += count;
+                view.pods[at].extend(key.cloned());
+            }
+        }
+        view.snapshot.demands.extend(buffers);
+        view.pods.resize(view.snapshot.demands.len(), Vec::new());
+        view
+    }
+
+    /// Every namespace in use, with the name label that the API server gives it.
+    pub fn namespace_labels(&self) -> std::collections::BTreeMap<Name, Labels> {
+        let mut all = self.namespaces.clone();
+        if self.storage.is_partial {
+            let of_pods = self.pods.all.keys().chain(self.daemon_sets.keys()).map(|key| &key.namespace);
+            for name in of_pods.chain(self.wanted.iter().map(|wanted| &wanted.shape.namespace)) {
+                all.entry(name.clone()).or_default();
+            }
+        }
+        all.iter_mut().for_each(|(name, labels)| labels.insert("kubernetes.io/metadata.name", name.clone()));
+        all
+    }
+}

@@ -1,0 +1,214 @@
+//! What one node is up for: emptiness, drift, consolidation, or nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashSet;
+use tonnage_api::marks;
+use tonnage_model::{Candidate, Name, Node, Pool, PoolTerms, Price, Reason, Tenant, keys};
+
+use super::pod_budgets::Statuses;
+use super::storage::Users;
+use super::{
+    Allowance, ClaimRecord, ClusterState, DisruptionPolicy, Host, KeepCause, Key, NodeRecord, Obstacle, PodRecord, View,
+};
+use crate::convert::{Consolidation, Disruption, disruption, resources};
+
+pub(super) struct Judge<'s> {
+    cluster: &'s ClusterState,
+    policy: &'s DisruptionPolicy,
+    now: Timestamp,
+    /// For the pools that may launch: their rules, or what is wrong with those.
+    rules: BTreeMap<&'s Name, Result<Disruption, String>>,
+    allowances: BTreeMap<Name, Allowance>,
+    rollouts: FxHashSet<&'s Name>,
+    budgets: Statuses<'s>,
+}
+
+/// The error is why the node stays.
+type Judged<T> = Result<T, (KeepCause, String)>;
+
+fn stays<T>(why: impl Into<String>) -> Judged<T> {
+    Err((KeepCause::Lasting, why.into()))
+}
+
+fn waits<T>(why: &str) -> Judged<T> {
+    Err((KeepCause::Passing, why.into()))
+}
+
+/// Whether the machine is the planned one, and still has all the pods that it was planned for.
+pub(super) fn is_as_planned(claim: &ClaimRecord, node: &Node) -> bool {
+    let planned = claim.annotation(marks::PLANNED).and_then(|planned| planned.split_once(' '));
+    let asked = claim.object.spec.resources.as_ref().and_then(|asked| resources("", &asked.requests).ok());
+    planned.is_some_and(|(kind, _)| kind == claim.group().map_or(node.labels.text(keys::INSTANCE_TYPE), Name::as_str))
+        && asked.is_some_and(|asked| asked.iter().all(|(name, amount)| node.residents.requested().get(name) >= amount))
+}
+
+impl<'s> Judge<'s> {
+    pub fn new(cluster: &'s ClusterState, policy: &'s DisruptionPolicy, pools: &'s [Pool]) -> Self {
+        let rules = pools.iter().map(|pool| {
+            // A group goes by the NodePool that selects it.
+            let name = pool.labels.get(keys::NODE_POOL).unwrap_or(&pool.name);
+            let rules = disruption(cluster.pools.get(name).unwrap_or(&Default::default()));
+            (name, rules.map_err(|error| error.to_string()))
+        });
+        let (now, budgets) = (cluster.now, Statuses::new(cluster));
+        let (allowances, rollouts) = (cluster.allowances(now), cluster.rollouts(now));
+        Self { cluster, policy, now, rules: rules.collect(), allowances, rollouts, budgets }
+    }
+
+    /// For each pool whose rules are valid.
+    pub fn all_terms(&self, view: &View, prices: &[Option<Price>]) -> BTreeMap<Name, PoolTerms> {
+        let valid = self.rules.iter().filter_map(|(pool, rules)| Some((*pool, rules.as_ref().ok()?)));
+        valid.map(|(pool, rules)| (pool.clone(), self.terms(pool, rules, view, prices))).collect()
+    }
+
+    fn is_within(&self, since: Timestamp, span: Duration) -> bool {
+        !span.is_zero() && since.checked_add(span).map_or(true, |end| self.now < end)
+    }
+
+    pub fn pool_of<'n>(&'n self, node: &'n NodeRecord) -> Option<&'n Name> {
+        node.pool().or(self.policy.assumed_pool.as_ref().filter(|_| !node.is_control_plane()))
+    }
+
+    /// Whether the pool's `consolidateAfter` has yet to pass.
+    pub fn is_in_window(&self, claim: Option<&ClaimRecord>, node: &NodeRecord) -> bool {
+        let after = self.pool_of(node).and_then(|pool| self.rules.get(pool)?.as_ref().ok()?.consolidate_after);
+        after.is_some_and(|after| !after.is_zero() && self.is_within(self.cluster.quiet_since(claim, node), after))
+    }
+
+    /// Why its pods are not to be moved for the sake of price.
+    fn restlessness(&self, claim: Option<&ClaimRecord>, record: &NodeRecord, node: &Node) -> Option<String> {
+        let pods = || self.cluster.pods_on(&record.name).map(|(_, pod)| pod);
+        if let Some(pod) = pods().find(|pod| !self.rollouts.is_empty() && self.rollouts.contains(pod.workload())) {
+            return Some(format!("{} is being rolled out.", pod.workload()));
+        }
+        let loss = self.cluster.last_loss(record);
+        let was_moved =
+            |pod: &PodRecord| pod.is_successor && loss.is_none_or(|loss| loss.as_second() <= pod.created.as_second());
+        let replaces = |claim: &&ClaimRecord| claim.annotation(marks::REPLACES).is_some();
+        let launched = claim.filter(replaces).filter(|claim| is_as_planned(claim, node)).and(record.created);
+        let arrived = pods().filter(|pod| was_moved(pod)).map(|pod| pod.created).max().max(launched);
+        if arrived.is_some_and(|arrived| self.is_within(arrived, self.policy.cooldown)) {
+            return Some("Some of its pods have just been moved there.".into());
+        }
+        let overlays = claim?.annotation(marks::OVERLAYS)?;
+        let broken = self.cluster.broken_overlay(overlays)?;
+        Some(format!("It was bought under NodeOverlay {broken}, which is now rejected."))
+    }
+
+    /// What the node is up for, given whether any of its pods weighs anything.
+    fn reason(&self, host: &Host, pool: &Name, rules: &Disruption, is_empty: bool, is_drifted: bool) -> Judged<Reason> {
+        let (claim, Some(record)) = self.cluster.parts_of(host) else { return stays("It has no node.") };
+        let is_quiet = rules.consolidate_after.is_some() && !self.is_in_window(claim, record);
+        let may_go_empty = self.allowances.get(pool).is_none_or(|left| left.left(rules, Reason::Empty, self.now) > 0);
+        match rules.policy {
+            _ if is_empty && is_quiet && (may_go_empty || !is_drifted) => Ok(Reason::Empty),
+            _ if is_drifted => Ok(Reason::Drifted),
+            _ if rules.consolidate_after.is_none() => stays("Its NodePool has consolidateAfter: Never."),
+            Consolidation::WhenEmpty if !is_empty => stays("It is not empty, and its NodePool consolidates WhenEmpty."),
+            _ if !is_quiet => waits("Its pods have changed within its NodePool's consolidateAfter."),
+            _ => Ok(Reason::Underutilized),
+        }
+    }
+
+    /// With the pod behind each tenant.
+    pub fn candidate(
+        &mut self,
+        at: usize,
+        host: &Host,
+        node: &Node,
+        price: Option<Price>,
+        is_drifted: bool,
+    ) -> Judged<(Candidate, Vec<Option<Key>>)> {
+        let cluster = self.cluster;
+        let (claim, Some(record)) = cluster.parts_of(host) else { return stays("It is still starting.") };
+        let Some(pool) = self.pool_of(record).cloned() else { return stays("It belongs to no NodePool.") };
+        let rules = match (self.rules.get(&pool), cluster.pools.get(&pool)) {
+            _ if node.departing => return stays("It is already leaving."),
+            _ if !cluster.is_initialized(host) => return stays("It is still starting."),
+            (Some(Ok(rules)), _) => rules,
+            (Some(Err(cause)), _) => return Err((KeepCause::Blocked, format!("NodePool {pool} is invalid: {cause}."))),
+            (None, Some(object)) if object.spec.replicas.is_some() => {
+                return stays(format!("NodePool {pool} is static."));
+            }
+            (None, Some(_)) => return stays(format!("NodePool {pool} is not ready.")),
+            (None, None) => return stays(format!("NodePool {pool} does not exist.")),
+        };
+        if cluster.nominees(host).next().is_some() || cluster.vacancies_on(host) > 0 {
+            return waits("It keeps room for pods that are on their way.");
+        }
+        if cluster.pods_on(&record.name).any(|(_, pod)| pod.is_outgrowing) {
+            return waits("One of its pods is about to be resized.");
+        }
+        let (tenants, pods) = cluster.tenants(host, record, node);
+        // Weightless pods may need a new node, which only drift would launch for them.
+        let is_empty =
+            tenants.iter().zip(&pods).all(|(tenant, pod)| tenant.cost <= 0.0 && pod.is_some() && !is_drifted);
+        let reason = self.reason(host, &pool, rules, is_empty, is_drifted);
+        let obstacle = cluster.obstacle_among(&mut self.budgets, host, reason == Ok(Reason::Drifted));
+        if let Some(Obstacle::Protected(why) | Obstacle::PodBudget(why)) = obstacle {
+            return Err((KeepCause::Blocked, why));
+        }
+        let reason = reason?;
+        if reason == Reason::Underutilized {
+            if price.is_none() {
+                return stays(format!(
+                    "The catalog has no price for its type, {:?}.",
+                    node.labels.text(keys::INSTANCE_TYPE)
+                ));
+            }
+            self.restlessness(claim, record, node).map_or(Ok(()), stays)?;
+        }
+        let life_left = claim
+            .and_then(|claim| Some(1.0 - claim.age(self.now).as_secs_f64() / claim.lifetime()?.as_secs_f64().max(1.0)));
+        let (price, life_left) = (price.unwrap_or_default(), life_left.unwrap_or(1.0).max(0.0));
+        let is_settled = || !self.is_within(cluster.quiet_since(claim, record), self.policy.settle);
+        let is_ready = !record.is_held() && (reason == Reason::Drifted || is_settled());
+        let ending_budgets = cluster.ending_budgets(&record.name).iter().map(|key| key.to_string().into()).collect();
+        Ok((Candidate { node: at, pool, reason, price, tenants, ending_budgets, life_left, is_ready }, pods))
+    }
+
+    fn terms(&self, pool: &Name, rules: &Disruption, view: &View, prices: &[Option<Price>]) -> PoolTerms {
+        let records =
+            view.hosts.iter().zip(prices).filter_map(|(host, price)| Some((self.cluster.parts_of(host).1?, price)));
+        let own: Vec<_> = records.filter(|(record, _)| self.pool_of(record) == Some(pool)).collect();
+        let mut allowance = self.allowances.get(pool).copied().unwrap_or_default();
+        allowance.out_of_service -= if self.policy.looks_past_drains { allowance.departing } else { 0 };
+        allowance.nodes += own.iter().filter(|(record, _)| record.pool().is_none()).count();
+        let balance = (rules.policy == Consolidation::Balanced).then(|| {
+            let pods = own.iter().flat_map(|(record, _)| self.cluster.pods_on(&record.name));
+            let cost: f64 = pods.filter(|(_, pod)| pod.comes_back()).map(|(_, pod)| pod.cost()).sum();
+            (own.iter().filter_map(|(_, price)| **price).sum(), own.len() as f64 + cost)
+        });
+        PoolTerms { allowed: Reason::ALL.map(|reason| allowance.left(rules, reason, self.now)), balance }
+    }
+}
+
+impl ClusterState {
+    /// With the pod behind each.
+    pub(super) fn tenants(&self, host: &Host, record: &NodeRecord, node: &Node) -> (Vec<Tenant>, Vec<Option<Key>>) {
+        let own = self.pods_on(&record.name).enumerate().filter(|(_, (_, pod))| pod.comes_back());
+        let users = Users::among(self, own.clone().map(|(_, (_, pod))| (&**pod.shape(), &*pod.mounts, 1)));
+        let real = own.map(|(resident, (key, pod))| {
+            let is_steered = self.can_steer(pod);
+            let is_changed = !Arc::ptr_eq(&self.next_shape(pod), pod.shape()) || self.shared_disk(pod).is_some();
+            let mut resized = is_changed.then(|| self.whole_next_shape(pod));
+            resized.iter_mut().for_each(|shape| users.keep_together(pod.shape(), &pod.mounts, false, shape));
+            (
+                Tenant { resident, resized, workload: pod.workload().clone(), cost: pod.cost(), is_steered },
+                Some(key.clone()),
+            )
+        });
+        let buffers = self.buffers.iter().filter(|(_, buffer)| buffer.seats.contains_key(host));
+        let kept = buffers.flat_map(|(workload, buffer)| {
+            let own = node.residents.iter().enumerate().filter(|(_, other)| Arc::ptr_eq(&other.shape, &buffer.shape));
+            own.map(|(resident, _)| {
+                (Tenant { resident, resized: None, workload: workload.clone(), cost: 0.0, is_steered: true }, None)
+            })
+        });
+        real.chain(kept).unzip()
+    }
+}

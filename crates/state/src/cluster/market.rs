@@ -1,0 +1,208 @@
+//! The catalog as each pool sees it, once overlays are applied.
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHasher};
+use tonnage_api::field::FieldError;
+use tonnage_api::{crd, marks};
+use tonnage_model::{Catalog, Labels, Name, Pool, Price, Snapshot, keys};
+
+use super::ClusterState;
+use crate::convert::{Overlay, node_labels, overlay};
+
+static NO_POOL: Name = Name::new_static("");
+
+#[derive(Default)]
+pub(super) struct Market {
+    /// By pool, for those that some overlay changes: the catalog, and those overlays.
+    of_pool: BTreeMap<Name, (Arc<Catalog>, Vec<Name>)>,
+    /// By overlay: a condition's reason and message.
+    rejected: BTreeMap<Name, (&'static str, String)>,
+}
+
+/// One thing that an overlay sets, by pool and type: an offer's price, or a resource.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Slot {
+    Price(usize),
+    Resource(Name),
+}
+
+fn slots(overlay: &Overlay, pool: &Labels, catalog: &Catalog) -> Vec<(usize, Slot)> {
+    let mut slots = Vec::new();
+    for (position, kind) in catalog.types.iter().enumerate() {
+        let selects = |offer| {
+            let labels = kind.node_labels(offer);
+            overlay.requirements.0.iter().all(|rule| rule.allows(labels.get(&rule.key).or(pool.get(&rule.key))))
+        };
+        let offers = kind.offers.iter().positions(selects).collect_vec();
+        let added = overlay.capacity.iter().filter(|(name, _)| !offers.is_empty() && kind.capacity.get(name) == 0);
+        slots.extend(added.map(|(name, _)| (position, Slot::Resource(name.clone()))));
+        slots.extend(offers.iter().filter(|_| overlay.price.is_some()).map(|&offer| (position, Slot::Price(offer))));
+    }
+    slots
+}
+
+impl Market {
+    fn new(cluster: &ClusterState) -> Self {
+        let mut market = Self::default();
+        let checked = cluster.overlays.iter().filter_map(|(name, object)| {
+            let note =
+                |error: &FieldError| _ = market.rejected.insert(name.clone(), ("RuntimeValidation", error.to_string()));
+            overlay(object).inspect_err(note).ok()
+        });
+        // Of two that clash, the later name wins.
+        let overlays = checked.sorted_by_key(|overlay| (overlay.weight, overlay.name.clone())).rev().collect_vec();
+        let pools = cluster.pools.iter().take_while(|_| !overlays.is_empty()).map(|(name, pool)| {
+            let mut labels = node_labels(&pool.spec.template.metadata.labels);
+            labels.insert(keys::NODE_POOL, name.clone());
+            (name, labels)
+        });
+        // With no pool, a plan offers the whole catalog under a pool of its own.
+        let implicit = cluster.pools.is_empty().then(|| (&NO_POOL, Labels::default()));
+        let pools = pools.chain(implicit).collect_vec();
+        let mut set_by: FxHashMap<(&Name, (usize, Slot)), &Overlay> = FxHashMap::default();
+        for overlay in &overlays {
+            let of_pool = |(name, labels): &(&'_ Name, Labels)| slots(overlay, labels, cluster.base_catalog(name));
+            let changed =
+                pools.iter().flat_map(|pool| of_pool(pool).into_iter().map(|slot| (pool.0, slot))).collect_vec();
+            let rival = changed
+                .iter()
+                .find_map(|slot| Some((slot, set_by.get(slot).filter(|other| other.weight == overlay.weight)?)));
+            if let Some(((pool, (kind, _)), rival)) = rival {
+                let kind = &cluster.base_catalog(pool).types[*kind].name;
+                let message = format!("spec.weight: NodeOverlay {} has the same, and also changes {kind}", rival.name);
+                market.rejected.insert(overlay.name.clone(), ("Conflict", message));
+                continue;
+            }
+            for slot in changed {
+                if let std::collections::hash_map::Entry::Vacant(free) = set_by.entry(slot) {
+                    let (pool, (kind, slot)) = free.key();
+                    market.apply(cluster.base_catalog(pool), pool, *kind, slot, overlay);
+                    free.insert(overlay);
+                }
+            }
+        }
+        market
+    }
+
+    fn apply(&mut self, base: &Arc<Catalog>, pool: &Name, kind: usize, slot: &Slot, overlay: &Overlay) {
+        let (catalog, names) = self.of_pool.entry(pool.clone()).or_insert_with(|| (base.clone(), Vec::new()));
+        names.extend((!names.contains(&overlay.name)).then(|| overlay.name.clone()));
+        let kind = &mut Arc::make_mut(catalog).types[kind];
+        match slot {
+            Slot::Price(offer) => {
+                let price = &mut kind.offers[*offer].price;
+                *price = overlay.price.map_or(*price, |repricing| repricing.apply(*price));
+            }
+            Slot::Resource(name) => kind.add_capacity(name, overlay.capacity.get(name)),
+        }
+    }
+}
+
+/// A fingerprint of all that a plan's choice of machines depends on, pods and nodes aside.
+pub fn market_of(snapshot: &Snapshot) -> String {
+    let mut hasher = FxHasher::default();
+    for Pool { name, weight, catalog, labels, requirements, min_values, taints, limits } in &snapshot.pools {
+        (name, weight, labels, requirements, taints, limits).hash(&mut hasher);
+        min_values.iter().for_each(|rule| (&rule.key, rule.count).hash(&mut hasher));
+        for kind in &catalog.types {
+            kind.allocatable.hash(&mut hasher);
+            kind.offers.iter().for_each(|offer| (offer.price, offer.available).hash(&mut hasher));
+        }
+    }
+    format!("{:x}", hasher.finish())
+}
+
+impl ClusterState {
+    fn market(&self) -> &Market {
+        self.market.get_or_init(|| Market::new(self))
+    }
+
+    /// Replaces the catalog of pools whose NodeClass kind has none of its own, as when something goes out of stock.
+    pub fn set_catalog(&mut self, catalog: Arc<Catalog>) {
+        if !Arc::ptr_eq(&self.catalog, &catalog) {
+            self.catalog = catalog;
+            self.market.take();
+        }
+    }
+
+    /// The same for the pools of one NodeClass kind.
+    pub fn set_class_catalog(&mut self, kind: &str, catalog: Arc<Catalog>) {
+        if self.class_catalogs.get(kind).is_none_or(|known| !Arc::ptr_eq(known, &catalog)) {
+            self.class_catalogs.insert(kind.into(), catalog);
+            self.market.take();
+        }
+    }
+
+    /// Before overlays.
+    pub(super) fn class_catalog(&self, kind: &str) -> &Arc<Catalog> {
+        self.class_catalogs.get(kind).unwrap_or(&self.catalog)
+    }
+
+    fn base_catalog(&self, pool: &str) -> &Arc<Catalog> {
+        self.class_catalog(self.pools.get(pool).map_or("", |pool| &pool.spec.template.spec.node_class_ref.kind))
+    }
+
+    /// For a machine of no pool, pass the empty name.
+    pub fn catalog_of(&self, pool: &str) -> Arc<Catalog> {
+        let overlaid = self.market().of_pool.get(if self.pools.is_empty() { "" } else { pool });
+        overlaid.map_or(self.base_catalog(pool), |(catalog, _)| catalog).clone()
+    }
+
+    /// What a claim's machine is chosen from.
+    pub fn catalog_for(&self, claim: &crd::NodeClaim, pool: &str) -> Arc<Catalog> {
+        match self.pools.is_empty() && self.class_catalogs.is_empty() || self.pools.contains_key(pool) {
+            true => self.catalog_of(pool),
+            false => self.class_catalog(&claim.spec.node_class_ref.kind).clone(),
+        }
+    }
+
+    pub fn overlays(&self) -> &BTreeMap<Name, crd::NodeOverlay> {
+        &self.overlays
+    }
+
+    pub fn changes_anything(&self, overlay: &Name) -> bool {
+        self.market().of_pool.values().any(|(_, names)| names.contains(overlay))
+    }
+
+    /// Why the overlay is not in force, as a condition's reason and message.
+    pub fn rejection_of(&self, overlay: &str) -> Option<&(&'static str, String)> {
+        self.market().rejected.get(overlay)
+    }
+
+    /// The first of a claim's overlays that has since been rejected. Its machine was chosen at that one's prices.
+    pub(super) fn broken_overlay<'a>(&self, names: &'a str) -> Option<&'a str> {
+        names.split(' ').find(|name| self.rejection_of(name).is_some())
+    }
+
+    /// The annotations that record what overlays did for a machine with these labels.
+    pub fn overlay_marks(&self, labels: &Labels) -> Vec<(&'static str, String)> {
+        let Some((catalog, names)) = self.market().of_pool.get(labels.text(keys::NODE_POOL)) else { return Vec::new() };
+        let mut found = vec![(marks::OVERLAYS, names.join(" "))];
+        if let Some(((kind, offer), (plain_kind, plain))) =
+            catalog.offer_of(labels).zip(self.base_catalog(labels.text(keys::NODE_POOL)).offer_of(labels))
+        {
+            found.extend((offer.price != plain.price).then(|| (marks::PRICE_OVERLAY_APPLIED, "true".into())));
+            found.extend(
+                (kind.capacity != plain_kind.capacity).then(|| (marks::CAPACITY_OVERLAY_APPLIED, "true".into())),
+            );
+        }
+        found
+    }
+
+    /// What a machine costs. One in a zone that the catalog lacks is priced as in any other, and on demand by default.
+    pub fn price_of(&self, labels: &Labels) -> Option<Price> {
+        if let Some(group) = labels.get(keys::GROUP) {
+            return self.group_prices.get(group).copied();
+        }
+        let catalog = self.catalog_of(labels.text(keys::NODE_POOL));
+        let name = labels.get(keys::INSTANCE_TYPE)?;
+        let capacity_type = labels.get(keys::CAPACITY_TYPE).map_or("on-demand", Name::as_str);
+        let offers = catalog.types.iter().find(|kind| kind.name == *name)?.offers.iter();
+        let offers = offers.filter(|offer| offer.capacity_type.as_str() == capacity_type);
+        offers.min_by_key(|offer| offer.zone != labels.text(keys::ZONE)).map(|offer| offer.price)
+    }
+}

@@ -1,0 +1,214 @@
+//! Everything known about a cluster, folded in one object at a time.
+
+mod activity;
+mod binding;
+mod bookings;
+mod buffers;
+mod defaults;
+mod demand;
+mod expected;
+mod guards;
+mod judge;
+mod machines;
+mod market;
+mod members;
+mod nominations;
+mod pod_budgets;
+mod pods;
+mod records;
+mod refusals;
+mod replacement;
+mod scale_down;
+mod static_pods;
+mod storage;
+mod stored;
+mod survey;
+mod vacancies;
+mod vertical;
+mod wishes;
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+pub use activity::Allowance;
+pub use binding::Binding;
+pub use bookings::{Booking, Need, Unbuildable, is_spent};
+pub use buffers::Blueprint;
+pub use demand::{Ignored, Pending, View, Wanted, WhyIgnored};
+pub use guards::Obstacle;
+use jiff::Timestamp;
+pub use market::market_of;
+pub use members::{GroupDemand, Template};
+pub use pod_budgets::{BudgetState, Eviction};
+pub use pods::{PodRecord, Role};
+pub use records::{ClaimRecord, NodeRecord};
+pub use refusals::BACKING_OFF;
+use rustc_hash::FxHashMap;
+pub use scale_down::{Blockers, Controller, Unremovable};
+pub use storage::{Mount, mounts};
+pub use stored::Stored;
+pub use survey::{DisruptionPolicy, KeepCause, Kept, Survey};
+use tonnage_api::crd::{CapacityBuffer, NodeOverlay, NodePool};
+use tonnage_api::objects::PodTemplate;
+use tonnage_model::{Catalog, Daemon, Labels, Name, Price};
+pub use vertical::*;
+
+/// Names one object among those of its kind.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    /// Empty for a kind that has no namespaces.
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl Key {
+    pub fn of(metadata: &kube_core::ObjectMeta) -> Self {
+        Self { namespace: metadata.namespace.as_deref().unwrap_or_default().into(), ..Self::namespaced(metadata) }
+    }
+
+    pub fn namespaced(metadata: &kube_core::ObjectMeta) -> Self {
+        Self { namespace: tonnage_api::objects::namespace_of(metadata), name: tonnage_api::objects::name_of(metadata) }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{}{slash}{}", self.namespace, self.name)
+    }
+}
+
+/// A machine. It goes by its claim if it has one, so that it keeps one name from launch to removal.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Host {
+    Claim(Name),
+    Node(Name),
+}
+
+#[derive(Default)]
+pub struct ClusterState {
+    /// The time as its owner last set it. Every age and expiry is counted from this.
+    now: Timestamp,
+    /// Before overlays.
+    catalog: Arc<Catalog>,
+    /// By NodeClass kind, where several providers launch machines.
+    class_catalogs: BTreeMap<Name, Arc<Catalog>>,
+    namespaces: BTreeMap<Name, Labels>,
+    pools: BTreeMap<Name, NodePool>,
+    claims: BTreeMap<Name, ClaimRecord>,
+    nodes: BTreeMap<Name, NodeRecord>,
+    claim_by_provider_id: FxHashMap<Name, Name>,
+    nodes_by_provider_id: FxHashMap<Name, Vec<Name>>,
+    daemon_sets: BTreeMap<Key, PodTemplate>,
+    pod_budgets: pod_budgets::PodBudgets,
+    expected: expected::Expected,
+    refusals: refusals::Refusals,
+    overlays: BTreeMap<Name, NodeOverlay>,
+    /// Kept until the catalog, an overlay or a pool's spec changes.
+    market: OnceCell<market::Market>,
+    buffer_objects: BTreeMap<Key, CapacityBuffer>,
+    /// By workload name, for those whose template has been found.
+    buffers: BTreeMap<Name, buffers::Buffer>,
+    bookings: bookings::Bookings,
+    pub vertical: vertical::Vertical,
+    replacement: replacement::Replacement,
+    /// The extended resource that each DeviceClass backs.
+    device_classes: BTreeMap<Name, Name>,
+    /// Whether a pod that names a ProvisioningRequest gets room only through it.
+    pub serves_requests: bool,
+    vacancies: BTreeMap<Host, Vec<vacancies::Vacancy>>,
+    /// How many evicted pods are yet to come back, and when the last one left.
+    evicted: FxHashMap<vacancies::Lineage, (u32, Timestamp)>,
+    activity: FxHashMap<Name, activity::Activity>,
+    watched_since: Option<Timestamp>,
+    /// Set where machines come from node groups.
+    pub group_demand: Option<GroupDemand>,
+    /// By node group.
+    pub group_prices: BTreeMap<Name, Price>,
+    pub defaults: defaults::Defaults,
+    pub storage: storage::Storage,
+    pub pods: pods::Pods,
+    /// Pods of workloads that do not exist yet.
+    pub wanted: Vec<Wanted>,
+    daemons: Vec<Daemon>,
+    /// Kept until a node or a static pod changes.
+    static_pods: OnceCell<Vec<Daemon>>,
+    /// Kept until a node or claim changes.
+    hosts: OnceCell<Arc<[Host]>>,
+    /// Each machine as the solver sees it, kept until something about it changes.
+    built: FxHashMap<Host, machines::Built>,
+}
+
+impl ClusterState {
+    pub fn new(catalog: Arc<Catalog>, now: Timestamp) -> Self {
+        Self { catalog, now, ..Self::default() }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    pub fn set_time(&mut self, now: Timestamp) {
+        self.now = now;
+    }
+
+    pub fn pools(&self) -> &BTreeMap<Name, NodePool> {
+        &self.pools
+    }
+
+    pub fn claims(&self) -> &BTreeMap<Name, ClaimRecord> {
+        &self.claims
+    }
+
+    pub fn nodes(&self) -> &BTreeMap<Name, NodeRecord> {
+        &self.nodes
+    }
+
+    /// The nodes that have the claim's provider ID. More than one is a fault.
+    pub fn nodes_of(&self, claim: &ClaimRecord) -> impl Iterator<Item = &NodeRecord> {
+        let names = claim.provider_id().and_then(|id| self.nodes_by_provider_id.get(id));
+        names.into_iter().flatten().filter_map(|name| self.nodes.get(name))
+    }
+
+    pub fn claim_of(&self, node: &NodeRecord) -> Option<&ClaimRecord> {
+        self.claims.get(self.claim_by_provider_id.get(&node.provider_id)?)
+    }
+
+    /// A group's price is known by the claim.
+    pub fn price_of_node(&self, node: &NodeRecord) -> Option<Price> {
+        self.price_of(
+            self.claim_of(node).filter(|claim| claim.group().is_some()).map_or(&node.labels, |claim| &claim.labels),
+        )
+    }
+
+    pub fn knows_machine(&self, provider_id: &str) -> bool {
+        self.claim_by_provider_id.contains_key(provider_id) || self.nodes_by_provider_id.contains_key(provider_id)
+    }
+
+    pub fn host_of(&self, node: &str) -> Host {
+        let record = self.nodes.get(node);
+        let is_first = |claim: &&ClaimRecord| self.nodes_of(claim).next().is_some_and(|first| first.name == node);
+        match record.and_then(|record| self.claim_of(record)).filter(is_first) {
+            Some(claim) => Host::Claim(claim.name.clone()),
+            None => Host::Node(node.into()),
+        }
+    }
+
+    /// The claim and the node of a machine, as far as it has them.
+    pub fn parts_of(&self, host: &Host) -> (Option<&ClaimRecord>, Option<&NodeRecord>) {
+        match host {
+            Host::Claim(name) => {
+                let claim = self.claims.get(name);
+                (claim, claim.and_then(|claim| self.nodes_of(claim).next()))
+            }
+            Host::Node(name) => (None, self.nodes.get(name)),
+        }
+    }
+
+    fn touch_node(&mut self, node: &str) {
+        self.built.remove(&self.host_of(node));
+        self.built.remove(&Host::Node(node.into()));
+    }
+}

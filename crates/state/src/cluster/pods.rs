@@ -1,0 +1,440 @@
+//! What is kept of pods, and where each is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use jiff::Timestamp;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use tonnage_api::field::{FieldError, Under};
+use tonnage_api::marks;
+use tonnage_api::objects::{Pod, PodSpec, PodStatus, annotation, label};
+use tonnage_model::{Name, Resources, Shape, Taint};
+
+use super::pod_budgets::Health;
+use super::replacement::Admitted;
+use super::wishes::Wishes;
+use super::{ClusterState, Host, Key, Mount, mounts};
+use crate::convert;
+use crate::vertical::{Link, Sizing, Vitals};
+
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Ordinary,
+    /// Its replacement waits until it is gone.
+    Stateful,
+    Daemon,
+    /// Run by the kubelet from a file.
+    Static,
+}
+
+/// What the replicas of one workload have in common.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct SharedPodSpec {
+    pub workload: Name,
+    /// The kind and name of the pod's controller.
+    pub owner: Option<(Name, Name)>,
+    pub shape: Arc<Shape>,
+    /// Summed over the containers that keep running. Only metrics need it.
+    pub limits: Resources,
+    /// Its shape lacks rules that could not be read.
+    pub is_opaque: bool,
+    /// False if it has no owner, or only one that would not bring it back.
+    pub is_controlled: bool,
+    pub wishes: Wishes,
+    /// As its required rules write them.
+    pub node_label_keys: Vec<Name>,
+    /// The ProvisioningRequest that it names.
+    pub consumes: Option<Name>,
+    pub sizing: Option<Arc<Sizing>>,
+    pub admitted: Admitted,
+}
+
+/// What the scheduler has said of a pod that has no node.
+#[derive(Clone, Debug)]
+pub(super) struct Unbound {
+    /// Set once it has tried, and found no room.
+    pub failure: Option<Name>,
+    /// Where it is making room by preemption.
+    pub nominated_node: Option<Name>,
+    /// Where it is having one of the pod's volumes made.
+    pub selected_node: Option<Name>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PodRecord {
+    pub uid: Name,
+    pub node: Option<Name>,
+    pub role: Role,
+    pub is_running: bool,
+    pub is_ready: bool,
+    pub created: Timestamp,
+    /// When its grace period ends, if it is being deleted.
+    pub deleted: Option<Timestamp>,
+    /// In seconds.
+    pub grace_period: u32,
+    /// Until when `do-not-disrupt` holds. `None` if it is not set, and the earliest time if it cannot be read.
+    pub protected_until: Option<Timestamp>,
+    deletion_cost: i32,
+    /// It stands in for a pod that was moved.
+    pub is_successor: bool,
+    /// It is about to be evicted, to come back larger.
+    pub is_outgrowing: bool,
+    /// Only for a pod that has a sizing.
+    pub vitals: Option<Box<Vitals>>,
+    pub shared: Arc<SharedPodSpec>,
+    pub(super) mounts: Box<[Mount]>,
+    pub(super) health: Health,
+    pub(super) unbound: Option<Box<Unbound>>,
+    /// Tonnage has bound it, and the watch has yet to show that.
+    pub is_assumed: bool,
+    /// Its priority is so low that it gets no node, and keeps none.
+    pub(super) is_expendable: bool,
+    pub is_gated: bool,
+    pub(super) has_resource_claims: bool,
+    /// Whether the scheduler does nothing for it that Tonnage does not model.
+    pub is_modelled: bool,
+    /// Where room is kept for it.
+    pub nominated: Option<Host>,
+}
+
+impl PodRecord {
+    /// Without its volumes.
+    pub fn shape(&self) -> &Arc<Shape> {
+        &self.shared.shape
+    }
+
+    /// `Kind/namespace/name`.
+    pub fn workload(&self) -> &Name {
+        &self.shared.workload
+    }
+
+    pub fn limits(&self) -> &Resources {
+        &self.shared.limits
+    }
+
+    pub fn is_protected(&self, now: Timestamp) -> bool {
+        self.deleted.is_none() && self.protected_until.is_some_and(|until| now < until)
+    }
+
+    /// Whether it belongs to its node, and goes when the node does.
+    pub fn is_fixture(&self) -> bool {
+        matches!(self.role, Role::Daemon | Role::Static)
+    }
+
+    /// Whether it, or a successor, needs a place elsewhere if its node goes.
+    pub fn comes_back(&self) -> bool {
+        !self.is_fixture() && !self.is_expendable && (self.deleted.is_none() || self.role == Role::Stateful)
+    }
+
+    /// Whether a drain evicts it. One that tolerates the drain's taint would come straight back.
+    pub fn is_evicted(&self) -> bool {
+        self.role != Role::Static && !self.shape().node_rules.tolerates(&Taint::no_schedule(marks::DISRUPTED))
+    }
+
+    pub fn has_controller(&self) -> bool {
+        self.shared.is_controlled
+    }
+
+    pub fn is_critical(&self) -> bool {
+        self.shape().priority >= CRITICAL_PRIORITY
+    }
+
+    /// How much its eviction weighs.
+    pub fn cost(&self) -> f64 {
+        let scaled = |value: i32, bits: u32| f64::from(value) / f64::from(1 << bits);
+        (1.0 + scaled(self.deletion_cost, 27) + scaled(self.shape().priority, 25)).clamp(0.0, 10.0)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.scheduler_message().is_some()
+            && self.expected_node().is_none()
+            && self.deleted.is_none()
+            && self.comes_back()
+    }
+
+    /// Why the scheduler has found no node for it.
+    pub fn scheduler_message(&self) -> Option<&str> {
+        self.unbound.as_ref()?.failure.as_deref()
+    }
+
+    pub fn request(&self) -> Option<Key> {
+        let name = self.shared.consumes.clone().filter(|_| !self.is_fixture())?;
+        Some(Key { namespace: self.shape().namespace.clone(), name })
+    }
+
+    pub(super) fn daemon_set(&self) -> Option<Key> {
+        let (_, name) = self.shared.owner.as_ref().filter(|_| self.role == Role::Daemon)?;
+        Some(Key { namespace: self.shape().namespace.clone(), name: name.clone() })
+    }
+}
+
+#[derive(Default)]
+pub struct Pods {
+    /// Dense, since a hash table of whole records takes up to three times their size under churn.
+    pub all: IndexMap<Key, PodRecord, FxBuildHasher>,
+    pub(super) unbound: BTreeSet<Key>,
+    pub on_node: FxHashMap<Name, BTreeSet<Key>>,
+    /// The pods of each DaemonSet, oldest first.
+    pub(super) of_daemon_set: FxHashMap<Key, BTreeSet<(Timestamp, Name)>>,
+    /// In the order in which they should be bound. It may still list pods that have since gone elsewhere.
+    pub(super) nominees: BTreeMap<Host, Vec<Key>>,
+    pub(super) statics: BTreeSet<Key>,
+    specs: FxHashSet<Arc<SharedPodSpec>>,
+    specs_after_sweep: usize,
+}
+
+impl Pods {
+    /// Those that some pod has.
+    pub(super) fn live_specs(&self) -> impl Iterator<Item = &SharedPodSpec> {
+        self.specs.iter().filter(|shared| Arc::strong_count(shared) > 1).map(AsRef::as_ref)
+    }
+
+    fn share(&mut self, shared: SharedPodSpec) -> Arc<SharedPodSpec> {
+        if let Some(known) = self.specs.get(&shared) {
+            return known.clone();
+        }
+        if self.specs.len() > self.specs_after_sweep * 9 / 8 + 64 {
+            self.specs.retain(|shared| Arc::strong_count(shared) > 1);
+            self.specs_after_sweep = self.specs.len();
+        }
+        let shared = Arc::new(shared);
+        self.specs.insert(shared.clone());
+        shared
+    }
+}
+
+fn protected_until(pod: &Pod) -> Option<Timestamp> {
+    let text = annotation(&pod.metadata, marks::DO_NOT_DISRUPT).filter(|text| *text != "false")?;
+    let span = convert::go_duration(text).ok().filter(|span| !span.is_zero());
+    Some(match (span, &pod.status.start_time) {
+        (Some(span), Some(start)) => start.0.checked_add(span).unwrap_or(Timestamp::MAX),
+        (None, _) if text != "true" => Timestamp::MIN,
+        _ => Timestamp::MAX,
+    })
+}
+
+fn unbound(status: &PodStatus) -> Unbound {
+    let nominated_node = Some(status.nominated_node_name.clone()).filter(|node| !node.is_empty());
+    Unbound { failure: status.unschedulable().cloned(), nominated_node, selected_node: None }
+}
+
+pub(super) fn unlist<K: Eq + std::hash::Hash, T: Ord>(lists: &mut FxHashMap<K, BTreeSet<T>>, list: &K, item: &T) {
+    if lists.get_mut(list).is_some_and(|list| list.remove(item) && list.is_empty()) {
+        lists.remove(list);
+    }
+}
+
+fn shared(pod: &Pod, key: &Key, has_groups: bool, is_sized: bool) -> Result<(SharedPodSpec, Role), FieldError> {
+    let owners = pod.metadata.owner_references.as_deref().unwrap_or_default();
+    let owner = owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first());
+    let (kind, name) = owner.map_or(("Pod", key.name.as_str()), |owner| (&owner.kind, &owner.name));
+    let role = match kind {
+        "DaemonSet" => Role::Daemon,
+        "StatefulSet" => Role::Stateful,
+        "Node" => Role::Static,
+        _ if annotation(&pod.metadata, "kubernetes.io/config.mirror").is_some() => Role::Static,
+        _ if has_groups && annotation(&pod.metadata, marks::DAEMON_POD) == Some("true") => Role::Daemon,
+        _ => Role::Ordinary,
+    };
+    let revision = label(&pod.metadata, "pod-template-hash").filter(|_| kind == "ReplicaSet");
+    let workload = match revision.and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-')) {
+        Some(deployment) => format!("Deployment/{}/{deployment}", key.namespace),
+        None => format!("{kind}/{}/{name}", key.namespace),
+    };
+    let shape_of = |spec: &PodSpec| convert::shape(key.namespace.clone(), &pod.metadata, spec, &pod.status);
+    let whole = shape_of(&pod.spec);
+    // The API server admits a few rules that we cannot read. A running pod takes its room regardless.
+    let is_opaque = whole.is_err() && pod.metadata.uid.is_some() && !pod.spec.node_name.is_empty();
+    let (affinity, topology_spread_constraints, tolerations) = Default::default();
+    let plain = || shape_of(&PodSpec { affinity, topology_spread_constraints, tolerations, ..pod.spec.clone() });
+    let mut shape = if is_opaque { plain() } else { whole }.under("spec")?;
+    if role == Role::Daemon {
+        shape.is_daemon = true;
+        // They name the pod's own node, which would give each daemon pod a shape of its own.
+        shape.node_rules.terms.clear();
+    }
+    let mut limits = Resources::default();
+    for container in pod.spec.containers.iter().chain(pod.spec.init_containers.iter().filter(|c| c.is_sidecar())) {
+        limits.add_all(&convert::resources("", &container.resources.limits).unwrap_or_default(), 1);
+    }
+    // A hand-written manifest often leaves the field out.
+    let is_implied = pod.metadata.uid.is_none() && Link::new("", kind, name).is_built_in();
+    let is_controlled = owner.is_some_and(|owner| owner.controller.unwrap_or(is_implied));
+    let owner = owner.map(|_| (kind.into(), name.into()));
+    let wishes = Wishes::of(pod);
+    let node_label_keys = pod.spec.node_label_keys().filter(|_| role != Role::Daemon).unique().cloned().collect();
+    let consumes = marks::CONSUMES.iter().find_map(|key| annotation(&pod.metadata, key)).map(Name::from);
+    let controller = is_sized.then(|| Link::to_controller_of(&pod.metadata)).flatten();
+    let sizing = controller.and_then(|owner| Sizing::new(owner, &pod.metadata, &pod.spec)).map(Arc::new);
+    let (workload, shape) = (workload.into(), Arc::new(shape));
+    Ok((
+        SharedPodSpec {
+            admitted: Admitted::of(pod),
+            workload,
+            owner,
+            shape,
+            limits,
+            is_opaque,
+            is_controlled,
+            wishes,
+            node_label_keys,
+            consumes,
+            sizing,
+        },
+        role,
+    ))
+}
+
+impl ClusterState {
+    pub(super) fn store_pod(&mut self, pod: &Pod) -> Result<(), FieldError> {
+        let key = Key::namespaced(&pod.metadata);
+        let (mut shared, role) = shared(pod, &key, self.group_demand.is_some(), self.vertical.is_followed)?;
+        let uid: Name = pod.metadata.uid.as_deref().unwrap_or_default().into();
+        let mut known = self.take_pod(&key);
+        if let Some(gone) = known.take_if(|known| uid.is_empty() || known.uid != uid || pod.status.is_finished()) {
+            self.note_departure(&key, &gone);
+            self.forget_refusals(&gone);
+        }
+        if pod.status.is_finished() {
+            return Ok(());
+        }
+        let Pod { metadata, spec, status } = pod;
+        // A pod never leaves its node, so a version without one is older than our own binding.
+        let node = Some(spec.node_name.clone()).filter(|node| !node.is_empty());
+        let node = node.or_else(|| known.as_ref()?.node.clone());
+        let was_unbound = known.as_ref().is_some_and(|known| known.node.is_none());
+        // Only a StatefulSet's pod stands for its replacement until it is gone.
+        let is_replaced = metadata.deletion_timestamp.is_some() && role != Role::Stateful;
+        let still_needs_room = !is_replaced && (!was_unbound || node.is_none());
+        if let Some(known) = known.as_ref().filter(|known| known.deleted.is_none() && is_replaced) {
+            self.note_departure(&key, known);
+        }
+        let is_new = known.is_none();
+        self.note_stored(&mut shared, is_new);
+        let has_arrived = node.is_some() && (is_new || was_unbound);
+        let mut record = PodRecord {
+            uid,
+            role,
+            is_running: status.phase == "Running",
+            is_ready: status.condition("Ready").is_some_and(|ready| ready.status == "True"),
+            created: metadata.creation_timestamp.as_ref().map_or(Timestamp::MIN, |time| time.0),
+            deleted: metadata.deletion_timestamp.as_ref().map(|time| time.0),
+            grace_period: spec.termination_grace_period_seconds.unwrap_or(30).clamp(0, u32::MAX.into()) as u32,
+            protected_until: protected_until(pod),
+            deletion_cost: annotation(metadata, DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
+            is_successor: known.as_ref().is_some_and(|known| known.is_successor),
+            is_expendable: self.group_demand.is_some_and(|demand| shared.shape.priority < demand.least_priority),
+            is_outgrowing: known.as_ref().is_some_and(|known| known.is_outgrowing),
+            vitals: shared.sizing.as_ref().map(|_| Box::new(Vitals::of(status))),
+            shared: self.pods.share(shared),
+            mounts: mounts(Some(&key.name), spec).into(),
+            health: Health::of(status, metadata.uid.is_none()),
+            unbound: node.is_none().then(|| Box::new(unbound(status))),
+            is_assumed: node.is_some() && spec.node_name.is_empty(),
+            is_gated: !spec.scheduling_gates.is_empty(),
+            has_resource_claims: !spec.resource_claims.is_empty() || status.extended_resource_claim_status.is_some(),
+            is_modelled: spec.is_modelled(),
+            nominated: known.and_then(|known| known.nominated).filter(|_| still_needs_room),
+            node,
+        };
+        let inherited = if is_new && record.deleted.is_none() { self.inherit(&key, &record) } else { None };
+        record.is_successor |= is_new && self.succeeds_an_evicted_pod(&key, &record);
+        if let Some(node) = record.node.as_ref().filter(|_| has_arrived && !record.is_fixture()) {
+            self.note_pod_event(node, false);
+            self.note_scheduled(&record);
+        }
+        self.put_pod(key.clone(), record);
+        inherited.inspect(|host| self.nominate(&key, host));
+        Ok(())
+    }
+
+    /// For a pod that is gone, or is being deleted and will be replaced at once.
+    pub(super) fn note_departure(&mut self, key: &Key, pod: &PodRecord) {
+        if let Some(node) = pod.node.as_ref().filter(|_| pod.comes_back()) {
+            self.note_pod_event(node, true);
+            self.vacate(key, pod, node);
+        }
+    }
+
+    pub(super) fn put_pod(&mut self, key: Key, mut record: PodRecord) {
+        self.touch_pod(&record);
+        self.replacement.count_pod(&record.shared, 1);
+        self.pods.statics.extend((record.role == Role::Static).then(|| key.clone()));
+        if record.node.is_none() {
+            self.list_expected(&key, &mut record);
+        }
+        match &record.node {
+            Some(node) => self.pods.on_node.entry(node.clone()).or_default().insert(key.clone()),
+            None => self.pods.unbound.insert(key.clone()),
+        };
+        if let Some(set) = record.daemon_set() {
+            self.pods.of_daemon_set.entry(set).or_default().insert((record.created, key.name.clone()));
+        }
+        if let Some(request) = record.request() {
+            self.bookings.stirred.extend(self.bookings().contains_key(&request).then(|| request.clone()));
+            self.bookings.consumers.entry(request).or_default().insert(key.clone());
+        }
+        self.pods.all.insert(key, record);
+    }
+
+    pub(super) fn take_pod(&mut self, key: &Key) -> Option<PodRecord> {
+        let record = self.pods.all.swap_remove(key)?;
+        self.replacement.count_pod(&record.shared, -1);
+        self.touch_pod(&record);
+        self.pods.statics.remove(key);
+        if record.node.is_none() {
+            self.unlist_expected(key, &record);
+        }
+        match &record.node {
+            Some(node) => unlist(&mut self.pods.on_node, node, key),
+            None => _ = self.pods.unbound.remove(key),
+        }
+        if let Some(set) = record.daemon_set() {
+            unlist(&mut self.pods.of_daemon_set, &set, &(record.created, key.name.clone()));
+        }
+        record.request().inspect(|request| unlist(&mut self.bookings.consumers, request, key));
+        Some(record)
+    }
+
+    fn touch_pod(&mut self, record: &PodRecord) {
+        if record.role == Role::Static {
+            self.static_pods.take();
+        }
+        record.node.iter().for_each(|node| self.touch_node(node));
+        record.nominated.iter().for_each(|host| _ = self.built.remove(host));
+    }
+
+    pub fn pod(&self, key: &Key) -> Option<&PodRecord> {
+        self.pods.all.get(key)
+    }
+
+    pub fn all_pods(&self) -> impl Iterator<Item = (&Key, &PodRecord)> {
+        self.pods.all.iter()
+    }
+
+    pub fn unbound_pods(&self) -> impl Iterator<Item = (&Key, &PodRecord)> {
+        self.pods.unbound.iter().filter_map(|key| self.pods.all.get_key_value(key))
+    }
+
+    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = (&Key, &PodRecord)> + Clone {
+        self.pods.on_node.get(node).into_iter().flatten().filter_map(|key| self.pods.all.get_key_value(key))
+    }
+
+    /// Records a binding before the watch reports it.
+    pub fn note_bound(&mut self, key: &Key, uid: &str, node: &Name) {
+        if self.pod(key).is_some_and(|pod| pod.uid == uid && pod.node.is_none())
+            && let Some(record) = self.take_pod(key)
+        {
+            self.note_scheduled(&record);
+            let bound =
+                PodRecord { node: Some(node.clone()), nominated: None, unbound: None, is_assumed: true, ..record };
+            self.put_pod(key.clone(), bound);
+            self.note_pod_event(node, false);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Which nodes may be removed by choice, and for each other one why not.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use tonnage_api::marks;
+use tonnage_model::{Candidate, Cohort, Name, Price, Review, SavingsPolicy, Standing, keys};
+
+use super::judge::{Judge, is_as_planned};
+use super::{ClaimRecord, ClusterState, Host, Key, Role, View};
+
+/// How careful a survey is.
+#[derive(Clone, Debug, Default)]
+pub struct DisruptionPolicy {
+    pub savings: SavingsPolicy,
+    /// A node's pods must have stayed as they are for this long, whatever its pool says.
+    pub settle: Duration,
+    /// Pods that were moved are not moved again for this long, unless their node loses a pod.
+    pub cooldown: Duration,
+    pub steers: bool,
+    /// Nodes that are leaving use up no budget, since they will be gone.
+    pub looks_past_drains: bool,
+    /// The pool that nodes of no pool are taken to be in.
+    pub assumed_pool: Option<Name>,
+}
+
+/// What kind of thing keeps a node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KeepCause {
+    /// A user's annotation, budget or mistake.
+    Blocked,
+    Lasting,
+    /// Pods that come and go.
+    Passing,
+}
+
+#[derive(Clone, Debug)]
+pub struct Kept {
+    pub node: usize,
+    pub kind: KeepCause,
+    pub why: String,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub review: Review,
+    /// For each node, as is the next.
+    pub hosts: Arc<[Host]>,
+    pub prices: Vec<Option<Price>>,
+    /// For each candidate's tenants. A buffer's pod has none.
+    pub pods: Vec<Vec<Option<Key>>>,
+    /// The nodes that are no candidates.
+    pub kept: Vec<Kept>,
+}
+
+impl Survey {
+    /// Takes out the candidates for which there is a reason to stay.
+    pub fn retain(&mut self, stays: impl Fn(&Candidate, &Host) -> Option<&'static str>) {
+        let all = std::mem::take(&mut self.review.candidates).into_iter().zip(std::mem::take(&mut self.pods));
+        for (candidate, pods) in all {
+            match stays(&candidate, &self.hosts[candidate.node]) {
+                Some(why) => self.kept.push(Kept { node: candidate.node, kind: KeepCause::Lasting, why: why.into() }),
+                None => {
+                    self.review.candidates.push(candidate);
+                    self.pods.push(pods);
+                }
+            }
+        }
+    }
+}
+
+impl ClusterState {
+    /// The question of which of the view's nodes should go.
+    ///
+    /// `is_ours` says whether a machine may be touched at all, and `drifted_since` whether it has drifted.
+    pub fn survey(
+        &self,
+        view: View,
+        policy: &DisruptionPolicy,
+        is_ours: impl Fn(Option<&ClaimRecord>) -> bool,
+        drifted_since: impl Fn(&ClaimRecord) -> Option<Timestamp>,
+    ) -> Survey {
+        let (mut judge, market) = (Judge::new(self, policy, &view.snapshot.pools), super::market_of(&view.snapshot));
+        let ordinary = self.pods.all.values().filter(|pod| pod.role != Role::Daemon && !pod.is_critical());
+        let highest = ordinary.map(|pod| pod.shape().priority).max().unwrap_or(0);
+
+        let mut known = FxHashMap::default();
+        let prices = view.snapshot.nodes.iter().map(|node| {
+            let machine = [keys::GROUP, keys::NODE_POOL, keys::INSTANCE_TYPE, keys::CAPACITY_TYPE, keys::ZONE]
+                .map(|key| node.labels.get(key));
+            *known.entry(machine).or_insert_with(|| self.price_of(&node.labels))
+        });
+        let mut survey = Survey { hosts: view.hosts.clone(), prices: prices.collect(), ..Survey::default() };
+        let (mut closed, mut found) = (BTreeSet::new(), Vec::new());
+        for (at, (host, node)) in view.hosts.iter().zip(&view.snapshot.nodes).enumerate() {
+            let (claim, record) = self.parts_of(host);
+            let drifted = claim.and_then(&drifted_since);
+            let is_open = self.is_initialized(host) && record.is_some_and(|record| !judge.is_in_window(claim, record));
+            closed.extend((!is_open || drifted.is_some()).then_some(at));
+            let cohort = claim.filter(|claim| is_as_planned(claim, node)).and_then(|claim| {
+                let id = claim.annotation(marks::COHORT).filter(|id| id.starts_with(&market))?;
+                Some(Cohort {
+                    id: id.into(),
+                    planned: claim.object.metadata.creation_timestamp.as_ref()?.0.as_second(),
+                })
+            });
+            let mut pods = record.into_iter().flat_map(|record| self.pods_on(&record.name));
+            survey.review.standings.push(Standing {
+                cohort,
+                room_since: record.map_or(i64::MAX, |record| self.room_since(record)),
+                can_be_held: is_ours(claim)
+                    && record.is_some_and(|record| judge.pool_of(record).or(node.labels.get(keys::GROUP)).is_some()),
+                is_exposed: pods.any(|(_, pod)| pod.shape().priority < highest && pod.role != Role::Static),
+            });
+            let judged = match is_ours(claim) {
+                true => judge.candidate(at, host, node, survey.prices[at], drifted.is_some()),
+                false => Err((KeepCause::Lasting, "Tonnage does not manage it.".into())),
+            };
+            match judged {
+                Ok((candidate, pods)) => found.push(((!pods.is_empty(), drifted), candidate, pods)),
+                Err((kind, why)) => survey.kept.push(Kept { node: at, kind, why }),
+            }
+        }
+        found.sort_by_key(|(urgency, ..)| *urgency);
+        (survey.review.candidates, survey.pods) =
+            found.into_iter().map(|(_, candidate, pods)| (candidate, pods)).unzip();
+        survey.review.pools = judge.all_terms(&view, &survey.prices);
+        (survey.review.savings, survey.review.steers) = (policy.savings, policy.steers);
+        survey.review.snapshot = tonnage_model::Snapshot { demands: Vec::new(), closed, ..view.snapshot };
+        survey
+    }
+}

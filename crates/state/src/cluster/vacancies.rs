@@ -1,0 +1,101 @@
+//! Room that is kept for pods which do not exist yet.
+//!
+//! An evicted pod comes back as a new one. Between the two, its nomination is a vacancy, which the next pod of the
+//! same controller inherits.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use tonnage_model::{Name, Shape};
+
+use super::{Binding, ClusterState, Host, Key, NodeRecord, PodRecord, Role};
+
+/// A Job waits ten seconds or more before it replaces a pod.
+const LASTS: SignedDuration = SignedDuration::from_secs(30);
+
+const SUCCESSOR_COMES_WITHIN: SignedDuration = SignedDuration::from_secs(300);
+
+/// The namespace and controller of a pod, and for a StatefulSet's its name, which decides its volumes.
+pub(super) type Lineage = (Name, (Name, Name), Option<Name>);
+
+pub(super) struct Vacancy {
+    lineage: Lineage,
+    pub shape: Arc<Shape>,
+    since: Timestamp,
+}
+
+fn lineage(key: &Key, pod: &PodRecord) -> Option<Lineage> {
+    Some((key.namespace.clone(), pod.shared.owner.clone()?, (pod.role == Role::Stateful).then(|| key.name.clone())))
+}
+
+impl ClusterState {
+    /// Whether the pod's successor would wait for a held node, and could be bound there.
+    pub fn can_steer(&self, pod: &PodRecord) -> bool {
+        let has_own_claim = pod.mounts.iter().any(|mount| matches!(mount, super::Mount::Template { .. }));
+        pod.is_modelled
+            && pod.shared.owner.is_some()
+            && !pod.is_critical()
+            && !has_own_claim
+            && !self.needs_devices(pod.shape())
+            && pod
+                .node
+                .as_ref()
+                .and_then(|node| self.nodes.get(node))
+                .is_none_or(|node| self.is_steerable_on(pod, node))
+            && self.storage.are_settled(&pod.shape().namespace, &pod.mounts)
+    }
+
+    /// A pod's present node shows what to expect of its next. Files seldom hold CSINodes.
+    fn is_steerable_on(&self, pod: &PodRecord, node: &NodeRecord) -> bool {
+        self.storage.is_partial || self.binding(pod, node) == Binding::Possible
+    }
+
+    /// For a pod that leaves its node.
+    pub(super) fn vacate(&mut self, key: &Key, pod: &PodRecord, node: &str) {
+        let Some(lineage) = lineage(key, pod).filter(|_| pod.is_outgrowing || self.is_departing(&self.host_of(node)))
+        else {
+            return;
+        };
+        let (count, _) = self.evicted.remove(&lineage).unwrap_or((0, self.now));
+        self.evicted.insert(lineage.clone(), (count + 1, self.now));
+        if let Some(host) = &pod.nominated {
+            let shape = self.whole_next_shape(pod);
+            self.vacancies.entry(host.clone()).or_default().push(Vacancy { lineage, shape, since: self.now });
+            self.built.remove(host);
+        }
+    }
+
+    /// For a new pod. It is so even if no room was kept for it, or has been given up.
+    pub(super) fn succeeds_an_evicted_pod(&mut self, key: &Key, pod: &PodRecord) -> bool {
+        let own = lineage(key, pod).and_then(|own| self.evicted.get_mut(&own));
+        own.filter(|(count, _)| *count > 0).map(|(count, _)| *count -= 1).is_some()
+    }
+
+    /// Takes the oldest vacancy that a new pod is the successor to.
+    pub(super) fn inherit(&mut self, key: &Key, pod: &PodRecord) -> Option<Host> {
+        let own = lineage(key, pod).filter(|_| !self.vacancies.is_empty())?;
+        let firsts = self.vacancies.iter().filter_map(|(host, all)| {
+            all.iter().position(|vacancy| vacancy.lineage == own).map(|at| (all[at].since, host, at))
+        });
+        let (host, at) = firsts.min().map(|(_, host, at)| (host.clone(), at))?;
+        self.vacancies.get_mut(&host)?.remove(at);
+        self.built.remove(&host);
+        Some(host)
+    }
+
+    pub fn drop_void_vacancies(&mut self) {
+        self.evicted.retain(|_, (count, since)| *count > 0 && self.now.duration_since(*since) < SUCCESSOR_COMES_WITHIN);
+        for (host, mut all) in std::mem::take(&mut self.vacancies) {
+            let (before, is_departing) = (all.len(), self.is_departing(&host));
+            all.retain(|vacancy| self.now.duration_since(vacancy.since) < LASTS && !is_departing);
+            if all.len() < before {
+                self.built.remove(&host);
+            }
+            self.vacancies.extend((!all.is_empty()).then_some((host, all)));
+        }
+    }
+
+    pub fn vacancies_on(&self, host: &Host) -> usize {
+        self.vacancies.get(host).map_or(0, Vec::len)
+    }
+}

@@ -1,0 +1,10 @@
+//! Kubernetes objects, folded into the model. Internal to Tonnage: no stable API.
+//!
+//! Files and watches fill the same [`ClusterState`], so a plan from a dump equals a plan from the cluster.
+//! Nothing here does I/O or reads a clock.
+
+mod cluster;
+pub mod convert;
+pub mod vertical;
+
+pub use cluster::*;

@@ -1,0 +1,285 @@
+//! A VerticalPodAutoscaler, read.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use itertools::Itertools;
+use tonnage_api::crd::VerticalPodAutoscaler;
+use tonnage_api::crd::vertical::{ContainerPolicy, ContainerRecommendation, StartupBoost};
+use tonnage_api::field::{FieldError, Under, each, ensure};
+use tonnage_api::objects::{Amount, Amounts};
+use tonnage_model::{Name, Quantity};
+
+use super::{CPU, Gates, Link, RESOURCES, Utilization, amount};
+use crate::Key;
+use crate::convert::resources;
+
+/// The condition that holds while some history is too short to lower memory by.
+pub const LOW_CONFIDENCE: &str = "LowConfidence";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Off,
+    Initial,
+    Recreate,
+    InPlaceOrRecreate,
+    InPlace,
+}
+
+impl Mode {
+    pub(super) fn new(written: Option<&str>) -> Result<Self, FieldError> {
+        Ok(match written {
+            Some("Off") => Self::Off,
+            Some("Initial") => Self::Initial,
+            None | Some("Recreate" | "Auto") => Self::Recreate,
+            Some("InPlaceOrRecreate") => Self::InPlaceOrRecreate,
+            Some("InPlace") => Self::InPlace,
+            Some(other) => {
+                let cause = format!("{other:?} is not Off, Initial, Recreate, InPlaceOrRecreate or InPlace");
+                return Err(FieldError::new("updatePolicy.updateMode", cause));
+            }
+        })
+    }
+}
+
+/// A starting container gets `factor` times its CPU, and `millicores` more.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Boost {
+    pub factor: i64,
+    pub millicores: i64,
+    pub lasts: Duration,
+}
+
+fn parsed(field: &str, written: Option<&Amount>) -> Result<Option<Quantity>, FieldError> {
+    written.map(|written| written.0.parse().map_err(|error| FieldError::new(field, error))).transpose()
+}
+
+pub(super) fn boost(written: Option<&StartupBoost>) -> Result<Option<Boost>, FieldError> {
+    let Some(cpu) = written.and_then(|boost| boost.cpu.as_ref()) else { return Ok(None) };
+    ensure(cpu.factor.is_none_or(|factor| factor >= 1), "startupBoost.cpu.factor", "it is less than 1")?;
+    Ok(Some(Boost {
+        factor: cpu.factor.unwrap_or(1).into(),
+        millicores: parsed("startupBoost.cpu.quantity", cpu.quantity.as_ref())?.map_or(0, |more| amount(CPU, more)),
+        lasts: Duration::from_secs(cpu.duration_seconds.unwrap_or(0).max(0) as u64),
+    }))
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub is_off: bool,
+    pub min: [Option<i64>; 2],
+    pub max: [Option<i64>; 2],
+    pub ignores: [bool; 2],
+    pub keeps_limits: bool,
+    pub boost: Option<Boost>,
+    /// These replace the flags.
+    pub oom_ratio: Option<f64>,
+    pub oom_least: Option<i64>,
+    pub interval: Option<Duration>,
+    pub intervals: Option<u32>,
+}
+
+fn stated(field: &str, amounts: Option<&Amounts>) -> Result<[Option<i64>; 2], FieldError> {
+    let all = amounts.map(|amounts| resources(field, amounts)).transpose()?.unwrap_or_default();
+    Ok(RESOURCES.map(|resource| all.stated(resource)))
+}
+
+impl Policy {
+    pub(super) fn new(written: &ContainerPolicy, gates: Gates) -> Result<Self, FieldError> {
+        // A maximum of zero is none.
+        let max = stated("maxAllowed", written.max_allowed.as_ref())?.map(|max| max.filter(|max| *max > 0));
+        let min = stated("minAllowed", written.min_allowed.as_ref())?;
+        for (at, resource) in RESOURCES.into_iter().enumerate() {
+            ensure(max[at].is_none() || min[at] <= max[at], resource, "it is below minAllowed").under("maxAllowed")?;
+        }
+        let mut policy = Self {
+            is_off: written.mode.as_deref() == Some("Off"),
+            min,
+            max,
+            ignores: RESOURCES.map(|own| {
+                written.controlled_resources.as_ref().is_some_and(|all| all.iter().all(|other| other != own))
+            }),
+            keeps_limits: written.controlled_values.as_deref() == Some("RequestsOnly"),
+            boost: boost(written.startup_boost.as_ref().filter(|_| gates.cpu_startup_boost))?,
+            ..Self::default()
+        };
+        if gates.per_vpa_config {
+            policy.oom_ratio =
+                parsed("oomBumpUpRatio", written.oom_bump_up_ratio.as_ref())?.map(|own| own.nanos() as f64 / 1e9);
+            ensure(policy.oom_ratio.is_none_or(|ratio| ratio >= 1.0), "oomBumpUpRatio", "it is less than 1")?;
+            policy.oom_least = parsed("oomMinBumpUp", written.oom_min_bump_up.as_ref())?.map(Quantity::units);
+            policy.interval =
+                written.memory_aggregation_interval_seconds.map(|own| Duration::from_secs(own.max(1) as u64));
+            policy.intervals =
+                written.memory_aggregation_interval_count.map(|own| own.clamp(1, u32::MAX.into()) as u32);
+        }
+        Ok(policy)
+    }
+
+    pub fn controls(&self, resource: usize) -> bool {
+        !self.is_off && !self.ignores[resource]
+    }
+
+    pub fn clamp(&self, resource: usize, amount: i64) -> i64 {
+        amount.max(self.min[resource].unwrap_or(0)).min(self.max[resource].unwrap_or(i64::MAX))
+    }
+}
+
+/// The recommendation for one resource of one container.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Advice {
+    pub target: i64,
+    pub lower: i64,
+    pub upper: i64,
+    pub uncapped: i64,
+}
+
+impl Advice {
+    fn new(written: &ContainerRecommendation) -> [Option<Self>; 2] {
+        let [target, lower, upper, uncapped] = [
+            Some(&written.target),
+            written.lower_bound.as_ref(),
+            written.upper_bound.as_ref(),
+            written.uncapped_target.as_ref(),
+        ]
+        .map(|amounts| stated("", amounts).unwrap_or_default());
+        [0, 1].map(|at| {
+            let target = target[at].filter(|target| *target > 0)?;
+            let (lower, upper) = (lower[at].unwrap_or(0), upper[at].unwrap_or(i64::MAX));
+            Some(Self { target, lower, upper, uncapped: uncapped[at].unwrap_or(target) })
+        })
+    }
+}
+
+/// One of `evictionRequirements`.
+#[derive(Clone, Debug)]
+pub struct Requirement {
+    pub resources: [bool; 2],
+    pub wants_higher: bool,
+}
+
+#[derive(Clone)]
+pub struct Autoscaler {
+    pub key: Key,
+    /// Without its recommendation, which `advice` has in far less room.
+    pub object: VerticalPodAutoscaler,
+    pub target: Link,
+    /// Why it cannot be followed. It is then `Off`.
+    pub fault: Option<FieldError>,
+    pub mode: Mode,
+    pub min_replicas: Option<usize>,
+    pub requirements: Vec<Requirement>,
+    pub oom_threshold: Option<Duration>,
+    /// As its status has it, by container.
+    pub advice: BTreeMap<Name, [Option<Advice>; 2]>,
+    /// Its status has [`LOW_CONFIDENCE`].
+    pub has_short_history: bool,
+    /// The requests by which its target is scaled horizontally.
+    pub horizontal: Vec<Utilization>,
+    policies: Vec<(Name, Policy)>,
+    fallback: Policy,
+}
+
+impl Autoscaler {
+    pub fn new(mut object: VerticalPodAutoscaler, gates: Gates) -> Self {
+        (object.metadata.managed_fields, object.metadata.annotations) = (None, None);
+        let (target, update) =
+            (object.spec.target_ref.clone().unwrap_or_default(), object.spec.update_policy.clone().unwrap_or_default());
+        let written = object
+            .status
+            .iter()
+            .flat_map(|status| &status.recommendation)
+            .flat_map(|own| &own.container_recommendations);
+        let requirements = update.eviction_requirements.iter().flatten().map(|own| Requirement {
+            resources: RESOURCES.map(|resource| own.resources.iter().any(|named| named == resource)),
+            wants_higher: own.change_requirement == "TargetHigherThanRequests",
+        });
+        let mut read = Self {
+            key: Key::namespaced(&object.metadata),
+            target: Link::new(target.api_version.as_deref().unwrap_or_default(), &target.kind, &target.name),
+            fault: None,
+            mode: Mode::Off,
+            min_replicas: update.min_replicas.map(|least| least.max(1) as usize),
+            requirements: requirements.collect(),
+            oom_threshold: update
+                .evict_after_oom_seconds
+                .filter(|_| gates.per_vpa_config)
+                .map(|own| Duration::from_secs(own.max(0) as u64)),
+            advice: written.flatten().filter_map(|own| Some((own.container_name.clone()?, Advice::new(own)))).collect(),
+            has_short_history: (object.status.iter().flat_map(|status| &status.conditions).flatten())
+                .any(|own| own.r#type == LOW_CONFIDENCE && own.status == "True"),
+            horizontal: Vec::new(),
+            policies: Vec::new(),
+            fallback: Policy::default(),
+            object,
+        };
+        read.object.status.iter_mut().for_each(|status| status.recommendation = None);
+        read.fault = read.read_policies(update.update_mode.as_deref(), gates).under("spec").err();
+        read
+    }
+
+    fn read_policies(&mut self, mode: Option<&str>, gates: Gates) -> Result<(), FieldError> {
+        let spec = &self.object.spec;
+        ensure(spec.target_ref.is_some(), "targetRef", "it is missing")?;
+        let (mode, boost) = (Mode::new(mode)?, boost(spec.startup_boost.as_ref().filter(|_| gates.cpu_startup_boost))?);
+        self.policies = each("resourcePolicy.containerPolicies", spec.policies(), |written| {
+            let policy = Policy::new(written, gates)?;
+            let name = written.container_name.as_deref().unwrap_or_default().into();
+            Ok((name, Policy { boost: policy.boost.or(boost), ..policy }))
+        })?;
+        self.fallback = Policy { boost, ..Policy::default() };
+        self.mode = if mode == Mode::InPlace && !gates.in_place { Mode::Initial } else { mode };
+        Ok(())
+    }
+
+    pub fn policy(&self, container: &str) -> &Policy {
+        let named = |name: &str| self.policies.iter().find(|(own, _)| own == name);
+        named(container).or_else(|| named("*")).map_or(&self.fallback, |(_, policy)| policy)
+    }
+
+    /// Whether a horizontal autoscaler measures usage against this request, which must then stay as it is.
+    pub fn leaves_to_horizontal(&self, container: &str, resource: usize) -> bool {
+        let is_of_container = |own: &Utilization| own.container.as_ref().is_none_or(|name| name == container);
+        self.horizontal.iter().any(|own| own.resource == resource && is_of_container(own))
+    }
+
+    /// Words, if it would change a request but for a horizontal autoscaler.
+    pub fn conflict(&self) -> Option<String> {
+        let any = || self.advice.keys().map(Name::as_str).chain(self.advice.is_empty().then_some("*"));
+        let controls = |own: &&Utilization| match &own.container {
+            Some(name) => self.policy(name).controls(own.resource),
+            None => any().any(|name| self.policy(name).controls(own.resource)),
+        };
+        let shared = self.horizontal.iter().filter(|_| self.mode != Mode::Off).filter(controls);
+        let scaler = &shared.clone().next()?.scaler;
+        let resources =
+            shared.filter(|own| own.scaler == *scaler).map(|own| RESOURCES[own.resource]).unique().join(" and ");
+        Some(format!("{scaler} scales on {resources} too, so that is left as it is in the pods"))
+    }
+
+    /// Whether it changes pods at all.
+    pub fn acts(&self) -> bool {
+        self.mode != Mode::Off || self.boosts()
+    }
+
+    pub fn boosts(&self) -> bool {
+        self.fallback.boost.is_some() || self.policies.iter().any(|(_, own)| own.boost.is_some())
+    }
+
+    pub fn recommender(&self) -> &str {
+        self.object.spec.recommenders.iter().flatten().next().map_or("default", |own| &own.name)
+    }
+
+    /// Whether a later version recommends more of anything.
+    pub fn grows_under(&self, later: &Self) -> bool {
+        let target = |own: &Self, name: &str, resource| own.advice_for(name, resource).map(|advice| advice.target);
+        later
+            .advice
+            .keys()
+            .any(|name| (0..2).any(|resource| target(later, name, resource) > target(self, name, resource)))
+    }
+
+    pub fn advice_for(&self, container: &str, resource: usize) -> Option<Advice> {
+        self.advice.get(container)?[resource].filter(|_| self.policy(container).controls(resource))
+    }
+}

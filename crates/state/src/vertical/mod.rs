@@ -1,0 +1,80 @@
+//! A VerticalPodAutoscaler as rules, and what those make of a pod's size.
+
+mod autoscaler;
+mod heap;
+mod horizontal;
+mod ranges;
+mod resize;
+mod sizing;
+mod validation;
+mod vitals;
+
+use std::fmt;
+
+pub use autoscaler::{Advice, Autoscaler, Boost, LOW_CONFIDENCE, Mode, Policy, Requirement};
+pub use heap::{Heap, declared_heap};
+pub use horizontal::{Horizontal, Utilization};
+use kube_core::ObjectMeta;
+pub use ranges::Ranges;
+pub use resize::Resized;
+pub use sizing::{Ask, ContainerSize, Sizing};
+use tonnage_model::{Name, Quantity, Resources, keys};
+pub use validation::{Gates, validate};
+pub use vitals::{Resizing, Vitals, kills};
+
+/// The two that are sized, in the order of every pair.
+pub const RESOURCES: [&str; 2] = [keys::CPU, keys::MEMORY];
+pub const CPU: usize = 0;
+pub const MEMORY: usize = 1;
+
+/// Millicores and bytes.
+pub type Pair = [i64; 2];
+
+pub fn amount(resource: usize, quantity: Quantity) -> i64 {
+    Resources::amount_of(RESOURCES[resource], quantity)
+}
+
+pub fn quantity(resource: usize, amount: i64) -> Quantity {
+    Resources::quantity_of(RESOURCES[resource], amount)
+}
+
+/// A controller, in the namespace of whoever names it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Link {
+    pub group: Name,
+    pub kind: Name,
+    pub name: Name,
+}
+
+fn built_in_group(kind: &str) -> Option<&'static str> {
+    match kind {
+        "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" => Some("apps"),
+        "Job" | "CronJob" => Some("batch"),
+        "ReplicationController" => Some(""),
+        _ => None,
+    }
+}
+
+impl Link {
+    /// People leave out the API version of a built-in kind, or write one that is long gone.
+    pub fn new(api_version: &str, kind: &str, name: &str) -> Self {
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        let group = built_in_group(kind).filter(|_| ["", "extensions"].contains(&group)).unwrap_or(group);
+        Self { group: group.into(), kind: kind.into(), name: name.into() }
+    }
+
+    pub fn to_controller_of(metadata: &ObjectMeta) -> Option<Self> {
+        let owner = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+        Some(Self::new(&owner.api_version, &owner.kind, &owner.name))
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        built_in_group(&self.kind) == Some(&self.group)
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}
