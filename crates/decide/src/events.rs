@@ -1,0 +1,64 @@
+//! Kubernetes events.
+
+use tonnage_state::vertical::Autoscaler;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct KubeEvent {
+    pub subject: Subject,
+    pub reason: &'static str,
+    pub message: String,
+    pub is_warning: bool,
+}
+
+/// The object that an event is about.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Subject {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub key: Key,
+    pub uid: Name,
+}
+
+impl Subject {
+    fn of(api_version: &'static str, kind: &'static str, metadata: &ObjectMeta) -> Self {
+        Self { api_version, kind, key: Key::of(metadata), uid: metadata.uid.as_deref().unwrap_or_default().into() }
+    }
+
+    pub fn pod(key: &Key, uid: &Name) -> Self {
+        Self { api_version: "v1", kind: "Pod", key: key.clone(), uid: uid.clone() }
+    }
+
+    pub fn node(node: &NodeRecord) -> Self {
+        let key = Key { name: node.name.clone(), ..Key::default() };
+        Self { api_version: "v1", kind: "Node", key, uid: node.uid.clone() }
+    }
+
+    pub fn config_map(namespace: &str, name: &str) -> Self {
+        let key = Key { namespace: namespace.into(), name: name.into() };
+        Self { api_version: "v1", kind: "ConfigMap", key, uid: Name::default() }
+    }
+
+    pub fn claim(claim: &ClaimRecord) -> Self {
+        Self::of("karpenter.sh/v1", "NodeClaim", &claim.object.metadata)
+    }
+
+    pub fn pool(metadata: &ObjectMeta) -> Self {
+        Self::of("karpenter.sh/v1", "NodePool", metadata)
+    }
+
+    pub fn overlay(metadata: &ObjectMeta) -> Self {
+        Self::of("karpenter.sh/v1alpha1", "NodeOverlay", metadata)
+    }
+
+    pub fn autoscaler(autoscaler: &Autoscaler) -> Self {
+        Self::of("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", &autoscaler.object.metadata)
+    }
+
+    pub fn request(metadata: &ObjectMeta) -> Self {
+        Self::of("autoscaling.x-k8s.io/v1", "ProvisioningRequest", metadata)
+    }
+
+    pub fn buffer(metadata: &ObjectMeta) -> Self {
+        Self::of("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", metadata)
+    }
+}

@@ -1,0 +1,149 @@
+//! What the state machines share. All of it can be rebuilt from the cluster or safely lost.
+
+pub mod canaries;
+pub mod commands;
+pub mod evictions;
+pub mod groups;
+pub mod holds;
+pub mod planning_queue;
+pub mod registrations;
+pub mod scheduler;
+pub mod unavailable;
+
+/// Until the buffers have their room, a node that should hold it looks empty.
+#[derive(Clone, Copy, PartialEq)]
+pub enum BufferProgress {
+    Unsized,
+    Sized,
+    Planning,
+    Planned,
+}
+
+/// What is left to do for a Node whose group's machine has no claim any more.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Leftover {
+    /// Its machine is gone. A cloud controller would delete it too, where there is one.
+    Delete,
+    /// Its group is no longer ours.
+    Reopen,
+}
+
+pub struct State {
+    pub cluster: ClusterState,
+    /// By kind, then by name.
+    pub classes: BTreeMap<Name, BTreeMap<Name, DynamicObject>>,
+    /// For each machine supplier.
+    pub unavailable: Vec<UnavailableOfferings>,
+    pub groups: NodeGroups,
+
+    pub is_synced: bool,
+    pub is_leading: bool,
+    pub lease_until: Timestamp,
+    pub updater_lease_until: Timestamp,
+    /// Until when the webhook is known to be alive.
+    pub webhook_until: Option<Timestamp>,
+    /// Whether Karpenter is known not to be acting, so that its claims are ours to manage.
+    pub may_adopt: bool,
+    pub may_bind: bool,
+
+    pub planning: PlanningQueue,
+    /// The reserved claims that are to be created, each with the reason for the metric.
+    pub to_create: BTreeMap<Name, Name>,
+    /// By node, with its UID.
+    pub leftovers: BTreeMap<Name, (Name, Leftover)>,
+    pub registrations: FxHashMap<Name, Registrations>,
+    pub buffers: BufferProgress,
+    /// Whether every booking has had the chance to find its room. Until then a booked node may look unused.
+    pub are_bookings_restored: bool,
+    /// The version in which ProvisioningRequests are served.
+    pub request_version: Name,
+    /// Rises whenever room is promised to a request or a resize, which a review under way knows nothing of.
+    pub promises: u64,
+
+    pub holds: Holds,
+    pub scheduler: SchedulerActivity,
+    /// Whether bindings are being sent.
+    pub is_binding: bool,
+    /// Since when each host's nominees have been the scheduler's to place.
+    pub left_to_scheduler: BTreeMap<Host, Timestamp>,
+    /// When each pod that is not running yet was first nominated.
+    pub decided: FxHashMap<Key, Timestamp>,
+
+    pub commands: Commands,
+    pub evictions: Evictions,
+    pub canaries: Canaries,
+    /// By claim, the DaemonSet for which its node is too full.
+    pub crowded_out: BTreeMap<Name, Name>,
+}
+
+impl State {
+    pub(crate) fn new(context: &Context) -> Self {
+        let (settings, suppliers) = (&context.settings, &context.suppliers);
+        let mut cluster = ClusterState::new(suppliers.catalog.clone(), context.now);
+        cluster.group_demand = suppliers.has_groups().then(|| settings.groups.demand());
+        cluster.serves_requests = settings.requests.is_enabled;
+        if let Some(vertical) = &settings.vertical {
+            cluster.follow_sizes(vertical.gates, vertical.most_boost);
+        }
+        let mut state = Self {
+            cluster,
+            classes: BTreeMap::new(),
+            unavailable: suppliers.machines.iter().map(|supplier| UnavailableOfferings::new(supplier.catalog.clone())).collect(),
+            groups: NodeGroups::default(),
+            is_synced: false,
+            is_leading: false,
+            lease_until: Timestamp::MIN,
+            updater_lease_until: Timestamp::MIN,
+            webhook_until: None,
+            may_adopt: false,
+            may_bind: settings.binds_pods,
+            planning: PlanningQueue::default(),
+            to_create: BTreeMap::new(),
+            leftovers: BTreeMap::new(),
+            registrations: FxHashMap::default(),
+            buffers: BufferProgress::Unsized,
+            are_bookings_restored: true,
+            request_version: "v1".into(),
+            promises: 0,
+            holds: Holds::default(),
+            scheduler: SchedulerActivity::default(),
+            is_binding: false,
+            left_to_scheduler: BTreeMap::new(),
+            decided: FxHashMap::default(),
+            commands: Commands::default(),
+            evictions: Evictions::default(),
+            canaries: Canaries::default(),
+            crowded_out: BTreeMap::new(),
+        };
+        state.refresh_catalogs(context);
+        state
+    }
+
+    /// Makes the catalogs show what is in stock now.
+    pub(crate) fn refresh_catalogs(&mut self, context: &Context) {
+        for (supplier, unavailable) in context.suppliers.machines.iter().zip(&mut self.unavailable) {
+            self.cluster.set_class_catalog(&supplier.class_kind.kind, unavailable.catalog(context.now));
+        }
+    }
+
+    pub(crate) fn class(&self, class: &NodeClassRef) -> Option<&DynamicObject> {
+        self.classes.get(class.kind.as_str())?.get(class.name.as_str())
+    }
+
+    pub(crate) fn knows_all_machines(&self, context: &Context) -> bool {
+        !context.suppliers.has_groups() || self.groups.listed.is_some()
+    }
+
+    pub fn is_webhook_alive(&self) -> bool {
+        self.webhook_until > Some(self.cluster.now())
+    }
+
+    pub(crate) fn set_webhook_alive(&mut self, until: Option<Timestamp>) {
+        self.webhook_until = until;
+        self.cluster.set_admitting(self.is_webhook_alive());
+    }
+
+    pub(crate) fn may_resize(&self) -> bool {
+        self.is_leading && self.cluster.now() < self.updater_lease_until && self.is_webhook_alive()
+    }
+}
