@@ -42,6 +42,8 @@ pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-do
 pub const DELAY_DELETION_PREFIX: &str = "delay-deletion.cluster-autoscaler.kubernetes.io/";
 /// On a group's node: it was cordoned for a drain of ours.
 pub const DRAINING: &str = "tonnage.dev/draining";
+/// On a Node that is chosen for removal: the ID, reason and phase of its command, in JSON.
+pub const COMMAND: &str = "tonnage.dev/command";
 
 /// On a pod: the ProvisioningRequest whose room it takes. The second is the older form.
 pub const CONSUMES: [&str; 2] = [

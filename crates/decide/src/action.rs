@@ -1,6 +1,29 @@
 //! What goes into the autoscaler besides watched objects, and what comes out.
 
+use std::any::Any;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube_core::DynamicObject;
+use tonnage_api::crd::NodeClaim;
+use tonnage_model::InstanceType;
+use tonnage_model::Labels;
+use tonnage_model::Name;
+use tonnage_model::Offer;
+use tonnage_provider::Launched;
+use tonnage_provider::Machine;
 use tonnage_provider::groups::Error as GroupError;
+use tonnage_provider::groups::Grant;
+use tonnage_provider::groups::Listing;
+use tonnage_provider::groups::Member;
+
+use crate::api::ApiResult;
+use crate::api::Request;
+use crate::call::Call;
+use crate::call::Reply;
+use crate::events::KubeEvent;
+use crate::metric::Metric;
+use crate::metric::Sample;
 
 pub enum Event {
     /// Every watched kind has been listed in full. Nothing is decided before this.
@@ -78,7 +101,10 @@ pub enum GroupChange {
 pub type GroupChangeResult = Result<Grant, GroupError>;
 
 /// A call of the solver on a snapshot. It is pure, and may run on any thread.
-pub struct Solve(pub(crate) Box<dyn FnOnce() -> Solved + Send>);
+pub struct Solve {
+    pub(crate) size: usize,
+    pub(crate) work: Box<dyn FnOnce() -> Solved + Send>,
+}
 
 pub struct Solved(pub(crate) Box<dyn Any + Send>);
 
@@ -87,7 +113,12 @@ pub struct Solved(pub(crate) Box<dyn Any + Send>);
 pub struct SolverPanic(pub String);
 
 impl Solve {
-    pub fn run(self) -> Solved {
-        self.0()
+        pub fn run(self) -> Solved {
+        (self.work)()
+    }
+
+    /// How many nodes and pods the solver is asked about. Zero for a check of bindings.
+    pub fn size(&self) -> usize {
+        self.size
     }
 }

@@ -1,5 +1,20 @@
 //! A call to the API server, and its result.
 
+use serde_json::Value;
+use tonnage_api::crd::CapacityBuffer;
+use tonnage_api::crd::NodeClaim;
+use tonnage_api::crd::NodeOverlay;
+use tonnage_api::crd::NodePool;
+use tonnage_api::crd::ProvisioningRequest;
+use tonnage_api::objects::Node;
+use tonnage_api::objects::Pod;
+use tonnage_model::Name;
+use tonnage_provider::groups::Member;
+use tonnage_state::Key;
+
+use crate::action::GroupChange;
+use crate::lifecycle::drain::Drain;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
     CapacityBuffer,
@@ -39,13 +54,12 @@ pub struct Request {
     /// Whether it also waits for the slower rate limit of vertical autoscaling.
     pub is_vertical: bool,
     pub(crate) guard: Guard,
-    /// Recorded if the call succeeds.
-    pub(crate) samples: Vec<Sample>,
+    
 }
 
 /// What must still hold when a call's turn comes, which may be long after it was decided.
 #[derive(Clone, Debug, Default)]
-pub(crate) enum Guard {
+pub enum Guard {
     /// Only that this process leads.
     #[default]
     Leader,
@@ -54,13 +68,15 @@ pub(crate) enum Guard {
     Drain { pod: Key, is_voluntary: bool },
     /// With the pod, if it is to be evicted.
     Resize { evicts: Option<Key> },
-    GroupRemoval { group: Name, members: Vec<Member> },
+    GroupChange { group: Name, removes: Vec<Member> },
+/// The node must still be held.
+Bind { node: Name },
 }
 
 impl Request {
     pub fn new(kind: Kind, key: Key, verb: Verb) -> Self {
         let guard = if verb == Verb::Get { Guard::Read } else { Guard::Leader };
-        Self { kind, key, verb, is_vertical: false, guard, samples: Vec::new() }
+        Self { kind, key, verb, is_vertical: false, guard }
     }
 
     /// For a kind that has no namespaces.

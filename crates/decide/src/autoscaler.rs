@@ -1,6 +1,61 @@
 //! Runs each state machine when it is due.
 
+use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use kube_core::DynamicObject;
 use strum::VariantNames;
+use tonnage_api::field::FieldError;
+use tonnage_model::Name;
+use tonnage_state::Host;
+use tonnage_state::Key;
+use tonnage_state::View;
+
+use crate::action::Action;
+use crate::action::Event;
+use crate::buffers::Buffers;
+use crate::call::CallId;
+use crate::context::Context;
+use crate::context::schedule::Next;
+use crate::context::schedule::Task;
+use crate::disruption;
+use crate::disruption::DisruptionLoop;
+use crate::disruption::execution::Execution;
+use crate::dry_run::DryRun;
+use crate::groups;
+use crate::groups::scan::GroupScan;
+use crate::groups::status::GroupStatus;
+use crate::groups::sync::GroupSync;
+use crate::guard;
+use crate::lifecycle;
+use crate::lifecycle::Lifecycle;
+use crate::ownership;
+use crate::placement;
+use crate::placement::Placement;
+use crate::pool_status::PoolStatus;
+use crate::provisioning;
+use crate::provisioning::Provisioning;
+use crate::replies;
+use crate::requests;
+use crate::requests::Requests;
+use crate::resize;
+use crate::resize::Updater;
+use crate::scale_down;
+use crate::scale_down::ScaleDown;
+use crate::settings::Settings;
+use crate::shutdown;
+use crate::shutdown::Shutdown;
+use crate::state::State;
+use crate::supplier::Suppliers;
+use crate::supply::market::Market;
+use crate::supply::market::Source;
+use crate::upkeep::claim_conditions::ClaimConditions;
+use crate::upkeep::expiry::Expiry;
+use crate::upkeep::static_pools::StaticPools;
+use crate::upkeep::stray_machines::StrayMachines;
+use crate::watched;
+use crate::watched::Watched;
 
 /// Each state machine that writes to the cluster or the cloud, with its phases.
 pub const PHASES: &[(&str, &[&str])] = &[
@@ -10,7 +65,7 @@ pub const PHASES: &[(&str, &[&str])] = &[
     ("disruption", disruption::Phase::VARIANTS),
     ("command", disruption::execution::Phase::VARIANTS),
     ("group sync", groups::sync::Phase::VARIANTS),
-    ("scale-down", groups::scale_down::Phase::VARIANTS),
+    ("scale-down", scale_down::Phase::VARIANTS),
     ("requests", requests::Phase::VARIANTS),
     ("updater", resize::Phase::VARIANTS),
     ("shutdown", shutdown::Phase::VARIANTS),
@@ -33,7 +88,7 @@ struct StateMachines {
     static_pools: StaticPools,
     expiry: Expiry,
     claim_conditions: ClaimConditions,
-    stray_machines: StrayMachines,
+    stray_machines: BTreeMap<usize, StrayMachines>,
     pool_status: PoolStatus,
     buffers: Buffers,
     group_scan: GroupScan,
@@ -159,7 +214,7 @@ impl Autoscaler {
             (Task::Buffers, suppliers.has_nodes()),
             (Task::ClaimConditions, has_machines),
             (Task::Expiry, has_machines),
-            (Task::StrayMachines, has_machines),
+            
             (Task::StaticPools, has_machines && settings.gates.static_capacity),
             (Task::GroupScan, suppliers.has_groups()),
             (Task::GroupSync, suppliers.has_groups()),
@@ -172,7 +227,9 @@ impl Autoscaler {
                 context.start(task);
             }
         }
-        disruption::recovery::resume_commands(context, state);
+        for supplier in 0..suppliers.machines.len() {
+    context.start(Task::StrayMachines(supplier));
+}
         lifecycle::wake_all(context, state);
         context.plan_soon();
     }
@@ -204,10 +261,8 @@ impl Autoscaler {
         // A late write could undo what a shutdown writes.
         let is_wanted = self.machines.shutdown.is_none() || call.task == Task::Shutdown;
         let is_allowed = is_wanted && guard::holds(&self.context, &self.state, &call.guard);
-        if is_allowed && !std::mem::replace(&mut call.is_sent, true) {
-            if let Some(api) = &mut call.api {
-                api.uid = replies::known_uid(&self.state.cluster, &api.kind, &api.key);
-            }
+        if is_allowed && !std::mem::replace(&mut call.is_sent, true) && let Some(api) = &mut call.api {
+            api.uid = replies::known_uid(&self.state.cluster, &api.kind, &api.key);
         }
         is_allowed
     }
@@ -255,7 +310,15 @@ impl Autoscaler {
 
     /// The nodes, with all that could be launched.
     pub fn market(&mut self) -> View {
-        market::of_nodes(&self.context, &mut self.state, true).view
+        let Self { context, state, .. } = self;
+        let first = Source::first(&context.suppliers);
+        let mut view = Market::of_nodes(context, state, first).view;
+        if let Some(source) = first.next(&context.suppliers) {
+            let mut other = Market::of_nodes(context, state, source).view.snapshot;
+            view.snapshot.pools.append(&mut other.pools);
+            view.snapshot.quotas.append(&mut other.quotas);
+        }
+        view
     }
 }
 
@@ -276,7 +339,9 @@ impl StateMachines {
             Task::Placement => self.placement.run(context, state),
             Task::Disruption => self.disruption.run(context, state),
             Task::Command(id) => {
-                self.commands.extend(state.commands.new.remove(id).map(|command| (*id, Execution::new(command))));
+                if let Some(command) = state.commands.new.remove(id) {
+    self.commands.insert(*id, Execution::new(context, *id, command));
+}
                 let next = self.commands.get_mut(id).map_or(Next::Done, |command| command.run(context, state));
                 if next == Next::Done {
                     self.commands.remove(id);
@@ -286,7 +351,7 @@ impl StateMachines {
             Task::StaticPools => self.static_pools.run(context, state),
             Task::Expiry => self.expiry.run(context, state),
             Task::ClaimConditions => self.claim_conditions.run(context, state),
-            Task::StrayMachines => self.stray_machines.run(context, state),
+            Task::StrayMachines(supplier) => self.stray_machines.entry(*supplier).or_default().run(context, state, *supplier),
             Task::PoolStatus => self.pool_status.run(context, state),
             Task::Buffers => self.buffers.run(context, state),
             Task::GroupScan => self.group_scan.run(context, state),

@@ -1,5 +1,8 @@
 //! Pairs an action with the reply that comes later.
 
+use std::any::Any;
+use std::marker::PhantomData;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallId(pub(crate) u64);
 

@@ -1,5 +1,10 @@
 //! Kubernetes events.
 
+use kube_core::ObjectMeta;
+use tonnage_model::Name;
+use tonnage_state::ClaimRecord;
+use tonnage_state::Key;
+use tonnage_state::NodeRecord;
 use tonnage_state::vertical::Autoscaler;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,10 +1,17 @@
 //! The last check on a call, just before it is sent.
 
+use crate::api::Guard;
+use crate::context::Context;
+use crate::groups::removal;
+use crate::lifecycle::drain;
+use crate::state::State;
+
 pub(crate) fn holds(context: &Context, state: &State, guard: &Guard) -> bool {
     let leads = context.now < state.lease_until && !context.settings.is_dry;
     match guard {
         Guard::Read => true,
         Guard::Leader => leads,
+        Guard::Bind { node } => leads && state.holds.active.contains_key(node),
         Guard::Drain { pod, is_voluntary } => {
             leads && state.cluster.pod(pod).is_some_and(|pod| drain::may_evict(&state.cluster, pod, *is_voluntary))
         }
@@ -12,6 +19,6 @@ pub(crate) fn holds(context: &Context, state: &State, guard: &Guard) -> bool {
             let is_unprotected = |pod| state.cluster.pod(pod).is_some_and(|pod| !pod.is_protected(context.now));
             leads && state.may_resize() && evicts.as_ref().is_none_or(is_unprotected)
         }
-        Guard::GroupRemoval { group, members } => leads && changes::are_still_unused(context, state, group, members),
+        Guard::GroupChange { group, removes } => leads && removal::are_still_unused(context, state, group, removes),
     }
 }

@@ -1,6 +1,10 @@
 //! The metrics that count what has happened, under the peers' names so that dashboards carry over. Those that describe
 //! the cluster are read off the state at each scrape.
 
+use jiff::Timestamp;
+use tonnage_api::crd::Conditions;
+use tonnage_model::Name;
+
 #[derive(Debug, PartialEq)]
 pub enum MetricKind {
     Counter,
@@ -21,12 +25,14 @@ pub struct Metric {
 pub struct Sample {
     pub metric: &'static Metric,
     pub labels: Vec<Name>,
-    pub value: f64,
+        pub value: f64,
+    /// It is a duration, to which the executor adds the time that the step itself took.
+    pub includes_step: bool,
 }
 
 impl Metric {
     pub fn sample(&'static self, labels: &[&str], value: f64) -> Sample {
-        Sample { metric: self, labels: labels.iter().map(Name::new).collect(), value }
+        Sample { metric: self, labels: labels.iter().map(Name::new).collect(), value, includes_step: false }
     }
 }
 

@@ -1,5 +1,9 @@
 //! A rate limit with a burst.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+
 /// A token bucket, kept as the time at which it will be full again.
 pub struct RateLimiter {
     interval: Duration,

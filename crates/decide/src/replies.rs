@@ -1,10 +1,36 @@
 //! Stores what the API server has answered, so that a write counts before its watch reports it, and hands each reply
 //! to its task.
 
+use kube_core::DynamicObject;
+use serde::Deserialize;
+use serde_json::Value;
+use tonnage_api::crd::NodeClaim;
+use tonnage_api::crd::ProvisioningRequest;
+use tonnage_api::field::FieldError;
+use tonnage_model::Name;
+use tonnage_state::ClusterState;
+use tonnage_state::Key;
+
+use crate::action::Action;
+use crate::api::ApiError;
+use crate::api::ApiResult;
+use crate::api::Guard;
+use crate::api::Kind;
+use crate::api::Request;
+use crate::api::Verb;
+use crate::call::CallId;
+use crate::call::Reply;
+use crate::context::Context;
+use crate::context::open_calls::ApiCall;
+use crate::context::open_calls::OpenCall;
+use crate::state::State;
+use crate::watched::Watched;
+
 pub fn known_uid(cluster: &ClusterState, kind: &Kind, key: &Key) -> Option<Name> {
     match kind {
         Kind::Node => cluster.nodes().get(&key.name).map(|node| node.uid.clone()),
-        Kind::NodeClaim => Some(cluster.claims().get(&key.name)?.object.metadata.uid.as_deref()?.into()),
+        // A reserved claim has none yet.
+Kind::NodeClaim => Some(cluster.claims().get(&key.name)?.object.metadata.uid.as_deref().unwrap_or_default().into()),
         Kind::ProvisioningRequest { .. } => cluster.requests().get(key).map(|request| request.uid().into()),
         _ => None,
     }
@@ -18,12 +44,11 @@ pub fn receive(context: &mut Context, state: &mut State, mut reply: Reply) {
             (_, Some((id, write, error))) => {
                 (call, reply) = (*write, Reply { id, value: Box::new(ApiResult::Err(error)) });
             }
-            (Ok(_), None) => context.actions.get_mut().extend(api.samples.into_iter().map(Action::Measure)),
-            // Others keep changing nodes too, and the watch may be far behind.
-            (Err(error), None) if error.code() == Some(409) && api.kind == Kind::Node => {
-                return read_again(context, api.key, (reply.id, Box::new(call), error.clone()));
+            // Others keep changing nodes and claims too, and the watch may be far behind.
+            (Err(error), None) if error.code() == Some(409) && matches!(api.kind, Kind::Node | Kind::NodeClaim) => {
+                return read_again(context, api.kind, api.key, (reply.id, Box::new(call), error.clone()));
             }
-            (Err(_), None) => {}
+            (_, None) => {}
         }
     }
     if context.calls.get_mut().deliver(&call, reply) && context.schedule.get_mut().is_running(&call.task) {
@@ -31,10 +56,10 @@ pub fn receive(context: &mut Context, state: &mut State, mut reply: Reply) {
     }
 }
 
-fn read_again(context: &mut Context, key: Key, write: (CallId, Box<OpenCall>, ApiError)) {
-    let (task, request) = (write.1.task.clone(), Request::new(Kind::Node, key.clone(), Verb::Get));
+fn read_again(context: &mut Context, kind: Kind, key: Key, write: (CallId, Box<OpenCall>, ApiError)) {
+    let (task, request) = (write.1.task.clone(), Request::new(kind.clone(), key.clone(), Verb::Get));
     let after_conflict = Some(write);
-    let api = ApiCall { kind: Kind::Node, key, is_deletion: false, samples: Vec::new(), after_conflict, uid: None };
+    let api = ApiCall { kind, key, is_deletion: false, after_conflict, uid: None };
     let (call, _) = context.calls.get_mut().add(task, Guard::Read, Some(api));
     context.act(Action::Api(call, request));
 }
@@ -54,11 +79,17 @@ fn store(context: &Context, state: &mut State, api: &ApiCall, result: &ApiResult
     let stored = match api.kind {
         Kind::Node => observe::<tonnage_api::objects::Node>(context, state, &api.key, object),
         Kind::NodeClaim => observe::<NodeClaim>(context, state, &api.key, object),
-        _ => observe::<ProvisioningRequest>(context, state, &api.key, object),
+        _ => observe_request(context, state, &api.key, object),
     };
     if let Err(error) = stored {
         tracing::error!(kind = ?api.kind, name = %api.key, %error, "ignoring an object that cannot be read");
     }
+}
+
+/// An older version of the API names some fields otherwise.
+fn observe_request(context: &Context, state: &mut State, key: &Key, object: Option<&Value>) -> Result<(), FieldError> {
+    let object = object.map(DynamicObject::deserialize).transpose().map_err(|error| FieldError::new("", &error.to_string()))?;
+    ProvisioningRequest::observe(context, state, key, object.as_ref().map(ProvisioningRequest::decode).transpose()?.as_ref())
 }
 
 fn observe<K: Watched + serde::de::DeserializeOwned>(

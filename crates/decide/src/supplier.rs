@@ -1,5 +1,16 @@
 //! Where machines come from. A NodePool names its supplier by the kind of its NodeClass.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube_core::ApiResource;
+use kube_core::DynamicObject;
+use tonnage_api::crd::NodeClassRef;
+use tonnage_api::crd::NodeGroupClass;
+use tonnage_api::objects::Taint;
+use tonnage_model::Catalog;
+use tonnage_model::Name;
+
 type CheckClass = dyn Fn(&DynamicObject) -> Result<(), String> + Send + Sync;
 
 /// A provider that launches one machine for each NodeClaim.

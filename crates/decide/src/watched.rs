@@ -1,6 +1,32 @@
 //! Puts each kind of object into the state, and wakes the state machines that it concerns.
 
+use kube_core::DeserializeGuard;
+use kube_core::DynamicObject;
+use tonnage_api::crd::CapacityBuffer;
+use tonnage_api::crd::NodeClaim;
+use tonnage_api::crd::NodeOverlay;
+use tonnage_api::crd::NodePool;
+use tonnage_api::crd::ProvisioningRequest;
+use tonnage_api::crd::VerticalPodAutoscaler;
+use tonnage_api::field::FieldError;
+use tonnage_api::objects::Pod;
+use tonnage_api::objects::PodDisruptionBudget;
+use tonnage_api::objects::PodTemplateObject;
 use tonnage_api::objects::{self, Node};
+use tonnage_model::Name;
+use tonnage_state::Host;
+use tonnage_state::Key;
+use tonnage_state::PodRecord;
+use tonnage_state::Stored;
+
+use crate::context::Context;
+use crate::context::schedule::Task;
+use crate::lifecycle::drain;
+use crate::metric;
+use crate::placement;
+use crate::provisioning;
+use crate::requests;
+use crate::state::State;
 
 /// A kind that [`crate::Autoscaler::observe`] takes.
 pub trait Watched: Stored + Sized {

@@ -1,5 +1,9 @@
 //! Gathers triggers, so that pods which arrive together are planned together.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Batch {
     first: Timestamp,

@@ -4,6 +4,40 @@ pub mod batch;
 pub mod open_calls;
 pub mod schedule;
 
+use std::cell::Cell;
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tonnage_model::Name;
+use tonnage_state::ClusterState;
+use tonnage_state::Host;
+
+use crate::action::Action;
+use crate::action::Solve;
+use crate::action::Solved;
+use crate::action::SolverPanic;
+use crate::api::ApiResult;
+use crate::api::Guard;
+use crate::api::Request;
+use crate::api::Verb;
+use crate::call::Call;
+use crate::events::KubeEvent;
+use crate::events::Subject;
+use crate::metric::Metric;
+use crate::metric::Sample;
+use crate::settings::Settings;
+use crate::supplier::Suppliers;
+use crate::time;
+use self::batch::Batch;
+use self::open_calls::ApiCall;
+use self::open_calls::OpenCalls;
+use self::open_calls::Pending;
+use self::schedule::Next;
+use self::schedule::Schedule;
+use self::schedule::Task;
+
 /// A loop that polls waits a tenth of the time for which nothing has changed, within these bounds.
 const POLL_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(15)];
 
@@ -43,16 +77,16 @@ impl Context {
 
     /// Zero for a time that is yet to come.
     pub fn since(&self, time: Timestamp) -> Duration {
-        self.now.duration_since(time).try_into().unwrap_or_default()
+        time::since(time, self.now)
     }
 
     /// Zero for a time that has passed.
     pub fn until(&self, time: Timestamp) -> Duration {
-        time.duration_since(self.now).try_into().unwrap_or_default()
+        time::since(self.now, time)
     }
 
     pub fn after(&self, span: Duration) -> Timestamp {
-        schedule::add(self.now, span)
+        time::add(self.now, span)
     }
 
     pub fn random(&self) -> std::cell::RefMut<'_, fastrand::Rng> {
@@ -121,12 +155,12 @@ impl Context {
     }
 
     /// A Node, NodeClaim or ProvisioningRequest in the reply is stored before the task runs again.
-    pub fn send(&self, mut request: Request) -> Pending<ApiResult> {
+    pub fn send(&self, request: Request) -> Pending<ApiResult> {
         let api = ApiCall {
             kind: request.kind.clone(),
             key: request.key.clone(),
             is_deletion: matches!(request.verb, Verb::Delete { .. }),
-            samples: std::mem::take(&mut request.samples),
+            
             after_conflict: None,
             uid: None,
         };
@@ -139,8 +173,8 @@ impl Context {
         self.calls.borrow_mut().take(pending)
     }
 
-    pub fn solve<T: Send + 'static>(&self, solve: impl FnOnce() -> T + Send + 'static) -> PendingSolve<T> {
-        let solve = Solve(Box::new(move || Solved(Box::new(solve()))));
+    pub fn solve<T: Send + 'static>(&self, size: usize, work: impl FnOnce() -> T + Send + 'static) -> PendingSolve<T> {
+        let solve = Solve { size, work: Box::new(move || Solved(Box::new(work()))) };
         PendingSolve(self.call(Guard::Read, |call| Action::Solve(call, solve)), PhantomData)
     }
 
@@ -176,6 +210,20 @@ impl Context {
 
     pub fn measure(&self, metric: &'static Metric, labels: &[&str], value: f64) {
         self.act(Action::Measure(metric.sample(labels, value)));
+    }
+
+        pub fn measure_all(&self, samples: Vec<Sample>) {
+        self.actions.borrow_mut().extend(samples.into_iter().map(Action::Measure));
+    }
+
+    /// For work that began then and ends with this step.
+    pub fn measure_work(&self, metric: &'static Metric, labels: &[&str], began: Timestamp) {
+        self.act(Action::Measure(Sample { includes_step: true, ..metric.sample(labels, self.since(began).as_secs_f64()) }));
+    }
+
+    /// The subject of events about groups.
+    pub fn status_map(&self) -> Subject {
+        Subject::config_map(&self.settings.groups.namespace, &self.settings.groups.status_config_map_name)
     }
 
     pub fn measure_since(&self, metric: &'static Metric, labels: &[&str], time: Timestamp) {

@@ -1,5 +1,34 @@
 //! When each state machine runs next.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use tonnage_state::Host;
+
+use crate::buffers::Buffers;
+use crate::call::Reply;
+use crate::dry_run::DryRun;
+use crate::groups::scan::GroupScan;
+use crate::groups::status::GroupStatus;
+use crate::groups::sync::GroupSync;
+use crate::lifecycle::Lifecycle;
+use crate::placement::Placement;
+use crate::pool_status::PoolStatus;
+use crate::provisioning::Provisioning;
+use crate::requests::Requests;
+use crate::resize::Updater;
+use crate::scale_down::ScaleDown;
+use crate::shutdown::Shutdown;
+use crate::state::commands::Command;
+use crate::time;
+use crate::upkeep::claim_conditions::ClaimConditions;
+use crate::upkeep::expiry::Expiry;
+use crate::upkeep::static_pools::StaticPools;
+use crate::upkeep::stray_machines::StrayMachines;
+
 /// One state machine. Those that are due at the same time run in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Task {
@@ -18,7 +47,8 @@ pub enum Task {
     StaticPools,
     Expiry,
     ClaimConditions,
-    StrayMachines,
+        /// For one machine supplier.
+    StrayMachines(usize),
     PoolStatus,
     GroupStatus,
     Updater,
@@ -76,9 +106,7 @@ pub struct Schedule {
     followers: BTreeSet<Task>,
 }
 
-pub fn add(time: Timestamp, span: Duration) -> Timestamp {
-    time.checked_add(span).unwrap_or(Timestamp::MAX)
-}
+
 
 impl Schedule {
     pub fn is_running(&self, task: &Task) -> bool {
@@ -102,7 +130,7 @@ impl Schedule {
         if timer.awaits_reply {
             timer.was_woken = true;
         } else {
-            let time = add(now, task.debounce()).max(timer.earliest.unwrap_or(now));
+            let time = time::add(now, task.debounce()).max(timer.earliest.unwrap_or(now));
             self.run_by(task, time);
         }
     }
@@ -142,11 +170,11 @@ impl Schedule {
             Next::Between(least, most) | Next::OnChange(least, most) => (least, most.max(least)),
         };
         let Some(timer) = self.timers.get_mut(task) else { return };
-        (timer.earliest, timer.awaits_reply) = (Some(add(now, least)), false);
+        (timer.earliest, timer.awaits_reply) = (Some(time::add(now, least)), false);
         if std::mem::take(&mut timer.was_woken) {
             self.wake(task, now);
         }
-        self.run_by(task, add(now, most));
+        self.run_by(task, time::add(now, most));
         if matches!(next, Next::OnChange(..)) {
             self.followers.insert(task.clone());
         }

@@ -1,5 +1,6 @@
 //! Parsers that several flags share.
 
+
 use clap::{Args, Command};
 
 /// A boolean as Go reads it.

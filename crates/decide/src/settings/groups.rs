@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum};
+use tonnage_model::Price;
 use tonnage_model::{Name, Taint};
 use tonnage_provider::groups::Overrides;
 use tonnage_state::convert::go_duration;
 use tonnage_state::{Blockers, Controller, GroupDemand};
+
+use super::flags::{object_name, switch};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Expander {
@@ -28,14 +31,7 @@ pub struct Range {
     pub max: i64,
 }
 
-/// A boolean as Go reads it.
-pub fn switch(text: &str) -> Result<bool, &'static str> {
-    match text.to_lowercase().as_str() {
-        "true" | "t" | "1" => Ok(true),
-        "false" | "f" | "0" => Ok(false),
-        _ => Err("write true or false"),
-    }
-}
+
 
 fn range(text: &str) -> Result<Range, String> {
     let (min, max) = text.split_once(':').ok_or("write min:max")?;
@@ -58,11 +54,7 @@ fn up_to<const MOST: u32>(text: &str) -> Result<f64, String> {
         .ok_or_else(|| format!("write a number from 0 to {MOST}"))
 }
 
-pub fn object_name(text: &str) -> Result<String, &'static str> {
-    let is_valid =
-        !text.is_empty() && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c));
-    if is_valid { Ok(text.into()) } else { Err("a name has only lower-case letters, digits, - and .") }
-}
+
 
 macro_rules! rules {
     (

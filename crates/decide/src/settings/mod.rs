@@ -4,6 +4,15 @@ pub mod flags;
 pub mod groups;
 pub mod requests;
 
+use std::time::Duration;
+
+use tonnage_model::Policy;
+use tonnage_state::DisruptionPolicy;
+use tonnage_vertical::UpdateRules;
+
+use self::groups::GroupRules;
+use self::requests::RequestRules;
+
 /// Karpenter's feature gates that switch on a part of the autoscaler.
 #[derive(Clone, Copy, Default)]
 pub struct Gates {

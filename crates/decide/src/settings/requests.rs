@@ -1,12 +1,13 @@
 //! The flags for ProvisioningRequests.
 
+
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use clap::{ArgAction, Args};
 use tonnage_state::convert::go_duration;
 
-use crate::switch;
+use super::flags::switch;
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "ProvisioningRequests")]

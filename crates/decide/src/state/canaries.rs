@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tonnage_model::Name;
 

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tonnage_model::Name;
 use tonnage_state::{BudgetState, Eviction, Key};
+
+use crate::time;
 
 /// The first wait and the longest. A budget's change ends the wait for it, so that one can be long.
 const AFTER_A_BUDGET: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(300)];
@@ -13,7 +16,7 @@ const AFTER_AN_ERROR: [Duration; 2] = [Duration::from_secs(2), Duration::from_se
 const AFTER_SUCCESS: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Answer {
+pub enum EvictionAnswer {
     Evicted,
     RefusedByBudget,
     Failed,
@@ -23,7 +26,7 @@ pub enum Answer {
 struct Attempt {
     node: Name,
     is_under_way: bool,
-    answer: Answer,
+    answer: EvictionAnswer,
     /// In a row, with this answer.
     count: u32,
     at: Timestamp,
@@ -44,16 +47,16 @@ impl Attempt {
         let doubled = |[first, longest]: [Duration; 2]| longest.min(first * (1 << self.count.min(16)) / 2);
         let wait = match self.answer {
             _ if self.is_under_way => return false,
-            Answer::Evicted => AFTER_SUCCESS,
-            Answer::RefusedByBudget if self.budget.is_some() => doubled(AFTER_A_BUDGET),
-            Answer::RefusedByBudget | Answer::Failed => doubled(AFTER_AN_ERROR),
-            Answer::NotSent => Duration::ZERO,
+            EvictionAnswer::Evicted => AFTER_SUCCESS,
+            EvictionAnswer::RefusedByBudget if self.budget.is_some() => doubled(AFTER_A_BUDGET),
+            EvictionAnswer::RefusedByBudget | EvictionAnswer::Failed => doubled(AFTER_AN_ERROR),
+            EvictionAnswer::NotSent => Duration::ZERO,
         };
-        now.duration_since(self.at) >= wait
+        time::since(self.at, now) >= wait
     }
 
     fn awaited_budget(&self) -> Option<&BudgetState> {
-        self.budget.as_ref().filter(|_| self.answer == Answer::RefusedByBudget && !self.is_under_way)
+        self.budget.as_ref().filter(|_| self.answer == EvictionAnswer::RefusedByBudget && !self.is_under_way)
     }
 }
 
@@ -61,7 +64,7 @@ impl Evictions {
     /// Whether to call now, in which case [`Self::finish`] must follow. Each pod is asked for at least once whatever
     /// its budget says, since some operators move a pod themselves when they see that call.
     pub fn begin(&mut self, uid: &Name, node: &Name, budget: Option<BudgetState>, now: Timestamp) -> bool {
-        let (mut answer, mut count) = (Answer::NotSent, 0);
+        let (mut answer, mut count) = (EvictionAnswer::NotSent, 0);
         if let Some(last) = self.attempts.get(uid) {
             let has_changed = last.awaited_budget().is_some_and(|then| budget.as_ref() != Some(then));
             (answer, count) = (last.answer, last.count);
@@ -85,7 +88,7 @@ impl Evictions {
         *used <= *allowed
     }
 
-    pub fn finish(&mut self, uid: &Name, answer: Answer, now: Timestamp) {
+    pub fn finish(&mut self, uid: &Name, answer: EvictionAnswer, now: Timestamp) {
         if let Some(attempt) = self.attempts.get_mut(uid) {
             attempt.count = if attempt.answer == answer { attempt.count.saturating_add(1) } else { 1 };
             (attempt.is_under_way, attempt.answer, attempt.at) = (false, answer, now);
@@ -93,13 +96,13 @@ impl Evictions {
     }
 
     pub fn is_evicted(&self, uid: &Name) -> bool {
-        self.attempts.get(uid).is_some_and(|attempt| attempt.answer == Answer::Evicted)
+        self.attempts.get(uid).is_some_and(|attempt| attempt.answer == EvictionAnswer::Evicted)
     }
 
     /// The nodes whose drains wait for this budget.
     pub fn nodes_awaiting(&self, budget: &Key) -> impl Iterator<Item = &Name> {
         let waiting =
-            self.attempts.values().filter(move |own| own.awaited_budget().is_some_and(|own| own.key == *budget));
+            self.attempts.values().filter(move |attempt| attempt.awaited_budget().is_some_and(|awaited| awaited.key == *budget));
         waiting.map(|attempt| &attempt.node)
     }
 
@@ -124,7 +127,7 @@ mod tests {
         evictions: &mut Evictions,
         pods: u32,
         budget: &Option<BudgetState>,
-        answer: Answer,
+        answer: EvictionAnswer,
         now: Timestamp,
     ) -> usize {
         let each = (0..pods).map(|pod| Name::from(pod.to_string()));
@@ -133,7 +136,7 @@ mod tests {
         asked.len()
     }
 
-    fn seconds_of_calls(budget: Option<BudgetState>, answer: Answer, seconds: u64) -> Vec<u64> {
+    fn seconds_of_calls(budget: Option<BudgetState>, answer: EvictionAnswer, seconds: u64) -> Vec<u64> {
         let (mut evictions, start) = (Evictions::default(), Timestamp::UNIX_EPOCH);
         (0..seconds)
             .filter(|at| round(&mut evictions, 1, &budget, answer, start + Duration::from_secs(*at)) > 0)
@@ -143,26 +146,26 @@ mod tests {
     #[test]
     fn refusals_are_repeated_ever_more_rarely() {
         assert_eq!(
-            seconds_of_calls(budget(1, Eviction::Refused), Answer::RefusedByBudget, 1100),
+            seconds_of_calls(budget(1, Eviction::Refused), EvictionAnswer::RefusedByBudget, 1100),
             [0, 60, 180, 420, 720, 1020]
         );
-        assert_eq!(seconds_of_calls(None, Answer::Failed, 200), [0, 2, 6, 14, 30, 62, 122, 182]);
+        assert_eq!(seconds_of_calls(None, EvictionAnswer::Failed, 200), [0, 2, 6, 14, 30, 62, 122, 182]);
     }
 
     #[test]
     fn a_pod_is_not_evicted_again_while_the_watch_lags() {
-        assert_eq!(seconds_of_calls(None, Answer::Evicted, 60), [0]);
+        assert_eq!(seconds_of_calls(None, EvictionAnswer::Evicted, 60), [0]);
     }
 
     #[test]
     fn a_change_of_the_budget_wakes_as_many_pods_as_it_lets_go() {
         let (mut evictions, now) = (Evictions::default(), Timestamp::UNIX_EPOCH);
         let mut calls = |budget, answer| round(&mut evictions, 300, &budget, answer, now);
-        assert_eq!(calls(budget(1, Eviction::Refused), Answer::RefusedByBudget), 300);
-        assert_eq!(calls(budget(2, Eviction::Refused), Answer::RefusedByBudget), 0);
-        assert_eq!(calls(budget(3, Eviction::Allowed(2)), Answer::Evicted), 2);
-        assert_eq!(calls(budget(3, Eviction::Allowed(2)), Answer::Evicted), 0);
-        assert_eq!(calls(budget(4, Eviction::Allowed(1)), Answer::Evicted), 1);
-        assert_eq!(calls(None, Answer::Evicted), 297);
+        assert_eq!(calls(budget(1, Eviction::Refused), EvictionAnswer::RefusedByBudget), 300);
+        assert_eq!(calls(budget(2, Eviction::Refused), EvictionAnswer::RefusedByBudget), 0);
+        assert_eq!(calls(budget(3, Eviction::Allowed(2)), EvictionAnswer::Evicted), 2);
+        assert_eq!(calls(budget(3, Eviction::Allowed(2)), EvictionAnswer::Evicted), 0);
+        assert_eq!(calls(budget(4, Eviction::Allowed(1)), EvictionAnswer::Evicted), 1);
+        assert_eq!(calls(None, EvictionAnswer::Evicted), 297);
     }
 }

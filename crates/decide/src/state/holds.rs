@@ -1,6 +1,17 @@
 //! The nodes that are closed to the scheduler, so that planned pods can be bound there, and who wants each so.
 
+use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tonnage_model::Name;
+use tonnage_state::Host;
+
+use crate::time;
+use super::commands::Command;
 use super::scheduler::LAG;
+use super::scheduler::SchedulerActivity;
 
 /// However many bindings go through elsewhere, a hold ends after this many timeouts.
 const MOST_TIMEOUTS: u32 = 5;
@@ -37,6 +48,17 @@ impl Holds {
             }
             !owners.is_empty()
         });
+    }
+
+        pub fn has_owner(&self, owner: HoldOwner) -> bool {
+        self.wanted.values().any(|owners| owners.contains(&owner))
+    }
+
+    /// For a binding of ours, when it is sent, answered or seen in the watch.
+    pub fn note_binding(&mut self, node: &Name, now: Timestamp) {
+        if let Some(hold) = self.active.get_mut(node) {
+            hold.last_binding = Some(now);
+        }
     }
 
     pub fn is_requested_by(&self, owner: HoldOwner, host: &Host) -> bool {
@@ -98,11 +120,11 @@ impl ActiveHold {
     /// The scheduler must have seen the pods that were bound before it sees the node open, or it gives their room away.
     pub fn may_release(&self, is_binding_elsewhere: bool, now: Timestamp) -> bool {
         let lag = if is_binding_elsewhere { LAG_WHILE_BINDING } else { LAG };
-        self.last_binding.is_none_or(|last| now >= schedule::add(last, lag))
+        self.last_binding.is_none_or(|last| now >= time::add(last, lag))
     }
 
     pub fn is_over(&self, timeout: Duration, now: Timestamp) -> bool {
-        now >= schedule::add(self.renewed, timeout).min(schedule::add(self.began, timeout.saturating_mul(MOST_TIMEOUTS)))
+        now >= time::add(self.renewed, timeout).min(time::add(self.began, timeout.saturating_mul(MOST_TIMEOUTS)))
     }
 }
 

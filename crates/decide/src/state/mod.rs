@@ -5,10 +5,35 @@ pub mod commands;
 pub mod evictions;
 pub mod groups;
 pub mod holds;
+pub mod leftovers;
 pub mod planning_queue;
 pub mod registrations;
 pub mod scheduler;
 pub mod unavailable;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube_core::DynamicObject;
+use rustc_hash::FxHashMap;
+use tonnage_api::crd::NodeClassRef;
+use tonnage_model::Name;
+use tonnage_state::ClusterState;
+use tonnage_state::Host;
+use tonnage_state::Key;
+
+use crate::context::Context;
+use crate::planning::planner::Planned;
+use self::canaries::Canaries;
+use self::commands::Commands;
+use self::evictions::Evictions;
+use self::groups::NodeGroups;
+use self::holds::Holds;
+use self::leftovers::Leftovers;
+use self::planning_queue::PlanningQueue;
+use self::registrations::Registrations;
+use self::scheduler::SchedulerActivity;
+use self::unavailable::UnavailableOfferings;
 
 /// Until the buffers have their room, a node that should hold it looks empty.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,14 +44,7 @@ pub enum BufferProgress {
     Planned,
 }
 
-/// What is left to do for a Node whose group's machine has no claim any more.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Leftover {
-    /// Its machine is gone. A cloud controller would delete it too, where there is one.
-    Delete,
-    /// Its group is no longer ours.
-    Reopen,
-}
+
 
 pub struct State {
     pub cluster: ClusterState,
@@ -48,9 +66,8 @@ pub struct State {
 
     pub planning: PlanningQueue,
     /// The reserved claims that are to be created, each with the reason for the metric.
-    pub to_create: BTreeMap<Name, Name>,
-    /// By node, with its UID.
-    pub leftovers: BTreeMap<Name, (Name, Leftover)>,
+    pub to_create: BTreeMap<Name, &'static str>,
+    pub leftovers: Leftovers,
     pub registrations: FxHashMap<Name, Registrations>,
     pub buffers: BufferProgress,
     /// Whether every booking has had the chance to find its room. Until then a booked node may look unused.
@@ -99,7 +116,7 @@ impl State {
             may_bind: settings.binds_pods,
             planning: PlanningQueue::default(),
             to_create: BTreeMap::new(),
-            leftovers: BTreeMap::new(),
+            leftovers: Leftovers::default(),
             registrations: FxHashMap::default(),
             buffers: BufferProgress::Unsized,
             are_bookings_restored: true,
@@ -110,7 +127,7 @@ impl State {
             is_binding: false,
             left_to_scheduler: BTreeMap::new(),
             decided: FxHashMap::default(),
-            commands: Commands::default(),
+            commands: Commands::new(context),
             evictions: Evictions::default(),
             canaries: Canaries::default(),
             crowded_out: BTreeMap::new(),
@@ -132,6 +149,11 @@ impl State {
 
     pub(crate) fn knows_all_machines(&self, context: &Context) -> bool {
         !context.suppliers.has_groups() || self.groups.listed.is_some()
+    }
+
+        /// Until the buffers and bookings have their room, a node that should keep it looks unused.
+    pub(crate) fn knows_all_demand(&self) -> bool {
+        self.buffers == BufferProgress::Planned && self.are_bookings_restored
     }
 
     pub fn is_webhook_alive(&self) -> bool {

@@ -1,6 +1,11 @@
 //! One state machine at a time goes from a snapshot to a booked plan, so that no two promise the same room. They take
 //! turns in the order in which they asked, so that none starves another.
 
+use std::collections::VecDeque;
+
+use crate::context::Context;
+use crate::context::schedule::Task;
+
 #[derive(Default)]
 pub struct PlanningQueue(VecDeque<Task>);
 

@@ -1,5 +1,9 @@
 //! Whether a pool's latest claims have registered.
 
+use std::collections::VecDeque;
+
+use itertools::Itertools;
+
 const KEPT: usize = 4;
 
 /// Newest first: `None` if it registered, else a condition's reason and message.

@@ -5,8 +5,11 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tonnage_model::Name;
+
+use crate::time;
 
 /// A change reaches the scheduler, and a binding that it has sent reaches Tonnage, within this time.
 pub const LAG: Duration = Duration::from_secs(1);
@@ -34,7 +37,7 @@ impl SchedulerActivity {
     }
 
     pub fn is_binding(&self, now: Timestamp) -> bool {
-        self.last_binding.is_some_and(|last| now.duration_since(last) < LAG)
+        self.last_binding.is_some_and(|last| time::since(last, now) < LAG)
     }
 
     /// Whether every pod that it could have given a node which was closed then has shown up there. That is so once its

@@ -1,5 +1,18 @@
 //! Remembers which of a supplier's offerings were out of stock a short while ago.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use tonnage_model::CapacityType;
+use tonnage_model::Catalog;
+use tonnage_model::InstanceType;
+use tonnage_model::Name;
+use tonnage_model::Offer;
+
+use crate::time;
+
 type Offering = (Name, Name, CapacityType);
 
 /// A disruption avoids an offering this many times as long as a launch for pending pods does.
@@ -26,9 +39,9 @@ impl UnavailableOfferings {
     }
 
     pub fn insert(&mut self, kind: &Name, offer: &Offer, span: Duration, now: Timestamp) {
-        self.until.insert(offering(kind, offer), schedule::add(now, span));
+        self.until.insert(offering(kind, offer), time::add(now, span));
         let longer = span.saturating_mul(DISRUPTIONS_WAIT_LONGER);
-        self.for_disruptions_until.insert(offering(kind, offer), schedule::add(now, longer));
+        self.for_disruptions_until.insert(offering(kind, offer), time::add(now, longer));
         withdraw(&mut self.catalog, &self.until);
     }
 

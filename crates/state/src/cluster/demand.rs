@@ -169,6 +169,19 @@ impl ClusterState {
         View { snapshot, hosts, ..View::default() }
     }
 
+        /// False only if [`Self::view`] would have neither demand nor ignored pods. It costs far less.
+    pub fn may_have_demand(&self) -> bool {
+        let is_unplaced = |pod: &PodRecord| pod.nominated.as_ref().is_none_or(|host| self.is_departing(host));
+        let must_move = |host: &Host| {
+            let node = self.parts_of(host).1.filter(|_| self.is_departing(host));
+            node.is_some_and(|node| self.pods_on(&node.name).any(|(_, pod)| pod.comes_back() && is_unplaced(pod)))
+        };
+        !self.buffers.is_empty()
+            || !self.wanted.is_empty()
+            || self.unbound_pods().any(|(_, pod)| !pod.is_fixture() && is_unplaced(pod))
+            || self.hosts().iter().any(must_move)
+    }
+
     /// Nodes and pods as of one moment.
     pub fn view(&mut self, pending: Pending, pools: Vec<Pool>, policy: Policy) -> View {
         self.daemons();

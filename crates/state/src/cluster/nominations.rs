@@ -7,11 +7,21 @@ impl ClusterState {
         !pod.is_outgrowing && pod.node.as_ref().is_some_and(|node| !self.is_departing(&self.host_of(node)))
     }
 
+        /// Whether the pod exists, and has neither a node that stays nor room on another.
+    pub fn needs_room(&self, key: &Key) -> bool {
+        self.pod(key).is_some_and(|pod| pod.nominated.is_none() && !self.has_a_place(pod) && !self.is_expected(pod))
+    }
+
+    /// For a node that stays after all.
+    pub fn withdraw_pods_on(&mut self, node: &str) {
+        for key in self.pods.on_node.get(node).cloned().unwrap_or_default() {
+            self.withdraw(&key);
+        }
+    }
+
     /// Keeps room on the host for the pod, which stops being demand.
     pub fn nominate(&mut self, key: &Key, host: &Host) {
-        let is_in_need = self
-            .pod(key)
-            .is_some_and(|pod| pod.nominated.is_none() && !self.has_a_place(pod) && !self.is_expected(pod));
+        let is_in_need = self.needs_room(key);
         if let Some(record) = self.pods.all.get_mut(key).filter(|_| is_in_need) {
             record.nominated = Some(host.clone());
             let nominees = self.pods.nominees.entry(host.clone()).or_default();

@@ -1,0 +1,137 @@
+//! Finds the nodes of pools that should go, for being empty, drifted or dear, and begins a command for each set.
+
+pub mod begin;
+pub mod candidates;
+pub mod execution;
+mod report;
+mod resume;
+mod roll_back;
+mod validate;
+
+use std::hash::Hash;
+use std::hash::Hasher;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use strum::IntoStaticStr;
+use strum::VariantNames;
+use tonnage_api::crd::NodePool;
+use tonnage_model::Review;
+use tonnage_model::Verdict;
+use tonnage_state::Survey;
+
+use crate::context::Context;
+use crate::context::PendingSolve;
+use crate::context::schedule::Next;
+use crate::state::State;
+use self::report::NodeReporter;
+
+/// In a large cluster, reviews take no more than this share of the time.
+const IDLE_FOR_EACH_BUSY: u32 = 4;
+/// A cluster that looks the same is reviewed again this often, since its nodes have aged.
+const RESYNC: Duration = Duration::from_mins(5);
+
+#[derive(Default, IntoStaticStr, VariantNames)]
+pub enum Phase {
+    #[default]
+    Idle,
+    Reviewing(Box<Reviewing>),
+}
+
+pub struct Reviewing {
+    solve: PendingSolve<(Verdict, Survey)>,
+    objects: Vec<NodePool>,
+    started: Timestamp,
+    fingerprint: u64,
+    promises: u64,
+}
+
+/// The last review, if it found nothing to do.
+struct EmptyReview {
+    fingerprint: u64,
+    ended: Timestamp,
+    resume_at: usize,
+}
+
+#[derive(Default)]
+pub struct DisruptionLoop {
+    phase: Phase,
+    empty_review: Option<EmptyReview>,
+    reporter: NodeReporter,
+}
+
+fn fingerprint(review: &Review) -> u64 {
+    let (mut hasher, snapshot) = (rustc_hash::FxHasher::default(), &review.snapshot);
+    (tonnage_state::market_of(snapshot), &snapshot.closed, &review.standings, review.steers).hash(&mut hasher);
+    for quota in &snapshot.quotas {
+        quota.left.hash(&mut hasher);
+    }
+    for daemon in &snapshot.daemons {
+        daemon.shape.hash(&mut hasher);
+    }
+    for node in &snapshot.nodes {
+        (&node.labels, &node.taints, &node.allocatable, node.residents.requested(), node.departing).hash(&mut hasher);
+    }
+    for candidate in &review.candidates {
+        (candidate.node, candidate.reason, candidate.is_ready).hash(&mut hasher);
+    }
+    for terms in review.pools.values() {
+        (terms.allowed, terms.balance.is_some()).hash(&mut hasher);
+    }
+    hasher.finish()
+}
+
+impl DisruptionLoop {
+    pub fn phase(&self) -> &'static str {
+        (&self.phase).into()
+    }
+
+    pub fn run(&mut self, context: &Context, state: &mut State) -> Next {
+        let Phase::Reviewing(reviewing) = &self.phase else { return self.begin_review(context, state) };
+        let Some(result) = context.solution(&reviewing.solve) else { return Next::Reply };
+        let (took, fingerprint) = (context.since(reviewing.started), reviewing.fingerprint);
+        let empty_review = |resume_at| Some(EmptyReview { fingerprint, ended: context.now, resume_at });
+        match result {
+            Ok((verdict, survey)) => {
+                self.reporter.reviewed(context, state, &survey, &verdict, took);
+                if verdict.moves.is_empty() {
+                    self.empty_review = empty_review(verdict.resume_at);
+                }
+                // Each was planned on what the ones before it leave.
+                for planned in &verdict.moves {
+                    if state.promises != reviewing.promises || !begin::planned(context, state, &survey, &reviewing.objects, planned) {
+                        break;
+                    }
+                }
+            }
+            Err(error) => {
+                tracing::error!(%error, "the solver failed, so nothing is removed");
+                self.empty_review = empty_review(0);
+            }
+        }
+        self.phase = Phase::Idle;
+        Next::Pause((took * IDLE_FOR_EACH_BUSY).max(Duration::from_secs(1)))
+    }
+
+    fn begin_review(&mut self, context: &Context, state: &mut State) -> Next {
+        let has_pools = context.suppliers.has_pools() || state.groups.by_id.values().any(|group| group.pool.is_some());
+        if !has_pools || !state.knows_all_demand() {
+            return context.poll(Duration::ZERO);
+        }
+        let (mut survey, objects) = candidates::survey(context, state);
+        self.reporter.surveyed(context, state, &survey);
+        if survey.review.candidates.is_empty() {
+            return context.poll(Duration::ZERO);
+        }
+        let fingerprint = fingerprint(&survey.review);
+        let is_same = |last: &EmptyReview| last.fingerprint == fingerprint && context.since(last.ended) < RESYNC && last.resume_at == 0;
+        if self.empty_review.as_ref().is_some_and(is_same) {
+            return context.poll(Duration::ZERO);
+        }
+        survey.review.resume_at = self.empty_review.take().map_or(0, |last| last.resume_at);
+        let solve = context.solve(candidates::size(&survey), move || (tonnage_solver::review(&survey.review), survey));
+        let promises = state.promises;
+        self.phase = Phase::Reviewing(Box::new(Reviewing { solve, objects, started: context.now, fingerprint, promises }));
+        Next::Reply
+    }
+}

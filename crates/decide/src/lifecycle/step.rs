@@ -1,0 +1,104 @@
+//! What one step of a lifecycle knows, and how it ends.
+
+use std::ops::ControlFlow;
+use std::ops::ControlFlow::Break;
+use std::ops::ControlFlow::Continue;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tonnage_api::field::FieldError;
+use tonnage_model::Name;
+use tonnage_model::Offer;
+use tonnage_provider::Error as ProviderError;
+use tonnage_provider::Machine;
+use tonnage_state::ClaimRecord;
+use tonnage_state::Key;
+
+use crate::action::LaunchOrder;
+use crate::api::ApiError;
+use crate::context::Context;
+use crate::events::Subject;
+use crate::writes::write::Write;
+
+/// For a machine that has nothing to wait for but a change.
+pub const RESYNC: Duration = Duration::from_mins(5);
+/// Between two looks at a node that is being drained.
+pub const DRAIN_POLL: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum LifecycleError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Provider(#[from] ProviderError),
+    #[error("its requirements cannot be read: {0}")]
+    Requirements(#[from] FieldError),
+    #[error("its changes are accepted and do not last; check for a webhook or controller that undoes them")]
+    Undone,
+}
+
+/// An eviction, or a deletion at a drain's deadline.
+pub struct PodRemoval {
+    pub key: Key,
+    pub uid: Name,
+    pub node: Subject,
+    pub is_eviction: bool,
+    pub is_in_group: bool,
+    /// The workload, if the pod counts as its canary.
+    pub canary_of: Option<Name>,
+}
+
+/// The call that must be answered before the lifecycle can go on, or why it cannot.
+pub enum Step {
+    Write(Write),
+    RemovePods(Vec<(PodRemoval, Write)>),
+    ReadNode(Name),
+    Launch { supplier: usize, order: Box<LaunchOrder> },
+    Terminate { supplier: usize, claim: Name, provider_id: Option<String> },
+    CheckMachine { supplier: usize, provider_id: String },
+    Fail(LifecycleError),
+    /// The machine is gone, or is not ours.
+    Done,
+}
+
+/// `?` stops at a [`Step`]. A step that needs no call ends with the time until the next look.
+pub type Flow<T = ()> = ControlFlow<Step, T>;
+
+pub fn send(write: impl Into<Option<Write>>) -> Flow {
+    write.into().map_or(Continue(()), |write| Break(Step::Write(write)))
+}
+
+/// What the calls since the last wait have shown, where the state does not show it.
+#[derive(Default)]
+pub struct Round {
+    pub writes: u32,
+    pub conflicts: u32,
+    /// The first write that fails gets one more step, which may give the machine up.
+    pub has_failed: bool,
+    pub failure: Option<ApiError>,
+    pub out_of_stock: Vec<(Name, Offer)>,
+    pub launched: Option<Result<Machine, ProviderError>>,
+    pub has_removed_pods: bool,
+    pub has_evicted: bool,
+    pub node_exists: Option<bool>,
+    pub machine_exists: Option<bool>,
+    pub is_terminated: bool,
+}
+
+impl Round {
+    /// False only on proof that it is gone.
+    pub fn machine_exists(&self, context: &Context, claim: &ClaimRecord) -> Flow<bool> {
+        match (self.machine_exists, context.suppliers.of_class(&claim.object.spec.node_class_ref), claim.provider_id()) {
+            (None, Some((supplier, _)), Some(id)) => Break(Step::CheckMachine { supplier, provider_id: id.into() }),
+            (known, ..) => Continue(known.unwrap_or(true)),
+        }
+    }
+}
+
+/// What outlasts a round.
+#[derive(Default)]
+pub struct Memory {
+    pub failed_creations: u32,
+    /// For a deleted Node without a claim.
+    pub empty_since: Option<Timestamp>,
+}

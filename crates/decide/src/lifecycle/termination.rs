@@ -1,0 +1,264 @@
+//! Removes the machine of a deleted claim: close its node, drain it, wait for its volumes, and terminate it.
+//!
+//! The peers' rules differ in how long that may take. A pool's drain waits for ever or until its deadline, and a
+//! group's is given up if a pod will not go.
+
+use std::ops::ControlFlow::Break;
+use std::ops::ControlFlow::Continue;
+use std::time::Duration;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde_json::json;
+use tonnage_api::marks;
+use tonnage_model::keys;
+use tonnage_state::ClaimRecord;
+use tonnage_state::Host;
+use tonnage_state::NodeRecord;
+use tonnage_state::PodRecord;
+use tonnage_state::Role;
+
+use crate::conditions::DISRUPTION_REASON;
+use crate::conditions::DRAINED;
+use crate::conditions::OCCUPIED;
+use crate::conditions::REMOVED;
+use crate::conditions::TERMINATING;
+use crate::context::Context;
+use crate::context::schedule::Task;
+use crate::events::Subject;
+use crate::groups::removal;
+use crate::metric;
+use crate::metric::Metric;
+use crate::ownership;
+use crate::state::State;
+use crate::writes::claim;
+use crate::writes::node;
+use super::drain;
+use super::drain::Drain;
+use super::step::DRAIN_POLL;
+use super::step::Flow;
+use super::step::RESYNC;
+use super::step::Round;
+use super::step::Step;
+use super::step::send;
+
+/// The scheduler may have chosen the node just before it was tainted, so an empty one is looked at again.
+const SHORTEST_DRAIN: Duration = Duration::from_secs(5);
+
+/// `nodes` are those with the claim's provider ID.
+pub fn terminate(context: &Context, state: &mut State, claim: &ClaimRecord, nodes: &[NodeRecord], round: &Round) -> Flow<Duration> {
+    let is_in_group = claim.group().is_some();
+    if !is_in_group && !ownership::has_finalizer(claim) {
+        return Continue(RESYNC);
+    }
+    if is_in_group || !claim.has_reached(TERMINATING) {
+        for node in nodes {
+            send(node::close_for_drain(context, node, is_in_group))?;
+        }
+    }
+    if !claim.has_reached(TERMINATING) {
+        let wait = match is_in_group {
+            true => drain_member(context, state, claim, &nodes[0], round)?,
+            false => drain(context, state, claim, nodes, round)?,
+        };
+        if let Some(wait) = wait {
+            return Continue(wait);
+        }
+        send(claim::set_true(context, &mut state.cluster, claim, TERMINATING))?;
+        context.wake(Task::GroupSync);
+        return Continue(DRAIN_POLL);
+    }
+    if is_in_group { Continue(await_removal(context, state, claim, &nodes[0])) } else { finalize(context, claim, nodes, round) }
+}
+
+/// When the drain ends whatever the pods say.
+fn deadline(claim: &ClaimRecord) -> Option<Timestamp> {
+    let deleted = claim.object.metadata.deletion_timestamp.as_ref()?.0;
+    let stated = claim.annotation(marks::DRAIN_DEADLINE).and_then(|text| text.parse().ok());
+    stated.or_else(|| deleted.checked_add(claim.grace_period()?).ok())
+}
+
+/// Returns whether the nodes have no pod left that a pool's drain waits for.
+pub fn evict_pods(context: &Context, state: &mut State, claim: Option<&ClaimRecord>, nodes: &[NodeRecord], round: &Round) -> Flow<bool> {
+    let chosen_for = claim.and_then(|claim| claim.conditions()?.get(DISRUPTION_REASON));
+    let drain = Drain {
+        reason: chosen_for.map_or("Forceful", |condition| &condition.reason),
+        is_voluntary: chosen_for.is_some(),
+        is_steered: claim.is_some_and(|claim| state.commands.steered.contains(&claim.name)),
+        is_in_group: false,
+        deadline: claim.and_then(deadline),
+        most_grace: None,
+    };
+    let awaited = nodes.iter().flat_map(|node| {
+        let pods = state.cluster.pods_on(&node.name).filter(|(_, pod)| drain::awaits(pod, context.now));
+        pods.map(move |(key, _)| (node, key.clone()))
+    });
+    let pods = awaited.collect_vec();
+    drain.remove_pods(context, state, round, &pods)?;
+    if drain.is_voluntary && pods.is_empty() && drain.deadline.is_none_or(|deadline| context.now < deadline) {
+        for node in nodes {
+            if let Some(why) = state.cluster.why_not_terminated(node) {
+                context.warning(Subject::node(node), "FailedDraining", why);
+                return Continue(false);
+            }
+        }
+    }
+    Continue(pods.is_empty() || drain::is_long_past(drain.deadline, context.now))
+}
+
+/// Gets the pods and then the volumes off a pool's machine. Returns how long to wait if some are left.
+fn drain(context: &Context, state: &mut State, claim: &ClaimRecord, nodes: &[NodeRecord], round: &Round) -> Flow<Option<Duration>> {
+    let deadline = deadline(claim);
+    if let Some(deadline) = deadline.filter(|_| claim.annotation(marks::DRAIN_DEADLINE).is_none()) {
+        let (host, message) = (Host::Claim(claim.name.clone()), format!("All pods will be deleted by {}", deadline.strftime("%FT%TZ")));
+        send(claim::set_drain_deadline(claim, deadline).on_success(move |context, state| {
+            context.on_machine(&state.cluster, &host, "TerminationGracePeriodExpiring", &message);
+        }))?;
+    }
+    let is_down = nodes.iter().all(|node| node.is_ready == Some(false));
+    if nodes.is_empty() || (is_down && !round.machine_exists(context, claim)?) {
+        return Continue(None);
+    }
+    let is_empty = evict_pods(context, state, Some(claim), nodes, round)?;
+    let drained = claim.conditions().and_then(|conditions| conditions.get(DRAINED));
+    let has_looked_again =
+        drained.is_some_and(|drained| drained.status == "True" || context.since(drained.last_transition_time.0) >= SHORTEST_DRAIN);
+    if !is_empty || !has_looked_again {
+        send(claim::update_status(context, &mut state.cluster, claim, |status| {
+            status.conditions.set(DRAINED, None, "Draining", "the node's pods are being evicted", context.now);
+        }))?;
+        return Continue(Some(DRAIN_POLL));
+    }
+
+    let attached = nodes.iter().flat_map(|node| state.cluster.attached_volumes(&node.name, |pod| !drain::awaits(pod, context.now)));
+    let attached = attached.sorted().join(", ");
+    let is_overdue = deadline.is_some_and(|deadline| deadline <= context.now);
+    let message = format!("Volumes are still attached: {attached}");
+    let write = claim::update_status(context, &mut state.cluster, claim, |status| {
+        let (conditions, now) = (&mut status.conditions, context.now);
+        conditions.set_true(DRAINED, now);
+        match (attached.is_empty(), is_overdue) {
+            (true, _) => conditions.set_true("VolumesDetached", now),
+            (false, true) => conditions.set("VolumesDetached", Some(false), "TerminationGracePeriodElapsed", &message, now),
+            (false, false) => conditions.set("VolumesDetached", None, "AwaitingVolumeDetachment", &message, now),
+        }
+    });
+    let sample = (!claim.has_reached(DRAINED)).then(|| metric::NODES_DRAINED.sample(&[claim.labels.text(keys::NODE_POOL)], 1.0));
+    send(write.map(|write| write.with_samples(Vec::from_iter(sample))))?;
+    if attached.is_empty() || is_overdue {
+        return Continue(None);
+    }
+    for node in nodes {
+        context.normal(Subject::node(node), "AwaitingVolumeDetachment", &message);
+    }
+    Continue(Some(DRAIN_POLL))
+}
+
+/// Terminates a pool's machine, and lets its Node and then its claim go.
+fn finalize(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord], round: &Round) -> Flow<Duration> {
+    let Some((supplier, _)) = context.suppliers.of_class(&claim.object.spec.node_class_ref) else { return Break(Step::Done) };
+    if !round.is_terminated {
+        return Break(Step::Terminate { supplier, claim: claim.name.clone(), provider_id: claim.provider_id().map(Into::into) });
+    }
+    let [pool, capacity_type, zone] = [keys::NODE_POOL, keys::CAPACITY_TYPE, keys::ZONE].map(|key| claim.labels.text(key));
+    let deleted = claim.object.metadata.deletion_timestamp.as_ref().map(|time| time.0);
+    let seconds = |metric: &'static Metric, since: Option<Timestamp>| since.map(|since| metric.sample(&[pool], context.since(since).as_secs_f64()));
+    let finalized = |subject| move |context: &Context, _: &mut State| context.normal(subject, "Finalized", "Its machine is gone");
+    for node in nodes {
+        let Some(mut write) = node::remove(node) else { continue };
+        let is_last_call = node.is_deleting || !node::has_finalizer(node);
+        if is_last_call {
+            let durations = [seconds(&metric::NODE_TERMINATION, deleted), seconds(&metric::NODE_LIFETIME, node.created)];
+            let samples = durations.into_iter().flatten().chain([metric::NODES_TERMINATED.sample(&[pool, zone], 1.0)]);
+            write = write.with_samples(samples.collect()).on_success(finalized(Subject::node(node)));
+        }
+        send(write)?;
+    }
+    // Somebody else's finalizer may keep the Node, and the claim shows why it has no machine.
+    if !nodes.is_empty() {
+        return Continue(RESYNC);
+    }
+    let terminating = claim.conditions().and_then(|conditions| conditions.true_since(TERMINATING));
+    let durations = [seconds(&metric::CLAIM_TERMINATION, deleted), seconds(&metric::INSTANCE_TERMINATION, terminating)];
+    let samples = durations.into_iter().flatten().chain([metric::CLAIMS_TERMINATED.sample(&[pool, capacity_type, zone], 1.0)]);
+    let (name, finalizers) = (claim.name.clone(), node::without_finalizer(claim.object.metadata.finalizers.iter().flatten()));
+    let write = claim::patch(claim, json!({"metadata": {"finalizers": finalizers}})).with_samples(samples.collect());
+    let write = write.on_success(finalized(Subject::claim(claim)));
+    Break(Step::Write(write.on_success(move |_, _| tracing::info!(nodeclaim = %name, "terminated nodeclaim"))))
+}
+
+/// Gets the pods, the volumes and then the daemons off a group's machine. Returns how long to wait if some are left.
+fn drain_member(context: &Context, state: &mut State, claim: &ClaimRecord, node: &NodeRecord, round: &Round) -> Flow<Option<Duration>> {
+    let rules = &context.settings.groups;
+    if let Some(why) = removal::objection_to_drain(context, state, claim) {
+        return Continue(Some(keep_member(context, state, claim, &why)));
+    }
+    let drain = Drain {
+        reason: "ScaleDown",
+        is_voluntary: true,
+        is_steered: state.commands.steered.contains(&claim.name),
+        is_in_group: true,
+        deadline: None,
+        most_grace: Some(rules.max_graceful_termination_sec),
+    };
+    let remaining = removal::remaining_pods(context, &state.cluster, claim);
+    let (daemons, others): (Vec<_>, Vec<_>) = remaining.partition(|(_, pod)| pod.role == Role::Daemon);
+    if !others.is_empty() {
+        let is_overdue = claim.has_reached(OCCUPIED)
+            && !round.has_removed_pods
+            && context.since(removal::drain_began(context, claim)) > rules.max_pod_eviction_time;
+        if let Some((key, pod)) = others.iter().find(|(_, pod)| is_overdue && pod.deleted.is_none()) {
+            context.warning(Subject::pod(key, &pod.uid), "ScaleDownFailed", "It could not be evicted in time");
+            let why = format!("Pod {key} could not be evicted within --max-pod-eviction-time");
+            return Continue(Some(keep_member(context, state, claim, &why)));
+        }
+        let pods = others.into_iter().map(|(key, _)| (node, key.clone())).collect_vec();
+        if !claim.has_reached(OCCUPIED) {
+            claim::mark_member(context, &mut state.cluster, &claim.name, OCCUPIED);
+        }
+        drain.remove_pods(context, state, round, &pods)?;
+        return Continue(Some(DRAIN_POLL));
+    }
+    let Some(drained) = claim.conditions().and_then(|conditions| conditions.true_since(DRAINED)) else {
+        claim::mark_member(context, &mut state.cluster, &claim.name, DRAINED);
+        return Continue(Some(Duration::ZERO));
+    };
+    let has_volumes = !state.cluster.attached_volumes(&node.name, PodRecord::is_fixture).is_empty();
+    if (node.delays_deletion || has_volumes) && context.since(drained) < rules.node_deletion_delay_timeout {
+        return Continue(Some(DRAIN_POLL));
+    }
+
+    // Daemons are given the chance to end well, but keep no node.
+    let by_default = match claim.has_reached(OCCUPIED) {
+        true => rules.daemonset_eviction_for_occupied_nodes,
+        false => rules.daemonset_eviction_for_empty_nodes,
+    };
+    let daemons = daemons.into_iter().filter(|(_, pod)| pod.created <= drained && pod.daemon_eviction().unwrap_or(by_default));
+    let is_ending = |pod: &PodRecord| match pod.deleted {
+        Some(_) => node.is_ready == Some(true),
+        None => state.evictions.is_evicted(&pod.uid),
+    };
+    let (pods, ending): (Vec<_>, Vec<_>) = daemons.map(|(key, pod)| ((node, key.clone()), is_ending(pod))).unzip();
+    Drain { is_steered: false, ..drain }.remove_pods(context, state, round, &pods)?;
+    Continue((round.has_evicted || ending.contains(&true)).then_some(DRAIN_POLL))
+}
+
+/// Its group's next change removes a drained machine, unless something turns against that first.
+fn await_removal(context: &Context, state: &mut State, claim: &ClaimRecord, node: &NodeRecord) -> Duration {
+    let group = state.groups.of(claim);
+    let is_unsent = || group.is_some_and(|group| group.unremoved_nodes(&state.cluster).any(|other| other.name == node.name));
+    match removal::objection_to_removal(context, state, claim).filter(|_| is_unsent()) {
+        Some(why) => keep_member(context, state, claim, &why),
+        None if claim.has_reached(REMOVED) => RESYNC,
+        None => DRAIN_POLL,
+    }
+}
+
+/// Returns the time until the next step.
+fn keep_member(context: &Context, state: &mut State, claim: &ClaimRecord, why: &str) -> Duration {
+    if let Some(group) = claim.group().and_then(|id| state.groups.by_id.get_mut(id)) {
+        removal::give_up(context, &mut state.cluster, group, &claim.name, why);
+        state.commands.note_failure(std::slice::from_ref(&claim.name), &[], context.now);
+    }
+    DRAIN_POLL
+}

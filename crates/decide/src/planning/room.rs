@@ -1,0 +1,87 @@
+//! Plans room for some demand by itself, for those who want all of it or none.
+
+use tonnage_model::Demand;
+use tonnage_model::Name;
+use tonnage_model::Plan;
+use tonnage_model::Target;
+use tonnage_state::Host;
+
+use crate::context::Context;
+use crate::state::State;
+use crate::supply::market::Market;
+use crate::supply::market::Source;
+use super::planner::PlanError;
+use super::planner::Planned;
+use super::planner::Planner;
+use super::planner::Zones;
+use super::purchase::Purchase;
+
+/// The caller must have the turn to plan until it has reserved the room.
+pub struct RoomSearch(Planner);
+
+pub struct Room {
+    pub plan: Plan,
+    market: Market,
+}
+
+pub struct Reservation {
+    /// They are yet to be ordered.
+    pub claims: Vec<Name>,
+    /// Each as a demand, a machine and a count.
+    pub places: Vec<(usize, Host, u32)>,
+}
+
+impl RoomSearch {
+    pub fn start(context: &Context, state: &mut State, demands: Vec<Demand>, may_buy: bool) -> Self {
+        Self::among(context, state, demands, if may_buy { Source::first(&context.suppliers) } else { Source::Nothing })
+    }
+
+    fn among(context: &Context, state: &mut State, demands: Vec<Demand>, source: Source) -> Self {
+        let mut market = Market::of_nodes(context, state, source);
+        market.view.snapshot.demands = demands;
+        Self(Planner::start(context, state, market, Zones::Unknown))
+    }
+
+    pub fn poll(&mut self, context: &Context, state: &mut State) -> Option<Result<Room, PlanError>> {
+        let Planned { market, plan, .. } = match self.0.poll(context, state)? {
+            Ok(planned) => planned,
+            Err(error) => return Some(Err(error)),
+        };
+        if let Some(source) = market.source.next(&context.suppliers).filter(|_| !plan.unplaced.is_empty()) {
+            *self = Self::among(context, state, market.view.snapshot.demands, source);
+            return None;
+        }
+        Some(Ok(Room { plan, market }))
+    }
+}
+
+impl Room {
+    /// What has no room, in numbers.
+    pub fn shortfall(&self) -> Option<String> {
+        let snapshot = &self.market.view.snapshot;
+        let has_no_source = self.market.source != Source::Nothing && snapshot.pools.is_empty();
+        let hint = if has_no_source { " No NodePool or node group is ready to add nodes." } else { "" };
+        tonnage_solver::shortfall(snapshot, &self.plan).map(|text| text + hint)
+    }
+
+    /// Reserves all of the plan's claims or none.
+    pub fn reserve(
+        &self,
+        context: &Context,
+        state: &mut State,
+        annotations: Vec<(&'static str, String)>,
+    ) -> Option<Reservation> {
+        let (plan, Market { view, objects, .. }) = (&self.plan, &self.market);
+        let (demands, pools) = (&view.snapshot.demands, &view.snapshot.pools);
+        let claims = Purchase { plan, demands, pools, objects, annotations }.reserve_all_or_none(context, state)?;
+        state.promises += u64::from(!plan.placements.is_empty());
+        let places = plan.placements.iter().map(|placement| {
+            let host = match placement.target {
+                Target::Existing(node) => view.hosts[node].clone(),
+                Target::New(node) => Host::Claim(claims[node].clone()),
+            };
+            (placement.demand, host, placement.count)
+        });
+        Some(Reservation { places: places.collect(), claims })
+    }
+}
