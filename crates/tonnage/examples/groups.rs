@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
-use tonnage_cloud::azure::Clock;
 use tonnage_testbed::ControlPlane;
 use tonnage_testbed::clouds::{ArmServer, Fleet, Group, GrpcServer, Layout, cluster_api};
+use tonnage_transport::Clock;
 
 #[derive(Clone, Copy, ValueEnum)]
 #[value(rename_all = "lower")]

@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use anyhow::Context;
 use clap::{Args, ValueEnum};
-use tonnage_cloud::azure::{self, Clock};
+use tonnage_azure as azure;
+use tonnage_transport::Clock;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Provider {
@@ -38,12 +39,14 @@ pub fn execute(options: &Options) -> anyhow::Result<()> {
         .context("--region: it is missing, and the configuration has no location")?;
     let fetched =
         tokio::runtime::Runtime::new()?.block_on(azure::fetch_catalog(config, &region, Clock::Real(Instant::now())));
-    let text = fetched.map_err(anyhow::Error::msg)?;
+    let text = String::from_utf8(fetched?)?;
     let Some(path) = &options.output else { return crate::terminal::print(&text) };
     // A write that fails must leave the old catalog whole.
     let draft = path.with_added_extension("partial");
     let written = std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, path));
-    written
-        .inspect_err(|_| _ = std::fs::remove_file(&draft))
-        .with_context(|| format!("cannot write {}", path.display()))
+    if written.is_err() {
+        // There may be no draft, and the write's error is the one to report.
+        let _ = std::fs::remove_file(&draft);
+    }
+    written.with_context(|| format!("cannot write {}", path.display()))
 }

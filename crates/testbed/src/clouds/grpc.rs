@@ -10,7 +10,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair}
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, Identity, ServerTlsConfig};
 use tonic::{Code, Status};
-use tonnage_cloud::grpc::wire;
+use tonnage_grpc::wire;
 use tonnage_model::keys;
 
 use super::{Fleet, Group, Phase, Server, nodes};

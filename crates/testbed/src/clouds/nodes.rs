@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use kube::Client;
 use serde_json::{Value, json};
-use tonnage_cloud::simulated::{Kubelet, is_fake};
+use tonnage_kwok::{Kubelet, is_fake};
 use tonnage_model::keys;
 
 use super::{Fleet, Group, Machine, Phase};

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use itertools::Itertools;
 use serde_json::Value;
-use tonnage_cloud::simulated::{Kubelet, is_fake};
+use tonnage_kwok::{Kubelet, is_fake};
 use tonnage_model::{Catalog, Labels};
 use tonnage_testbed::manifests::{self, Manifest};
 use tonnage_testbed::{Autoscaler, ControlPlane, Process, metric_at, text};

@@ -7,14 +7,15 @@ use anyhow::{Context, anyhow};
 use clap::{ArgAction, Args, ValueEnum};
 use kube::api::ApiResource;
 use tonnage_api::crd::KWOKNodeClass;
-use tonnage_cloud::azure::{self, Azure, Clock, Discovery};
-use tonnage_cloud::cluster_api::{self, ClusterApi};
-use tonnage_cloud::grpc::Grpc;
-use tonnage_cloud::simulated::{self, Fault, Simulated};
+use tonnage_azure::{self as azure, Azure, Discovery};
+use tonnage_clusterapi::{self as cluster_api, ClusterApi};
 use tonnage_controller::{GroupRules, Mandate, Supplier, switch};
+use tonnage_grpc::Grpc;
+use tonnage_kwok::{self as simulated, Fault, Simulated};
 use tonnage_model::Catalog;
 use tonnage_provider::groups::{GroupProvider, Named};
 use tonnage_state::Key;
+use tonnage_transport::Clock;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 #[value(rename_all = "lower")]
@@ -33,7 +34,7 @@ pub enum Provider {
 #[command(next_help_heading = "Finding node groups")]
 pub struct GroupSources {
     /// azure.json, the gRPC provider's YAML, or the kubeconfig of Cluster API's management cluster
-    #[arg(long, value_name = "FILE", default_value = "", hide_default_value = true, value_parser = |text: &str| Ok::<_, String>(PathBuf::from(text)))]
+    #[arg(long, value_name = "FILE", default_value = "", hide_default_value = true, value_parser = |text: &str| Ok::<_, std::convert::Infallible>(PathBuf::from(text)))]
     cloud_config: PathBuf,
     /// A scale set and its bounds. May be repeated
     #[arg(long, value_name = "MIN:MAX:NAME")]
@@ -65,8 +66,12 @@ pub struct Simulation {
     external_kubelet: bool,
 }
 
-fn namespaced(text: &str) -> Result<Key, &'static str> {
-    let (namespace, name) = text.split_once('/').ok_or("write it as namespace/name")?;
+#[derive(Debug, thiserror::Error)]
+#[error("write it as namespace/name")]
+struct NoNamespace;
+
+fn namespaced(text: &str) -> Result<Key, NoNamespace> {
+    let (namespace, name) = text.split_once('/').ok_or(NoNamespace)?;
     Ok(Key { namespace: namespace.into(), name: name.into() })
 }
 
@@ -79,7 +84,9 @@ impl Simulation {
             faults: self.simulate,
             device_plugin: self.simulate_device_plugin,
         };
-        Ok(Supplier::Machines(Arc::new(Simulated::start(client, catalog, options).await?)))
+        Ok(Supplier::Machines(Arc::new(
+            Simulated::start(client, catalog, options).await.map_err(|error| error.to_string())?,
+        )))
     }
 }
 
@@ -87,7 +94,7 @@ impl Simulation {
 pub fn azure_config(file: Option<&std::path::Path>) -> anyhow::Result<azure::Config> {
     let variables =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    azure::Config::load(file, variables.collect()).map_err(anyhow::Error::msg)
+    azure::Config::load(file, variables.collect()).map_err(Into::into)
 }
 
 impl GroupSources {
@@ -108,15 +115,14 @@ impl GroupSources {
     }
 
     pub async fn azure(&self) -> anyhow::Result<Arc<dyn GroupProvider>> {
-        let discovery =
-            Discovery::new(self.nodes.clone(), &self.node_group_auto_discovery).map_err(anyhow::Error::msg)?;
+        let discovery = Discovery::new(self.nodes.clone(), &self.node_group_auto_discovery)?;
         let started = Azure::start(azure_config(self.file())?, discovery, Clock::Real(std::time::Instant::now())).await;
-        Ok(Arc::new(started.map_err(anyhow::Error::msg)?))
+        Ok(Arc::new(started?))
     }
 
     pub fn grpc(&self, rules: &GroupRules) -> anyhow::Result<Arc<dyn GroupProvider>> {
         let file = self.file().context("--cloud-config: it is missing; pass a YAML file with the server's address")?;
-        Ok(Arc::new(Grpc::new(file, rules.defaults()).map_err(anyhow::Error::msg)?))
+        Ok(Arc::new(Grpc::new(file, rules.defaults())?))
     }
 
     pub async fn cluster_api(&self, workload: &kube::Client, is_dry: bool) -> anyhow::Result<Arc<dyn GroupProvider>> {
@@ -147,6 +153,6 @@ impl GroupSources {
             version: variable("CAPI_VERSION"),
             default_arch: variable("CAPI_SCALE_ZERO_DEFAULT_ARCH").unwrap_or("amd64".into()),
         };
-        Ok(Arc::new(ClusterApi::start(client, options).await.map_err(anyhow::Error::msg)?))
+        Ok(Arc::new(ClusterApi::start(client, options).await?))
     }
 }

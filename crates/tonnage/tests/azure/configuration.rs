@@ -61,6 +61,7 @@ fn a_mistake_stops_the_start_with_its_key_and_no_secret() {
         ("useManagedIdentityExtension: true, useWorkloadIdentityExtension: true", &[], "only one of them"),
     ] {
         let error = bed.config(fields, variables).and_then(|config| bed.try_start(config, tagged())).err().unwrap();
+        let error = format!("{error:#}");
         assert!(error.contains(cause) && !error.contains("s3cret"), "{error}");
     }
 }

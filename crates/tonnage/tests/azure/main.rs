@@ -14,10 +14,11 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
-use tonnage_cloud::azure::{Azure, Clock, Config, Discovery};
+use tonnage_azure::{Azure, Config, Discovery};
 use tonnage_provider::groups::{self, Change, Error, Grant, GroupProvider, Listing, Member, Setback, State};
 use tonnage_testbed::clouds::*;
 use tonnage_testbed::manifests::Manifest;
+use tonnage_transport::Clock;
 
 const TAGGED: &str = "label:cluster-autoscaler-enabled=true";
 
@@ -58,13 +59,13 @@ impl Bed {
     }
 
     /// The stand-in's `azure.json`, with these fields.
-    fn config(&self, fields: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
+    fn config(&self, fields: &str, variables: &[(&str, &str)]) -> anyhow::Result<Config> {
         let file = self.folder.path().join("azure.json");
         std::fs::write(&file, self.arm.config().set("", fields).to_string()).unwrap();
-        Config::load(Some(&file), pairs(variables))
+        Ok(Config::load(Some(&file), pairs(variables))?)
     }
 
-    fn try_start(&self, config: Config, discovery: Discovery) -> Result<Client<'_>, String> {
+    fn try_start(&self, config: Config, discovery: Discovery) -> anyhow::Result<Client<'_>> {
         Ok(Client { bed: self, azure: self.runtime.block_on(Azure::start(config, discovery, self.clock.clone()))? })
     }
 

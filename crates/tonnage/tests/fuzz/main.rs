@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use itertools::Itertools;
-use tonnage_cloud::grpc::{convert, wire};
+use tonnage_grpc::{convert, wire};
 
 /// `accepts` says whether the input was taken. Some must be and some not, or the mutations reach nothing.
 fn fuzz(default: u64, make: impl Fn(&mut Rng) -> Vec<u8>, accepts: impl Fn(&[u8]) -> bool) {

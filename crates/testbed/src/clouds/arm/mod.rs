@@ -15,7 +15,7 @@ use axum::response::Response;
 use parking_lot::{Mutex, MutexGuard};
 use reqwest::Url;
 use serde_json::{Value, json};
-use tonnage_cloud::azure::Clock;
+use tonnage_transport::Clock;
 
 use super::{Fleet, Server};
 

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use prost::Message;
-use tonnage_cloud::azure::{Azure, Clock, Config, Discovery};
-use tonnage_cloud::cluster_api::template::template;
-use tonnage_cloud::grpc::{Grpc, convert, wire};
+use tonnage_azure::{Azure, Config, Discovery};
+use tonnage_clusterapi::template::template;
+use tonnage_grpc::{Grpc, convert, wire};
 use tonnage_provider::groups::{GroupProvider, Overrides};
 use tonnage_testbed::clouds::{ArmServer, Call, Effect, Fleet, Group};
+use tonnage_transport::Clock;
 
 use super::*;
 

@@ -10,9 +10,9 @@ mod options;
 use std::cell::RefCell;
 
 use clap::{Args, Command};
-use tonnage_cloud::azure::{Discovery, region};
-use tonnage_cloud::simulated::Fault;
+use tonnage_azure::{Discovery, region};
 use tonnage_controller::{GroupRules, RequestRules, VerticalRules};
+use tonnage_kwok::Fault;
 use tonnage_provider::groups::{Named, stated_price};
 
 use super::Target;

@@ -10,8 +10,8 @@ mod scale_down;
 
 use std::time::Instant;
 
-use tonnage_cloud::azure::Clock;
 use tonnage_testbed::clouds::*;
+use tonnage_transport::Clock;
 
 use crate::*;
 

@@ -1,0 +1,10 @@
+//! How calls to a remote API are sent, limited and retried. Internal to Tonnage: no stable API.
+
+mod cause;
+mod clock;
+pub mod http;
+pub mod rate_limit;
+pub mod retry;
+
+pub use cause::root_cause;
+pub use clock::{Clock, Moment};
