@@ -8,6 +8,10 @@ use itertools::Itertools;
 /// Lines that may come before the header.
 const MOST_TITLE_LINES: usize = 20;
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("in {0:?} the comma may mark decimals or thousands; write the number without it")]
+pub struct AmbiguousComma(String);
+
 fn records(text: &str, delimiter: u8) -> impl Iterator<Item = StringRecord> {
     let mut builder = csv::ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
@@ -36,7 +40,7 @@ fn evident_mark(cell: &str) -> Option<char> {
 }
 
 /// Turns a decimal comma into a point, and drops marks between thousands. `usual` is the sheet's decimal mark.
-pub fn with_point(cell: &str, usual: Option<char>) -> Result<Cow<'_, str>, String> {
+pub fn with_point(cell: &str, usual: Option<char>) -> Result<Cow<'_, str>, AmbiguousComma> {
     // Some locales group digits with a space that does not break, or an apostrophe.
     let joined = cell.replace(['\u{a0}', '\u{202f}', '\''], "");
     if joined.len() < cell.len() {
@@ -50,7 +54,7 @@ pub fn with_point(cell: &str, usual: Option<char>) -> Result<Cow<'_, str>, Strin
     let (decimal, thousands) = match evident_mark(cell).or(repeated.map(|(_, other)| other)).or(usual) {
         Some(',') => (',', '.'),
         None if is_grouped(',') => {
-            return Err(format!("in {cell:?} the comma may mark decimals or thousands; write the number without it"));
+            return Err(AmbiguousComma(cell.into()));
         }
         _ => ('.', ','),
     };

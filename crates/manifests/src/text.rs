@@ -1,14 +1,14 @@
-//! Reads a file as text, whichever editor or shell wrote it.
+//! Reads a file as text: UTF-8, or UTF-16 with a byte order mark.
 
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{DecoderResult, UTF_8};
 
 use crate::InputError;
 
-/// Enough of a file to tell its encoding.
-const SNIFF: u64 = 4096;
+/// Text is decoded in pieces of this many bytes, so that a large dump is in memory only once.
+const PIECE: usize = 64 << 10;
 
 pub fn read_file(path: &Path, most_mib: u64) -> Result<String, InputError> {
     let name = path.display().to_string();
@@ -19,42 +19,60 @@ pub fn read_file(path: &Path, most_mib: u64) -> Result<String, InputError> {
 }
 
 /// `size` is zero where it is not known.
-pub fn read(name: &str, mut source: impl Read, size: u64, most_mib: u64) -> Result<String, InputError> {
+pub fn read(name: &str, source: impl Read, size: u64, most_mib: u64) -> Result<String, InputError> {
     let most = most_mib << 20;
-    let refuse = |cause: String| InputError::new(name, None, cause);
-    let too_large = || refuse(format!("it is larger than the limit of {most_mib} MiB; split it"));
+    let refuse = |cause: &str| InputError::new(name, None, cause);
+    let too_large = || refuse(&format!("it is larger than the limit of {most_mib} MiB; split it"));
     if size > most {
         return Err(too_large());
     }
-    let mut bytes = Vec::with_capacity(size as usize + 1);
-    let mut read_up_to = |bytes: &mut Vec<u8>, count| {
-        source.by_ref().take(count).read_to_end(bytes).map_err(|error| refuse(format!("cannot be read: {error}")))
-    };
-    read_up_to(&mut bytes, SNIFF)?;
-    let (encoding, mark) = sniff(&bytes).ok_or_else(|| refuse("it is not a text file".into()))?;
-    read_up_to(&mut bytes, most)?;
-    if bytes.len() as u64 > most {
-        return Err(too_large());
+    let mut source = BufReader::with_capacity(PIECE, source);
+    // This decoder follows a byte order mark by itself.
+    let mut decoder = UTF_8.new_decoder();
+    let (mut text, mut piece, mut total) = (String::with_capacity(size as usize), String::with_capacity(PIECE), 0);
+    loop {
+        let bytes = source.fill_buf().map_err(|error| refuse(&format!("cannot be read: {error}")))?;
+        let is_last = bytes.is_empty();
+        piece.clear();
+        let (outcome, count) = decoder.decode_to_string_without_replacement(bytes, &mut piece, is_last);
+        source.consume(count);
+        total += count as u64;
+        if total > most {
+            return Err(too_large());
+        }
+        if piece.contains('\0') {
+            return Err(refuse("it is not a text file, or it is UTF-16 without a byte order mark; save it as UTF-8"));
+        }
+        text.push_str(&piece);
+        match outcome {
+            DecoderResult::Malformed(..) => {
+                let cause = format!("it is not valid {}; save the file as UTF-8", decoder.encoding().name());
+                return Err(InputError::new(name, Some(text.matches('\n').count() + 1), cause));
+            }
+            DecoderResult::InputEmpty if is_last => break,
+            DecoderResult::InputEmpty | DecoderResult::OutputFull => {}
+        }
     }
-    bytes.drain(..mark);
-    if encoding != UTF_8 {
-        let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes);
-        return text.map(Into::into).ok_or_else(|| refuse("it is cut off or damaged: not valid UTF-16".into()));
-    }
-    // What is not UTF-8 is most likely from an older Windows program.
-    let text =
-        String::from_utf8(bytes).unwrap_or_else(|e| WINDOWS_1252.decode_without_bom_handling(e.as_bytes()).0.into());
     // Files that were joined keep their marks.
     Ok(if text.contains("\n\u{feff}") { text.replace("\n\u{feff}", "\n") } else { text })
 }
 
-/// The encoding, and the length of its byte order mark.
-fn sniff(start: &[u8]) -> Option<(&'static Encoding, usize)> {
-    match start {
-        [0xFF, 0xFE, 0, 0, ..] => None,
-        _ if Encoding::for_bom(start).is_some() => Encoding::for_bom(start),
-        [1..=127, 0, 1..=127, 0, ..] => Some((UTF_16LE, 0)),
-        [0, 1..=127, 0, 1..=127, ..] => Some((UTF_16BE, 0)),
-        _ => (!start.contains(&0)).then_some((UTF_8, 0)),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_character_may_straddle_two_pieces() {
+        let text = "€a𝄞".repeat(PIECE);
+        let wide: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [format!("\u{feff}{text}").as_bytes(), &wide] {
+            assert!(read("in", bytes, 0, 1).unwrap() == text);
+        }
+    }
+
+    #[test]
+    fn input_without_an_end_stops_at_the_limit() {
+        let error = read("in", std::io::repeat(b'a'), 0, 1).unwrap_err();
+        assert_eq!(error.to_string(), "in: it is larger than the limit of 1 MiB; split it");
     }
 }

@@ -16,7 +16,7 @@ mod rooms;
 
 use std::borrow::Cow;
 
-pub use check::{Fault, Misfit, Scheduler, check, launch};
+pub use check::{Fault, LaunchError, Misfit, Scheduler, check, launch};
 pub use disrupt::{forecast, review, shed};
 pub use explain::{shortfall, why_empty};
 pub use preemption::EXPENDABLE;

@@ -5,6 +5,10 @@
 
 mod cluster;
 pub mod convert;
+mod key;
+mod resources;
 pub mod vertical;
 
 pub use cluster::*;
+pub use key::Key;
+pub use resources::{ContainerResources, LimitRanges, PodResources, Side, Stage};

@@ -1,15 +1,14 @@
 //! Blocking calls to the control plane, on plain JSON.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kube::Client;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
-use crate::{ControlPlane, manifests};
+use crate::{ControlPlane, POLL, items, manifests, name, text};
 
-pub const POLL: Duration = Duration::from_millis(100);
 const CLUSTER_SCOPED: [&str; 23] = [
     "Node",
     "Namespace",
@@ -35,19 +34,6 @@ const CLUSTER_SCOPED: [&str; 23] = [
     "ProvisioningRequestConfig",
     "ValidatingAdmissionPolicy",
 ];
-
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// The string, or nothing.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn name(object: &Value) -> &str {
-    text(&object["metadata"]["name"])
-}
 
 fn collection(api_version: &str, kind: &str, namespace: Option<&str>) -> String {
     let plural = ApiResource::from_gvk(&GroupVersionKind::gvk("", "", kind)).plural;
@@ -83,21 +69,21 @@ fn path_of(object: &str) -> String {
     format!("{}/{rest}", collection(api_version(kind), kind, Some("default")))
 }
 
-pub(crate) async fn send(client: &Client, method: &str, path: &str, body: Option<&Value>) -> Result<Value, String> {
+pub(crate) async fn send(client: &Client, method: &str, path: &str, body: Option<&Value>) -> anyhow::Result<Value> {
     let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
     let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
-    let request =
-        request.body(body.map(Value::to_string).unwrap_or_default().into_bytes()).map_err(|e| e.to_string())?;
+    let request = request.body(body.map(Value::to_string).unwrap_or_default().into_bytes())?;
     match client.request_text(request).await {
         Ok(answer) => Ok(answer.parse().unwrap_or(Value::String(answer))),
-        Err(kube::Error::Api(status)) => Err(format!("{}: {}", status.reason, status.message)),
-        Err(other) => Err(other.to_string()),
+        Err(kube::Error::Api(status)) => anyhow::bail!("{}: {}", status.reason, status.message),
+        Err(other) => Err(other.into()),
     }
 }
 
 impl ControlPlane {
+    /// The error is the text that tests match, such as `Invalid: spec.weight ...`.
     pub fn call(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value, String> {
-        self.runtime.block_on(send(&self.client, method, path, body))
+        self.runtime.block_on(send(&self.client, method, path, body)).map_err(|error| error.to_string())
     }
 
     /// Runs something that needs an async client, for as long as the cluster lives.

@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use crate::conda;
-use crate::install::{cached, on_path};
+use crate::install::cached;
+use crate::search_path::on_path;
 
 const LOCK: &str = include_str!("firefox.lock");
 const PREFERENCES: &str = r#"

@@ -11,7 +11,7 @@ use rattler_conda_types::{Channel, ChannelConfig, Subdir};
 use sha2::{Digest, Sha256};
 use ureq::tls::{RootCerts, TlsConfig};
 
-use crate::install::on_path;
+use crate::search_path::on_path;
 
 pub const CHANNEL: &str = "conda-forge";
 pub const HAS_PINNED_BUILDS: bool = cfg!(all(target_os = "linux", target_arch = "x86_64"));

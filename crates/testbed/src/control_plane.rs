@@ -195,7 +195,7 @@ impl ControlPlane {
             if servers.values_mut().any(|(server, _)| server.exit_status().is_some()) || started.elapsed() > PATIENCE {
                 bail!("{}", servers.values().map(|(server, _)| server.log_tail(10)).collect::<Vec<_>>().join("\n"));
             }
-            std::thread::sleep(crate::api::POLL);
+            std::thread::sleep(crate::POLL);
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::conda::{self, CHANNEL};
+use crate::search_path::on_path;
 
 const KUBERNETES: &str = "kubernetes-server";
 
@@ -56,10 +57,6 @@ const PACKAGES: [Package; 5] = [
         programs: &["kube-apiserver", "kube-scheduler", "kube-controller-manager"],
     },
 ];
-
-pub fn on_path(program: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
-}
 
 pub fn program(name: &str) -> Result<PathBuf> {
     let package = PACKAGES.iter().find(|package| package.programs.contains(&name)).context("an unknown program")?;

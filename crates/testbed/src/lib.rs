@@ -10,6 +10,7 @@ pub mod clouds;
 mod conda;
 mod control_plane;
 mod install;
+mod json;
 mod kubelets;
 pub mod manifests;
 mod metrics_api;
@@ -19,15 +20,19 @@ mod prometheus;
 mod proxy;
 pub mod random;
 mod replay;
+mod search_path;
 
-pub use api::{items, name, text};
 pub use autoscaler::{Autoscaler, NO_NODES, get, metric_at};
 pub use browser::output_of_page;
 pub use control_plane::ControlPlane;
 pub use install::program;
+pub use json::{items, name, text};
 pub use metrics_api::MetricsApi;
 pub use ports::free_ports;
 pub use processes::{Group as Processes, Process};
 pub use prometheus::Prometheus;
 pub use proxy::{Proxy, Trouble, Writers};
 pub use replay::Replay;
+
+/// How often something that is awaited is asked for.
+const POLL: std::time::Duration = std::time::Duration::from_millis(100);

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::api::POLL;
+use crate::POLL;
 use crate::clouds::Server;
 use crate::control_plane::PATIENCE;
 use crate::ports::Port;

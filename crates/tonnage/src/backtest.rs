@@ -63,20 +63,19 @@ fn files(path: &Path) -> Vec<PathBuf> {
     if found.is_empty() { vec![path.into()] } else { found }
 }
 
-fn score(file: &Path, options: &Options) -> Result<Scored, String> {
+fn score(file: &Path, options: &Options) -> Result<Scored, InputError> {
     let name = file.display().to_string();
+    let fault = |line, message| InputError { file: name.clone(), line, message };
     if file.is_dir() {
-        return Err(format!("{name}: there is no .csv file in it"));
+        return Err(fault(None, "there is no .csv file in it".into()));
     }
-    let text = text::read_file(file, FILE_MIB).map_err(|error| error.to_string())?;
+    let text = text::read_file(file, FILE_MIB)?;
     let series = backtest::parse(&text, [options.machine_cpu.millis(), options.machine_memory.units()]);
-    let series = series.map_err(|(line, cause)| InputError { file: name.clone(), line, message: cause }.to_string())?;
+    let series = series.map_err(|(line, cause)| fault(line, cause.to_string()))?;
     let scores = backtest::score(&series, &options.tuning, options.warm_up.as_secs().try_into().unwrap_or(i64::MAX));
     let [cpu, memory] = scores.ok_or_else(|| {
-        format!(
-            "{name}: it has no sample after --warm-up, {:#}",
-            jiff::SignedDuration::try_from(options.warm_up).unwrap_or_default()
-        )
+        let warm_up = jiff::SignedDuration::try_from(options.warm_up).unwrap_or_default();
+        fault(None, format!("it has no sample after --warm-up, {warm_up:#}"))
     })?;
     Ok(Scored { name, samples: series.samples.len(), empty_cells: series.empty_cells, cpu, memory })
 }
@@ -84,10 +83,16 @@ fn score(file: &Path, options: &Options) -> Result<Scored, String> {
 /// A bad file is reported, and the others are scored all the same.
 pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let progress = Progress::start();
-    let all = options.paths.iter().flat_map(|path| files(path)).inspect(|file| progress.say(&file.to_string_lossy()));
-    let (series, errors): (Vec<_>, Vec<_>) = all.map(|file| score(&file, options)).partition_result();
+    let (mut series, mut errors) = (Vec::new(), Vec::new());
+    for file in options.paths.iter().flat_map(|path| files(path)) {
+        progress.say(&file.to_string_lossy());
+        match score(&file, options) {
+            Ok(scored) => series.push(scored),
+            Err(error) => errors.push(error),
+        }
+    }
     progress.end();
-    errors.iter().for_each(|error| terminal::report_error(error));
+    errors.iter().for_each(|error| terminal::report_error(&error.to_string()));
     let mean = |of: fn(&Scored) -> Score| {
         let average = |part: fn(Score) -> f64| series.iter().map(of).map(part).sum::<f64>() / series.len() as f64;
         Score { slack: average(|score| score.slack), time_over: average(|score| score.time_over) }

@@ -16,7 +16,6 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use anyhow::anyhow;
 use clap::{CommandFactory, Parser, Subcommand};
 use tonnage_manifests::catalog;
 
@@ -87,7 +86,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             clap_complete::generate(shell, &mut Arguments::command(), "tonnage", &mut script);
             terminal::print(&String::from_utf8_lossy(&script))?;
         }
-        Command::Crds => terminal::print(&tonnage_api::crd::definitions_yaml().map_err(|error| anyhow!(error))?)?,
+        Command::Crds => terminal::print(&tonnage_api::crd::definitions_yaml()?)?,
         Command::Catalog(CatalogCommand::Fetch(options)) => fetch::execute(&options)?,
         Command::Catalog(CatalogCommand::List) => {
             terminal::print(

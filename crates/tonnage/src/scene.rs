@@ -66,7 +66,7 @@ impl Live {
         Ok(Self { runtime, client })
     }
 
-    fn list<K>(&self, params: &ListParams) -> Result<Vec<K>, String>
+    fn list<K>(&self, params: &ListParams) -> anyhow::Result<Vec<K>>
     where
         K: kube::Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
     {
@@ -74,7 +74,7 @@ impl Live {
         self.runtime
             .block_on(tonnage_controller::bounded(api.list(params)))
             .map(|list| list.items)
-            .map_err(|error| error.to_string())
+            .map_err(|error| anyhow!("{error}"))
     }
 
     /// The built-in one that prices the most nodes.

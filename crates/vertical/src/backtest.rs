@@ -1,5 +1,6 @@
 //! Replays one container's usage, and scores each sample against what was recommended just before it.
 
+mod error;
 mod series;
 mod times;
 mod units;

@@ -8,7 +8,7 @@ use tonnage_state::AutoscaledPods;
 use tonnage_state::vertical::{MEMORY, Pair, RESOURCES, Sizing};
 
 use crate::floor;
-use crate::recommender::Recommendation;
+use crate::recommendation::Recommendation;
 
 /// Of the recommended containers, and of the rest of the pod.
 fn totals(sizing: &Sizing, recommendation: &Recommendation, resource: usize) -> [i64; 2] {

@@ -81,8 +81,11 @@ impl Recommender {
         for (resource, field, saved) in
             [(CPU, "cpuHistogram", &status.cpu_histogram), (MEMORY, "memoryHistogram", &status.memory_histogram)]
         {
-            let loaded = saved.iter().try_for_each(|saved| history.histograms[resource].load(saved, latest));
-            loaded.map_err(|error| format!("status.{field}.{error}"))?;
+            if let Some(saved) = saved {
+                history.histograms[resource]
+                    .load(saved, latest)
+                    .map_err(|error| error.under(field).under("status").to_string())?;
+            }
         }
         let second = |time: &Option<Time>| time.as_ref().map(|time| time.0.as_second());
         (history.span, history.samples) = (

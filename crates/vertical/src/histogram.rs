@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tonnage_api::crd::vertical::SavedHistogram;
+use tonnage_api::field::FieldError;
 
 const BUCKETS: usize = 176;
 const GROWTH: f64 = 1.05;
@@ -85,20 +86,22 @@ impl Histogram {
     }
 
     /// `latest` is the last time that any sample can have. The error names a field of the saved form.
-    pub fn load(&mut self, saved: &SavedHistogram, latest: i64) -> Result<(), String> {
+    pub fn load(&mut self, saved: &SavedHistogram, latest: i64) -> Result<(), FieldError> {
         let (total, none) = (saved.total_weight.unwrap_or(0.0), BTreeMap::new());
         if !(0.0..1e100).contains(&total) {
-            return Err(format!("totalWeight: {total} is out of range"));
+            return Err(FieldError::new("totalWeight", format!("{total} is out of range")));
         }
         self.reference = saved.reference_timestamp.as_ref().map_or(0, |time| time.0.as_second());
         if self.reference > latest + self.half_life {
-            return Err("referenceTimestamp: it is in the future".into());
+            return Err(FieldError::new("referenceTimestamp", "it is in the future"));
         }
         let buckets = saved.bucket_weights.as_ref().unwrap_or(&none);
         let sum: f64 = buckets.values().copied().map(f64::from).sum();
         for (index, weight) in buckets {
             let bucket = index.parse::<usize>().ok().filter(|bucket| *bucket < BUCKETS);
-            let bucket = bucket.ok_or_else(|| format!("bucketWeights: {index:?} is not an index below {BUCKETS}"))?;
+            let bucket = bucket.ok_or_else(|| {
+                FieldError::new("bucketWeights", format!("{index:?} is not an index below {BUCKETS}"))
+            })?;
             self.weights.resize(self.weights.len().max(bucket + 1), 0.0);
             self.weights[bucket] += f64::from(*weight) * total / sum.max(1.0);
         }

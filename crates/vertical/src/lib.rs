@@ -9,6 +9,7 @@ mod checkpoint;
 mod floor;
 mod histogram;
 mod history;
+mod recommendation;
 mod recommender;
 mod status;
 mod tolerance;

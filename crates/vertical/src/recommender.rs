@@ -11,15 +11,13 @@ use tonnage_state::vertical::{Advice, Autoscaler, MEMORY, Pair};
 use tonnage_state::{AutoscaledPods, Key};
 
 use crate::history::{History, Tracker};
+use crate::recommendation::Recommendation;
 use crate::{NewStatus, Tuning, Usage, cap, floor, status};
 
 /// A recommendation may fall only if this share of the containers has been heard from.
 const QUORUM: f64 = 0.9;
 /// In seconds. A younger pod is not expected to have metrics.
 const METRICS_COME_WITHIN: i64 = 120;
-
-/// By container.
-pub(crate) type Recommendation = BTreeMap<Name, [Option<Advice>; 2]>;
 
 /// What is known of the containers of one name.
 pub(crate) struct Record {

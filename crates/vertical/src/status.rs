@@ -9,7 +9,7 @@ use tonnage_model::Name;
 use tonnage_state::AutoscaledPods;
 use tonnage_state::vertical::{Advice, LOW_CONFIDENCE, RESOURCES, quantity};
 
-use crate::recommender::Recommendation;
+use crate::recommendation::Recommendation;
 
 /// Confidence moves the bounds a little with every sample. They are rewritten once they are off by this share.
 const DRIFT: f64 = 0.01;

@@ -5,6 +5,7 @@ use std::array::from_fn;
 use tonnage_state::vertical::Resizing;
 use tonnage_state::{ClusterState, ControllerPods, PodRecord};
 
+use crate::update::is_leaving;
 use crate::{Action, UpdateRules};
 
 #[derive(Clone, Copy, Debug)]
@@ -50,10 +51,4 @@ impl Tolerance {
         }
         is_allowed
     }
-}
-
-pub fn is_leaving(cluster: &ClusterState, pod: &PodRecord) -> bool {
-    pod.node
-        .as_ref()
-        .is_some_and(|node| cluster.nodes().contains_key(node) && cluster.is_departing(&cluster.host_of(node)))
 }

@@ -13,13 +13,24 @@ use crate::{floor, seconds};
 /// No estimate is higher.
 const MOST: f64 = 1e14;
 
-pub fn between<const LEAST: u32, const MOST: u32>(text: &str) -> Result<f64, String> {
-    let number = text.parse().ok().filter(|number| (LEAST.into()..=MOST.into()).contains(number));
-    number.ok_or_else(|| format!("write a number from {LEAST} to {MOST}"))
+#[derive(Debug, thiserror::Error)]
+pub enum FlagError {
+    #[error("write a number from {least} to {most}")]
+    OutOfRange { least: u32, most: u32 },
+    #[error("{0}")]
+    NotDuration(String),
+    #[error("it must be a second or more")]
+    TooShort,
 }
 
-fn span(text: &str) -> Result<Duration, String> {
-    Some(go_duration(text)?).filter(|span| span.as_secs() > 0).ok_or_else(|| "it must be a second or more".into())
+pub fn between<const LEAST: u32, const MOST: u32>(text: &str) -> Result<f64, FlagError> {
+    let number = text.parse().ok().filter(|number| (LEAST.into()..=MOST.into()).contains(number));
+    number.ok_or(FlagError::OutOfRange { least: LEAST, most: MOST })
+}
+
+fn span(text: &str) -> Result<Duration, FlagError> {
+    let span = go_duration(text).map_err(FlagError::NotDuration)?;
+    if span.as_secs() > 0 { Ok(span) } else { Err(FlagError::TooShort) }
 }
 
 #[derive(Args, Clone, Debug)]

@@ -12,13 +12,19 @@ use tonnage_state::convert::go_duration;
 use tonnage_state::vertical::{Ask, Autoscaler, MEMORY, Mode, Pair, Resizing, Sizing, Vitals};
 use tonnage_state::{ClusterState, ControllerPods, Key, PodRecord, Successor};
 
-use crate::tolerance::is_leaving;
 use crate::tuning::between;
 
 const DEFERRAL_LASTS: Duration = Duration::from_secs(300);
 const RESIZE_TAKES: Duration = Duration::from_secs(3600);
 /// A smaller change may be only the rounding of a limit's ratio.
 const LEAST_CHANGE: f64 = 0.01;
+
+/// Whether the pod's node is being removed.
+pub fn is_leaving(cluster: &ClusterState, pod: &PodRecord) -> bool {
+    pod.node
+        .as_ref()
+        .is_some_and(|node| cluster.nodes().contains_key(node) && cluster.is_departing(&cluster.host_of(node)))
+}
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Resizing pods")]

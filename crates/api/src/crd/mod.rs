@@ -22,8 +22,6 @@ pub use provisioning_request::{ProvisioningRequest, ProvisioningRequestStatus, R
 use serde_json::{Value, json};
 pub use vertical::{VerticalPodAutoscaler, VerticalPodAutoscalerCheckpoint};
 
-pub(crate) const QUALIFIED_NAME: &str =
-    r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$";
 const LABEL_VALUE: &str = "^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$";
 const DURATION: &str = "^([0-9]+(s|m|h))+$";
 const DURATION_OR_NEVER: &str = "^(([0-9]+(s|m|h))+|Never)$";
@@ -32,37 +30,43 @@ fn rules<const N: usize>(rules: [(&str, &str); N]) -> Value {
     rules.iter().map(|(rule, message)| json!({"rule": rule, "message": message})).collect()
 }
 
+fn definition<K: CustomResourceExt>() -> Value {
+    let mut crd = json!(K::crd());
+    forbid_nulls(&mut crd);
+    crd
+}
+
 /// The CustomResourceDefinitions, as JSON.
 pub fn definitions() -> Vec<Value> {
-    let all = [
-        NodePool::crd(),
-        NodeClaim::crd(),
-        KWOKNodeClass::crd(),
-        NodeOverlay::crd(),
-        CapacityBuffer::crd(),
-        NodeGroupClass::crd(),
-        ProvisioningRequest::crd(),
-        VerticalPodAutoscaler::crd(),
-        VerticalPodAutoscalerCheckpoint::crd(),
-    ];
-    let mut all = all.map(|crd| json!(crd));
-    all.iter_mut().for_each(forbid_nulls);
-    node_pool::tighten(spec_of(&mut all[0]));
-    spec_of(&mut all[1])["x-kubernetes-validations"] = rules([("self == oldSelf", "a claim's spec cannot change")]);
-    [2, 5].into_iter().for_each(|class| node_class::ready_by_default(root_of(&mut all[class])));
-    node_overlay::tighten(spec_of(&mut all[3]));
-    capacity_buffer::tighten(spec_of(&mut all[4]));
-    [0, 2, 3, 4, 5, 6].into_iter().for_each(|kind| condition::require_reasons(root_of(&mut all[kind])));
-    provisioning_request::tighten(&mut all[6]);
-    let [.., autoscaler, checkpoint] = &mut all;
-    vertical::tighten(autoscaler, checkpoint);
-    all.into()
+    let mut pool = definition::<NodePool>();
+    let mut claim = definition::<NodeClaim>();
+    let mut kwok_class = definition::<KWOKNodeClass>();
+    let mut overlay = definition::<NodeOverlay>();
+    let mut buffer = definition::<CapacityBuffer>();
+    let mut group_class = definition::<NodeGroupClass>();
+    let mut request = definition::<ProvisioningRequest>();
+    let mut autoscaler = definition::<VerticalPodAutoscaler>();
+    let mut checkpoint = definition::<VerticalPodAutoscalerCheckpoint>();
+
+    node_pool::tighten(spec_of(&mut pool));
+    spec_of(&mut claim)["x-kubernetes-validations"] = rules([("self == oldSelf", "a claim's spec cannot change")]);
+    for class in [&mut kwok_class, &mut group_class] {
+        node_class::ready_by_default(root_of(class));
+    }
+    node_overlay::tighten(spec_of(&mut overlay));
+    capacity_buffer::tighten(spec_of(&mut buffer));
+    for crd in [&mut pool, &mut kwok_class, &mut overlay, &mut buffer, &mut group_class, &mut request] {
+        condition::require_reasons(root_of(crd));
+    }
+    provisioning_request::tighten(&mut request);
+    vertical::tighten(&mut autoscaler, &mut checkpoint);
+    vec![pool, claim, kwok_class, overlay, buffer, group_class, request, autoscaler, checkpoint]
 }
 
 /// The same, as one YAML stream.
-pub fn definitions_yaml() -> Result<String, String> {
-    let documents = definitions().into_iter().map(|crd| serde_saphyr::to_string(&crd).map_err(|e| e.to_string()));
-    Ok(documents.collect::<Result<Vec<_>, _>>()?.join("---\n"))
+pub fn definitions_yaml() -> Result<String, serde_saphyr::SerializeError> {
+    let documents: Result<Vec<_>, _> = definitions().iter().map(serde_saphyr::to_string).collect();
+    Ok(documents?.join("---\n"))
 }
 
 fn root_of(crd: &mut Value) -> &mut Value {

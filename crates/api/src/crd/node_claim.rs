@@ -3,7 +3,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Conditions, DURATION, DURATION_OR_NEVER, LABEL_VALUE, QUALIFIED_NAME, rules};
+use super::{Conditions, DURATION, DURATION_OR_NEVER, LABEL_VALUE, rules};
+use crate::objects::QUALIFIED_NAME;
 use crate::objects::{Amount, Amounts, Taint};
 
 type AmountsSchema = std::collections::BTreeMap<String, Amount>;

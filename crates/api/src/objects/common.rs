@@ -71,6 +71,7 @@ impl schemars::JsonSchema for Amount {
 }
 
 parts! {
+    pub struct Named { name: Name }
     pub struct Expression { key: Name, operator: Name, values: Vec<Name> }
     pub struct LabelSelector { match_labels: Strings, match_expressions: Vec<Expression> }
     pub struct NodeSelectorTerm { match_expressions: Vec<Expression>, match_fields: Vec<Expression> }

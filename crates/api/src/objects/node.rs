@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use tonnage_model::Name;
 
 use super::{Amounts, kind, parts};
-use crate::crd::QUALIFIED_NAME;
+
+pub(crate) const QUALIFIED_NAME: &str =
+    r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*(\/))?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$";
 
 kind! { pub struct Node as v1::Node { spec: NodeSpec, status: NodeStatus } }
 

@@ -3,6 +3,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::de::IgnoredAny;
 use tonnage_model::Name;
 
+use super::Named;
 use super::{
     Amounts, ClaimSpec, LabelSelector, NodeSelector, NodeSelectorTerm, SecurityContext, Status, Strings, kind, parts,
 };
@@ -110,7 +111,6 @@ parts! {
     pub struct ClaimReference { claim_name: Name, read_only: bool }
     pub struct Ephemeral { volume_claim_template: ClaimTemplate }
     pub struct ClaimTemplate { metadata: Named, spec: ClaimSpec }
-    pub struct Named { name: Name }
 
     pub struct PodStatus {
         phase: Name,

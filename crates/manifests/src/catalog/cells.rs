@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use tonnage_model::{CapacityType, Name, Price, Quantity, Resources, keys};
+use tonnage_model::{CapacityType, Name, Price, Quantity, QuantityError, Resources, keys};
 
+use crate::sheet::AmbiguousComma;
 use crate::{sheet, spelling};
 
 /// Dollars an hour. It keeps every sum of prices exact.
@@ -23,6 +24,45 @@ const OPTIONAL: [&str; 9] = [
 ];
 const RESOURCES: [&str; 4] = [keys::CPU, keys::MEMORY, keys::PODS, "ephemeral-storage"];
 
+/// What is wrong with a column as a whole, or with one of its cells.
+#[derive(Debug, thiserror::Error)]
+pub enum CellError {
+    #[error("the column is called {0}")]
+    Misspelt(String),
+    #[error("nothing follows the colon")]
+    NothingAfterColon,
+    #[error("the capacity type must be on-demand, spot or reserved")]
+    UnknownCapacityType,
+    #[error("a catalog cannot set it")]
+    ReservedLabel,
+    #[error("zones go in the zones column")]
+    ZoneLabel,
+    #[error("the prefix must be price, allocatable, capacity, attach-limit or label")]
+    UnknownPrefix,
+    #[error("this column appears twice")]
+    RepeatedColumn,
+    #[error("this column is missing")]
+    MissingColumn,
+    #[error("there is no price column")]
+    NoPriceColumn,
+    #[error("it is empty")]
+    Empty,
+    #[error(transparent)]
+    Comma(#[from] AmbiguousComma),
+    #[error(transparent)]
+    Quantity(#[from] QuantityError),
+    #[error("{0:?} is not a price from 0 to {MOST_PRICE}, such as 0.096")]
+    NotPrice(String),
+    #[error("{0:?} is less than any machine has; is its unit meant to be Mi or Gi?")]
+    TooSmall(String),
+    #[error("{0:?} has no unit, so it would be bytes; write one, as in {0}Gi or {0}Mi")]
+    NoUnit(String),
+    #[error("{0:?} is not a whole number of zero or more")]
+    NotCount(String),
+    #[error("{0:?} cannot be a label value: up to 63 letters, digits, '-', '_' and '.'")]
+    NotLabelValue(String),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Column {
     Name,
@@ -38,13 +78,13 @@ pub enum Column {
 }
 
 impl Column {
-    pub fn named(header: &str) -> Result<Self, String> {
+    pub fn named(header: &str) -> Result<Self, CellError> {
         let Some((prefix, written)) = header.split_once(':').map(|(prefix, rest)| (prefix.trim(), rest.trim())) else {
             return Ok(match header.trim().to_lowercase().as_str() {
                 "name" => Self::Name,
                 "zones" => Self::Zones,
                 other => match spelling::meant(other, OPTIONAL) {
-                    Some(meant) => return Err(format!("the column is called {meant}")),
+                    Some(meant) => return Err(CellError::Misspelt(meant.into())),
                     None => Self::Unused,
                 },
             });
@@ -60,41 +100,37 @@ impl Column {
         let misspelt = spelling::meant(&lower, RESOURCES).filter(|meant| *meant != lower && !lower.contains('/'));
         match prefix.to_lowercase().as_str() {
             prefix @ ("allocatable" | "capacity") if let Some(meant) = misspelt => {
-                Err(format!("the column is called {prefix}:{meant}"))
+                Err(CellError::Misspelt(format!("{prefix}:{meant}")))
             }
-            _ if written.is_empty() => Err("nothing follows the colon".into()),
+            _ if written.is_empty() => Err(CellError::NothingAfterColon),
             "price" => CapacityType::from_name(&lower.replace([' ', '_'], "-"))
                 .map(Self::Price)
-                .ok_or_else(|| "the capacity type must be on-demand, spot or reserved".into()),
+                .ok_or(CellError::UnknownCapacityType),
             "count" if lower == "reserved" => Ok(Self::ReservedCount),
             "allocatable" => Ok(Self::Allocatable(resource())),
             "capacity" => Ok(Self::Capacity(resource())),
             "attach-limit" => Ok(Self::AttachLimit(lower.into())),
-            "label" if keys::is_per_node(key) || key.starts_with("karpenter.sh/") => {
-                Err("a catalog cannot set it".into())
-            }
-            "label" if keys::stable(key) == keys::ZONE => Err("zones go in the zones column".into()),
+            "label" if keys::is_per_node(key) || key.starts_with("karpenter.sh/") => Err(CellError::ReservedLabel),
+            "label" if keys::stable(key) == keys::ZONE => Err(CellError::ZoneLabel),
             "label" => Ok(Self::Label(keys::stable(key).into())),
-            _ => Err("the prefix must be price, allocatable, capacity, attach-limit or label".into()),
+            _ => Err(CellError::UnknownPrefix),
         }
     }
 }
 
 /// A wrong guess would change an amount a thousandfold, so one mark that could separate thousands never does.
-fn with_point(cell: &str, comma_is_decimal: bool) -> Result<Cow<'_, str>, String> {
+fn with_point(cell: &str, comma_is_decimal: bool) -> Result<Cow<'_, str>, AmbiguousComma> {
     sheet::with_point(cell, Some(',').filter(|_| comma_is_decimal && cell.contains(',')))
 }
 
-pub fn price(cell: &str, comma_is_decimal: bool) -> Result<Price, String> {
+pub fn price(cell: &str, comma_is_decimal: bool) -> Result<Price, CellError> {
     let number = with_point(cell.trim_matches(|c: char| c.is_whitespace() || "$€£".contains(c)), comma_is_decimal)?;
     let dollars = number.parse::<f64>().ok().filter(|dollars| (0.0..=MOST_PRICE).contains(dollars));
-    dollars
-        .map(Price::from_dollars)
-        .ok_or_else(|| format!("{cell:?} is not a price from 0 to {MOST_PRICE}, such as 0.096"))
+    dollars.map(Price::from_dollars).ok_or_else(|| CellError::NotPrice(cell.into()))
 }
 
-pub fn amount(resource: &str, cell: &str, comma_is_decimal: bool) -> Result<i64, String> {
-    let quantity = with_point(cell, comma_is_decimal)?.parse::<Quantity>().map_err(|error| error.to_string())?;
+pub fn amount(resource: &str, cell: &str, comma_is_decimal: bool) -> Result<i64, CellError> {
+    let quantity = with_point(cell, comma_is_decimal)?.parse::<Quantity>()?;
     let has_unit = cell.ends_with(char::is_alphabetic);
     let least_bytes = match resource {
         keys::MEMORY | "ephemeral-storage" if !has_unit => 128 << 20,
@@ -104,13 +140,13 @@ pub fn amount(resource: &str, cell: &str, comma_is_decimal: bool) -> Result<i64,
     };
     match quantity.units() {
         bytes if bytes == 0 || bytes >= least_bytes => Ok(Resources::amount_of(resource, quantity)),
-        _ if has_unit => Err(format!("{cell:?} is less than any machine has; is its unit meant to be Mi or Gi?")),
-        _ => Err(format!("{cell:?} has no unit, so it would be bytes; write one, as in {cell}Gi or {cell}Mi")),
+        _ if has_unit => Err(CellError::TooSmall(cell.into())),
+        _ => Err(CellError::NoUnit(cell.into())),
     }
 }
 
-pub fn count(cell: &str, comma_is_decimal: bool) -> Result<u32, String> {
+pub fn count(cell: &str, comma_is_decimal: bool) -> Result<u32, CellError> {
     let number = with_point(cell, comma_is_decimal)?.parse::<f64>().ok();
     let whole = number.filter(|number| number.fract() == 0.0 && (0.0..=f64::from(u32::MAX)).contains(number));
-    whole.map(|number| number as u32).ok_or_else(|| format!("{cell:?} is not a whole number of zero or more"))
+    whole.map(|number| number as u32).ok_or_else(|| CellError::NotCount(cell.into()))
 }

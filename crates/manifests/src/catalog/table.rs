@@ -5,13 +5,27 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tonnage_model::{Catalog, InstanceType, Name, Offer, keys};
 
-use super::cells::{self, Column};
+use super::cells::{self, CellError, Column};
 use crate::InputError;
 use crate::sheet::{Sheet, line_of};
 
 /// What a type is taken to have where the catalog has no such column at all.
 const DEFAULT_LABELS: [(&str, &str); 2] = [(keys::OS, "linux"), (keys::ARCH, "amd64")];
 const DEFAULT_PODS: i64 = 110;
+
+#[derive(Debug, thiserror::Error)]
+enum RowError {
+    #[error("{column}: {source}")]
+    Cell { column: String, source: CellError },
+    #[error("the row has {found} cells, but the header has {expected}")]
+    Length { found: usize, expected: usize },
+    #[error("name: {name} is already on line {line}")]
+    RepeatedName { name: Name, line: usize },
+}
+
+fn in_column(column: &str, source: CellError) -> RowError {
+    RowError::Cell { column: column.into(), source }
+}
 
 pub fn parse(file: &str, text: &str) -> Result<Catalog, InputError> {
     let no_header = || InputError::new(file, Some(1), "name: there is no header row with this column");
@@ -31,7 +45,7 @@ pub fn parse(file: &str, text: &str) -> Result<Catalog, InputError> {
         let kind = instance_type(header, &columns, &row, comma_is_decimal).map_err(fault)?;
         if let Some(first) = rows_by_name.insert(kind.name.clone(), row.clone()) {
             let line = line_of(&first, text).unwrap_or_default();
-            return Err(fault(format!("name: {} is already on line {line}", kind.name)));
+            return Err(fault(RowError::RepeatedName { name: kind.name, line }));
         }
         catalog.types.push(kind);
     }
@@ -43,20 +57,20 @@ pub fn parse(file: &str, text: &str) -> Result<Catalog, InputError> {
     Ok(catalog)
 }
 
-fn columns(header: &StringRecord) -> Result<Vec<Column>, String> {
+fn columns(header: &StringRecord) -> Result<Vec<Column>, RowError> {
     let mut columns = Vec::new();
     for written in header {
-        let column = Column::named(written).map_err(|cause| format!("{written}: {cause}"))?;
+        let column = Column::named(written).map_err(|cause| in_column(written, cause))?;
         if column != Column::Unused && columns.contains(&column) {
-            return Err(format!("{written}: this column appears twice"));
+            return Err(in_column(written, CellError::RepeatedColumn));
         }
         columns.push(column);
     }
     if !columns.iter().any(|column| matches!(column, Column::Price(_))) {
-        return Err("price:on-demand: there is no price column".into());
+        return Err(in_column("price:on-demand", CellError::NoPriceColumn));
     }
     match [keys::CPU, keys::MEMORY].into_iter().find(|name| !columns.contains(&Column::Allocatable((*name).into()))) {
-        Some(name) => Err(format!("allocatable:{name}: this column is missing")),
+        Some(name) => Err(in_column(&format!("allocatable:{name}"), CellError::MissingColumn)),
         None => Ok(columns),
     }
 }
@@ -66,13 +80,13 @@ fn instance_type(
     columns: &[Column],
     row: &StringRecord,
     comma_is_decimal: bool,
-) -> Result<InstanceType, String> {
+) -> Result<InstanceType, RowError> {
     if row.iter().skip(columns.len()).any(|cell| !cell.is_empty()) || row.len() < columns.len() - unused_tail(columns) {
-        return Err(format!("the row has {} cells, but the header has {}", row.len(), columns.len()));
+        return Err(RowError::Length { found: row.len(), expected: columns.len() });
     }
     let mut kind = InstanceType::default();
     let (mut zones, mut prices) = (vec![Name::default()], Vec::new());
-    let mut read = |column: &Column, cell: &str| -> Result<(), String> {
+    let mut read = |column: &Column, cell: &str| -> Result<(), CellError> {
         let amount = |name: &str| cells::amount(name, cell, comma_is_decimal);
         match column {
             Column::Name => kind.name = label_value(cell)?,
@@ -91,10 +105,10 @@ fn instance_type(
         Ok(())
     };
     for ((column, cell), written) in columns.iter().zip(row).zip(header).filter(|((_, cell), _)| !cell.is_empty()) {
-        read(column, cell).map_err(|cause| format!("{written}: {cause}"))?;
+        read(column, cell).map_err(|cause| in_column(written, cause))?;
     }
     if kind.name.is_empty() {
-        return Err("name: it is empty".into());
+        return Err(in_column("name", CellError::Empty));
     }
     if !columns.contains(&Column::Allocatable(keys::PODS.into())) {
         kind.allocatable.add(keys::PODS, DEFAULT_PODS);
@@ -103,7 +117,9 @@ fn instance_type(
         kind.labels.insert(key, value);
     }
     for (name, amount) in kind.allocatable.iter() {
-        kind.capacity.add(name, if kind.capacity.stated(name).is_none() { amount } else { 0 });
+        if kind.capacity.stated(name).is_none() {
+            kind.capacity.add(name, amount);
+        }
     }
     let offers = prices.into_iter().sorted().cartesian_product(zones);
     kind.offers =
@@ -116,12 +132,11 @@ fn unused_tail(columns: &[Column]) -> usize {
     columns.iter().rev().take_while(|column| **column == Column::Unused).count()
 }
 
-fn label_value(cell: &str) -> Result<Name, String> {
+fn label_value(cell: &str) -> Result<Name, CellError> {
     let is_edge = |c: char| c.is_ascii_alphanumeric();
     let is_valid = cell.len() <= 63
         && cell.starts_with(is_edge)
         && cell.ends_with(is_edge)
         && cell.chars().all(|c| is_edge(c) || "-_.".contains(c));
-    let invalid = || format!("{cell:?} cannot be a label value: up to 63 letters, digits, '-', '_' and '.'");
-    is_valid.then(|| cell.into()).ok_or_else(invalid)
+    if is_valid { Ok(cell.into()) } else { Err(CellError::NotLabelValue(cell.into())) }
 }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tonnage_api::field::{FieldError, Step};
 
-use super::{json, limits, locate, yaml};
+use super::{limits, locate};
 
 pub enum Body<'a> {
     /// Large dumps are JSON, which goes straight into the slim types with no tree between.
@@ -34,22 +34,6 @@ pub struct SyntaxError {
 }
 
 pub type Sink<'s, 'a> = &'s mut dyn FnMut(Document<'a>) -> ControlFlow<()>;
-
-/// Hands over each object of the file in turn. Lists give their items.
-pub fn split<'a>(name: &str, text: &'a str, sink: Sink<'_, 'a>) -> Result<(), SyntaxError> {
-    // In YAML, a comment of JSON's dialects would pass for text.
-    if !text.trim_start().starts_with(['{', '[', '/']) {
-        return yaml::split(text, sink);
-    }
-    match json::values(text) {
-        Ok(values) => {
-            json::split(text, values, sink);
-            Ok(())
-        }
-        Err(error) if name.to_lowercase().ends_with(".json") => Err(error),
-        Err(_) => yaml::split(text, sink),
-    }
-}
 
 /// What the items of a list of this kind are, or `None` if it is no list.
 pub fn item_kind(kind: &str) -> Option<&str> {

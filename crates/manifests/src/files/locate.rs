@@ -5,6 +5,18 @@ use tonnage_api::field::Step;
 
 type Events<'e, 'a> = &'e mut dyn Iterator<Item = (Event<'a>, usize)>;
 
+pub fn is_content(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::Scalar { .. }
+            | Event::Alias { .. }
+            | Event::MappingStart { .. }
+            | Event::MappingEnd { .. }
+            | Event::SequenceStart { .. }
+            | Event::SequenceEnd { .. }
+    )
+}
+
 fn depth_change(event: &Event) -> isize {
     match event {
         Event::MappingStart { .. } | Event::SequenceStart { .. } => 1,
@@ -44,7 +56,7 @@ fn enter<'a>(parent: &Event<'a>, step: &Step, events: Events<'_, 'a>) -> Option<
 /// `start` counts the events before the object's first. Zero stands for the first value of the text.
 pub fn line(text: &str, start: usize, path: &[Step], is_repeat: bool) -> usize {
     let all = Parser::new_from_str(text).map_while(Result::ok).map(|(event, span)| (event, span.start.line()));
-    let mut events = all.skip(start).filter(|(event, _)| super::yaml::is_content(event));
+    let mut events = all.skip(start).filter(|(event, _)| is_content(event));
     let Some((mut event, mut line)) = events.next() else { return 1 };
     for (at, step) in path.iter().enumerate() {
         let mut found = enter(&event, step, &mut events);

@@ -4,10 +4,10 @@ mod documents;
 mod duplicates;
 mod fields;
 mod json;
-mod kinds;
 mod locate;
 mod manifests;
 mod schema;
+mod split;
 mod workloads;
 mod yaml;
 
@@ -111,7 +111,7 @@ fn add_folder(manifests: &mut Manifests, folder: &Path, namespace: Option<&str>)
 /// The first document of a YAML or JSON text, such as a file of settings. The error names the line or the field.
 pub fn parse_one<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
     let mut parsed = Err("it is empty".to_owned());
-    let split = documents::split("", text, &mut |document| {
+    let split = split::documents("", text, &mut |document| {
         let in_json = fields::inspect(&document, &schema::Schema::Any).ok().and_then(|found| found.repeated);
         parsed = match (&document.repeated, in_json) {
             (Some((key, line)), _) => Err(format!("line {line}: {key}: {}", fields::REPEATED)),

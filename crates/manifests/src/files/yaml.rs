@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::documents::{Body, Document, Sink, SyntaxError, item_kind};
 use super::limits;
+use super::locate::is_content;
 
 /// Why reading stopped: a fault, or the sink's own wish.
 type Stop = Option<SyntaxError>;
@@ -31,18 +32,6 @@ struct Reader<'s, 'a, P> {
     /// The size of everything built so far, and the deepest level reached, from which anchors are measured.
     size: usize,
     deepest: usize,
-}
-
-pub fn is_content(event: &Event) -> bool {
-    matches!(
-        event,
-        Event::Scalar { .. }
-            | Event::Alias { .. }
-            | Event::MappingStart { .. }
-            | Event::MappingEnd { .. }
-            | Event::SequenceStart { .. }
-            | Event::SequenceEnd { .. }
-    )
 }
 
 pub fn split<'a>(text: &'a str, sink: Sink<'_, 'a>) -> Result<(), SyntaxError> {

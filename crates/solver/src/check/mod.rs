@@ -1,34 +1,22 @@
 //! Checks a plan against its snapshot. It shares no logic with the packer, and prefers plain to fast.
 
+mod fault;
 mod preemptions;
 mod scheduler;
 
 use std::collections::{HashMap, HashSet};
 
+pub use fault::{Fault, LaunchError};
 use itertools::Itertools;
 pub use scheduler::{Misfit, Scheduler};
 use tonnage_model::{
     CapacityType, InstanceType, MinValuesPolicy, NewNode, Node, Plan, Pool, Resident, Snapshot, Target, keys,
 };
 
-/// A way in which a plan is wrong.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Fault {
-    /// The demand at fault, if it is any one.
-    pub demand: Option<usize>,
-    pub message: String,
-}
-
-impl From<String> for Fault {
-    fn from(message: String) -> Self {
-        Self { demand: None, message }
-    }
-}
-
 /// The first fault of the plan, if it has any.
 pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
     let launched = plan.new_nodes.iter().enumerate().map(|(index, new)| launch(snapshot, index, new));
-    let launched = launched.collect::<Result<Vec<_>, String>>()?;
+    let launched = launched.collect::<Result<Vec<_>, _>>().map_err(Fault::of_plan)?;
     let mut nodes: Vec<&Node> = snapshot.nodes.iter().map(AsRef::as_ref).chain(&launched).collect();
     let preempted = preemptions::apply(snapshot, plan, &nodes)?;
     preempted.iter().for_each(|(at, node)| nodes[*at] = node);
@@ -38,7 +26,7 @@ pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
         let each = quota.charges.iter().map(|(pool, &charge)| (charge, bought.get(pool).copied().unwrap_or(0)));
         let spent: i128 = each.map(|(charge, nodes)| i128::from(charge) * nodes as i128).sum();
         if spent > quota.left.max(0).into() {
-            return Err(format!("a quota is passed: {}", quota.reason).into());
+            return Err(Fault::of_plan(format!("a quota is passed: {}", quota.reason)));
         }
     }
 
@@ -51,7 +39,10 @@ pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
         };
         let demand = &snapshot.demands[placement.demand];
         if snapshot.closed.contains(&node) {
-            return Err(format!("{} is placed on {}, which is closed", demand.workload, nodes[node].name).into());
+            return Err(Fault::of_plan(format!(
+                "{} is placed on {}, which is closed",
+                demand.workload, nodes[node].name
+            )));
         }
         // Each filter can only turn against a pod as its own replicas pile up, so the first and last say it all.
         for count in [placement.count - 1, 1].into_iter().filter(|count| *count > 0) {
@@ -66,40 +57,43 @@ pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
     for node in &nodes[snapshot.nodes.len()..] {
         let mut by_daemons = node.residents.requested().iter();
         if let Some((resource, _)) = by_daemons.find(|(resource, asked)| *asked > node.allocatable.get(resource)) {
-            return Err(format!("{} has too little {resource} for its daemons", node.name).into());
+            return Err(Fault::of_plan(format!("{} has too little {resource} for its daemons", node.name)));
         }
     }
 
     plan.unplaced.iter().for_each(|unplaced| accounted[unplaced.demand] += unplaced.count);
     if let Some((demand, found)) = snapshot.demands.iter().zip(accounted).find(|(demand, found)| demand.count != *found)
     {
-        return Err(format!("{} has {} pods, but the plan accounts for {found}", demand.workload, demand.count).into());
+        return Err(Fault::of_plan(format!(
+            "{} has {} pods, but the plan accounts for {found}",
+            demand.workload, demand.count
+        )));
     }
     if plan.lower_bound > plan.price() {
-        return Err(String::from("the lower bound is above the plan's own price").into());
+        return Err(Fault::of_plan("the lower bound is above the plan's own price"));
     }
     Ok(())
 }
 
 /// The node that the launch would give, with its daemons on it.
-pub fn launch(snapshot: &Snapshot, index: usize, new: &NewNode) -> Result<Node, String> {
+pub fn launch(snapshot: &Snapshot, index: usize, new: &NewNode) -> Result<Node, LaunchError> {
     let (pool, wanted, name) = (&snapshot.pools[new.pool], &new.launch, format!("new node {index}"));
     let listed: Vec<_> = new.instance_types.iter().map(|&position| &pool.catalog.types[position as usize]).collect();
     let kind = listed.iter().find(|kind| kind.name == wanted.instance_type);
-    let kind = kind.ok_or_else(|| format!("{name} does not list its own type"))?;
+    let kind = kind.ok_or(LaunchError::TypeNotListed(index))?;
     let offer =
         kind.offers.iter().find(|offer| offer.zone == wanted.zone && offer.capacity_type == wanted.capacity_type);
     let offer = offer.filter(|offer| offer.available && offer.price == wanted.price);
-    let offer = offer.ok_or_else(|| format!("{name} is not on sale at that price"))?;
+    let offer = offer.ok_or(LaunchError::NotOnSale(index))?;
 
     let mut labels = new.custom_labels.clone();
     labels.extend(pool.labels.iter());
     labels.extend(kind.node_labels(offer).iter());
     if !pool.requirements.matches(&labels) || pool.labels.iter().any(|(key, value)| labels.get(key) != Some(value)) {
-        return Err(format!("{name} is outside the requirements of {}", pool.name));
+        return Err(LaunchError::OutsidePool { index, pool: pool.name.clone() });
     }
     if snapshot.policy.min_values == MinValuesPolicy::Strict {
-        varied_enough(pool, &listed).map_err(|key| format!("{name} has too few values of {key}"))?;
+        varied_enough(pool, &listed).map_err(|key| LaunchError::BelowMinValues { index, key: key.into() })?;
     }
     labels.extend([(keys::HOSTNAME, &name), (keys::NODE_NAME, &name)]);
     if !kind.is_group {
@@ -135,7 +129,7 @@ fn varied_enough<'a>(pool: &'a Pool, listed: &[&InstanceType]) -> Result<(), &'a
 }
 
 /// `nodes` are the snapshot's, then the new ones. A limit that was already passed may stay so, but not get worse.
-fn within_limits(snapshot: &Snapshot, nodes: &[&Node]) -> Result<(), String> {
+fn within_limits(snapshot: &Snapshot, nodes: &[&Node]) -> Result<(), Fault> {
     let new = &nodes[snapshot.nodes.len()..];
     let grown: HashSet<_> = new.iter().filter_map(|node| node.pool()).collect();
     let staying = nodes.iter().take_while(|_| !grown.is_empty()).filter(|node| !node.departing);
@@ -145,7 +139,7 @@ fn within_limits(snapshot: &Snapshot, nodes: &[&Node]) -> Result<(), String> {
             let own = staying[&Some(&pool.name)].iter();
             let each = own.map(|node| if resource == keys::NODES { 1 } else { node.capacity.get(resource) });
             if each.map(i128::from).sum::<i128>() > limit.into() {
-                return Err(format!("{} passes its limit on {resource}", pool.name));
+                return Err(Fault::of_plan(format!("{} passes its limit on {resource}", pool.name)));
             }
         }
     }
@@ -159,7 +153,7 @@ fn within_limits(snapshot: &Snapshot, nodes: &[&Node]) -> Result<(), String> {
     holders.filter_map(reserved_type).for_each(|name| *taken.entry(name).or_insert(0) += 1);
     for kind in snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).filter(|kind| bought.contains(&kind.name)) {
         if kind.reserved_count.is_some_and(|count| taken[&kind.name] > count) {
-            return Err(format!("more reserved {} machines are used than exist", kind.name));
+            return Err(Fault::of_plan(format!("more reserved {} machines are used than exist", kind.name)));
         }
     }
     Ok(())

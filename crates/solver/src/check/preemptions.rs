@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use tonnage_model::{Name, Node, Plan, Resources, Snapshot};
 
+use super::fault::Fault;
+
 /// By position, each node that loses daemons, without them.
-pub fn apply(snapshot: &Snapshot, plan: &Plan, nodes: &[&Node]) -> Result<BTreeMap<usize, Node>, String> {
+pub fn apply(snapshot: &Snapshot, plan: &Plan, nodes: &[&Node]) -> Result<BTreeMap<usize, Node>, Fault> {
     let placements = plan.placements.iter().take_while(|_| !plan.preemptions.is_empty());
     let placements = placements.into_group_map_by(|placement| placement.target);
     let mut changed = BTreeMap::new();
@@ -26,7 +28,10 @@ pub fn apply(snapshot: &Snapshot, plan: &Plan, nodes: &[&Node]) -> Result<BTreeM
                 amount == 0 || amount <= node.allocatable.get(name).saturating_sub(taken)
             };
             if above.is_empty() || !asked.iter().all(fits_beside) {
-                return Err(format!("a daemon on {} is not counted, but its pods cannot preempt it", node.name));
+                return Err(Fault::of_plan(format!(
+                    "a daemon on {} is not counted, but its pods cannot preempt it",
+                    node.name
+                )));
             }
         }
         changed.insert(at, after);

@@ -41,16 +41,16 @@ impl fmt::Display for Misfit {
 }
 
 #[derive(Clone, Copy)]
-struct Seat<'a> {
+struct PlacedPods<'a> {
     node: usize,
     pod: &'a Shape,
     count: u32,
     terminating: bool,
 }
 
-/// Matching pods by domain. It reads only the seats added since it was last asked.
+/// Matching pods by domain. It reads only the pods added since it was last asked.
 #[derive(Default)]
-struct Census<'a> {
+struct DomainCounts<'a> {
     read: usize,
     counts: HashMap<&'a Name, u32>,
 }
@@ -64,16 +64,16 @@ pub struct Scheduler<'a> {
     nodes: Vec<&'a Node>,
     overview: OnceCell<Residents>,
     /// The pods that have been added. Those that were there before are read from the nodes.
-    seats: Vec<Seat<'a>>,
+    placed: Vec<PlacedPods<'a>>,
     added: Vec<Resources>,
-    /// Positions in `seats`, rising.
+    /// Positions in `placed`, rising.
     on_node: Vec<Vec<usize>>,
     with_label: HashMap<(&'a Name, &'a Name), Vec<usize>>,
     /// For each anti-affinity term on a key wider than one node, the domains that hold an added pod which has it.
     repelling: HashMap<&'a PodTerm, HashSet<&'a Name>>,
     /// For each pod, the keys and domains from which a resident repels it.
     closed: RefCell<HashMap<*const Shape, HashSet<(&'a Name, &'a Name)>>>,
-    censuses: RefCell<HashMap<Question<'a>, Census<'a>>>,
+    domain_counts: RefCell<HashMap<Question<'a>, DomainCounts<'a>>>,
     domains: RefCell<HashMap<DomainQuestion<'a>, HashSet<&'a Name>>>,
 }
 
@@ -83,19 +83,19 @@ type DomainQuestion<'a> = (&'a Name, Vec<&'a Name>, bool, bool, &'a tonnage_mode
 impl<'a> Scheduler<'a> {
     /// The snapshot gives the namespaces. Nodes are known by their position in `nodes`.
     pub fn new(snapshot: &'a Snapshot, nodes: Vec<&'a Node>) -> Self {
-        let (seats, with_label, repelling, closed, censuses, domains) = Default::default();
+        let (placed, with_label, repelling, closed, domain_counts, domains) = Default::default();
         let (added, on_node) = (vec![Resources::default(); nodes.len()], vec![Vec::new(); nodes.len()]);
         Self {
             snapshot,
             nodes,
             overview: OnceCell::new(),
-            seats,
+            placed,
             added,
             on_node,
             with_label,
             repelling,
             closed,
-            censuses,
+            domain_counts,
             domains,
         }
     }
@@ -106,24 +106,28 @@ impl<'a> Scheduler<'a> {
             return;
         }
         self.added[node].add_all(&pod.requests, count.into());
-        self.on_node[node].push(self.seats.len());
+        self.on_node[node].push(self.placed.len());
         for label in pod.labels.iter() {
-            self.with_label.entry(label).or_default().push(self.seats.len());
+            self.with_label.entry(label).or_default().push(self.placed.len());
         }
         for term in pod.anti_affinity.iter().filter(|term| term.topology_key != keys::HOSTNAME) {
             self.repelling.entry(term).or_default().extend(self.nodes[node].labels.get(&term.topology_key));
         }
-        self.seats.push(Seat { node, pod, count, terminating: false });
+        self.placed.push(PlacedPods { node, pod, count, terminating: false });
     }
 
     /// Adds each pod to its node, in whichever order lets it pass. Returns the positions of those that never do.
-    pub fn seat_all(&mut self, seats: &[(&'a Shape, usize)]) -> Vec<usize> {
-        let mut left: Vec<usize> = (0..seats.len()).collect();
+    pub fn seat_all(&mut self, pods: &[(&'a Shape, usize)]) -> Vec<usize> {
+        let mut left: Vec<usize> = (0..pods.len()).collect();
         loop {
             let before = left.len();
             left.retain(|&at| {
-                let (pod, node) = seats[at];
-                self.admits(pod, node).map(|()| self.add(pod, node, 1)).is_err()
+                let (pod, node) = pods[at];
+                let is_admitted = self.admits(pod, node).is_ok();
+                if is_admitted {
+                    self.add(pod, node, 1);
+                }
+                !is_admitted
             });
             if left.len() == before {
                 return left;
@@ -136,8 +140,8 @@ impl<'a> Scheduler<'a> {
         self.nodes[node].residents.requested().get(resource).saturating_add(self.added[node].get(resource))
     }
 
-    fn residents(&self, node: usize) -> impl Iterator<Item = Seat<'a>> {
-        self.nodes[node].residents.iter().map(move |r| Seat {
+    fn residents(&self, node: usize) -> impl Iterator<Item = PlacedPods<'a>> {
+        self.nodes[node].residents.iter().map(move |r| PlacedPods {
             node,
             pod: &r.shape,
             count: 1,
@@ -145,21 +149,21 @@ impl<'a> Scheduler<'a> {
         })
     }
 
-    fn residents_where(&self, test: impl Fn(&Residents) -> bool) -> impl Iterator<Item = Seat<'a>> {
+    fn residents_where(&self, test: impl Fn(&Residents) -> bool) -> impl Iterator<Item = PlacedPods<'a>> {
         let overview =
             || self.overview.get_or_init(|| Residents::overview(self.nodes.iter().map(|node| &node.residents)));
         // The overview costs a few looks at every node, so it pays only in a long replay.
-        let candidates = if self.seats.len() < 8 || test(overview()) { self.nodes.len() } else { 0 };
+        let candidates = if self.placed.len() < 8 || test(overview()) { self.nodes.len() } else { 0 };
         (0..candidates).filter(move |&node| test(&self.nodes[node].residents)).flat_map(|node| self.residents(node))
     }
 
-    fn neighbours(&self, node: usize) -> impl Iterator<Item = Seat<'a>> {
-        self.residents(node).chain(self.on_node[node].iter().map(|&seat| self.seats[seat]))
+    fn neighbours(&self, node: usize) -> impl Iterator<Item = PlacedPods<'a>> {
+        self.residents(node).chain(self.on_node[node].iter().map(|&at| self.placed[at]))
     }
 
     fn closed_to(&self, pod: &Shape) -> HashSet<(&'a Name, &'a Name)> {
         let residents = self.residents_where(Residents::may_avoid(&pod.labels));
-        let terms = residents.flat_map(|seat| seat.pod.anti_affinity.iter().map(move |term| (seat.node, term)));
+        let terms = residents.flat_map(|group| group.pod.anti_affinity.iter().map(move |term| (group.node, term)));
         let repelling =
             terms.filter(|(_, term)| term.topology_key != keys::HOSTNAME && self.snapshot.term_selects(term, pod));
         repelling
@@ -182,7 +186,7 @@ impl<'a> Scheduler<'a> {
             refuse(asked > free, Misfit::Short(resource.clone()))?;
         }
         for port in &pod.host_ports {
-            let mut taken = self.neighbours(at).flat_map(|seat| &seat.pod.host_ports);
+            let mut taken = self.neighbours(at).flat_map(|group| &group.pod.host_ports);
             refuse(taken.any(|other| other.clashes_with(port)), Misfit::PortTaken(port.port))?;
         }
         self.attaches(pod, at)?;
@@ -204,7 +208,7 @@ impl<'a> Scheduler<'a> {
                 }
                 private + shared.len() as i64
             };
-            let before = self.neighbours(at).map(|seat| mount(seat.pod, seat.count)).last().unwrap_or(0);
+            let before = self.neighbours(at).map(|group| mount(group.pod, group.count)).last().unwrap_or(0);
             let after = mount(pod, 1);
             if after > before && after > limit {
                 return Err(Misfit::AttachLimit(driver.clone()));
@@ -218,9 +222,9 @@ impl<'a> Scheduler<'a> {
         for term in &pod.anti_affinity {
             let key = &term.topology_key;
             let is_present = if key == keys::HOSTNAME {
-                self.neighbours(at).any(|seat| self.snapshot.term_selects(term, seat.pod))
+                self.neighbours(at).any(|group| self.snapshot.term_selects(term, group.pod))
             } else {
-                self.census((std::slice::from_ref(term), key, None), pod, |counts| {
+                self.count_by_domain((std::slice::from_ref(term), key, None), pod, |counts| {
                     labels.get(key).is_some_and(|d| counts.contains_key(d))
                 })
             };
@@ -234,7 +238,7 @@ impl<'a> Scheduler<'a> {
             return Err(Misfit::Repelled(key.clone()));
         }
         let on_host =
-            self.neighbours(at).flat_map(|seat| &seat.pod.anti_affinity).filter(|t| t.topology_key == keys::HOSTNAME);
+            self.neighbours(at).flat_map(|group| &group.pod.anti_affinity).filter(|t| t.topology_key == keys::HOSTNAME);
         let wider = self
             .repelling
             .iter()
@@ -253,7 +257,8 @@ impl<'a> Scheduler<'a> {
         let (mut unmet, mut any_match) = (None, false);
         for PodTerm { topology_key: key, .. } in terms {
             let domain = self.nodes[at].labels.get(key).ok_or_else(|| Misfit::Affinity(key.clone()))?;
-            let (here, anywhere) = self.census((terms, key, None), pod, |c| (c.contains_key(domain), !c.is_empty()));
+            let (here, anywhere) =
+                self.count_by_domain((terms, key, None), pod, |c| (c.contains_key(domain), !c.is_empty()));
             (unmet, any_match) = (unmet.or((!here).then_some(key)), any_match || anywhere);
         }
         let is_first_of_its_group = !any_match && terms.iter().all(|term| self.snapshot.term_selects(term, pod));
@@ -278,7 +283,7 @@ impl<'a> Scheduler<'a> {
                 found
             });
         let question = (std::slice::from_ref(&spread.term), key, Some((spread, std::ptr::from_ref(pod))));
-        let (here, lowest) = self.census(question, pod, |counts| {
+        let (here, lowest) = self.count_by_domain(question, pod, |counts| {
             let is_full = counts.len() == domains.len() && domains.len() >= spread.min_domains as usize;
             (counts.get(domain).copied().unwrap_or(0), if is_full { counts.values().copied().min() } else { None })
         });
@@ -286,31 +291,36 @@ impl<'a> Scheduler<'a> {
         if here + itself > lowest.unwrap_or(0).saturating_add(spread.max_skew) { Err(uneven()) } else { Ok(()) }
     }
 
-    fn census<T>(&self, question: Question<'a>, pod: &Shape, read: impl FnOnce(&HashMap<&'a Name, u32>) -> T) -> T {
+    fn count_by_domain<T>(
+        &self,
+        question: Question<'a>,
+        pod: &Shape,
+        read: impl FnOnce(&HashMap<&'a Name, u32>) -> T,
+    ) -> T {
         let (terms, key, spread) = question;
-        let mut censuses = self.censuses.borrow_mut();
-        let is_new = !censuses.contains_key(&question);
+        let mut domain_counts = self.domain_counts.borrow_mut();
+        let is_new = !domain_counts.contains_key(&question);
         let residents =
             is_new.then(|| self.residents_where(Residents::may_match(&terms[0].selector))).into_iter().flatten();
-        let census = censuses.entry(question).or_default();
+        let counted = domain_counts.entry(question).or_default();
         let unread: Vec<usize> = match terms[0].selector.anchors().next() {
             Some((label, values)) => {
                 let lists =
                     values.iter().collect::<HashSet<_>>().into_iter().filter_map(|v| self.with_label.get(&(label, v)));
-                lists.flat_map(|list| &list[list.partition_point(|&seat| seat < census.read)..]).copied().collect()
+                lists.flat_map(|list| &list[list.partition_point(|&at| at < counted.read)..]).copied().collect()
             }
-            None => (census.read..self.seats.len()).collect(),
+            None => (counted.read..self.placed.len()).collect(),
         };
-        census.read = self.seats.len();
-        for seat in residents.chain(unread.into_iter().map(|seat| self.seats[seat])) {
-            let node = self.nodes[seat.node];
-            let counts = spread.is_none_or(|(spread, _)| !seat.terminating && takes_part(pod, spread, node))
-                && terms.iter().all(|term| self.snapshot.term_selects(term, seat.pod));
+        counted.read = self.placed.len();
+        for group in residents.chain(unread.into_iter().map(|at| self.placed[at])) {
+            let node = self.nodes[group.node];
+            let counts = spread.is_none_or(|(spread, _)| !group.terminating && takes_part(pod, spread, node))
+                && terms.iter().all(|term| self.snapshot.term_selects(term, group.pod));
             if let Some(domain) = node.labels.get(key).filter(|_| counts) {
-                *census.counts.entry(domain).or_default() += seat.count;
+                *counted.counts.entry(domain).or_default() += group.count;
             }
         }
-        read(&census.counts)
+        read(&counted.counts)
     }
 }
 

@@ -6,10 +6,10 @@ use itertools::Itertools;
 use tonnage_model::{Price, Reason, Stay, keys};
 
 use super::trial::Trial;
-use super::{Desk, MOVES_IN_A_REVIEW, move_size};
+use super::{MOVES_IN_A_REVIEW, Reviewer, move_size};
 
 /// The nodes marked for later moves, beyond those that may leave now. Each may have to be held while pods move.
-const MOST_DOOMED: usize = 128;
+const MOST_TO_REMOVE: usize = 128;
 /// Up to this many nodes, a set is also tried without each of them.
 const FEW_NODES: usize = 10;
 /// Up to this many candidates, each gets a try of its own whatever it promises.
@@ -23,11 +23,11 @@ const MOST_FAILURES: usize = 5;
 
 /// The nodes that should go in the end, and the one move that would remove them all.
 struct Target {
-    doomed: Vec<usize>,
+    to_remove: Vec<usize>,
     whole: Option<Trial>,
 }
 
-impl Desk<'_> {
+impl Reviewer<'_> {
     pub(super) fn consolidate(&mut self) {
         let open = self.open(Reason::Underutilized).collect_vec();
         if !open.iter().any(|&at| self.may_leave(at)) {
@@ -37,7 +37,7 @@ impl Desk<'_> {
             return self.stays.extend(open.iter().map(|&at| (at, Stay::AsPlanned)));
         }
         if self.worth.is_empty() {
-            self.appraise(&open);
+            self.estimate_worth(&open);
         }
         let is_allowed = |at: &usize| {
             self.review
@@ -63,8 +63,8 @@ impl Desk<'_> {
         }
         if self.moves.len() == before {
             let is_few = worst_first.len() <= FEW_CANDIDATES;
-            let hopeful = self.hopeful(worst_first, is_few);
-            self.try_each(&hopeful, &[]);
+            let promising = self.promising(worst_first, is_few);
+            self.try_each(&promising, &[]);
             self.stays.extend(too_many.into_iter().map(|at| (at, Stay::Budget)));
         }
     }
@@ -91,7 +91,7 @@ impl Desk<'_> {
     }
 
     /// The wasteful ones, and those whose largest pod would fit on some other node.
-    fn hopeful(&self, mut candidates: Vec<usize>, keeps_all: bool) -> Vec<usize> {
+    fn promising(&self, mut candidates: Vec<usize>, keeps_all: bool) -> Vec<usize> {
         let free =
             |node: &tonnage_model::Node, name: &str| node.allocatable.get(name) - node.residents.requested().get(name);
         let open = self
@@ -120,7 +120,7 @@ impl Desk<'_> {
     /// replaced, which packs better and evicts more.
     fn target(&self, worst_first: &[usize]) -> Option<Target> {
         let wasteful = worst_first.iter().copied().filter(|&at| self.is_wasteful(at)).collect_vec();
-        let most = wasteful.len().min(self.within_budget(wasteful.clone(), usize::MAX).len() + MOST_DOOMED);
+        let most = wasteful.len().min(self.within_budget(wasteful.clone(), usize::MAX).len() + MOST_TO_REMOVE);
         let mut gaps: f64 = wasteful.iter().map(|&at| self.price(at) - self.worth[at]).sum();
         let fit_in_gaps = wasteful.iter().take_while(|&&at| {
             gaps -= self.price(at);
@@ -128,8 +128,8 @@ impl Desk<'_> {
         });
         let least = fit_in_gaps.count().min(most);
         // The rest have gaps enough for all that can be marked now, so there is nothing to choose.
-        if least == most && most > MOST_DOOMED {
-            return Some(Target { doomed: wasteful[..most].to_vec(), whole: None });
+        if least == most && most > MOST_TO_REMOVE {
+            return Some(Target { to_remove: wasteful[..most].to_vec(), whole: None });
         }
         let sizes = [most, (least + most) / 2, least].into_iter().dedup();
         let best = self.best_of(sizes.map(|size| &wasteful[..size]));
@@ -138,12 +138,12 @@ impl Desk<'_> {
         let best = best.or_else(|| {
             smaller.take_while(|size| *size > 1).take(4).find_map(|size| self.best_of([&wasteful[..size]].into_iter()))
         })?;
-        Some(Target { doomed: best.removed.clone(), whole: Some(best) })
+        Some(Target { to_remove: best.removed.clone(), whole: Some(best) })
     }
 
     fn best_of<'s>(&self, sets: impl Iterator<Item = &'s [usize]>) -> Option<Trial> {
         let trials = sets.filter_map(|set| self.attempt_most(set)).map(|trial| self.pruned(trial));
-        trials.filter(|trial| self.judge(trial).is_ok()).max_by(|a, b| a.gain().total_cmp(&b.gain()))
+        trials.filter(|trial| self.validate(trial).is_ok()).max_by(|a, b| a.gain().total_cmp(&b.gain()))
     }
 
     /// Leaves out the nodes of a workload that cannot be placed.
@@ -163,8 +163,8 @@ impl Desk<'_> {
     /// Without the nodes that it is as good without.
     fn pruned(&self, mut trial: Trial) -> Trial {
         if trial.removed.len() <= FEW_NODES {
-            for spared in trial.removed.clone().into_iter().rev() {
-                let rest = trial.removed.iter().copied().filter(|&at| at != spared).collect_vec();
+            for kept in trial.removed.clone().into_iter().rev() {
+                let rest = trial.removed.iter().copied().filter(|&at| at != kept).collect_vec();
                 let other = (!rest.is_empty()).then(|| self.attempt(&rest, &[]).ok()).flatten();
                 trial = other.filter(|other| other.gain() >= trial.gain()).unwrap_or(trial);
             }
@@ -173,45 +173,45 @@ impl Desk<'_> {
     }
 
     /// Makes the moves towards the target that the budgets allow. If they allow none, returns its nodes.
-    fn approach(&mut self, Target { doomed, whole }: Target) -> Vec<usize> {
-        let allowed = self.within_budget(doomed.clone(), usize::MAX).len();
+    fn approach(&mut self, Target { to_remove, whole }: Target) -> Vec<usize> {
+        let allowed = self.within_budget(to_remove.clone(), usize::MAX).len();
         let (mut size, before) = (move_size(allowed), self.moves.len());
-        if size == doomed.len() && whole.is_some_and(|whole| self.commit(whole, &[]).is_ok()) {
+        if size == to_remove.len() && whole.is_some_and(|whole| self.commit(whole, &[]).is_ok()) {
             return Vec::new();
         }
         let mut failures = 0;
         while size > 0 && self.moves.len() < before + MOVES_IN_A_REVIEW && failures < MOST_FAILURES {
-            let left = doomed.iter().copied().filter(|&at| self.may_leave(at)).collect_vec();
-            // The crumbs of a budget would pack badly, so they wait for the next wave.
+            let left = to_remove.iter().copied().filter(|&at| self.may_leave(at)).collect_vec();
+            // The few nodes that the budget still allows would pack badly, so they wait for the next wave.
             if self.moves.len() > before && 2 * self.within_budget(left.clone(), size).len() <= size {
                 break;
             }
-            if self.best_group(&left, size, &doomed).is_none_or(|trial| self.commit(trial, &doomed).is_err()) {
+            if self.best_group(&left, size, &to_remove).is_none_or(|trial| self.commit(trial, &to_remove).is_err()) {
                 // Pods that cannot be steered need more slack than a large move leaves.
                 (size, failures) = (size / if size > FEW_NODES { 4 } else { 2 }, failures + 1);
             }
         }
-        let is_held_back = allowed < doomed.iter().filter(|&&at| self.review.candidates[at].is_ready).count();
-        if self.moves.len() == before && is_held_back { doomed } else { Vec::new() }
+        let is_held_back = allowed < to_remove.iter().filter(|&&at| self.review.candidates[at].is_ready).count();
+        if self.moves.len() == before && is_held_back { to_remove } else { Vec::new() }
     }
 
     /// Each group is a cross-section of the nodes, so that its pods complement each other as the whole set's do.
-    fn best_group(&self, left: &[usize], size: usize, doomed: &[usize]) -> Option<Trial> {
-        let leaning = |at: &usize| {
+    fn best_group(&self, left: &[usize], size: usize, to_remove: &[usize]) -> Option<Trial> {
+        let memory_per_cpu = |at: &usize| {
             let requested = self.node_of(*at).residents.requested();
             requested.get(keys::MEMORY) / requested.get(keys::CPU).max(1)
         };
-        let sorted = left.iter().copied().sorted_by_key(leaning).collect_vec();
+        let sorted = left.iter().copied().sorted_by_key(memory_per_cpu).collect_vec();
         let groups = sorted.len().div_ceil(size);
         let tries = (GROUP_WORK / self.snapshot.nodes.len()).clamp(1, MOST_GROUPS).min(groups);
         let trials = (0..tries).filter_map(|first| {
             let group = self.within_budget(sorted[first..].iter().copied().step_by(groups).collect(), size);
-            (!group.is_empty()).then(|| self.attempt(&group, doomed).ok()).flatten()
+            (!group.is_empty()).then(|| self.attempt(&group, to_remove).ok()).flatten()
         });
         // What is launched now stays, so the group that packs best goes first. Later ones can fill its gaps.
         let overpaid = |trial: &Trial| {
             trial.plan.price().dollars() / trial.removed.iter().map(|&at| self.worth[at]).sum::<f64>().max(1e-12)
         };
-        trials.filter(|trial| self.judge(trial).is_ok()).min_by(|a, b| overpaid(a).total_cmp(&overpaid(b)))
+        trials.filter(|trial| self.validate(trial).is_ok()).min_by(|a, b| overpaid(a).total_cmp(&overpaid(b)))
     }
 }

@@ -3,14 +3,15 @@
 //! Each question is put to the packer as some nodes gone and their pods as demand. The moves of one review are
 //! independent: each is planned on the cluster as the earlier ones leave it, and uses none of their new nodes.
 
+mod attempt;
 mod consolidate;
-mod desk;
+mod reviewer;
 mod steering;
 mod trial;
 mod worth;
 
-use desk::Desk;
 use itertools::Itertools;
+use reviewer::Reviewer;
 use tonnage_model::{Reason, Review, Stay, Verdict};
 
 /// The nodes of one move, unless a budget is so large that it would take many. A failed move undoes only itself.
@@ -23,45 +24,45 @@ const IDLE_REVIEWS: usize = 8;
 
 /// The moves to start now.
 pub fn review(review: &Review) -> Verdict {
-    let mut desk = Desk::new(review);
-    desk.find_moves();
-    desk.verdict()
+    let mut reviewer = Reviewer::new(review);
+    reviewer.find_moves();
+    reviewer.verdict()
 }
 
 /// The moves that remove candidates for no new node, whatever that saves. The candidates are tried in order.
 ///
 /// They must all have [`Reason::Empty`]. Their pods go to one another only if the other nodes have no room.
 pub fn shed(review: &Review) -> Verdict {
-    let mut desk = Desk::new(review);
-    let (bare, occupied): (Vec<_>, Vec<_>) =
-        desk.open(Reason::Empty).partition(|&at| review.candidates[at].tenants.is_empty());
-    desk.remove_bare(bare);
-    for doomed in [&occupied[..], &[]] {
-        occupied.iter().for_each(|&at| desk.try_alone(at, doomed));
+    let mut reviewer = Reviewer::new(review);
+    let (podless, occupied): (Vec<_>, Vec<_>) =
+        reviewer.open(Reason::Empty).partition(|&at| review.candidates[at].tenants.is_empty());
+    reviewer.remove_podless(podless);
+    for to_remove in [&occupied[..], &[]] {
+        occupied.iter().for_each(|&at| reviewer.try_alone(at, to_remove));
     }
-    desk.verdict()
+    reviewer.verdict()
 }
 
 /// The moves that a steady cluster would see, wave after wave of its budgets, until none is left.
 ///
 /// The nodes that moves launch follow the snapshot's, in order, and later moves may place pods on them.
 pub fn forecast(review: &Review) -> (Vec<Vec<tonnage_model::Move>>, Verdict) {
-    let (mut desk, mut waves, mut idle) = (Desk::new(review), Vec::new(), 0);
+    let (mut reviewer, mut waves, mut idle) = (Reviewer::new(review), Vec::new(), 0);
     loop {
-        desk.find_moves();
-        if !desk.moves.is_empty() {
-            waves.push(std::mem::take(&mut desk.moves));
+        reviewer.find_moves();
+        if !reviewer.moves.is_empty() {
+            waves.push(std::mem::take(&mut reviewer.moves));
             idle = 0;
-        } else if desk.next_resume_at == 0 || idle == IDLE_REVIEWS {
-            return (waves, desk.verdict());
+        } else if reviewer.next_resume_at == 0 || idle == IDLE_REVIEWS {
+            return (waves, reviewer.verdict());
         } else {
             idle += 1;
         }
-        desk.finish_moves();
+        reviewer.finish_moves();
     }
 }
 
-impl Desk<'_> {
+impl Reviewer<'_> {
     fn find_moves(&mut self) {
         self.remove_empty();
         self.replace_drifted();
@@ -71,15 +72,16 @@ impl Desk<'_> {
     fn remove_empty(&mut self) {
         let candidates = &self.review.candidates;
         let dearest_first = self.open(Reason::Empty).sorted_by_key(|&at| std::cmp::Reverse(candidates[at].price));
-        let (bare, with_weightless_pods): (Vec<_>, Vec<_>) =
+        let (podless, with_weightless_pods): (Vec<_>, Vec<_>) =
             dearest_first.partition(|&at| candidates[at].tenants.is_empty());
-        self.remove_bare(bare);
+        self.remove_podless(podless);
         self.try_each(&with_weightless_pods, &[]);
     }
 
-    fn remove_bare(&mut self, candidates: Vec<usize>) {
+    fn remove_podless(&mut self, candidates: Vec<usize>) {
         let chosen = self.within_budget(candidates, usize::MAX);
         if !chosen.is_empty() {
+            // Nodes without pods need no place and no saving, so there is no cause to record.
             let _ = self.attempt(&chosen, &[]).and_then(|trial| self.commit(trial, &[]));
         }
     }
@@ -96,21 +98,23 @@ impl Desk<'_> {
         self.try_each(&drifted, &drifted);
     }
 
-    /// Gives as many of these as the work allows a move of their own. `doomed` nodes get no pods.
-    fn try_each(&mut self, candidates: &[usize], doomed: &[usize]) {
+    /// Gives as many of these as the work allows a move of their own. `to_remove` nodes get no pods.
+    fn try_each(&mut self, candidates: &[usize], to_remove: &[usize]) {
         let most = (SINGLE_WORK / self.snapshot.nodes.len().max(1)).max(4);
         let due = candidates.iter().copied().filter(|&at| self.may_leave(at)).collect_vec();
         let start = if due.len() > most { self.resume_at.min(due.len()) } else { 0 };
         if start + most < due.len() {
             self.next_resume_at = start + most;
         }
-        due[start..].iter().take(most).for_each(|&at| self.try_alone(at, doomed));
+        due[start..].iter().take(most).for_each(|&at| self.try_alone(at, to_remove));
     }
 
-    fn try_alone(&mut self, at: usize, doomed: &[usize]) {
+    fn try_alone(&mut self, at: usize, to_remove: &[usize]) {
         if self.may_leave(at) {
-            let outcome = self.attempt(&[at], doomed).and_then(|trial| self.commit(trial, doomed));
-            self.stays.extend(outcome.err().map(|stay| (at, stay)));
+            let outcome = self.attempt(&[at], to_remove).and_then(|trial| self.commit(trial, to_remove));
+            if let Err(stay) = outcome {
+                self.stays.insert(at, stay);
+            }
         }
     }
 

@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 use itertools::Itertools;
 use tonnage_model::{Node, Reason, Shape, Stay, Target, keys};
 
-use super::Desk;
+use super::Reviewer;
 use super::trial::Trial;
 use crate::check::Scheduler;
 
@@ -20,7 +20,7 @@ const FEW_PODS: usize = 500;
 
 /// One pod of the move.
 #[derive(Clone, Copy)]
-struct Mover<'t> {
+struct MovingPod<'t> {
     demand: usize,
     shape: &'t Shape,
     is_steered: bool,
@@ -41,9 +41,9 @@ fn has_unseen_affinity(pod: &Shape) -> bool {
     on_host.flat_map(|term| &term.selector.0).any(|requirement| keys::is_synthetic(&requirement.key))
 }
 
-impl Desk<'_> {
+impl Reviewer<'_> {
     /// The running nodes to hold, or `None` if the scheduler can be left to it.
-    pub fn steer(&self, trial: &Trial, launched: &[Node], doomed: &[usize]) -> Result<Option<Vec<usize>>, Stay> {
+    pub fn steer(&self, trial: &Trial, launched: &[Node], to_remove: &[usize]) -> Result<Option<Vec<usize>>, Stay> {
         if trial.plan.placements.is_empty() {
             return Ok(None);
         }
@@ -53,14 +53,18 @@ impl Desk<'_> {
             .unique_by(|shape| (&shape.requests, &shape.node_rules))
             .sorted_by_key(|shape| shape.requests.get(keys::CPU))
             .collect_vec();
-        let tempts = |node: &usize| shapes.iter().any(|shape| would_take(&nodes[*node], shape));
-        let doomed = doomed.iter().map(|&at| self.review.candidates[at].node).filter(tempts).collect_vec();
+        let could_take_a_pod = |node: &usize| shapes.iter().any(|shape| would_take(&nodes[*node], shape));
+        let to_remove =
+            to_remove.iter().map(|&at| self.review.candidates[at].node).filter(could_take_a_pod).collect_vec();
         // One node that holds them all also holds whichever of them the scheduler puts nowhere else. But pods with
         // an affinity must follow the first of them, wherever that goes.
         let has_affinity = trial.snapshot.demands.iter().any(|demand| !demand.shape.affinity.is_empty());
         let has_one_target = trial.plan.placements.iter().map(|placement| placement.target).all_equal();
         let is_target = |node: usize| trial.plan.placements[0].target == Target::Existing(node);
-        if doomed.is_empty() && has_one_target && (!has_affinity || (0..nodes.len()).filter(tempts).all(is_target)) {
+        if to_remove.is_empty()
+            && has_one_target
+            && (!has_affinity || (0..nodes.len()).filter(could_take_a_pod).all(is_target))
+        {
             return Ok(None);
         }
 
@@ -70,12 +74,13 @@ impl Desk<'_> {
         });
         let exposed = (0..nodes.len()).filter(|&node| self.standings[node].is_exposed && !nodes[node].departing);
         let can_be_held = |node: &usize| self.standings[*node].can_be_held;
-        let mut fence: BTreeSet<usize> = receivers.chain(doomed).filter(can_be_held).chain(exposed).collect();
-        if self.review.steers && fence.len() <= MOST_HELD && fence.iter().all(can_be_held) {
-            let others = (0..nodes.len()).filter(|node| !fence.contains(node)).filter(can_be_held).filter(tempts);
-            fence.extend(others.take(MOST_HELD - fence.len()).collect_vec());
-            if self.keeps_disks_whole(trial, launched, Some(&fence)) && self.survives(trial, launched, Some(&fence)) {
-                return Ok(Some(fence.into_iter().collect()));
+        let mut held: BTreeSet<usize> = receivers.chain(to_remove).filter(can_be_held).chain(exposed).collect();
+        if self.review.steers && held.len() <= MOST_HELD && held.iter().all(can_be_held) {
+            let others =
+                (0..nodes.len()).filter(|node| !held.contains(node)).filter(can_be_held).filter(could_take_a_pod);
+            held.extend(others.take(MOST_HELD - held.len()).collect_vec());
+            if self.keeps_disks_whole(trial, launched, Some(&held)) && self.survives(trial, launched, Some(&held)) {
+                return Ok(Some(held.into_iter().collect()));
             }
         }
         // A drifted node has to go, and a pod that is left over gets a node like any other.
@@ -86,12 +91,12 @@ impl Desk<'_> {
     }
 
     /// Whether the scheduler cannot part the pods that share a disk. It does not know that they must share a node.
-    fn keeps_disks_whole(&self, trial: &Trial, launched: &[Node], fence: Option<&BTreeSet<usize>>) -> bool {
+    fn keeps_disks_whole(&self, trial: &Trial, launched: &[Node], held: Option<&BTreeSet<usize>>) -> bool {
         let (snapshot, first_new) = (&trial.snapshot, trial.snapshot.nodes.len());
         let mut bound = trial.plan.placements.iter().filter(|p| has_unseen_affinity(&snapshot.demands[p.demand].shape));
         bound.all(|placement| {
             let (shape, target) = (&snapshot.demands[placement.demand].shape, placement.target.position(first_new));
-            let is_held = |node: usize| fence.is_some_and(|fence| node >= first_new || fence.contains(&node));
+            let is_held = |node: usize| held.is_some_and(|held| node >= first_new || held.contains(&node));
             let is_steered = trial.tenants[placement.demand]
                 .iter()
                 .all(|&(at, tenant)| self.review.candidates[at].tenants[tenant].is_steered);
@@ -102,49 +107,53 @@ impl Desk<'_> {
     }
 
     /// Whether every pod finds room when the scheduler takes the smallest first, which is its worst order.
-    fn survives(&self, trial: &Trial, launched: &[Node], fence: Option<&BTreeSet<usize>>) -> bool {
-        let movers = trial.tenants.iter().enumerate().flat_map(|(demand, tenants)| {
-            tenants.iter().map(move |&(at, tenant)| Mover {
+    fn survives(&self, trial: &Trial, launched: &[Node], held: Option<&BTreeSet<usize>>) -> bool {
+        let pods = trial.tenants.iter().enumerate().flat_map(|(demand, tenants)| {
+            tenants.iter().map(move |&(at, tenant)| MovingPod {
                 demand,
                 shape: &trial.snapshot.demands[demand].shape,
                 is_steered: self.review.candidates[at].tenants[tenant].is_steered,
             })
         });
-        let size = |mover: &Mover| [keys::CPU, keys::MEMORY].map(|name| mover.shape.requests.get(name));
-        let smallest_first = movers.sorted_by_key(size).collect_vec();
+        let size = |pod: &MovingPod| [keys::CPU, keys::MEMORY].map(|name| pod.shape.requests.get(name));
+        let smallest_first = pods.sorted_by_key(size).collect_vec();
         let largest_first = (smallest_first.len() <= FEW_PODS).then(|| smallest_first.iter().rev().copied().collect());
-        [smallest_first].into_iter().chain(largest_first).all(|order| rehearse(trial, launched, fence, order))
+        [smallest_first].into_iter().chain(largest_first).all(|order| simulate_move(trial, launched, held, order))
     }
 }
 
 /// Plays a move through: the scheduler on the open nodes, the bindings on the held ones, then the scheduler on all.
-fn rehearse<'t>(
+fn simulate_move<'t>(
     trial: &'t Trial,
     launched: &'t [Node],
-    fence: Option<&BTreeSet<usize>>,
-    mut left: Vec<Mover<'t>>,
+    held: Option<&BTreeSet<usize>>,
+    mut left: Vec<MovingPod<'t>>,
 ) -> bool {
     let nodes = trial.snapshot.nodes.iter().map(AsRef::as_ref).chain(launched).collect_vec();
     let mut scheduler = Scheduler::new(&trial.snapshot, nodes.clone());
     let first_new = trial.snapshot.nodes.len();
-    if let Some(fence) = fence {
-        let is_held = |node: usize| node >= first_new || fence.contains(&node);
+    if let Some(held) = held {
+        let is_held = |node: usize| node >= first_new || held.contains(&node);
         spread(&mut scheduler, &nodes, (0..nodes.len()).filter(|&node| !is_held(node)), &mut left);
-        let mut waiting = left.iter().filter(|mover| mover.is_steered).counts_by(|mover| mover.demand);
-        let mut seats = Vec::new();
+        let mut waiting = left.iter().filter(|pod| pod.is_steered).counts_by(|pod| pod.demand);
+        let mut bindings = Vec::new();
         for placement in &trial.plan.placements {
             let node = placement.target.position(first_new);
             let waiting = waiting.entry(placement.demand).or_default();
             let count = if is_held(node) { (placement.count as usize).min(*waiting) } else { 0 };
             *waiting -= count;
-            seats.extend(std::iter::repeat_n((placement.demand, node), count));
+            bindings.extend(std::iter::repeat_n((placement.demand, node), count));
         }
-        let shaped = seats.iter().map(|&(demand, node)| (&*trial.snapshot.demands[demand].shape, node));
+        let shaped = bindings.iter().map(|&(demand, node)| (&*trial.snapshot.demands[demand].shape, node));
         let refused = scheduler.seat_all(&shaped.collect_vec());
-        let mut bound = (0..seats.len()).filter(|at| refused.binary_search(at).is_err()).counts_by(|at| seats[at].0);
-        left.retain(|mover| {
-            let bound = bound.get_mut(&mover.demand).filter(|bound| mover.is_steered && **bound > 0);
-            bound.map(|bound| *bound -= 1).is_none()
+        let mut bound =
+            (0..bindings.len()).filter(|at| refused.binary_search(at).is_err()).counts_by(|at| bindings[at].0);
+        left.retain(|pod| match bound.get_mut(&pod.demand) {
+            Some(count) if pod.is_steered && *count > 0 => {
+                *count -= 1;
+                false
+            }
+            _ => true,
         });
     }
     spread(&mut scheduler, &nodes, 0..nodes.len(), &mut left);
@@ -157,7 +166,7 @@ fn spread<'t>(
     scheduler: &mut Scheduler<'t>,
     nodes: &[&Node],
     open: impl Iterator<Item = usize>,
-    left: &mut Vec<Mover<'t>>,
+    left: &mut Vec<MovingPod<'t>>,
 ) {
     if left.is_empty() {
         return;
@@ -170,19 +179,25 @@ fn spread<'t>(
         open.filter(|&node| !nodes[node].departing).map(|node| emptiness(scheduler, node)).collect();
     loop {
         let (before, mut refused) = (left.len(), None);
-        left.retain(|mover| {
-            if refused == Some(mover.demand) {
+        left.retain(|pod| {
+            if refused == Some(pod.demand) {
                 return true;
             }
             let mut passed = Vec::new();
-            let chosen = std::iter::from_fn(|| queue.pop())
-                .find(|entry| scheduler.admits(mover.shape, entry.1).inspect_err(|_| passed.push(*entry)).is_ok());
+            let mut chosen = None;
+            while let Some(entry) = queue.pop() {
+                if scheduler.admits(pod.shape, entry.1).is_ok() {
+                    chosen = Some(entry);
+                    break;
+                }
+                passed.push(entry);
+            }
             queue.extend(passed);
             let Some((_, node)) = chosen else {
-                refused = Some(mover.demand);
+                refused = Some(pod.demand);
                 return true;
             };
-            scheduler.add(mover.shape, node, 1);
+            scheduler.add(pod.shape, node, 1);
             queue.push(emptiness(scheduler, node));
             false
         });

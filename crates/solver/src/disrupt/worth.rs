@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tonnage_model::{CapacityType, Name, NewNode, Price, Reason, Stay, Target, keys};
 
-use super::Desk;
+use super::Reviewer;
 use super::trial::Trial;
 
 /// In dollars an hour: what a pod's room is taken to cost, however little it asks for.
@@ -16,7 +16,7 @@ const SPOT_TYPES: usize = 15;
 const MOST_OF_PRICE: f64 = 0.9;
 const LEAST_BALANCE: f64 = 0.5;
 
-impl Desk<'_> {
+impl Reviewer<'_> {
     /// What removing a candidate must save: a share of the price of the room that its pods use.
     pub fn disturbance(&self, at: usize) -> Price {
         *self.disturbances[at].get_or_init(|| self.weigh_evictions(at))
@@ -37,7 +37,7 @@ impl Desk<'_> {
     }
 
     /// The scores of the `Balanced` pools, or why the move must not be made.
-    pub fn judge(&self, trial: &Trial) -> Result<Vec<(Name, f64)>, Stay> {
+    pub fn validate(&self, trial: &Trial) -> Result<Vec<(Name, f64)>, Stay> {
         let (price, saving) = (trial.plan.price(), trial.removed_price - trial.plan.price());
         match trial.reason {
             Reason::Drifted => return Ok(Vec::new()),

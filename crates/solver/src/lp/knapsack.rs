@@ -4,6 +4,7 @@
 
 use std::cmp::Reverse;
 
+use super::items::{Item, how_many};
 use super::relaxed::relax;
 
 /// Items looked at by one search. Enough to be exact when a node holds only a few pods.
@@ -13,28 +14,12 @@ const GOOD_ENOUGH: f64 = 0.999;
 /// Pods of each kind that the search may take back from the relaxed optimum.
 const GIVE_BACK: f64 = 1.0;
 
-#[derive(Clone, Copy)]
-pub struct Item<'a> {
-    pub size: &'a [i64],
-    pub value: f64,
-    pub count: u32,
-}
-
 pub struct Fill {
     pub counts: Vec<u32>,
     /// If the search was skipped, a bound on what it could have found.
     pub value: f64,
     /// The worth of one unit of each resource.
     pub prices: Vec<f64>,
-}
-
-/// How many items of this size fit in the room, up to `most`.
-pub fn how_many(size: &[i64], room: &[i64], most: u32) -> u32 {
-    if size.iter().zip(room).any(|(size, room)| *size > 0 && size > room) {
-        return 0;
-    }
-    let each = size.iter().zip(room).filter(|(size, _)| **size > 0).map(|(size, room)| room / size);
-    each.fold(i64::from(most), i64::min) as u32
 }
 
 /// The best fill found. It skips the search, and takes nothing, if even split pods are worth no more than `worthwhile`.

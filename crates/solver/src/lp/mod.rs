@@ -4,12 +4,14 @@
 //! which the pure-Rust LP crates cannot do. Their results only guide: rounding can cost money, never validity.
 
 mod covering;
+mod items;
 mod knapsack;
 mod patterns;
 mod pricing;
 mod relaxed;
 
 pub use covering::Covering;
-pub use knapsack::{Item, best_fill, how_many};
-pub use patterns::{Container, Pattern, cheapest_patterns};
+pub use items::{Container, Item, Pattern, how_many};
+pub use knapsack::best_fill;
+pub use patterns::cheapest_patterns;
 pub use relaxed::resource_prices;

@@ -3,27 +3,12 @@
 use rustc_hash::FxHashSet;
 
 use super::pricing::Pricer;
-use super::{Covering, Item, how_many};
+use super::{Container, Covering, Item, Pattern, how_many};
 
 /// Value for cost below which a sweep stops looking.
 const WORTH_TRYING: f64 = 0.98;
 /// How far new fills are sought from the best values so far, rather than from the LP's own, which swing widely.
 const SMOOTHING: f64 = 0.7;
-
-/// A type of node, as the LP sees it.
-pub struct Container {
-    pub cost: f64,
-    pub room: Vec<i64>,
-    /// The most pods of each kind that it may take. Zero where the kind may not use it.
-    pub most: Vec<u32>,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Pattern {
-    pub container: usize,
-    /// Kinds with their counts.
-    pub pods: Vec<(usize, u32)>,
-}
 
 pub struct Solution {
     /// Each pattern in use with its number of nodes, the most used first.

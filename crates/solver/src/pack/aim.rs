@@ -6,34 +6,9 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tonnage_model::MinValuesPolicy;
 
+use super::eligible::{Aim, Domains};
 use super::{Packing, Place};
 use crate::problem::{Mask, NO_DOMAIN, Preference, Problem, Test, intersect};
-
-#[derive(PartialEq)]
-pub struct Aim {
-    /// The offerings that may be launched for the class.
-    pub buy: Rc<Mask>,
-    /// The offerings whose spare room it may use: any capacity type, and heavier pools too.
-    pub ride: Rc<Mask>,
-    /// The preferred rules that it holds to.
-    pub soft: Vec<usize>,
-}
-
-/// The domains in which a node could be launched, as of the last survey.
-#[derive(Default)]
-pub struct Domains {
-    /// By class and rule.
-    of_rule: FxHashMap<(usize, usize), Rc<Mask>>,
-    /// For a group that attracts itself, the domains open to all its members, if there are any.
-    pub shared_by_group: FxHashMap<usize, Mask>,
-    none: Mask,
-}
-
-impl Domains {
-    pub fn launchable(&self, class: usize, rule: usize) -> &Mask {
-        self.of_rule.get(&(class, rule)).map_or(&self.none, Rc::as_ref)
-    }
-}
 
 impl Packing<'_, '_> {
     /// The offerings among `within` that could be launched now for one pod, rules between pods aside.

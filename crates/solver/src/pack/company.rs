@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::aim::Aim;
+use super::eligible::Aim;
 use super::fitting::Terms;
 use super::{Packing, Place};
 use crate::problem::{Mask, Rule, Test};

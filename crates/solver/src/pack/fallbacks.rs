@@ -5,31 +5,17 @@ use rustc_hash::FxHashMap;
 use tonnage_model::CapacityType;
 
 use super::Packing;
+use super::eligible::SEVERAL;
 use super::fitting::Terms;
 use super::state::Load;
-use crate::problem::{Mask, Problem, fits};
 
 /// A node with fewer types than this is split if that costs nothing.
 const AMPLE: usize = 5;
-/// A spot node is kept small enough for this many, whatever that costs, if its pods allow.
-const SEVERAL: usize = 3;
+
 /// The types tried for the first part.
 const TRIES: usize = 3;
 /// After this many nodes of one offering could not be split for free, the rest are taken to be alike.
 const PATIENCE: usize = 2;
-
-/// The spot offerings that, when full, too few others of their cell could stand in for.
-pub fn narrow_spot(problem: &Problem, by_cost: &[Vec<usize>]) -> Mask {
-    let offerings = &problem.offerings;
-    let mut narrow = Mask::default();
-    for cell in by_cost {
-        let stand_ins =
-            |own: usize| cell.iter().rev().filter(move |&&other| fits(offerings.room(own), offerings.room(other)));
-        let spot = cell.iter().copied().filter(|&own| offerings.list[own].offer.capacity_type == CapacityType::Spot);
-        narrow.extend(spot.filter(|&own| stand_ins(own).nth(SEVERAL - 1).is_none()));
-    }
-    narrow
-}
 
 impl Packing<'_, '_> {
     fn choices(&self, bin: usize) -> usize {

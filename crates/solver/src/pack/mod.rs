@@ -8,6 +8,7 @@ mod aim;
 mod batches;
 mod bulk;
 mod company;
+mod eligible;
 mod exact;
 mod fallbacks;
 mod fitting;

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use tonnage_model::Price;
 
 use super::Tuning;
-use super::aim::{Aim, Domains};
+use super::eligible::{Aim, Domains, narrow_spot};
 use crate::problem::{Affordable, HOST, Mask, NO_DOMAIN, Problem, Test, intersect};
 
 /// Added to every price, so that even free nodes are filled well and ties go to fewer nodes.
@@ -144,7 +144,7 @@ impl<'p, 'a> Packing<'p, 'a> {
             balance: budgets.opening_balance(),
             affordable: Affordable::new(budgets),
             price: 0,
-            narrow: super::fallbacks::narrow_spot(problem, &by_cost),
+            narrow: narrow_spot(problem, &by_cost),
             by_cost,
             cost,
             aims: vec![None; classes.len()],

@@ -1,9 +1,8 @@
 //! Which pods Tonnage may bind itself: those for which it knows all that the scheduler would check.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tonnage_model::{Name, Shape, keys};
+use tonnage_model::{Name, Shape};
 
 use super::{ClusterState, NodeRecord, PodRecord};
 
@@ -16,16 +15,6 @@ pub enum Binding {
     /// A CSI driver is yet to register on the node.
     Later,
     LeftToScheduler,
-}
-
-/// The labels for which a plan, which takes a deprecated name and its successor as one, reads a value that the
-/// scheduler does not find.
-pub(super) fn aliased_labels(written: &BTreeMap<String, String>) -> Box<[&'static str]> {
-    let each = keys::DEPRECATED.into_iter().filter_map(|(old, new)| match (written.get(old), written.get(new)) {
-        (Some(_), None) => Some(new),
-        (old_value, new_value) => (old_value != new_value).then_some(old),
-    });
-    each.collect()
 }
 
 impl ClusterState {
@@ -59,22 +48,5 @@ impl ClusterState {
             None if named().any(is_absent) => Binding::Later,
             None => Binding::Possible,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_label_is_aliased_where_the_node_lacks_it_or_disagrees_with_itself() {
-        const OLD: &str = "beta.kubernetes.io/arch";
-        let aliased = |labels: &[(&str, &str)]| {
-            aliased_labels(&labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()).to_vec()
-        };
-        assert_eq!(aliased(&[(keys::ARCH, "arm64")]), [OLD]);
-        assert_eq!(aliased(&[(OLD, "arm64")]), [keys::ARCH]);
-        assert_eq!(aliased(&[(OLD, "amd64"), (keys::ARCH, "arm64")]), [OLD]);
-        assert!(aliased(&[(OLD, "arm64"), (keys::ARCH, "arm64")]).is_empty() && aliased(&[]).is_empty());
     }
 }

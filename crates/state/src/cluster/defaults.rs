@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use tonnage_api::objects::{Amount, LimitRange, PodSpec, PriorityClass, ResourceRequirements, RuntimeClass};
 use tonnage_model::Name;
 
-use super::{Key, LimitRanges};
+use super::Key;
+use crate::resources::LimitRanges;
 
 #[derive(Default)]
 pub struct Defaults {

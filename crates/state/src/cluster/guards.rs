@@ -6,7 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_api::marks;
 use tonnage_model::Name;
 
-use super::pod_budgets::{Eviction, Health, Statuses};
+use super::pod_budgets::{Eviction, Statuses};
+use super::pods::Health;
 use super::{ClusterState, Host, Key, NodeRecord, PodRecord, Role};
 
 /// A Deployment's default deadline for progress. Revisions that have stood side by side for longer are meant to.

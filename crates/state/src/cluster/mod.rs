@@ -1,19 +1,22 @@
 //! Everything known about a cluster, folded in one object at a time.
 
 mod activity;
+mod admitted;
 mod binding;
 mod bookings;
 mod buffers;
+mod candidates;
 mod defaults;
 mod demand;
 mod expected;
 mod guards;
-mod judge;
 mod machines;
 mod market;
 mod members;
+mod mounts;
 mod nominations;
 mod pod_budgets;
+mod pod_security;
 mod pods;
 mod records;
 mod refusals;
@@ -25,60 +28,38 @@ mod stored;
 mod survey;
 mod vacancies;
 mod vertical;
+mod volume_objects;
 mod wishes;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 pub use activity::Allowance;
 pub use binding::Binding;
 pub use bookings::{Booking, Need, Unbuildable, is_spent};
 pub use buffers::Blueprint;
+pub use candidates::{DisruptionPolicy, KeepCause};
 pub use demand::{Ignored, Pending, View, Wanted, WhyIgnored};
 pub use guards::Obstacle;
 use jiff::Timestamp;
 pub use market::market_of;
 pub use members::{GroupDemand, Template};
+pub use mounts::{Mount, mounts};
 pub use pod_budgets::{BudgetState, Eviction};
 pub use pods::{PodRecord, Role};
 pub use records::{ClaimRecord, NodeRecord};
 pub use refusals::BACKING_OFF;
 use rustc_hash::FxHashMap;
 pub use scale_down::{Blockers, Controller, Unremovable};
-pub use storage::{Mount, mounts};
 pub use stored::Stored;
-pub use survey::{DisruptionPolicy, KeepCause, Kept, Survey};
+pub use survey::{Kept, Survey};
 use tonnage_api::crd::{CapacityBuffer, NodeOverlay, NodePool};
 use tonnage_api::objects::PodTemplate;
 use tonnage_model::{Catalog, Daemon, Labels, Name, Price};
 pub use vertical::*;
 
-/// Names one object among those of its kind.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    /// Empty for a kind that has no namespaces.
-    pub namespace: Name,
-    pub name: Name,
-}
-
-impl Key {
-    pub fn of(metadata: &kube_core::ObjectMeta) -> Self {
-        Self { namespace: metadata.namespace.as_deref().unwrap_or_default().into(), ..Self::namespaced(metadata) }
-    }
-
-    pub fn namespaced(metadata: &kube_core::ObjectMeta) -> Self {
-        Self { namespace: tonnage_api::objects::namespace_of(metadata), name: tonnage_api::objects::name_of(metadata) }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{}{slash}{}", self.namespace, self.name)
-    }
-}
+use crate::Key;
 
 /// A machine. It goes by its claim if it has one, so that it keeps one name from launch to removal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

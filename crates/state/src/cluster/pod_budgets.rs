@@ -4,33 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_api::field::{FieldError, Under, ensure};
-use tonnage_api::objects::{Amount, PodDisruptionBudget, PodStatus};
+use tonnage_api::objects::{Amount, PodDisruptionBudget};
 use tonnage_model::{Name, Selector, Shape};
 
+use super::pods::Health;
 use super::{ClusterState, Key, PodRecord};
 use crate::convert::label_selector;
 use crate::vertical::Link;
-
-/// A pod's state, as far as budgets care.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Health {
-    Pending,
-    Unready,
-    Ready,
-    /// A hand-written manifest does not say.
-    Unstated,
-}
-
-impl Health {
-    pub(super) fn of(status: &PodStatus, is_hand_written: bool) -> Self {
-        match status.condition("Ready") {
-            _ if status.phase == "Pending" => Self::Pending,
-            Some(ready) if ready.status == "True" => Self::Ready,
-            None if is_hand_written => Self::Unstated,
-            _ => Self::Unready,
-        }
-    }
-}
 
 /// What the Eviction API would answer for a pod.
 #[derive(Clone, Copy, Debug, PartialEq)]

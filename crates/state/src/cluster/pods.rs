@@ -12,8 +12,7 @@ use tonnage_api::marks;
 use tonnage_api::objects::{Pod, PodSpec, PodStatus, annotation, label};
 use tonnage_model::{Name, Resources, Shape, Taint};
 
-use super::pod_budgets::Health;
-use super::replacement::Admitted;
+use super::admitted::Admitted;
 use super::wishes::Wishes;
 use super::{ClusterState, Host, Key, Mount, mounts};
 use crate::convert;
@@ -30,6 +29,27 @@ pub enum Role {
     Daemon,
     /// Run by the kubelet from a file.
     Static,
+}
+
+/// A pod's state, as far as budgets care.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Health {
+    Pending,
+    Unready,
+    Ready,
+    /// A hand-written manifest does not say.
+    Unstated,
+}
+
+impl Health {
+    fn of(status: &PodStatus, is_hand_written: bool) -> Self {
+        match status.condition("Ready") {
+            _ if status.phase == "Pending" => Self::Pending,
+            Some(ready) if ready.status == "True" => Self::Ready,
+            None if is_hand_written => Self::Unstated,
+            _ => Self::Unready,
+        }
+    }
 }
 
 /// What the replicas of one workload have in common.

@@ -1,5 +1,6 @@
 //! What is kept of nodes and claims.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,6 +56,16 @@ fn machine_of(metadata: &ObjectMeta) -> Option<Name> {
     Some(format!("{namespace}/{}", annotation(metadata, &format!("{group}/machine"))?).into())
 }
 
+/// The labels for which a plan, which takes a deprecated name and its successor as one, reads a value that the
+/// scheduler does not find.
+fn aliased_labels(written: &BTreeMap<String, String>) -> Box<[&'static str]> {
+    let each = keys::DEPRECATED.into_iter().filter_map(|(old, new)| match (written.get(old), written.get(new)) {
+        (Some(_), None) => Some(new),
+        (old_value, new_value) => (old_value != new_value).then_some(old),
+    });
+    each.collect()
+}
+
 impl NodeRecord {
     pub fn new(node: &objects::Node) -> Result<Self, FieldError> {
         let objects::Node { metadata, spec, status } = node;
@@ -68,7 +79,7 @@ impl NodeRecord {
             provider: annotation(metadata, marks::PROVIDER).unwrap_or_default().into(),
             provider_id: spec.provider_id.clone(),
             labels: metadata.labels.as_ref().map(node_labels).unwrap_or_default(),
-            aliased_labels: metadata.labels.as_ref().map(super::binding::aliased_labels).unwrap_or_default(),
+            aliased_labels: metadata.labels.as_ref().map(aliased_labels).unwrap_or_default(),
             taints: spec.taints.clone(),
             finalizers: metadata.finalizers.clone().unwrap_or_default(),
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
@@ -310,5 +321,22 @@ impl ClusterState {
         if let Some(record) = self.claims.get_mut(name) {
             edit(record);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_is_aliased_where_the_node_lacks_it_or_disagrees_with_itself() {
+        const OLD: &str = "beta.kubernetes.io/arch";
+        let aliased = |labels: &[(&str, &str)]| {
+            aliased_labels(&labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()).to_vec()
+        };
+        assert_eq!(aliased(&[(keys::ARCH, "arm64")]), [OLD]);
+        assert_eq!(aliased(&[(OLD, "arm64")]), [keys::ARCH]);
+        assert_eq!(aliased(&[(OLD, "amd64"), (keys::ARCH, "arm64")]), [OLD]);
+        assert!(aliased(&[(OLD, "arm64"), (keys::ARCH, "arm64")]).is_empty() && aliased(&[]).is_empty());
     }
 }

@@ -10,7 +10,8 @@ use tonnage_model::Name;
 
 use super::pod_budgets::PodBudget;
 use super::records::is_stale;
-use super::storage::{Capacity, Claim, Class, Driver, NodeDrivers, Volume};
+use super::storage::{Capacity, NodeDrivers};
+use super::volume_objects::{Claim, Class, Driver, Volume};
 use super::{ClusterState, Key};
 use crate::convert::{resources, shape, tolerations};
 

@@ -2,40 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tonnage_api::marks;
-use tonnage_model::{Candidate, Cohort, Name, Price, Review, SavingsPolicy, Standing, keys};
+use tonnage_model::{Candidate, Cohort, Price, Review, Standing, keys};
 
-use super::judge::{Judge, is_as_planned};
+use super::candidates::{CandidateFilter, DisruptionPolicy, KeepCause, is_as_planned};
 use super::{ClaimRecord, ClusterState, Host, Key, Role, View};
-
-/// How careful a survey is.
-#[derive(Clone, Debug, Default)]
-pub struct DisruptionPolicy {
-    pub savings: SavingsPolicy,
-    /// A node's pods must have stayed as they are for this long, whatever its pool says.
-    pub settle: Duration,
-    /// Pods that were moved are not moved again for this long, unless their node loses a pod.
-    pub cooldown: Duration,
-    pub steers: bool,
-    /// Nodes that are leaving use up no budget, since they will be gone.
-    pub looks_past_drains: bool,
-    /// The pool that nodes of no pool are taken to be in.
-    pub assumed_pool: Option<Name>,
-}
-
-/// What kind of thing keeps a node.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum KeepCause {
-    /// A user's annotation, budget or mistake.
-    Blocked,
-    Lasting,
-    /// Pods that come and go.
-    Passing,
-}
 
 #[derive(Clone, Debug)]
 pub struct Kept {
@@ -83,7 +57,8 @@ impl ClusterState {
         is_ours: impl Fn(Option<&ClaimRecord>) -> bool,
         drifted_since: impl Fn(&ClaimRecord) -> Option<Timestamp>,
     ) -> Survey {
-        let (mut judge, market) = (Judge::new(self, policy, &view.snapshot.pools), super::market_of(&view.snapshot));
+        let (mut filter, market) =
+            (CandidateFilter::new(self, policy, &view.snapshot.pools), super::market_of(&view.snapshot));
         let ordinary = self.pods.all.values().filter(|pod| pod.role != Role::Daemon && !pod.is_critical());
         let highest = ordinary.map(|pod| pod.shape().priority).max().unwrap_or(0);
 
@@ -98,7 +73,7 @@ impl ClusterState {
         for (at, (host, node)) in view.hosts.iter().zip(&view.snapshot.nodes).enumerate() {
             let (claim, record) = self.parts_of(host);
             let drifted = claim.and_then(&drifted_since);
-            let is_open = self.is_initialized(host) && record.is_some_and(|record| !judge.is_in_window(claim, record));
+            let is_open = self.is_initialized(host) && record.is_some_and(|record| !filter.is_in_window(claim, record));
             closed.extend((!is_open || drifted.is_some()).then_some(at));
             let cohort = claim.filter(|claim| is_as_planned(claim, node)).and_then(|claim| {
                 let id = claim.annotation(marks::COHORT).filter(|id| id.starts_with(&market))?;
@@ -112,14 +87,14 @@ impl ClusterState {
                 cohort,
                 room_since: record.map_or(i64::MAX, |record| self.room_since(record)),
                 can_be_held: is_ours(claim)
-                    && record.is_some_and(|record| judge.pool_of(record).or(node.labels.get(keys::GROUP)).is_some()),
+                    && record.is_some_and(|record| filter.pool_of(record).or(node.labels.get(keys::GROUP)).is_some()),
                 is_exposed: pods.any(|(_, pod)| pod.shape().priority < highest && pod.role != Role::Static),
             });
-            let judged = match is_ours(claim) {
-                true => judge.candidate(at, host, node, survey.prices[at], drifted.is_some()),
+            let outcome = match is_ours(claim) {
+                true => filter.candidate(at, host, node, survey.prices[at], drifted.is_some()),
                 false => Err((KeepCause::Lasting, "Tonnage does not manage it.".into())),
             };
-            match judged {
+            match outcome {
                 Ok((candidate, pods)) => found.push(((!pods.is_empty(), drifted), candidate, pods)),
                 Err((kind, why)) => survey.kept.push(Kept { node: at, kind, why }),
             }
@@ -127,7 +102,7 @@ impl ClusterState {
         found.sort_by_key(|(urgency, ..)| *urgency);
         (survey.review.candidates, survey.pods) =
             found.into_iter().map(|(_, candidate, pods)| (candidate, pods)).unzip();
-        survey.review.pools = judge.all_terms(&view, &survey.prices);
+        survey.review.pools = filter.all_terms(&view, &survey.prices);
         (survey.review.savings, survey.review.steers) = (policy.savings, policy.steers);
         survey.review.snapshot = tonnage_model::Snapshot { demands: Vec::new(), closed, ..view.snapshot };
         survey

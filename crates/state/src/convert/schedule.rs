@@ -22,23 +22,33 @@ const ANY: u64 = 1 << 63;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Schedule([u64; 5]);
 
-fn field(text: &str, (name, least, most, words): (&str, u32, u32, &[&str])) -> Result<u64, String> {
+#[derive(Debug, thiserror::Error)]
+enum CronFieldError {
+    #[error("the {name} {text:?} is not from {least} to {most}")]
+    OutOfRange { name: &'static str, text: String, least: u32, most: u32 },
+    #[error("the step in the {name} {text:?} is not a positive number")]
+    BadStep { name: &'static str, text: String },
+    #[error("the {name} {text:?} runs backwards")]
+    Backwards { name: &'static str, text: String },
+}
+
+fn field(text: &str, (name, least, most, words): (&'static str, u32, u32, &[&str])) -> Result<u64, CronFieldError> {
     let number = |text: &str| {
         let named = words.iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| least + at as u32);
         let value = named.or_else(|| text.parse().ok()).filter(|value| (least..=most).contains(value));
-        value.ok_or_else(|| format!("the {name} {text:?} is not from {least} to {most}"))
+        value.ok_or_else(|| CronFieldError::OutOfRange { name, text: text.into(), least, most })
     };
     text.split(',').try_fold(0, |bits, part| {
         let (range, step) = part.split_once('/').map_or((part, None), |(range, step)| (range, Some(step)));
         let every = step.map_or(Some(1), |step| step.parse::<usize>().ok().filter(|step| *step > 0));
-        let every = every.ok_or_else(|| format!("the step in the {name} {part:?} is not a positive number"))?;
+        let every = every.ok_or_else(|| CronFieldError::BadStep { name, text: part.into() })?;
         let (first, last, any) = match range.split_once('-') {
             _ if range == "*" || range == "?" => (least, most, if every == 1 { ANY } else { 0 }),
             Some((first, last)) => (number(first)?, number(last)?, 0),
             None => (number(range)?, if step.is_some() { most } else { number(range)? }, 0),
         };
         if first > last {
-            return Err(format!("the {name} {range:?} runs backwards"));
+            return Err(CronFieldError::Backwards { name, text: range.into() });
         }
         Ok((first..=last).step_by(every).fold(bits | any, |bits, value| bits | 1 << value))
     })
@@ -62,7 +72,7 @@ impl std::str::FromStr for Schedule {
         }
         let mut bits = [0; 5];
         for (at, part) in parts.into_iter().enumerate() {
-            bits[at] = field(part, FIELDS[at])?;
+            bits[at] = field(part, FIELDS[at]).map_err(|error| error.to_string())?;
         }
         Ok(Self(bits))
     }

@@ -1,7 +1,7 @@
 //! A VerticalPodAutoscaler as rules, and what those make of a pod's size.
 
 mod autoscaler;
-mod heap;
+mod gates;
 mod horizontal;
 mod ranges;
 mod resize;
@@ -12,31 +12,17 @@ mod vitals;
 use std::fmt;
 
 pub use autoscaler::{Advice, Autoscaler, Boost, LOW_CONFIDENCE, Mode, Policy, Requirement};
-pub use heap::{Heap, declared_heap};
+pub use gates::Gates;
 pub use horizontal::{Horizontal, Utilization};
 use kube_core::ObjectMeta;
 pub use ranges::Ranges;
 pub use resize::Resized;
 pub use sizing::{Ask, ContainerSize, Sizing};
-use tonnage_model::{Name, Quantity, Resources, keys};
-pub use validation::{Gates, validate};
+use tonnage_model::Name;
+pub use validation::validate;
 pub use vitals::{Resizing, Vitals, kills};
 
-/// The two that are sized, in the order of every pair.
-pub const RESOURCES: [&str; 2] = [keys::CPU, keys::MEMORY];
-pub const CPU: usize = 0;
-pub const MEMORY: usize = 1;
-
-/// Millicores and bytes.
-pub type Pair = [i64; 2];
-
-pub fn amount(resource: usize, quantity: Quantity) -> i64 {
-    Resources::amount_of(RESOURCES[resource], quantity)
-}
-
-pub fn quantity(resource: usize, amount: i64) -> Quantity {
-    Resources::quantity_of(RESOURCES[resource], amount)
-}
+pub use crate::resources::{CPU, Heap, MEMORY, Pair, RESOURCES, amount, declared_heap, quantity};
 
 /// A controller, in the namespace of whoever names it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

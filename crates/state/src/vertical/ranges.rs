@@ -3,7 +3,7 @@
 use tonnage_model::Quantity;
 
 use super::{RESOURCES, amount, quantity};
-use crate::cluster::{LimitRanges, Side};
+use crate::resources::{LimitRanges, Side};
 
 /// For one resource, in millicores or bytes.
 #[derive(Clone, Copy, Debug, Default)]

@@ -4,7 +4,7 @@ use tonnage_model::Quantity;
 
 use super::ranges::{Bounds, floor};
 use super::{Ask, Autoscaler, Boost, CPU, ContainerSize, MEMORY, Policy, RESOURCES, Ranges, Sizing, amount, quantity};
-use crate::cluster::Side;
+use crate::resources::Side;
 
 pub struct Resized {
     /// For each container.

@@ -9,7 +9,7 @@ use tonnage_api::objects::{Amounts, Container, PodSpec, ResourceRequirements, an
 use tonnage_model::{Name, Quantity, Shape};
 
 use super::{Heap, Link, MEMORY, Pair, RESOURCES, amount};
-use crate::cluster::{ContainerResources, PodResources, Side, Stage};
+use crate::resources::{ContainerResources, PodResources, Side, Stage};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Ask {
@@ -198,5 +198,30 @@ impl Sizing {
             }
         }
         operations
+    }
+}
+
+impl ContainerResources {
+    pub fn ask(&self) -> Ask {
+        let of = |side| RESOURCES.map(|resource| self.stated.get(side, resource));
+        Ask { requests: of(Side::Requests), limits: of(Side::Limits) }
+    }
+}
+
+impl PodResources {
+    /// The same pod, if its main containers asked for these.
+    pub fn with_asks(&self, asks: &[Ask]) -> Self {
+        let mut resized = self.clone();
+        for (own, ask) in resized.containers.iter_mut().filter(|own| own.stage == Stage::Main).zip(asks) {
+            for (at, resource) in RESOURCES.into_iter().enumerate() {
+                if let Some(request) = ask.requests[at] {
+                    own.stated.requests.set(resource, request);
+                }
+                if let Some(limit) = ask.limits[at] {
+                    own.stated.limits.set(resource, limit);
+                }
+            }
+        }
+        resized
     }
 }

@@ -4,19 +4,8 @@ use tonnage_api::crd::vertical::{ContainerPolicy, VerticalSpec};
 use tonnage_api::field::{FieldError, Under, each, ensure};
 use tonnage_model::Quantity;
 
+use super::Gates;
 use super::autoscaler::{Mode, Policy, boost};
-
-/// The feature gates, which are off unless named.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Gates {
-    pub per_vpa_config: bool,
-    pub cpu_startup_boost: bool,
-    pub in_place: bool,
-}
-
-impl Gates {
-    pub const ALL: Self = Self { per_vpa_config: true, cpu_startup_boost: true, in_place: true };
-}
 
 /// For each gate, the first field that needs it.
 fn gated_fields(spec: &VerticalSpec) -> [Option<String>; 3] {

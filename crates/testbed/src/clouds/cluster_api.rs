@@ -6,7 +6,8 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use super::{Fleet, Group, Machine, Phase, nodes};
-use crate::api::{POLL, send};
+use crate::POLL;
+use crate::api::send;
 use crate::{ControlPlane, items, name};
 
 const GROUP: &str = "cluster.x-k8s.io";
@@ -91,7 +92,7 @@ fn object(machine: &Machine, owner: &Value, has_node: bool) -> Value {
     json!({"apiVersion": VERSION, "kind": "Machine", "metadata": {"name": machine.node, "ownerReferences": owned_by(owner)}, "spec": spec, "status": status})
 }
 
-async fn reconcile(client: &Client, fleet: &Fleet, group: &str, owner: &Value) -> Result<(), String> {
+async fn reconcile(client: &Client, fleet: &Fleet, group: &str, owner: &Value) -> anyhow::Result<()> {
     let scalable = format!("{}/{group}", path(kind_of(&fleet.group(group))));
     let replicas = send(client, "GET", &scalable, None).await?["spec"]["replicas"].as_u64().unwrap_or(0) as u32;
     let (listed, nodes) =

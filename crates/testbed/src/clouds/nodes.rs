@@ -9,7 +9,8 @@ use tonnage_kwok::{Kubelet, is_fake};
 use tonnage_model::keys;
 
 use super::{Fleet, Group, Machine, Phase};
-use crate::api::{POLL, send};
+use crate::POLL;
+use crate::api::send;
 use crate::{ControlPlane, items, name};
 
 fn ready(is_ready: bool) -> Value {
@@ -46,7 +47,7 @@ fn node(group: &Group, machine: &Machine) -> Value {
 /// By name: when each Node was made, and whether it has been made Ready.
 type Booted = BTreeMap<String, (Instant, bool)>;
 
-async fn tick(client: &Client, fleet: &Fleet, booted: &mut Booted) -> Result<(), String> {
+async fn tick(client: &Client, fleet: &Fleet, booted: &mut Booted) -> anyhow::Result<()> {
     let (groups, boot_time) = {
         let books = fleet.books();
         (books.groups.clone(), books.boot_time)

@@ -1,6 +1,7 @@
 //! `tonnage plan`.
 
 pub mod consolidation;
+mod counts;
 mod doubts;
 mod html;
 mod packing;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use itertools::Itertools;
 use serde::Serialize;
 use tonnage_model::{Plan, Target};
 use tonnage_state::View;
 
 use super::consolidation::{Consolidation, Verdict};
+use super::counts::summed;
 use super::requests::Answer;
 use super::rightsizing::Rightsizing;
 use super::scheduled::{Run, Steady};
@@ -65,12 +65,6 @@ pub struct Unschedulable<'a> {
 
 fn price_of<S: serde::Serializer>(steady: &Steady, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64(steady.price_per_hour)
-}
-
-/// Sorted by key, with the counts of equal keys added up.
-pub fn summed<K: Ord>(counts: impl IntoIterator<Item = (K, u32)>) -> impl Iterator<Item = (K, u32)> {
-    let sorted = counts.into_iter().sorted_unstable();
-    sorted.coalesce(|a, b| if a.0 == b.0 { Ok((a.0, a.1 + b.1)) } else { Err((a, b)) })
 }
 
 impl<'a> Report<'a> {

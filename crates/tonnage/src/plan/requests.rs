@@ -62,7 +62,7 @@ pub fn open(cluster: &mut ClusterState, notes: &mut Vec<String>) -> Vec<Open> {
 pub fn carry_out(cluster: &mut Snapshot, plan: &Plan) -> anyhow::Result<()> {
     let first_new = cluster.nodes.len();
     for (at, new) in plan.new_nodes.iter().enumerate() {
-        let node = tonnage_solver::launch(cluster, first_new + at, new).map_err(anyhow::Error::msg)?;
+        let node = tonnage_solver::launch(cluster, first_new + at, new)?;
         cluster.nodes.push(Arc::new(node));
     }
     for Placement { demand, target, count } in &plan.placements {
@@ -71,12 +71,12 @@ pub fn carry_out(cluster: &mut Snapshot, plan: &Plan) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn demands(cluster: &mut ClusterState, Open { key, request, class }: &Open) -> Result<Vec<Demand>, String> {
+fn demands(cluster: &mut ClusterState, Open { key, request, class }: &Open) -> anyhow::Result<Vec<Demand>> {
     if *class == Class::Atomic {
-        request.valid_for().map_err(|error| format!("{error}."))?;
+        request.valid_for()?;
     }
     let unbooked = ProvisioningRequest { status: None, ..(**request).clone() };
-    cluster.begin_booking(&unbooked, false).map_err(|error| format!("{}.", error.to_string().trim_end_matches('.')))?;
+    cluster.begin_booking(&unbooked, false).map_err(anyhow::Error::msg)?;
     let demands = cluster.need_of(key).demands;
     cluster.end_booking(key);
     Ok(demands)
@@ -100,7 +100,7 @@ pub fn extend(
         let (mut reason, mut part) = (None, Plan::default());
         planned.pools = if own.class == Class::Atomic { snapshot.pools.clone() } else { Vec::new() };
         match demands(cluster, own) {
-            Err(why) => reason = Some(why),
+            Err(error) => reason = Some(format!("{}.", error.to_string().trim_end_matches('.'))),
             Ok(demands) => {
                 planned.demands = demands;
                 part = solve(&planned)?;

@@ -10,6 +10,7 @@ use tonnage_model::{Daemon, Demand, Name, Plan, Shape, Snapshot};
 use tonnage_state::ClusterState;
 use tonnage_state::vertical::RESOURCES;
 
+use super::counts::summed;
 use crate::scene::solve;
 
 #[derive(Serialize)]
@@ -100,7 +101,7 @@ pub fn compare(
     let counts = demands.iter().filter_map(|(own, resized)| {
         Some(((own.workload.clone(), requests(&own.shape), requests(resized.as_ref()?)), own.count))
     });
-    let of_pods = super::report::summed(counts).map(|(sizes, count)| (sizes, Some(count)));
+    let of_pods = summed(counts).map(|(sizes, count)| (sizes, Some(count)));
     let of_daemons = daemons.iter().filter_map(|(own, resized)| {
         Some(((format!("DaemonSet/{}", own.name).into(), requests(&own.shape), requests(resized.as_ref()?)), None))
     });

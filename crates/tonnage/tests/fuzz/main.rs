@@ -10,6 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use itertools::Itertools;
 use tonnage_grpc::{convert, wire};
+use tonnage_manifests::{catalog, text};
 
 /// `accepts` says whether the input was taken. Some must be and some not, or the mutations reach nothing.
 fn fuzz(default: u64, make: impl Fn(&mut Rng) -> Vec<u8>, accepts: impl Fn(&[u8]) -> bool) {
@@ -54,6 +55,29 @@ seeded! {
     settings: 1500,
     azure_replies: 300,
     node_templates: 6000,
+}
+
+#[test]
+fn catalogs_in_any_encoding() {
+    let read = |bytes: &[u8]| text::read("", bytes, 0, 1).and_then(|text| catalog::parse("", &text));
+    let example = format!("# Prix en €, année 2026\n{}", include_str!("../plan/catalog.csv"));
+    fuzz(
+        1000,
+        |random| mutate::bytes(example.as_bytes(), random),
+        |bytes| {
+            let csv = String::from_utf8_lossy(bytes).replace(['\0', '\u{feff}'], "");
+            let marked = format!("\u{feff}{csv}");
+            let [little, big] =
+                [u16::to_le_bytes, u16::to_be_bytes].map(|order| marked.encode_utf16().flat_map(order).collect_vec());
+            let expected = catalog::parse("", &csv);
+            for encoded in [csv.as_bytes(), marked.as_bytes(), &little, &big] {
+                assert_eq!(read(encoded), expected);
+            }
+            let cut_off = read(&little[..little.len() - 1]).unwrap_err();
+            assert!(cut_off.message.contains("not valid UTF-"), "{cut_off}");
+            expected.is_ok()
+        },
+    );
 }
 
 #[test]

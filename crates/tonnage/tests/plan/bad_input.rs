@@ -94,6 +94,18 @@ fn broken_syntax_has_a_line_and_a_hint() {
 }
 
 #[test]
+fn text_that_cannot_be_decoded_names_its_cause() {
+    for (bytes, cause) in [
+        (&b"kind: Pod\n# caf\xe9\n"[..], "in.yaml:2: it is not valid UTF-8; save the file as UTF-8"),
+        (b"\xff\xfek\0i\0n", "in.yaml:1: it is not valid UTF-16LE"),
+        (b"k\0i\0n\0d\0", "UTF-16 without a byte order mark"),
+    ] {
+        let error = error_for("in.yaml", bytes);
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn input_with_nothing_to_plan_is_an_error() {
     assert_refused("# nothing\n---\n", &["in.yaml: there is no Kubernetes object"]);
     assert_refused("Error: chart not found", &["in.yaml:1"]);

@@ -10,6 +10,7 @@ mod existing;
 mod explain;
 mod formats;
 mod group_flags;
+mod layering;
 mod misreading;
 mod node_rules;
 mod output;

@@ -124,10 +124,29 @@ impl World {
 
 #[test]
 fn a_first_plan_is_left_as_it_is() {
+    let (mut price, mut saving) = (0.0, 0.0);
     for seed in seeds(500) {
-        let verdict = review(&World::planned(seed).question(100, true));
-        assert!(verdict.moves.is_empty(), "seed {seed}: {:?}", verdict.moves);
+        let world = World::planned(seed);
+        let mut question = world.question(100, true);
+        assert!(review(&question).moves.is_empty(), "seed {seed}");
+
+        // A change to any other node makes the review try moves in earnest.
+        question.snapshot.nodes.push(Arc::new(Node { departing: true, ..Node::default() }));
+        question.standings.push(Standing { room_since: i64::MAX, ..Standing::default() });
+        let moves = review(&question).moves;
+        assert!(moves.is_empty(), "seed {seed}: {moves:?}");
+
+        // With no record of the plan, only its quality keeps its nodes.
+        for standing in &mut question.standings {
+            standing.cohort = None;
+        }
+        let mut after = world.clone();
+        after.make(&question, &review(&question).moves);
+        price += world.totals().0.dollars();
+        saving += (world.totals().0 - after.totals().0).dollars();
     }
+    eprintln!("MEASURE {saving} {price}");
+    assert!(saving < 0.01 * price, "moves save {saving} of the first plans' {price}");
 }
 
 #[test]

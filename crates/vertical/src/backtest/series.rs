@@ -5,6 +5,7 @@ use tonnage_manifests::sheet::{Sheet, line_of, with_point};
 use tonnage_model::Quantity;
 use tonnage_state::vertical::{CPU, MEMORY, Pair, amount};
 
+use super::error::{ColumnError, SeriesError};
 use super::times::Times;
 use super::units::{self, Unit};
 
@@ -21,7 +22,7 @@ const TIME_NAMES: &[&str] = &["time", "t_", "date", "epoch", "ts"];
 const RESOURCE_NAMES: [&[&str]; 2] = [&["cpu", "mcpu", "vcpu"], &["mem", "ram"]];
 
 /// The line, and the cause.
-type Fault = (Option<usize>, String);
+type Fault = (Option<usize>, SeriesError);
 
 pub struct Series {
     /// Seconds, and what was used then, oldest first.
@@ -35,7 +36,7 @@ fn is_value(cell: &str) -> bool {
 }
 
 /// Exactly one column must match, by the closest rule that any does.
-fn column(header: &[&str], names: &[&str]) -> Result<usize, String> {
+fn column(header: &[&str], names: &[&'static str]) -> Result<usize, SeriesError> {
     let starts = |heading: &str, names: &[&str]| names.iter().any(|name| heading.to_lowercase().starts_with(name));
     let rules: [&dyn Fn(&str) -> bool; 3] =
         [&|heading| starts(heading, &names[..1]), &|heading| starts(heading, names), &|heading| {
@@ -44,11 +45,11 @@ fn column(header: &[&str], names: &[&str]) -> Result<usize, String> {
     let mut found = rules.iter().map(|rule| header.iter().positions(|heading| rule(heading)).collect_vec());
     match found.find(|all| !all.is_empty()).as_deref() {
         Some(&[only]) => Ok(only),
-        None => Err(format!("there is no column for {}; start its name with that", names[0])),
-        Some(all) => {
-            let listed = all.iter().map(|&at| header[at]).join(", ");
-            Err(format!("there are {} columns for {} ({listed}); keep one", all.len(), names[0]))
-        }
+        None => Err(SeriesError::NoColumn(names[0])),
+        Some(all) => Err(SeriesError::SeveralColumns {
+            name: names[0],
+            headings: all.iter().map(|&at| header[at].into()).collect(),
+        }),
     }
 }
 
@@ -59,7 +60,7 @@ fn used(
     heading: Option<Unit>,
     machine: i64,
     mark: Option<char>,
-) -> Result<(i64, bool), String> {
+) -> Result<(i64, bool), ColumnError> {
     let cell = with_point(cell, mark)?;
     let number = cell.trim_end_matches(|c: char| c.is_alphabetic() || c == '%');
     let (number, suffix) = (number.trim_end(), &cell[number.len()..]);
@@ -70,20 +71,20 @@ fn used(
         (Err(_), _) => units::of_word(resource, &suffix.to_lowercase()),
     };
     let (Some(unit), Ok(number)) = (unit, number.parse::<Quantity>()) else {
-        return whole.map(|used| (amount(resource, used), !suffix.is_empty())).map_err(|error| error.to_string());
+        return whole.map(|used| (amount(resource, used), !suffix.is_empty())).map_err(ColumnError::from);
     };
     let size = if let Unit::Fixed(size) = unit { size } else { machine as f64 / 100.0 };
     Ok(((number.nanos() as f64 * size / 1e9) as i64, true))
 }
 
 /// Why a column whose largest value is `most`, with no unit anywhere, cannot be in cores or bytes.
-fn lacks_unit(resource: usize, heading: &str, most: i64) -> Option<String> {
+fn lacks_unit(resource: usize, heading: &str, most: i64) -> Option<ColumnError> {
     let (reading, example) = match resource {
         CPU if most > MOST_MILLICORES => (format!("{} cores", most / 1000), "millicores"),
         MEMORY if most < LEAST_BYTES => (format!("{most} bytes at most"), "MiB"),
         _ => return None,
     };
-    Some(format!("{heading}: it has no unit, and would be {reading}; name one, as in \"{heading} ({example})\""))
+    Some(ColumnError::NoUnit { reading, example: format!("{heading} ({example})") })
 }
 
 /// A CSV text with a header, and columns for time, CPU and memory. Percentages are of `machine`.
@@ -91,19 +92,17 @@ pub fn parse(text: &str, machine: Pair) -> Result<Series, Fault> {
     let finds = |resources: &[usize], row: &[&str]| resources.iter().all(|&at| column(row, RESOURCE_NAMES[at]).is_ok());
     let sheet = Sheet::find(text, |row| finds(&[CPU, MEMORY], row) && column(row, TIME_NAMES).is_ok())
         .or_else(|| Sheet::find(text, |row| row.iter().any(|cell| finds(&[CPU], &[cell]))))
-        .ok_or((Some(1), "there is no header row with columns for time, cpu and memory".into()))?;
+        .ok_or((Some(1), SeriesError::NoHeader))?;
     let header = sheet.header.iter().collect_vec();
     let in_header = |cause| (line_of(&sheet.header, text), cause);
+    let in_column = |at: usize, source| SeriesError::Column { heading: header[at].into(), source };
     let at_time = column(&header, TIME_NAMES).map_err(in_header)?;
     let columns = [
         column(&header, RESOURCE_NAMES[CPU]).map_err(in_header)?,
         column(&header, RESOURCE_NAMES[MEMORY]).map_err(in_header)?,
     ];
     if units::is_counter(header[columns[CPU]]) {
-        let heading = header[columns[CPU]];
-        return Err(in_header(format!(
-            "{heading}: this is a counter of seconds; export its rate, under a name such as cpu"
-        )));
+        return Err(in_header(in_column(columns[CPU], ColumnError::Counter)));
     }
     let units = [CPU, MEMORY].map(|resource| units::of_heading(resource, header[columns[resource]]));
     // A time is often written by a program, whatever the locale of the numbers beside it.
@@ -113,24 +112,21 @@ pub fn parse(text: &str, machine: Pair) -> Result<Series, Fault> {
         .rows()
         .filter_map(|row| Some(row.get(at_time).filter(|cell| is_value(cell) && *cell != header[at_time])?.to_owned()));
     let times = Times::of(&times.collect_vec(), units::of_time_heading(header[at_time]), time_mark)
-        .map_err(|cause| in_header(format!("{}: {cause}", header[at_time])))?;
+        .map_err(|cause| in_header(in_column(at_time, cause.into())))?;
 
     let (mut rows, mut empty_cells, mut most_without_unit) = (Vec::new(), 0, [None; 2]);
     // Exports that were joined repeat their header.
     for (number, row) in sheet.rows().enumerate().filter(|(_, row)| *row != sheet.header) {
-        let fault = |at: usize, cause: String| (line_of(&row, text), format!("{}: {cause}", header[at]));
+        let fault = |at, cause| (line_of(&row, text), in_column(at, cause));
         if row.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
-            return Err((
-                line_of(&row, text),
-                format!("the row has {} cells, but the header has {}", row.len(), header.len()),
-            ));
+            return Err((line_of(&row, text), SeriesError::LongRow { found: row.len(), expected: header.len() }));
         }
         let cell = |at: usize| {
-            let cell = row.get(at).ok_or_else(|| fault(at, "the row ends before this column".into()))?;
+            let cell = row.get(at).ok_or_else(|| fault(at, ColumnError::ShortRow))?;
             Ok(Some(cell).filter(|cell| is_value(cell)))
         };
         let when = cell(at_time)?.map(|cell| times.read(cell)).transpose();
-        let (when, mut values) = (when.map_err(|cause| fault(at_time, cause))?, [None; 2]);
+        let (when, mut values) = (when.map_err(|cause| fault(at_time, cause.into()))?, [None; 2]);
         for (resource, at) in columns.into_iter().enumerate() {
             let Some(cell) = cell(at)? else { continue };
             let (value, has_unit) = used(cell, resource, units[resource], machine[resource], marks[resource])
@@ -139,14 +135,19 @@ pub fn parse(text: &str, machine: Pair) -> Result<Series, Fault> {
             values[resource] = Some(value);
         }
         empty_cells += [when, values[CPU], values[MEMORY]].iter().filter(|cell| cell.is_none()).count();
-        rows.extend(when.filter(|_| values != [None; 2]).map(|when| (when, number, values)));
+        if let Some(when) = when
+            && values != [None; 2]
+        {
+            rows.push((when, number, values));
+        }
     }
-    for (resource, heading) in columns.map(|at| header[at]).into_iter().enumerate() {
-        let is_empty = !rows.is_empty() && rows.iter().all(|(.., values)| values[resource].is_none());
-        let cause = most_without_unit[resource].and_then(|most| lacks_unit(resource, heading, most));
-        cause
-            .or(is_empty.then(|| format!("{heading}: the column is empty")))
-            .map_or(Ok(()), |cause| Err(in_header(cause)))?;
+    for (resource, at) in columns.into_iter().enumerate() {
+        if let Some(cause) = most_without_unit[resource].and_then(|most| lacks_unit(resource, header[at], most)) {
+            return Err(in_header(in_column(at, cause)));
+        }
+        if !rows.is_empty() && rows.iter().all(|(.., values)| values[resource].is_none()) {
+            return Err(in_header(in_column(at, ColumnError::Empty)));
+        }
     }
 
     rows.sort_unstable();
@@ -154,9 +155,7 @@ pub fn parse(text: &str, machine: Pair) -> Result<Series, Fault> {
         |a: &[Option<i64>; 2], b: &[Option<i64>; 2]| (0..2).any(|at| a[at].zip(b[at]).is_some_and(|(a, b)| a != b));
     if let Some((first, second)) = rows.iter().tuple_windows().find(|(a, b)| a.0 == b.0 && differ(&a.2, &b.2)) {
         let [first, second] = [first.1, second.1].map(|number| line_of(&sheet.rows().nth(number)?, text));
-        let cause =
-            format!("line {} has the same time and other values; give each container a file", first.unwrap_or(0));
-        return Err((second, format!("{}: {cause}", header[at_time])));
+        return Err((second, in_column(at_time, ColumnError::RepeatedTime(first.unwrap_or(0)))));
     }
     let filled = rows.into_iter().scan([None; 2], |last: &mut [Option<i64>; 2], (millis, _, values)| {
         *last = [CPU, MEMORY].map(|at| values[at].or(last[at]));

@@ -13,6 +13,14 @@ const CLOCKS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p"]
 /// The years 2000 to 2100, in the days by which a spreadsheet counts. As seconds they would be half a day.
 const SERIAL_DAYS: std::ops::Range<f64> = 36_526.0..73_051.0;
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum TimeError {
+    #[error("in {0:?} the day or the month may come first; write dates as 2026-01-31")]
+    AmbiguousDate(String),
+    #[error("{0:?} is neither a number of seconds nor a time such as 2026-01-31T12:00:00Z")]
+    NotTime(String),
+}
+
 pub struct Times {
     /// Of a number, in seconds.
     unit: Option<f64>,
@@ -31,7 +39,7 @@ fn formatted(format: &str, cell: &str) -> Option<DateTime> {
 
 impl Times {
     /// All the cells together say how each is to be read. `unit` is the heading's, and `mark` the decimal mark.
-    pub fn of(cells: &[String], unit: Option<f64>, mark: Option<char>) -> Result<Self, String> {
+    pub fn of(cells: &[String], unit: Option<f64>, mark: Option<char>) -> Result<Self, TimeError> {
         let Some(first) = cells.first() else { return Ok(Self { unit, mark, format: None }) };
         let numbers = || cells.iter().map_while(|cell| number(cell, mark));
         let is_serial = numbers().all(|days| SERIAL_DAYS.contains(&days)) && numbers().any(|days| days.fract() > 0.0);
@@ -44,13 +52,13 @@ impl Times {
         if let [one, other, ..] = &best[..]
             && let Some(cell) = cells.iter().find(|cell| formatted(one, cell) != formatted(other, cell))
         {
-            return Err(format!("in {cell:?} the day or the month may come first; write dates as 2026-01-31"));
+            return Err(TimeError::AmbiguousDate(cell.clone()));
         }
         Ok(Self { unit, mark, format: best.into_iter().next() })
     }
 
     /// In milliseconds. A time without a zone is in UTC.
-    pub fn read(&self, cell: &str) -> Result<i64, String> {
+    pub fn read(&self, cell: &str) -> Result<i64, TimeError> {
         let seconds = number(cell, self.mark).and_then(|number| {
             let scales = [self.unit.unwrap_or(1.0), 1e-3, 1e-6, 1e-9];
             scales.into_iter().map(|scale| number * scale).find(|seconds| (0.0..LATEST).contains(seconds))
@@ -62,7 +70,7 @@ impl Times {
             time.map(|time| time.as_millisecond().max(0))
         };
         let millis = seconds.map(|seconds| (seconds * 1e3).round() as i64).or_else(written);
-        millis.ok_or_else(|| format!("{cell:?} is neither a number of seconds nor a time such as 2026-01-31T12:00:00Z"))
+        millis.ok_or_else(|| TimeError::NotTime(cell.into()))
     }
 }
 
@@ -71,7 +79,7 @@ mod tests {
     use super::*;
 
     /// The seconds from the first to the second.
-    fn between(cells: [&str; 2]) -> Result<i64, String> {
+    fn between(cells: [&str; 2]) -> Result<i64, TimeError> {
         let times = Times::of(&cells.map(String::from), None, None)?;
         Ok((times.read(cells[1])? - times.read(cells[0])?) / 1000)
     }
@@ -90,6 +98,8 @@ mod tests {
         ] {
             assert_eq!(between(cells), Ok(30 * 3600), "{cells:?}");
         }
-        assert!(between(["01/02/2026 12:00", "01/03/2026 12:00"]).unwrap_err().contains("day or the month"));
+        assert!(
+            between(["01/02/2026 12:00", "01/03/2026 12:00"]).unwrap_err().to_string().contains("day or the month")
+        );
     }
 }

@@ -1,12 +1,9 @@
 //! What a controller would make in the place of an evicted pod, and whether the API server would admit it.
 
 mod controller;
-mod limit_range;
 mod next_pod;
-mod pod_security;
 mod quota;
 mod refusal;
-mod resources;
 mod sized;
 mod stored;
 mod template;
@@ -17,15 +14,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use controller::Owner;
-pub use limit_range::LimitRanges;
-pub use next_pod::Admitted;
-pub use resources::{ContainerResources, PodResources, Side, Stage};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use sized::{NewPod, Successor};
 use tonnage_model::Name;
 
 use super::pods::SharedPodSpec;
 use super::{ClusterState, Key};
+use crate::resources::PodResources;
 use crate::vertical::Link;
 
 #[derive(Default)]
@@ -35,12 +30,12 @@ pub(super) struct Replacement {
     /// The kinds that a cluster has shown, so that an object of one which is not known does not exist.
     listed_kinds: FxHashSet<Name>,
     pub(super) service_accounts: BTreeMap<Key, ()>,
-    /// By namespace, and by address of the breed: how many pods have it.
+    /// By namespace, and by address of the shared spec: how many pods have it.
     specs: FxHashMap<Name, FxHashMap<usize, (Arc<SharedPodSpec>, u32)>>,
     /// One copy of each, for pods and templates alike.
     shared: FxHashSet<Arc<PodResources>>,
     shared_after_sweep: usize,
-    /// By address of the breed.
+    /// By address of the shared spec.
     next_pods: RefCell<FxHashMap<usize, next_pod::Cached>>,
     /// By namespace, for those with a quota. Kept until one of its pods, controllers or quotas changes.
     usage: RefCell<FxHashMap<Name, Arc<usage::QuotaUsage>>>,
@@ -82,7 +77,7 @@ impl Replacement {
         self.usage.get_mut().clear();
     }
 
-    fn breeds_in(&self, namespace: &Name) -> impl Iterator<Item = &(Arc<SharedPodSpec>, u32)> {
+    fn specs_in(&self, namespace: &Name) -> impl Iterator<Item = &(Arc<SharedPodSpec>, u32)> {
         self.specs.get(namespace).into_iter().flat_map(FxHashMap::values)
     }
 }

@@ -6,8 +6,8 @@ use tonnage_api::field::FieldError;
 use tonnage_api::objects::{ResourceQuota, ScopeRequirement, name_of};
 use tonnage_model::{Name, Quantity, Resources, keys};
 
-use super::resources::{PodResources, Quantities, Side};
 use crate::convert::resources;
+use crate::resources::{PodResources, Quantities, Side};
 use crate::vertical::RESOURCES;
 
 const NANOS: i128 = 1_000_000_000;

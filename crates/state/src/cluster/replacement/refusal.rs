@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use tonnage_api::objects::PodSpec;
 use tonnage_model::Name;
 
-use super::PodResources;
 use super::template::ordinal;
 use crate::cluster::{ClusterState, Key, PodRecord, Role};
+use crate::resources::PodResources;
 use crate::vertical::Link;
 
 impl ClusterState {

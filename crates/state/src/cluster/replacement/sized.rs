@@ -6,9 +6,9 @@ use tonnage_api::objects::Pod;
 use tonnage_model::{Name, Shape};
 
 use super::usage::{LimitUsage, QuotaUsage};
-use super::{PodResources, Side};
 use crate::cluster::pods::SharedPodSpec;
 use crate::cluster::{ClusterState, PodRecord, Role};
+use crate::resources::{PodResources, Side};
 use crate::vertical::{Ask, Autoscaler, Link, Pair, RESOURCES, Ranges, Resized, Sizing};
 
 /// The webhook's answer for a new pod.
@@ -207,7 +207,7 @@ impl ClusterState {
             return None;
         }
         let workload = self.workload_of_sized(namespace, sizing);
-        let fellows = self.replacement.breeds_in(namespace).filter(|(shared, _)| self.workload_of(shared) == workload);
+        let fellows = self.replacement.specs_in(namespace).filter(|(shared, _)| self.workload_of(shared) == workload);
         let fullest = fellows.map(|(shared, _)| &shared.admitted.resources).max_by_key(|own| own.containers.len())?;
         let mut resources = PodResources::clone(&sizing.resources);
         resources.add_injected(fullest);

@@ -7,10 +7,11 @@ use kube_core::ObjectMeta;
 use tonnage_api::field::FieldError;
 use tonnage_api::objects::*;
 
+use super::Owner;
 use super::quota::QuotaLimit;
 use super::template::Template;
-use super::{Owner, PodResources};
 use crate::cluster::{ClusterState, Key, Stored};
+use crate::resources::PodResources;
 use crate::vertical::Link;
 
 impl Stored for ResourceQuota {

@@ -6,9 +6,9 @@ use kube_core::ObjectMeta;
 use tonnage_api::objects::{Container, PodSpec, PodStatus, PodTemplate, WorkloadSpec, WorkloadStatus};
 use tonnage_model::{Labels, Name, PodTerm, Shape};
 
-use super::resources::{PodResources, Quantities};
 use crate::cluster::defaults::Defaults;
 use crate::convert;
+use crate::resources::{PodResources, Quantities};
 use crate::vertical::Heap;
 
 const REVISION: &str = "controller-revision-hash";

@@ -8,10 +8,11 @@ use jiff::{SignedDuration, Timestamp};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_model::Name;
 
+use super::Replacement;
 use super::quota::QuotaLimit;
-use super::{PodResources, Replacement};
 use crate::cluster::pods::SharedPodSpec;
 use crate::cluster::{ClusterState, Key};
+use crate::resources::PodResources;
 use crate::vertical::Link;
 
 /// An admitted pod that the watch has not brought by then was refused after all.
@@ -170,7 +171,7 @@ impl ClusterState {
 
     fn count_usage(&self, namespace: &Name) -> QuotaUsage {
         let in_flight = self.replacement.in_flight.borrow();
-        let stored = self.replacement.breeds_in(namespace).map(|(shared, count)| {
+        let stored = self.replacement.specs_in(namespace).map(|(shared, count)| {
             (self.maker(shared), self.workload_of(shared), &*shared.admitted.resources, i64::from(*count))
         });
         let coming = in_flight.get(namespace).into_iter().flatten();
@@ -206,7 +207,7 @@ impl ClusterState {
     pub(super) fn growth(&self, namespace: &Name, usage: &QuotaUsage, at: usize, workload: &Link) -> i128 {
         let all = usage.growth.get_or_init(|| {
             let mut all = vec![BTreeMap::<Link, i128>::new(); usage.limits.len()];
-            for (shared, count) in self.replacement.breeds_in(namespace).filter(|(shared, _)| shared.is_controlled) {
+            for (shared, count) in self.replacement.specs_in(namespace).filter(|(shared, _)| shared.is_controlled) {
                 let least = self.least_next_pod(shared);
                 for (own, LimitUsage { limit, .. }) in all.iter_mut().zip(&usage.limits) {
                     let more = (limit.charge(&least) - limit.charge(&shared.admitted.resources)) * i128::from(*count);

@@ -11,11 +11,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_model::{HostPort, Labels, Name, Node, Resources, Selector, Shape, keys};
 
 use super::capacity::{self, Ledger, Need, STARTED};
-use super::objects::{Disk, Request};
+use super::error::{Cause, VolumeError};
 use super::static_volumes::{Bindings, Unbound};
 use super::{Mount, Source, Storage};
 use crate::cluster::Key;
 use crate::cluster::buffers::clashes;
+use crate::cluster::volume_objects::{Disk, Request};
 
 /// With room for more pods than this, a new node's storage is taken not to limit them.
 const MOST_SLOTS: i64 = 64;
@@ -217,21 +218,21 @@ impl<'s> Binder<'s> {
         mounts: &[Mount],
         claims: &[Unbound<'s>],
         disks: &[NewDisks<'s>],
-    ) -> Result<Shape, String> {
+    ) -> Result<Shape, VolumeError> {
         let waits_for_pod = claims.iter().all(|claim| !claim.is_immediate);
         let (node, nodes) = (waits_for_pod.then(|| self.pick_node(shape, claims, disks)).flatten(), self.nodes);
         let labels = node.map(|at| &nodes[at].labels);
         let volumes = labels.and_then(|labels| self.bindings.pick_on(claims, labels));
         let volumes = volumes.or_else(|| self.bindings.pick_anywhere(claims, shape));
-        let volumes = volumes
-            .ok_or_else(|| super::no_free_volume(&Storage::subject(&mounts[claims[0].mount]), claims[0].class))?;
+        let volumes =
+            volumes.ok_or_else(|| Cause::NoFreeVolume(claims[0].class.into()).of(&mounts[claims[0].mount]))?;
         let mut own = Shape::clone(shape);
         for new in disks {
             // Only the first pod of a claim has its volume made.
             let is_first = self.terms_of(new).is_none();
             let terms = self.take_capacity(new, labels, shape);
             if terms.is_empty() {
-                return Err(super::too_large(&Storage::subject(&mounts[new.mounts[0]]), new.need.class));
+                return Err(Cause::TooLarge(new.need.class.into()).of(&mounts[new.mounts[0]]));
             }
             new.mounts.iter().for_each(|at| super::add_disk(&mut own, &mounts[*at], new.disk.clone()));
             own.node_rules.volume_terms.push(terms);
@@ -266,7 +267,7 @@ impl<'s> Binder<'s> {
         let mut shapes: Vec<(Arc<Shape>, u32)> = Vec::new();
         for count in if is_shared { vec![count] } else { vec![1; count as usize] } {
             match (self.bind(&shape, mounts, &claims, &disks), shapes.last_mut()) {
-                (Err(fault), _) => return (shapes, Some(fault)),
+                (Err(fault), _) => return (shapes, Some(fault.to_string())),
                 (Ok(own), Some((last, so_far))) if own == **last => *so_far += count,
                 (Ok(own), _) => shapes.push((Arc::new(own), count)),
             }

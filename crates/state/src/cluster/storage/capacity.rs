@@ -6,7 +6,7 @@ use tonnage_api::field::{FieldError, Under};
 use tonnage_api::objects::StorageCapacity;
 use tonnage_model::{Labels, Name, Operator, Requirement, Selector, keys};
 
-use super::objects::Volume;
+use crate::cluster::volume_objects::Volume;
 use crate::convert::{label_selector, resources};
 
 /// Stands for a node whose drivers have had the chance to publish. The `$` keeps it apart from every real label.

@@ -2,8 +2,7 @@
 
 mod binder;
 mod capacity;
-mod mounts;
-mod objects;
+mod error;
 mod sharing;
 mod static_volumes;
 mod zone_keys;
@@ -14,10 +13,8 @@ use std::sync::Arc;
 
 pub(super) use binder::Binder;
 pub(super) use capacity::{Capacity, STARTED};
+use error::{Cause, VolumeError};
 use itertools::Itertools;
-pub use mounts::{Mount, mounts};
-pub(super) use objects::{Claim, Class, Driver, Volume};
-use objects::{Disk, Request};
 use sharing::Sharing;
 pub(super) use sharing::Users;
 use static_volumes::FreeVolumes;
@@ -25,7 +22,8 @@ use tonnage_api::objects::CsiNode;
 use tonnage_model::{Name, Requirement, Resources, Selector, Shape, keys};
 use zone_keys::ZoneKeys;
 
-use super::{ClusterState, Key, PodRecord};
+use super::volume_objects::{Claim, Class, Disk, Driver, Request, Volume};
+use super::{ClusterState, Key, Mount, PodRecord};
 
 /// What a CSINode says of its node.
 #[derive(Default)]
@@ -91,15 +89,6 @@ fn add_disk(shape: &mut Shape, mount: &Mount, disk: Disk) {
     shape.node_rules.volume_terms.dedup();
 }
 
-fn no_free_volume(subject: &str, class: &str) -> String {
-    let class = if class.is_empty() { "no StorageClass".into() } else { format!("StorageClass {class}") };
-    format!("{subject} needs a free PersistentVolume with {class}, and none that matches is left; add one.")
-}
-
-fn too_large(subject: &str, class: &str) -> String {
-    format!("{subject} is larger than the capacity that StorageClass {class} has left; add some.")
-}
-
 impl Storage {
     pub fn has_classes(&self) -> bool {
         !self.classes.is_empty()
@@ -160,7 +149,7 @@ impl Storage {
                 Ok(Source::Counted { disk, class, bytes }) => {
                     let terms = capacity::terms(self.published(class), bytes, |key| self.is_zone_key(key));
                     if terms.is_empty() {
-                        fault.get_or_insert_with(|| too_large(&Self::subject(mount), class));
+                        fault.get_or_insert_with(|| Cause::TooLarge(class.into()).of(mount));
                         continue;
                     }
                     add_disk(&mut shape, mount, disk.clone());
@@ -174,11 +163,13 @@ impl Storage {
                         .map(|all| all.into_iter().flatten().unique().cloned().collect());
                     add_disk(&mut shape, mount, Disk { driver: None, topology: terms.into_iter().collect() });
                 }
-                Err(reason) => _ = fault.get_or_insert(reason),
+                Err(error) => {
+                    fault.get_or_insert(error);
+                }
             }
         }
         self.zone_keys.rewrite(&mut shape);
-        (Arc::new(shape), fault)
+        (Arc::new(shape), fault.map(|error| error.to_string()))
     }
 
     fn claims_of<'s>(&'s self, namespace: &'s Name, mounts: &'s [Mount]) -> impl Iterator<Item = Option<&'s Claim>> {
@@ -228,33 +219,24 @@ impl Storage {
         self.claims.get(&Key { namespace: namespace.clone(), name: name.clone() })
     }
 
-    fn subject(mount: &Mount) -> String {
-        match mount {
-            Mount::Claim(name) => format!("Its PersistentVolumeClaim {name}"),
-            _ => "Its volume claim template".into(),
-        }
-    }
-
-    fn resolve<'s>(&'s self, namespace: &Name, mount: &'s Mount) -> Result<Source<'s>, String> {
+    fn resolve<'s>(&'s self, namespace: &Name, mount: &'s Mount) -> Result<Source<'s>, VolumeError> {
         let named = mount.claim_name().map(|name| Key { namespace: namespace.clone(), name: name.clone() });
         let claim = named.as_ref().and_then(|key| self.claims.get(key));
-        let subject = || match named.as_ref().filter(|_| claim.is_some()) {
-            Some(key) => Self::subject(&Mount::Claim(key.name.clone())),
-            None => Self::subject(mount),
+        let fail = |source: Cause| match claim {
+            Some(_) => VolumeError { claim: mount.claim_name().cloned(), source },
+            None => source.of(mount),
         };
         let request = match (claim, mount) {
-            (Some(Claim { fault: Some(fault), .. }), _) => return Err(format!("{} {fault}; replace it.", subject())),
+            (Some(Claim { fault: Some(fault), .. }), _) => return Err(fail(Cause::Unusable(fault))),
             (Some(claim), _) if !claim.volume.is_empty() => {
-                let lost = || {
-                    format!("{} is bound to {}, which does not exist; restore that volume.", subject(), claim.volume)
-                };
+                let lost = || fail(Cause::VolumeLost(claim.volume.clone()));
                 return self.bound_disk(claim).map(Source::Disk).ok_or_else(lost);
             }
             (Some(claim), _) => &claim.request,
             (None, Mount::Template { request, .. }) => {
-                (**request).as_ref().map_err(|cause| format!("{} is invalid, in {cause}.", subject()))?
+                (**request).as_ref().map_err(|cause| fail(Cause::Invalid(cause.clone())))?
             }
-            (None, Mount::Claim(_)) => return Err(format!("{} does not exist; create it.", subject())),
+            (None, Mount::Claim(_)) => return Err(fail(Cause::NoClaim)),
             (None, Mount::Inline { driver }) => {
                 return Ok(Source::Disk(Disk { driver: Some((*driver).into()), topology: Vec::new() }));
             }
@@ -262,7 +244,7 @@ impl Storage {
         if let Some(kept) = named.as_ref().and_then(|key| self.free().kept_for.get(key)) {
             return Ok(Source::Disk(self.volumes[kept].disk.clone()));
         }
-        self.unbound_source(request, claim, &subject)
+        self.unbound_source(request, claim).map_err(fail)
     }
 
     fn bound_disk(&self, claim: &Claim) -> Option<Disk> {
@@ -279,12 +261,7 @@ impl Storage {
         (name, self.classes.get(name))
     }
 
-    fn unbound_source<'s>(
-        &'s self,
-        request: &'s Request,
-        claim: Option<&Claim>,
-        subject: &dyn Fn() -> String,
-    ) -> Result<Source<'s>, String> {
+    fn unbound_source<'s>(&'s self, request: &'s Request, claim: Option<&Claim>) -> Result<Source<'s>, Cause> {
         let (name, class) = self.class_of(request);
         let is_immediate = !class.is_some_and(|class| class.waits_for_pod);
         // Nothing is provisioned for a claim that has a selector.
@@ -296,23 +273,17 @@ impl Storage {
             Some(disk) if !is_immediate => Ok(self.new_disk(disk, name, request, claim)),
             _ if (!is_immediate || self.is_partial) && has_match() => Ok(free),
             Some(disk) if is_new => Ok(Source::Disk(disk.clone())),
-            Some(_) => Err(format!(
-                "{} is unbound, and StorageClass {name} binds at once, in a zone that is not known yet; \
-                 wait for it, or set volumeBindingMode to WaitForFirstConsumer.",
-                subject()
-            )),
-            None if has_match() => Err(format!("{} is yet to be bound to its volume; wait for it.", subject())),
-            None if class.is_some() => Err(no_free_volume(&subject(), name)),
+            Some(_) => Err(Cause::BindsImmediately(name.into())),
+            None if has_match() => Err(Cause::NotBoundYet),
+            None if class.is_some() => Err(Cause::NoFreeVolume(name.into())),
             None if self.is_partial
                 && !self.has_classes()
                 && request.class.as_ref().is_none_or(|own| !own.is_empty()) =>
             {
                 Ok(Source::Disk(Disk::default()))
             }
-            None if name.is_empty() => {
-                Err(format!("{} is unbound and has no StorageClass; name one, or bind it to a volume.", subject()))
-            }
-            None => Err(format!("{} names StorageClass {name}, which does not exist; create it.", subject())),
+            None if name.is_empty() => Err(Cause::NoClass),
+            None => Err(Cause::UnknownClass(name.into())),
         }
     }
 

@@ -6,8 +6,8 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tonnage_model::{Name, Namespaces, PodTerm, Requirement, Selector, Shape, keys};
 
-use super::objects::Claim;
 use super::{Mount, Storage};
+use crate::cluster::volume_objects::Claim;
 use crate::cluster::{ClusterState, Host, PodRecord};
 
 /// What follows when several pods mount one claim.

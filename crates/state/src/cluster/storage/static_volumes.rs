@@ -4,9 +4,9 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_model::{Labels, Name, Shape, keys};
 
-use super::objects::{Request, Volume};
 use super::{Mount, Source, Storage};
 use crate::cluster::Key;
+use crate::cluster::volume_objects::{Request, Volume};
 
 /// The volumes that are bound to no claim.
 #[derive(Default)]

@@ -12,7 +12,7 @@ pub use kills::Kill;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_model::Name;
 
-pub use super::replacement::{ContainerResources, LimitRanges, NewPod, Owner, PodResources, Side, Stage, Successor};
+pub use super::replacement::{NewPod, Owner, Successor};
 use super::{ClusterState, Key, PodRecord};
 use crate::vertical::{Autoscaler, Gates, Horizontal, Link, Sizing};
 

@@ -59,7 +59,7 @@ impl Request {
 }
 
 #[derive(PartialEq)]
-pub(in crate::cluster) struct Volume {
+pub(super) struct Volume {
     pub(super) disk: Disk,
     /// As its node affinity writes them.
     pub(super) node_label_keys: Vec<Name>,
@@ -113,7 +113,7 @@ impl Volume {
 }
 
 #[derive(PartialEq)]
-pub(in crate::cluster) struct Class {
+pub(super) struct Class {
     /// What it provisions, if anything.
     pub(super) disk: Option<Disk>,
     pub(super) waits_for_pod: bool,
@@ -160,7 +160,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub(in crate::cluster) fn of(claim: &PersistentVolumeClaim) -> Result<Self, FieldError> {
+    pub(super) fn of(claim: &PersistentVolumeClaim) -> Result<Self, FieldError> {
         let PersistentVolumeClaim { metadata, spec, status } = claim;
         let mut request = Request::of(spec)?;
         request.class = annotation(metadata, OLD_CLASS).map(Name::from).or(request.class);
@@ -178,7 +178,7 @@ impl Claim {
 }
 
 #[derive(PartialEq)]
-pub(in crate::cluster) struct Driver {
+pub(super) struct Driver {
     pub(super) publishes_capacity: bool,
     pub(super) attaches: bool,
 }

@@ -1,4 +1,4 @@
-//! What one node is up for: emptiness, drift, consolidation, or nothing.
+//! Whether a node is a candidate for disruption, and for which reason.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,35 +6,59 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
+use tonnage_api::field::FieldError;
 use tonnage_api::marks;
-use tonnage_model::{Candidate, Name, Node, Pool, PoolTerms, Price, Reason, Tenant, keys};
+use tonnage_model::{Candidate, Name, Node, Pool, PoolTerms, Price, Reason, SavingsPolicy, Tenant, keys};
 
 use super::pod_budgets::Statuses;
 use super::storage::Users;
-use super::{
-    Allowance, ClaimRecord, ClusterState, DisruptionPolicy, Host, KeepCause, Key, NodeRecord, Obstacle, PodRecord, View,
-};
+use super::{Allowance, ClaimRecord, ClusterState, Host, Key, NodeRecord, Obstacle, PodRecord, View};
 use crate::convert::{Consolidation, Disruption, disruption, resources};
 
-pub(super) struct Judge<'s> {
+/// How careful a survey is.
+#[derive(Clone, Debug, Default)]
+pub struct DisruptionPolicy {
+    pub savings: SavingsPolicy,
+    /// A node's pods must have stayed as they are for this long, whatever its pool says.
+    pub settle: Duration,
+    /// Pods that were moved are not moved again for this long, unless their node loses a pod.
+    pub cooldown: Duration,
+    pub steers: bool,
+    /// Nodes that are leaving use up no budget, since they will be gone.
+    pub looks_past_drains: bool,
+    /// The pool that nodes of no pool are taken to be in.
+    pub assumed_pool: Option<Name>,
+}
+
+/// What kind of thing keeps a node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KeepCause {
+    /// A user's annotation, budget or mistake.
+    Blocked,
+    Lasting,
+    /// Pods that come and go.
+    Passing,
+}
+
+pub(super) struct CandidateFilter<'s> {
     cluster: &'s ClusterState,
     policy: &'s DisruptionPolicy,
     now: Timestamp,
     /// For the pools that may launch: their rules, or what is wrong with those.
-    rules: BTreeMap<&'s Name, Result<Disruption, String>>,
+    rules: BTreeMap<&'s Name, Result<Disruption, FieldError>>,
     allowances: BTreeMap<Name, Allowance>,
     rollouts: FxHashSet<&'s Name>,
     budgets: Statuses<'s>,
 }
 
 /// The error is why the node stays.
-type Judged<T> = Result<T, (KeepCause, String)>;
+type Eligibility<T> = Result<T, (KeepCause, String)>;
 
-fn stays<T>(why: impl Into<String>) -> Judged<T> {
+fn stays<T>(why: impl Into<String>) -> Eligibility<T> {
     Err((KeepCause::Lasting, why.into()))
 }
 
-fn waits<T>(why: &str) -> Judged<T> {
+fn waits<T>(why: &str) -> Eligibility<T> {
     Err((KeepCause::Passing, why.into()))
 }
 
@@ -46,13 +70,13 @@ pub(super) fn is_as_planned(claim: &ClaimRecord, node: &Node) -> bool {
         && asked.is_some_and(|asked| asked.iter().all(|(name, amount)| node.residents.requested().get(name) >= amount))
 }
 
-impl<'s> Judge<'s> {
+impl<'s> CandidateFilter<'s> {
     pub fn new(cluster: &'s ClusterState, policy: &'s DisruptionPolicy, pools: &'s [Pool]) -> Self {
         let rules = pools.iter().map(|pool| {
             // A group goes by the NodePool that selects it.
             let name = pool.labels.get(keys::NODE_POOL).unwrap_or(&pool.name);
             let rules = disruption(cluster.pools.get(name).unwrap_or(&Default::default()));
-            (name, rules.map_err(|error| error.to_string()))
+            (name, rules)
         });
         let (now, budgets) = (cluster.now, Statuses::new(cluster));
         let (allowances, rollouts) = (cluster.allowances(now), cluster.rollouts(now));
@@ -80,7 +104,7 @@ impl<'s> Judge<'s> {
     }
 
     /// Why its pods are not to be moved for the sake of price.
-    fn restlessness(&self, claim: Option<&ClaimRecord>, record: &NodeRecord, node: &Node) -> Option<String> {
+    fn why_too_soon(&self, claim: Option<&ClaimRecord>, record: &NodeRecord, node: &Node) -> Option<String> {
         let pods = || self.cluster.pods_on(&record.name).map(|(_, pod)| pod);
         if let Some(pod) = pods().find(|pod| !self.rollouts.is_empty() && self.rollouts.contains(pod.workload())) {
             return Some(format!("{} is being rolled out.", pod.workload()));
@@ -99,8 +123,15 @@ impl<'s> Judge<'s> {
         Some(format!("It was bought under NodeOverlay {broken}, which is now rejected."))
     }
 
-    /// What the node is up for, given whether any of its pods weighs anything.
-    fn reason(&self, host: &Host, pool: &Name, rules: &Disruption, is_empty: bool, is_drifted: bool) -> Judged<Reason> {
+    /// The reason to disrupt the node, given whether any of its pods weighs anything.
+    fn reason(
+        &self,
+        host: &Host,
+        pool: &Name,
+        rules: &Disruption,
+        is_empty: bool,
+        is_drifted: bool,
+    ) -> Eligibility<Reason> {
         let (claim, Some(record)) = self.cluster.parts_of(host) else { return stays("It has no node.") };
         let is_quiet = rules.consolidate_after.is_some() && !self.is_in_window(claim, record);
         let may_go_empty = self.allowances.get(pool).is_none_or(|left| left.left(rules, Reason::Empty, self.now) > 0);
@@ -122,7 +153,7 @@ impl<'s> Judge<'s> {
         node: &Node,
         price: Option<Price>,
         is_drifted: bool,
-    ) -> Judged<(Candidate, Vec<Option<Key>>)> {
+    ) -> Eligibility<(Candidate, Vec<Option<Key>>)> {
         let cluster = self.cluster;
         let (claim, Some(record)) = cluster.parts_of(host) else { return stays("It is still starting.") };
         let Some(pool) = self.pool_of(record).cloned() else { return stays("It belongs to no NodePool.") };
@@ -160,7 +191,9 @@ impl<'s> Judge<'s> {
                     node.labels.text(keys::INSTANCE_TYPE)
                 ));
             }
-            self.restlessness(claim, record, node).map_or(Ok(()), stays)?;
+            if let Some(why) = self.why_too_soon(claim, record, node) {
+                return stays(why);
+            }
         }
         let life_left = claim
             .and_then(|claim| Some(1.0 - claim.age(self.now).as_secs_f64() / claim.lifetime()?.as_secs_f64().max(1.0)));

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use tonnage_api::objects::{Limit, LimitRange};
 use tonnage_model::{Name, Quantity};
 
-use super::resources::{PodResources, Quantities, Requirements, Side};
+use super::pod::{PodResources, Quantities, Requirements, Side};
 
 /// One entry of `spec.limits`.
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use tonnage_api::objects::{AffinityTerm, Amounts, Container, PodSpec, ResourceRequirements};
 use tonnage_model::{Name, Quantity, Resources, keys};
 
-use crate::vertical::{Ask, Heap, RESOURCES, declared_heap};
+use super::{Heap, RESOURCES, declared_heap};
 
 /// Exact amounts, sorted by resource.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -89,11 +89,6 @@ impl ContainerResources {
         let mut stated = Requirements::of(&written.resources);
         stated.requests.fill(&stated.limits);
         Self { name: written.name.clone(), stage, stated, heap: declared_heap(written) }
-    }
-
-    pub fn ask(&self) -> Ask {
-        let of = |side| RESOURCES.map(|resource| self.stated.get(side, resource));
-        Ask { requests: of(Side::Requests), limits: of(Side::Limits) }
     }
 }
 
@@ -192,18 +187,6 @@ impl PodResources {
     pub fn is_best_effort(&self) -> bool {
         let is_zero = |side, resource| self.total(side, resource).unwrap_or_default() == Quantity::ZERO;
         RESOURCES.into_iter().all(|resource| is_zero(Side::Requests, resource) && is_zero(Side::Limits, resource))
-    }
-
-    /// The same pod, if its main containers asked for these.
-    pub fn with_asks(&self, asks: &[Ask]) -> Self {
-        let mut resized = self.clone();
-        for (own, ask) in resized.containers.iter_mut().filter(|own| own.stage == Stage::Main).zip(asks) {
-            for (at, resource) in RESOURCES.into_iter().enumerate() {
-                ask.requests[at].inspect(|request| own.stated.requests.set(resource, *request));
-                ask.limits[at].inspect(|limit| own.stated.limits.set(resource, *limit));
-            }
-        }
-        resized
     }
 
     /// Adds the containers that only the running pod has, which a webhook would inject again.

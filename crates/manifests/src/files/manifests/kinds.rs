@@ -7,9 +7,9 @@ use tonnage_api::crd::*;
 use tonnage_api::field::{FieldError, ensure};
 use tonnage_api::objects::*;
 
-use super::manifests::{Manifests as M, Object};
-use super::schema::{Compiler, Describe, Schema, whole, with_spec};
-use super::workloads::{batch_sets, prometheus, ray, rollout, scalers, spark, training};
+use super::{Manifests as M, Object};
+use crate::files::schema::{Compiler, Describe, Schema, whole, with_spec};
+use crate::files::workloads::{batch_sets, prometheus, ray, rollout, scalers, spark, training};
 use crate::spelling;
 
 type Read = fn(&mut M, &Object) -> Result<(), FieldError>;
@@ -18,7 +18,7 @@ pub struct Kind {
     pub name: &'static str,
     pub api_version: &'static str,
     pub is_namespaced: bool,
-    pub read: Read,
+    pub(super) read: Read,
     describe: Describe,
     schema: OnceLock<Schema>,
 }
@@ -108,7 +108,7 @@ const NAMESPACED: &[(&str, &str, Describe, Read)] = &[
     custom::<prometheus::Server>("ThanosRuler", MONITORING),
 ];
 
-const fn custom<S: super::workloads::Spec + schemars::JsonSchema>(
+const fn custom<S: crate::files::workloads::Spec + schemars::JsonSchema>(
     name: &'static str,
     api_version: &'static str,
 ) -> (&'static str, &'static str, Describe, Read) {

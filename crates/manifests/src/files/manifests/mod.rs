@@ -1,5 +1,7 @@
 //! Sorts the objects of the input by kind, and reports what is wrong with them.
 
+mod kinds;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -16,12 +18,12 @@ use tonnage_model::{Catalog, Name};
 use tonnage_state::vertical::Gates;
 use tonnage_state::{Blueprint, ClusterState, Key, Stored, convert};
 
-use super::documents::{self, Document};
+use super::documents::Document;
 use super::duplicates::{Duplicates, Sighting};
 use super::fields::{self, Findings};
 use super::schema::Schema;
 use super::workloads::{Custom, Desired, Spec, Trigger, Workloads, built_in, other, scalers};
-use super::{Input, kinds, limits};
+use super::{Input, limits, split};
 use crate::InputError;
 
 #[derive(Default)]
@@ -66,7 +68,7 @@ struct Identity {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Object<'o> {
+struct Object<'o> {
     document: &'o Document<'o>,
     head: &'o Head,
     file: &'o Arc<str>,
@@ -137,7 +139,7 @@ impl Manifests {
             Err(error) => return self.errors.push(error),
         };
         let (file, read_before) = (&input.file, self.objects_read);
-        let result = documents::split(file, &text, &mut |document| {
+        let result = split::documents(file, &text, &mut |document| {
             if let Err((object, (error, line))) = self.add_document(&document, input) {
                 let line = line.unwrap_or_else(|| document.line_of(&error.path));
                 self.errors.push(InputError::new(file, Some(line), format!("{object}{error}")));
@@ -147,7 +149,9 @@ impl Manifests {
         if self.objects_read == read_before && !input.was_found {
             self.loaded.notes.push(format!("There is no object in {file}."));
         }
-        self.errors.extend(result.err().map(|error| InputError::new(file, Some(error.line), error.cause)));
+        if let Err(error) = result {
+            self.errors.push(InputError::new(file, Some(error.line), error.cause));
+        }
     }
 
     fn add_document(&mut self, document: &Document, input: &Input) -> Result<(), (String, Fault)> {
@@ -184,15 +188,21 @@ impl Manifests {
             Err((error, Some(line)))
         };
         // Whatever the kind, a second `kind` or `items` hides objects.
-        findings.repeated.clone().filter(|error| error.path.len() == 1).map_or(Ok(()), refuse)?;
+        if let Some(error) = findings.repeated.clone().filter(|error| error.path.len() == 1) {
+            return refuse(error);
+        }
         let kind = kind.map_err(at_field)?;
         if kind.is_none() && !self.add_other(&object).map_err(at_field)? {
             return Ok(());
         }
-        repeated.map_or(Ok(()), refuse)?;
+        if let Some(error) = repeated {
+            return refuse(error);
+        }
         let is_namespaced = kind.is_none_or(|kind| kind.is_namespaced);
         let is_moved = object.namespace.is_some();
-        object.namespace.take_if(|_| !is_namespaced);
+        if !is_namespaced {
+            object.namespace = None;
+        }
         if let Some(kind) = kind {
             self.check_fields(kind.name, &object, &findings).map_err(at_field)?;
             (kind.read)(self, &object).map_err(at_field)?;
@@ -237,11 +247,11 @@ impl Manifests {
         Ok(())
     }
 
-    pub(super) fn store<K: Resource + DeserializeOwned + Stored>(&mut self, object: &Object) -> Result<(), FieldError> {
+    fn store<K: Resource + DeserializeOwned + Stored>(&mut self, object: &Object) -> Result<(), FieldError> {
         object.parse::<K>()?.store(&mut self.loaded.cluster)
     }
 
-    pub(super) fn add_pool(&mut self, object: &Object) -> Result<(), FieldError> {
+    fn add_pool(&mut self, object: &Object) -> Result<(), FieldError> {
         let pool: NodePool = object.parse()?;
         convert::pool(&pool, self.catalog.clone())?;
         match convert::disruption(&pool) {
@@ -254,7 +264,7 @@ impl Manifests {
         pool.store(&mut self.loaded.cluster)
     }
 
-    pub(super) fn add_pod(&mut self, object: &Object) -> Result<(), FieldError> {
+    fn add_pod(&mut self, object: &Object) -> Result<(), FieldError> {
         let pod: Pod = object.parse()?;
         pod.store(&mut self.loaded.cluster)?;
         self.workloads.add_pod(&pod.metadata);
@@ -267,14 +277,14 @@ impl Manifests {
         Ok(())
     }
 
-    pub(super) fn add_built_in(&mut self, object: &Object) -> Result<(), FieldError> {
+    fn add_built_in(&mut self, object: &Object) -> Result<(), FieldError> {
         let (kind, mut workload) = (&object.head.kind, object.document.parse::<Workload>()?);
         object.place(&mut workload.metadata)?;
         self.loaded.cluster.store_controller("", kind, &workload);
         self.workloads.add("", kind, &workload.metadata, built_in::desired(kind, &workload)?)
     }
 
-    pub(super) fn add_custom<S: Spec>(&mut self, object: &Object) -> Result<(), FieldError> {
+    fn add_custom<S: Spec>(&mut self, object: &Object) -> Result<(), FieldError> {
         let custom = object.parse_custom::<S>()?;
         self.add_desired(object, &custom.metadata, S::desired(&custom)?)
     }
@@ -291,13 +301,13 @@ impl Manifests {
         self.workloads.add(api_version, kind, metadata, desired)
     }
 
-    pub(super) fn add_horizontal_autoscaler(&mut self, object: &Object) -> Result<(), FieldError> {
+    fn add_horizontal_autoscaler(&mut self, object: &Object) -> Result<(), FieldError> {
         self.store::<HorizontalPodAutoscaler>(object)?;
         self.workloads.add_scaler(scalers::of_autoscaler(&object.parse_custom()?)?);
         Ok(())
     }
 
-    pub(super) fn add_scaled_object(&mut self, object: &Object) -> Result<(), FieldError> {
+    fn add_scaled_object(&mut self, object: &Object) -> Result<(), FieldError> {
         let triggers = object.parse_custom::<ScaledObjectSpec>()?;
         self.loaded.cluster.store_scaled_object(&Key::namespaced(&triggers.metadata), &triggers.spec);
         self.workloads.add_scaler(scalers::of_scaled_object(&object.parse_custom()?)?);
@@ -341,7 +351,9 @@ impl Manifests {
             let missing = || FieldError::new("spec", "its podTemplateRef or scalableRef names nothing in the input");
             let sized =
                 blueprint.ok_or_else(missing).and_then(|found| self.loaded.cluster.size_buffer(&buffer, &found));
-            self.loaded.notes.extend(sized.err().map(|error| format!("CapacityBuffer {key} is left out: {error}.")));
+            if let Err(error) = sized {
+                self.loaded.notes.push(format!("CapacityBuffer {key} is left out: {error}."));
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use tonnage_model::{Candidate, Move, Name, Node, Price, Reason, Review, Snapshot
 use super::trial::Trial;
 use crate::check::{check, launch};
 
-pub struct Desk<'r> {
+pub struct Reviewer<'r> {
     pub review: &'r Review,
     pub snapshot: Snapshot,
     pub standings: Vec<Standing>,
@@ -33,7 +33,7 @@ pub struct Desk<'r> {
     pub next_resume_at: usize,
 }
 
-impl<'r> Desk<'r> {
+impl<'r> Reviewer<'r> {
     pub fn new(review: &'r Review) -> Self {
         let mut snapshot = review.snapshot.clone();
         // Pods put on these would be evicted again.
@@ -88,32 +88,34 @@ impl<'r> Desk<'r> {
             let has_room = self.may_leave(at)
                 && *taken < self.allowance(at)
                 && !ending_budgets.iter().any(|budget| ending.contains(budget));
-            ending.extend(ending_budgets.iter().filter(|_| has_room));
-            *taken += usize::from(has_room);
+            if has_room {
+                ending.extend(ending_budgets);
+                *taken += 1;
+            }
             has_room
         });
         candidates.truncate(most);
         candidates
     }
 
-    /// Takes the move, if it is worth it and safe. `doomed` are the candidates that later moves should remove.
-    pub fn commit(&mut self, mut trial: Trial, doomed: &[usize]) -> Result<(), Stay> {
-        let scores = self.judge(&trial)?;
+    /// Takes the move, if it is worth it and safe. `to_remove` are the candidates that later moves should remove.
+    pub fn commit(&mut self, mut trial: Trial, to_remove: &[usize]) -> Result<(), Stay> {
+        let scores = self.validate(&trial)?;
         self.keep_fallbacks_cheap(&mut trial);
         let launched = trial.plan.new_nodes.iter().enumerate().map(|(at, new)| launch(&trial.snapshot, at, new));
         let launched: Vec<_> = launched.try_collect().map_err(|_| Stay::FewFallbacks)?;
         // Each replays every pod, and together they are most of a large review.
-        let (checked, fence) = std::thread::scope(|scope| {
+        let (checked, held) = std::thread::scope(|scope| {
             let checked = scope.spawn(|| check(&trial.snapshot, &trial.plan));
-            let fence = self.steer(&trial, &launched, doomed);
-            (checked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), fence)
+            let held = self.steer(&trial, &launched, to_remove);
+            (checked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), held)
         });
         let workload = |demand: usize| trial.snapshot.demands[demand].workload.clone();
         checked.map_err(|fault| match fault.demand {
             Some(demand) => Stay::Unplaceable { workload: workload(demand), reason: format!("{}.", fault.message) },
             None => Stay::FewFallbacks,
         })?;
-        let fence = fence?;
+        let held = held?;
 
         let Trial { reason, removed, snapshot, tenants, plan, disturbance, .. } = trial;
         let first_new = self.snapshot.nodes.len();
@@ -131,7 +133,9 @@ impl<'r> Desk<'r> {
         for placement in &plan.placements {
             let node = placement.target.position(first_new);
             self.snapshot.settle(node, &snapshot.demands[placement.demand].shape, placement.count);
-            self.candidate_on.get(&node).inspect(|&&at| self.has_received[at] = true);
+            if let Some(&at) = self.candidate_on.get(&node) {
+                self.has_received[at] = true;
+            }
         }
         for &at in &removed {
             self.is_removed[at] = true;
@@ -139,7 +143,16 @@ impl<'r> Desk<'r> {
             self.ending.extend(&self.review.candidates[at].ending_budgets);
             *self.leaving.entry(&self.review.candidates[at].pool).or_default() += 1;
         }
-        self.moves.push(Move { reason, removed, demands: snapshot.demands, tenants, plan, fence, disturbance, scores });
+        self.moves.push(Move {
+            reason,
+            removed,
+            demands: snapshot.demands,
+            tenants,
+            plan,
+            fence: held,
+            disturbance,
+            scores,
+        });
         Ok(())
     }
 

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use tonnage_api::field::FieldError;
 use tonnage_api::objects::{ClaimSpec, PodSpec};
 use tonnage_model::Name;
 
-use super::objects::{Request, in_tree_driver};
+use super::volume_objects::{Request, in_tree_driver};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Mount {
@@ -14,7 +15,7 @@ pub enum Mount {
     Template {
         name: Option<Name>,
         /// The error is what is wrong with the template.
-        request: Arc<Result<Request, String>>,
+        request: Arc<Result<Request, FieldError>>,
     },
     Inline {
         driver: &'static str,
@@ -23,10 +24,10 @@ pub enum Mount {
 
 impl Mount {
     pub fn of_template(name: Option<Name>, spec: &ClaimSpec) -> Self {
-        Self::Template { name, request: Arc::new(Request::of(spec).map_err(|error| error.to_string())) }
+        Self::Template { name, request: Arc::new(Request::of(spec)) }
     }
 
-    pub(in crate::cluster) fn claim_name(&self) -> Option<&Name> {
+    pub(super) fn claim_name(&self) -> Option<&Name> {
         match self {
             Self::Claim(name) => Some(name),
             Self::Template { name, .. } => name.as_ref(),
