@@ -32,11 +32,15 @@ impl Sketch {
     const BITS: usize = 1024;
 
     fn add(&mut self, mark: Mark) {
-        mark.0.iter().for_each(|bit| self.0[bit / 64] |= 1 << (bit % 64));
+        for bit in &mark.0 {
+            self.0[bit / 64] |= 1 << (bit % 64);
+        }
     }
 
     fn absorb(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own |= other);
+        for (own, other) in self.0.iter_mut().zip(other.0) {
+            *own |= other;
+        }
     }
 
     fn has_any(&self, marks: &[Mark]) -> bool {
@@ -63,10 +67,16 @@ impl Residents {
     pub fn push(&mut self, resident: Resident) {
         let shape = &resident.shape;
         self.requested.add_all(&shape.requests, 1);
-        shape.labels.iter().for_each(|label| self.labels.add(Mark::of(label)));
+        for label in shape.labels.iter() {
+            self.labels.add(Mark::of(label));
+        }
         for term in shape.anti_affinity.iter().chain(shape.preferred_anti_affinity.iter().map(|p| &p.term)) {
             match anchor_marks(&term.selector).next() {
-                Some(marks) => marks.into_iter().for_each(|mark| self.avoided.add(mark)),
+                Some(marks) => {
+                    for mark in marks {
+                        self.avoided.add(mark);
+                    }
+                }
                 None => self.may_avoid_any = true,
             }
         }
@@ -111,7 +121,9 @@ impl Deref for Residents {
 impl FromIterator<Resident> for Residents {
     fn from_iter<I: IntoIterator<Item = Resident>>(all: I) -> Self {
         let mut residents = Self::default();
-        all.into_iter().for_each(|resident| residents.push(resident));
+        for resident in all {
+            residents.push(resident);
+        }
         residents
     }
 }

@@ -24,7 +24,9 @@ impl Snapshot {
     /// Adds pods to a node.
     pub fn settle(&mut self, node: usize, shape: &Arc<Shape>, count: u32) {
         let residents = &mut Arc::make_mut(&mut self.nodes[node]).residents;
-        (0..count).for_each(|_| residents.push(Resident { shape: shape.clone(), terminating: false }));
+        for _ in 0..count {
+            residents.push(Resident { shape: shape.clone(), terminating: false });
+        }
     }
 
     /// Whether a pod of this shape is one that the term is about.

@@ -57,7 +57,9 @@ pub fn floor(packing: &Packing) -> Price {
         let count = class.count - packing.remaining[index];
         if count > 0 && !class.accepts.is_disjoint(&class.fits) {
             let (mask, is_new) = masks.insert_full(Rc::as_ptr(&class.accepts));
-            mask_list.extend(is_new.then_some(&*class.accepts));
+            if is_new {
+                mask_list.push(&*class.accepts);
+            }
             // Spread over hosts caps a node only while another can be launched, so only anti-affinity is counted.
             let apart = class.rules.iter().filter(|rule| rule.weight.is_none() && rule.test == Test::Absent);
             // One to a zone is one to a node too, as long as every node has a zone.
@@ -116,7 +118,9 @@ fn values(packing: &Packing, entries: &[Entry], masks: &[&Mask]) -> Vec<f64> {
 /// The values if every pod could use the machines of all.
 fn values_on_any_machine(packing: &Packing, entries: &[Entry], masks: &[&Mask]) -> Vec<f64> {
     let mut any = Mask::default();
-    masks.iter().for_each(|mask| any.union_with(mask));
+    for mask in masks.iter() {
+        any.union_with(mask);
+    }
     values(packing, &entries.iter().map(|entry| Entry { mask: 0, ..*entry }).collect_vec(), &[&any])
 }
 
@@ -130,7 +134,9 @@ fn values_by_part(packing: &Packing, entries: &[Entry], masks: &[&Mask]) -> Vec<
         let own = members.iter().map(|&at| Entry { mask: own_masks.insert_full(entries[at].mask).0, ..entries[at] });
         let own = own.collect_vec();
         let found = values(packing, &own, &own_masks.iter().map(|&mask| masks[mask]).collect_vec());
-        members.into_iter().zip(found).for_each(|(at, value)| all[at] = value);
+        for (at, value) in members.into_iter().zip(found) {
+            all[at] = value;
+        }
     }
     all
 }
@@ -218,7 +224,9 @@ fn worth_of_existing_room(packing: &Packing, entries: &[Entry], values: &[f64]) 
     for (entry, value) in entries.iter().zip(values).filter(|(_, value)| **value > 0.0) {
         let access = &problem.classes[entry.class].access;
         let (at, is_new) = groups.insert_full(Rc::as_ptr(access));
-        densities.extend(is_new.then(|| (&access.nodes[..], vec![0.0; width], vec![i64::MAX; width])));
+        if is_new {
+            densities.push((&access.nodes[..], vec![0.0; width], vec![i64::MAX; width]));
+        }
         let (_, densest, smallest) = &mut densities[at];
         for (dimension, &asked) in entry.request.iter().enumerate() {
             densest[dimension] = densest[dimension].max(value / asked as f64);
@@ -228,7 +236,9 @@ fn worth_of_existing_room(packing: &Packing, entries: &[Entry], values: &[f64]) 
     let mut densest_on = vec![0.0_f64; width * problem.snapshot.nodes.len()];
     for (nodes, densest, smallest) in &densities {
         for &node in nodes.iter().filter(|&&node| fits(smallest, problem.free_room(node))) {
-            densest_on[node * width..].iter_mut().zip(densest).for_each(|(most, density)| *most = most.max(*density));
+            for (most, density) in densest_on[node * width..].iter_mut().zip(densest) {
+                *most = most.max(*density);
+            }
         }
     }
     let worths = densest_on.chunks(width).enumerate().map(|(node, densest)| {

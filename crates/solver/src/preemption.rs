@@ -39,7 +39,9 @@ pub fn plan(snapshot: &Snapshot, pack: impl Fn(&Snapshot) -> Plan) -> Plan {
         if !plan.unplaced.iter().any(|left| is_stuck(left, lowest)) {
             return plan;
         }
-        rounds.floors.extend((!plan.placements.is_empty()).then_some(plan.lower_bound));
+        if !plan.placements.is_empty() {
+            rounds.floors.push(plan.lower_bound);
+        }
         rounds.plan = plain.insert(plan).clone();
     }
     for level in levels {
@@ -81,14 +83,20 @@ impl Rounds<'_> {
             node.labels.extend([(keys::HOSTNAME, &name), (keys::NODE_NAME, &name)]);
             cluster.nodes.push(Arc::new(node));
             // More pods would leave its claim fewer types than it must have.
-            cluster.closed.extend((!new.min_values.is_empty()).then_some(first_new + at));
-            cluster.quotas.iter_mut().for_each(|quota| quota.left -= quota.charge(&self.snapshot.pools[new.pool]));
+            if !new.min_values.is_empty() {
+                cluster.closed.insert(first_new + at);
+            }
+            for quota in &mut cluster.quotas {
+                quota.left -= quota.charge(&self.snapshot.pools[new.pool]);
+            }
         }
         for placement in &self.plan.placements {
             let shape = &self.snapshot.demands[placement.demand].shape;
             cluster.settle(placement.target.position(first_new), shape, placement.count);
         }
-        cluster.demands.iter_mut().for_each(|demand| demand.count = 0);
+        for demand in &mut cluster.demands {
+            demand.count = 0;
+        }
         cluster
     }
 
@@ -98,7 +106,9 @@ impl Rounds<'_> {
             return;
         }
         let mut cluster = self.cluster();
-        counts.iter().for_each(|&(demand, count)| cluster.demands[demand].count = count);
+        for &(demand, count) in counts.iter() {
+            cluster.demands[demand].count = count;
+        }
         let mut round = match level {
             Some(level) => pack(&without_daemons(cluster.clone(), level)),
             None => pack(&cluster),
@@ -143,7 +153,9 @@ impl Rounds<'_> {
             // Floors do not add up, since the pods of two rounds could share nodes.
             _ => {
                 let mut relaxed = self.snapshot.clone();
-                self.plan.unplaced.iter().for_each(|left| relaxed.demands[left.demand].count -= left.count);
+                for left in &self.plan.unplaced {
+                    relaxed.demands[left.demand].count -= left.count;
+                }
                 pack(&self.highest.into_iter().fold(relaxed, without_daemons)).lower_bound
             }
         };
@@ -164,7 +176,9 @@ fn crowded(cluster: &Snapshot, round: &Plan) -> BTreeSet<Target> {
     for placement in &round.placements {
         let (pod, node) = (&cluster.demands[placement.demand].shape, placement.target.position(cluster.nodes.len()));
         scheduler.add(pod, node, placement.count - 1);
-        crowded.extend(scheduler.admits(pod, node).is_err().then_some(placement.target));
+        if scheduler.admits(pod, node).is_err() {
+            crowded.insert(placement.target);
+        }
         scheduler.add(pod, node, 1);
     }
     crowded

@@ -110,8 +110,16 @@ fn truncate(problem: &Problem, options: Vec<usize>, chosen: usize) -> Vec<usize>
         }
     }
     let mut spare = MOST_TYPES.saturating_sub(needed.len());
-    let keep = |option: &usize| needed.contains(option) || spare.checked_sub(1).map(|left| spare = left).is_some();
-    options.into_iter().filter(keep).collect()
+    let mut kept = Vec::new();
+    for option in options {
+        if needed.contains(&option) {
+            kept.push(option);
+        } else if spare > 0 {
+            spare -= 1;
+            kept.push(option);
+        }
+    }
+    kept
 }
 
 /// The planned zone, and each other that would do as well for every listed type.

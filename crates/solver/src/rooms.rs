@@ -52,7 +52,9 @@ pub fn largest_rooms(snapshot: &Snapshot) -> Vec<Vec<[i64; 2]>> {
                 is_higher
             })
             .collect_vec();
-        class.demands.iter().for_each(|&demand| rooms[demand] = frontier.clone());
+        for &demand in &class.demands {
+            rooms[demand] = frontier.clone();
+        }
     }
     rooms
 }

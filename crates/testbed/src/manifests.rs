@@ -29,7 +29,9 @@ pub fn read(path: &Path) -> Vec<Value> {
 pub(crate) fn merge(into: &mut Value, patch: Value) {
     match patch {
         Value::Object(fields) if into.is_object() => {
-            fields.into_iter().for_each(|(key, value)| merge(&mut into[key], value))
+            for (key, value) in fields {
+                merge(&mut into[key], value);
+            }
         }
         other => *into = other,
     }

@@ -55,8 +55,10 @@ impl MetricsApi {
                 });
                 let path =
                     format!("/apis/metrics.k8s.io/v1beta1/namespaces/{}/pods", text(&pod["metadata"]["namespace"]));
-                if send(&client, "PATCH", &format!("{path}/{}", name(pod)), Some(&sample)).await.is_err() {
-                    let _ = send(&client, "POST", &path, Some(&sample)).await;
+                if send(&client, "PATCH", &format!("{path}/{}", name(pod)), Some(&sample)).await.is_err()
+                    && let Err(error) = send(&client, "POST", &path, Some(&sample)).await
+                {
+                    eprintln!("the metrics stand-in cannot publish a sample: {error}");
                 }
             }
             tokio::time::sleep(INTERVAL).await;

@@ -72,8 +72,11 @@ pub(crate) fn serve(runtime: &tokio::runtime::Runtime, routes: axum::Router, kub
         "contexts": [{"name": "own", "context": {"cluster": "own"}}],
     });
     listener.set_nonblocking(true)?;
-    let listener =
-        axum::serve::ListenerExt::tap_io(tokio::net::TcpListener::from_std(listener)?, |own| _ = own.set_nodelay(true));
+    let listener = axum::serve::ListenerExt::tap_io(tokio::net::TcpListener::from_std(listener)?, |stream| {
+        if let Err(error) = stream.set_nodelay(true) {
+            eprintln!("the proxy cannot set TCP_NODELAY: {error}");
+        }
+    });
     runtime.spawn(axum::serve(listener, routes).into_future());
     Ok(std::fs::write(kubeconfig, config.to_string())?)
 }
@@ -123,7 +126,9 @@ async fn relay(State(proxy): State<Proxy>, request: Request) -> Response {
         let leads = writers.leader == Some(proxy.replica);
         if is_write && !is_election {
             writers.writes += 1;
-            writers.harm.extend((!leads).then(|| format!("replica {} does not lead, and sent {call}", proxy.replica)));
+            if !leads {
+                writers.harm.push(format!("replica {} does not lead, and sent {call}", proxy.replica));
+            }
         }
         writers.troubles.pop_if(|next| leads && (is_write || *next != Trouble::LoseReply))
     };

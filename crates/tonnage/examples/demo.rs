@@ -69,7 +69,9 @@ fn follow(plane: &ControlPlane, wanted: usize) {
 
 fn print_bill(plane: &ControlPlane, tonnage: &Autoscaler) {
     let mut on_node: BTreeMap<String, usize> = BTreeMap::new();
-    pods(plane).iter().for_each(|pod| *on_node.entry(text(&pod["spec"]["nodeName"]).into()).or_default() += 1);
+    for pod in pods(plane).iter() {
+        *on_node.entry(text(&pod["spec"]["nodeName"]).into()).or_default() += 1;
+    }
     let launches = tonnage.logged("launched nodeclaim");
     println!("\n{:15}{:22}{:12}{:>5}{:>10}", "NODE", "TYPE", "ZONE", "PODS", "PER HOUR");
     let mut total = 0.0;
@@ -95,10 +97,9 @@ fn main() -> anyhow::Result<()> {
     plane.apply(&manifests::read(&root.join("examples/nodepool.yaml")));
     if !arguments.usage.is_empty() {
         let metrics = MetricsApi::start(&plane);
-        arguments
-            .usage
-            .iter()
-            .for_each(|[app, cpu, memory]| metrics.set(app, &format!("cpu: '{cpu}', memory: '{memory}'")));
+        for [app, cpu, memory] in arguments.usage.iter() {
+            metrics.set(app, &format!("cpu: '{cpu}', memory: '{memory}'"));
+        }
     }
     let _tonnage = (!arguments.empty).then(|| {
         println!("Starting `tonnage run --provider simulated --catalog {CATALOG}`");

@@ -92,7 +92,9 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         }
     }
     progress.end();
-    errors.iter().for_each(|error| terminal::report_error(&error.to_string()));
+    for error in errors.iter() {
+        terminal::report_error(&error.to_string());
+    }
     let mean = |of: fn(&Scored) -> Score| {
         let average = |part: fn(Score) -> f64| series.iter().map(of).map(part).sum::<f64>() / series.len() as f64;
         Score { slack: average(|score| score.slack), time_over: average(|score| score.time_over) }

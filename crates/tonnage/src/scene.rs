@@ -110,14 +110,18 @@ impl SceneOptions {
             Ok(loaded) => loaded,
             Err(errors) => {
                 progress.end();
-                errors.iter().for_each(|error| terminal::report_error(&error.to_string()));
+                for error in errors.iter() {
+                    terminal::report_error(&error.to_string());
+                }
                 return Ok(None);
             }
         };
         if let Some(built_in) = catalog::built_in(source) {
             notes.insert(0, format!("The {source} catalog holds {}.", built_in.about()));
         }
-        notes.extend(better_catalog(&cluster).filter(|_| self.catalog.is_none() && source == DEFAULT_CATALOG));
+        if self.catalog.is_none() && source == DEFAULT_CATALOG {
+            notes.extend(better_catalog(&cluster));
+        }
         apply_gates(&mut cluster, &self.gates, &mut notes);
         cluster.set_admitting(true);
         tonnage_controller::infer_in_flight(&mut cluster, jiff::Timestamp::now());
@@ -155,7 +159,9 @@ impl Scene {
         let pools = pools(&self.cluster, &mut self.notes);
         let caveat =
             "A plan knows nothing of node groups, their machines or their bounds. `tonnage run --dry-run` does.";
-        self.notes.extend(self.has_groups().then(|| caveat.into()));
+        if self.has_groups() {
+            self.notes.push(caveat.into());
+        }
         pools
     }
 }
@@ -163,7 +169,9 @@ impl Scene {
 /// Overlays and buffers count unless their gate is switched off, since whoever has them has switched it on.
 fn apply_gates(cluster: &mut ClusterState, gates: &GateOptions, notes: &mut Vec<String>) {
     fn forget_all<K: Stored>(cluster: &mut ClusterState) {
-        K::keys(cluster).iter().for_each(|key| K::forget(cluster, key));
+        for key in K::keys(cluster).iter() {
+            K::forget(cluster, key);
+        }
     }
     if gates.get("NodeOverlay") == Some(false) {
         forget_all::<NodeOverlay>(cluster);

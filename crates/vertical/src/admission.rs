@@ -86,13 +86,17 @@ impl Request {
             let key = format!("{}{}", marks::VPA_BOOST_PREFIX, own.name);
             let is_boosted =
                 autoscaler.policy(&own.name).boost.is_some() && admitted.request(CPU) > settled.request(CPU);
-            patch.extend(is_boosted.then(|| annotate(&key, own.ask.to_json().to_string())));
+            if is_boosted {
+                patch.push(annotate(&key, own.ask.to_json().to_string()));
+            }
         }
         let words = changes
             .chunk_by(|a, b| a.0 == b.0)
             .map(|own| format!("container {}: {}", own[0].0, own.iter().map(|own| &own.1).join(", ")));
         let words = format!("Pod resources updated by {}: {}", autoscaler.key.name, words.format("; "));
-        patch.extend((!changes.is_empty()).then(|| annotate(marks::VPA_UPDATES, words)));
+        if !changes.is_empty() {
+            patch.push(annotate(marks::VPA_UPDATES, words));
+        }
         patch.extend(changes.into_iter().map(|(.., operation)| operation));
         Answer::Allowed(patch)
     }

@@ -140,7 +140,9 @@ impl Recommender {
             (self.records.get(autoscaler)?.get(container)?, now.as_second());
         let (mut memory, peaks) =
             (history.histograms[MEMORY].clone(), trackers.values().filter_map(|own| own.open_peak(now)));
-        peaks.clone().for_each(|(bytes, end)| memory.add(bytes, -1.0, end));
+        for (bytes, end) in peaks.clone() {
+            memory.add(bytes, -1.0, end);
+        }
         let peaks = peaks.sorted().rev().collect_vec();
         let runs = peaks.chunks(peaks.len().div_ceil(SAVED_PEAKS).max(1));
         let runs = runs.map(|run| format!("{} {} {}", run[0].0, run[0].1, run.len())).join(",");

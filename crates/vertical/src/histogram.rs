@@ -49,7 +49,9 @@ impl Histogram {
         if self.half_lives(time) > MOST_HALF_LIVES {
             let reference = (time + self.half_life / 2).div_euclid(self.half_life) * self.half_life;
             let shrink = (-self.half_lives(reference)).exp2();
-            self.weights.iter_mut().for_each(|weight| *weight *= shrink);
+            for weight in &mut self.weights {
+                *weight *= shrink;
+            }
             self.reference = reference;
         }
         let (bucket, weight) = (self.bucket_of(value), weight * self.half_lives(time).exp2());
@@ -144,7 +146,9 @@ mod tests {
     #[test]
     fn the_saved_form_scales_the_heaviest_bucket_and_keeps_the_total() {
         let mut cpu = Histogram::new(0, DAY);
-        [(5, 3.0), (15, 1.0), (1000, 1e-5)].into_iter().for_each(|(value, weight)| cpu.add(value, weight, NOW));
+        for (value, weight) in [(5, 3.0), (15, 1.0), (1000, 1e-5)] {
+            cpu.add(value, weight, NOW);
+        }
         let saved = cpu.save();
         assert_eq!(saved.bucket_weights, Some([("0".into(), 10_000), ("1".into(), 3333)].into()));
         let mut loaded = Histogram::new(0, DAY);

@@ -123,7 +123,9 @@ impl History {
         raise(tracker);
         let after = tracker.measured.max(tracker.bumped);
         if after > before {
-            (before > 0).then(|| self.histograms[MEMORY].add(before, -1.0, tracker.window_end));
+            if before > 0 {
+                self.histograms[MEMORY].add(before, -1.0, tracker.window_end);
+            }
             self.histograms[MEMORY].add(after, 1.0, tracker.window_end);
         }
         self.is_unsaved = true;

@@ -98,7 +98,9 @@ impl Conditions {
         } else {
             self.set_true("Ready", now);
         }
-        self.0.iter_mut().for_each(|condition| condition.observed_generation = generation);
+        for condition in &mut self.0 {
+            condition.observed_generation = generation;
+        }
     }
 }
 

@@ -82,9 +82,15 @@ fn forbid_nulls(schema: &mut Value) {
     match schema {
         Value::Object(fields) => {
             fields.remove("nullable");
-            fields.values_mut().for_each(forbid_nulls);
+            for field in fields.values_mut() {
+                forbid_nulls(field);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(forbid_nulls),
+        Value::Array(items) => {
+            for item in items {
+                forbid_nulls(item);
+            }
+        }
         _ => {}
     }
 }

@@ -27,7 +27,9 @@ pub struct NodeClassStatus {
 
 /// No controller writes a class's status, so a default makes it Ready.
 pub(super) fn ready_by_default(root: &mut Value) {
-    root.as_object_mut().map(|root| root.remove("required"));
+    if let Some(root) = root.as_object_mut() {
+        root.remove("required");
+    }
     let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "",
         "lastTransitionTime": "2024-01-01T01:01:01Z"});
     root["properties"]["status"]["default"] = json!({"conditions": [ready]});

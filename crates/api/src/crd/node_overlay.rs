@@ -59,7 +59,9 @@ pub(super) fn tighten(spec: &mut Value) {
         "self.all(x, !(x in ['cpu', 'memory', 'ephemeral-storage', 'pods']))",
         "cpu, memory, ephemeral-storage and pods are restricted",
     )]);
-    fields["requirements"]["items"]["properties"].as_object_mut().map(|fields| fields.remove("minValues"));
+    if let Some(fields) = fields["requirements"]["items"]["properties"].as_object_mut() {
+        fields.remove("minValues");
+    }
     let [needs_value, compares, _] = super::node_claim::REQUIREMENT_RULES;
     let excludes =
         ("self.all(x, x.operator != 'NotIn' || (has(x.values) && x.values.size() > 0))", "NotIn needs a value");

@@ -163,7 +163,9 @@ pub(super) fn tighten(spec: &mut Value) {
         ("!('kubernetes.io/hostname' in self)", "kubernetes.io/hostname is restricted"),
     ]);
     let fields = &mut template["spec"]["properties"];
-    fields.as_object_mut().map(|fields| fields.remove("resources"));
+    if let Some(fields) = fields.as_object_mut() {
+        fields.remove("resources");
+    }
     fields["nodeClassRef"][RULES] =
         rules([("self.group == oldSelf.group && self.kind == oldSelf.kind", "group and kind cannot change")]);
     if let Some(rules) = fields["requirements"]["items"]["properties"]["key"][RULES].as_array_mut() {

@@ -193,9 +193,13 @@ pub(super) fn tighten(autoscaler: &mut Value, checkpoint: &mut Value) {
         }
     }
     // A checkpoint is written whole.
-    checkpoint["spec"]["versions"][0].as_object_mut().map(|version| version.remove("subresources"));
+    if let Some(version) = checkpoint["spec"]["versions"][0].as_object_mut() {
+        version.remove("subresources");
+    }
     let root = super::root_of(checkpoint);
-    root.as_object_mut().map(|root| root.remove("required"));
+    if let Some(root) = root.as_object_mut() {
+        root.remove("required");
+    }
     for histogram in ["cpuHistogram", "memoryHistogram"] {
         root["properties"]["status"]["properties"][histogram]["properties"]["bucketWeights"] =
             json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});

@@ -45,9 +45,15 @@ fn normalize(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(normalize);
+            for field in fields.values_mut() {
+                normalize(field);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(normalize),
+        Value::Array(items) => {
+            for item in items {
+                normalize(item);
+            }
+        }
         Value::Number(number) if number.is_f64() => {
             if let Some(whole) = number.as_f64().filter(|own| own.fract() == 0.0 && own.abs() < 1e15) {
                 *value = (whole as i64).into();

@@ -48,8 +48,13 @@ pub fn split<'a>(text: &'a str, values: Vec<&'a RawValue>, sink: Sink<'_, 'a>) {
         let implied = (!kind.is_empty()).then(|| (list.api_version.clone(), kind.to_owned()));
         list.items.iter().flatten().try_for_each(|item| send(item, implied.clone()))
     };
-    let _ = values.into_iter().try_for_each(|value| match serde_json::from_str::<Vec<&RawValue>>(value.get()) {
-        Ok(array) => array.into_iter().try_for_each(&mut send_all),
-        Err(_) => send_all(value),
-    });
+    for value in values {
+        let flow = match serde_json::from_str::<Vec<&RawValue>>(value.get()) {
+            Ok(array) => array.into_iter().try_for_each(&mut send_all),
+            Err(_) => send_all(value),
+        };
+        if flow.is_break() {
+            return;
+        }
+    }
 }

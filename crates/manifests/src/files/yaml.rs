@@ -243,7 +243,9 @@ where
         }
         for source in merged {
             let Value::Object(source) = source else { return Err(self.fault("<<: only maps can be merged")) };
-            source.into_iter().for_each(|(key, value)| _ = fields.entry(key).or_insert(value));
+            for (key, value) in source {
+                fields.entry(key).or_insert(value);
+            }
         }
         // Kubernetes reads a null as an absent field.
         fields.retain(|_, value| !value.is_null());

@@ -102,10 +102,9 @@ impl Entry {
     /// A capacity below the living machines is a stale or partial reading, and says nothing.
     pub fn size(&self) -> Result<Size, SizeError> {
         let mut instances = self.instances.clone().ok_or_else(|| SizeError::NotListed(self.fault.clone()))?;
-        instances
-            .iter_mut()
-            .filter(|own| self.deleting.contains_key(&own.id))
-            .for_each(|own| own.state = State::Deleting);
+        for own in instances.iter_mut().filter(|own| self.deleting.contains_key(&own.id)) {
+            own.state = State::Deleting;
+        }
         let capacity = self.set.capacity().ok_or(SizeError::NoCapacity)?;
         let early = self.unlowered.filter(|(before, _)| *before == capacity).map_or(0, |(_, count)| count);
         let size = Size { target: capacity.saturating_sub(early + self.cancelled), instances };
@@ -166,7 +165,9 @@ impl Cache {
     /// After a failure, nothing that is cached of the set can be trusted.
     pub fn invalidate(&mut self, set: &str) {
         self.sets_expire = self.sets_expire.map(|_| Moment::ZERO);
-        self.regions.values_mut().for_each(|region| region.usages_expire = Moment::ZERO);
+        for region in self.regions.values_mut() {
+            region.usages_expire = Moment::ZERO;
+        }
         if let Some(entry) = self.entry(set) {
             entry.expire();
         }

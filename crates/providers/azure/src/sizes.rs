@@ -99,10 +99,13 @@ impl Size {
             (keys::PODS, pods),
             (keys::EPHEMERAL_STORAGE, disk),
         ];
-        all.into_iter()
+        for (name, amount) in all
+            .into_iter()
             .chain(gpu_resource(&self.name).map(|name| (if is_windows { DIRECTX } else { name }, self.gpus)))
             .filter(|(_, amount)| *amount > 0)
-            .for_each(|(name, amount)| capacity.add(name, amount));
+        {
+            capacity.add(name, amount);
+        }
         capacity
     }
 }
@@ -154,7 +157,9 @@ mod tests {
             ("NV4as_v4 NV32ahs_v4 NV24ads_V710_v5 NG8ads_V620_v1 ND96isr_MI300X_v5", Some(AMD_GPU)),
             ("NP10s NM16ads_MA35D", None),
         ] {
-            sizes.split(' ').for_each(|size| assert_eq!(gpu_resource(&format!("Standard_{size}")), resource, "{size}"));
+            for size in sizes.split(' ') {
+                assert_eq!(gpu_resource(&format!("Standard_{size}")), resource, "{size}");
+            }
         }
     }
 

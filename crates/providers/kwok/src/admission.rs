@@ -214,14 +214,18 @@ fn victims(own: &ActivePod, shortages: &[(Name, i64)], others: &[&ActivePod]) ->
 
 /// `others` are the node's pods that have not ended, terminating ones too. Returns those that must be preempted.
 pub fn admit(pod: &Pod, node: &NodeInfo, others: &[&ActivePod]) -> Result<Vec<usize>, Failure> {
-    wrong_os(pod, node).map_or(Ok(()), Err)?;
+    if let Some(failure) = wrong_os(pod, node) {
+        return Err(failure);
+    }
     let own = ActivePod::of(pod);
     let shortages = shortages(&own, node, others);
     if let Some((name, missing)) = shortages.first().filter(|_| !own.is_critical) {
         let cause = format!("the node is short of {}", Resources::describe(name, *missing));
         return Err(Failure::rejected(&format!("OutOf{name}"), &cause));
     }
-    broken_rule(pod, &own, node, others).map_or(Ok(()), Err)?;
+    if let Some(failure) = broken_rule(pod, &own, node, others) {
+        return Err(failure);
+    }
     victims(&own, &shortages, others)
         .ok_or_else(|| Failure::rejected("UnexpectedAdmissionError", "no preemption would make room for it"))
 }

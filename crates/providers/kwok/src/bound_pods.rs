@@ -72,7 +72,9 @@ impl BoundPods {
                 update(&mut self.states, &pod, before);
                 return vec![pod];
             }
-            Event::Delete(pod) => _ = take(&mut self.states, &pod),
+            Event::Delete(pod) => {
+                take(&mut self.states, &pod);
+            }
             Event::Init => {
                 // One that was cut off has taken some states with it.
                 for (node, states) in self.listing.replace(Default::default()).unwrap_or_default().0 {

@@ -172,7 +172,9 @@ impl Kubelet {
         let room = tonnage_state::convert::resources("", &node.status.allocatable).unwrap_or_default();
         let mut taken = Resources::default();
         let mut overdraws = |containers: &[Container]| {
-            containers.iter().for_each(|own| taken.add_all(&requests_in(&own.resources), 1));
+            for own in containers.iter() {
+                taken.add_all(&requests_in(&own.resources), 1);
+            }
             taken.iter().any(|(resource, amount)| amount > room.get(resource))
         };
         let is_infeasible = overdraws(&pod.spec.containers);

@@ -89,7 +89,9 @@ impl Pod {
             if container.is_sidecar() { sidecars = phase } else { phases.push(phase) }
         }
         let mut total = sidecars;
-        self.spec.containers.iter().for_each(|container| total.add_all(&granted(container), 1));
+        for container in &self.spec.containers {
+            total.add_all(&granted(container), 1);
+        }
         for (name, amount) in phases.iter().flat_map(Resources::iter) {
             total.add(name, (amount - total.get(name)).max(0));
         }

@@ -19,7 +19,9 @@ pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
     let launched = launched.collect::<Result<Vec<_>, _>>().map_err(Fault::of_plan)?;
     let mut nodes: Vec<&Node> = snapshot.nodes.iter().map(AsRef::as_ref).chain(&launched).collect();
     let preempted = preemptions::apply(snapshot, plan, &nodes)?;
-    preempted.iter().for_each(|(at, node)| nodes[*at] = node);
+    for (at, node) in preempted.iter() {
+        nodes[*at] = node;
+    }
     within_limits(snapshot, &nodes)?;
     let bought = plan.new_nodes.iter().counts_by(|new| &snapshot.pools[new.pool].name);
     for quota in &snapshot.quotas {
@@ -61,7 +63,9 @@ pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
         }
     }
 
-    plan.unplaced.iter().for_each(|unplaced| accounted[unplaced.demand] += unplaced.count);
+    for unplaced in &plan.unplaced {
+        accounted[unplaced.demand] += unplaced.count;
+    }
     if let Some((demand, found)) = snapshot.demands.iter().zip(accounted).find(|(demand, found)| demand.count != *found)
     {
         return Err(Fault::of_plan(format!(
@@ -150,7 +154,9 @@ fn within_limits(snapshot: &Snapshot, nodes: &[&Node]) -> Result<(), Fault> {
     let mut taken = HashMap::new();
     let bought: HashSet<_> = new.iter().filter_map(reserved_type).collect();
     let holders = nodes.iter().take_while(|_| !bought.is_empty());
-    holders.filter_map(reserved_type).for_each(|name| *taken.entry(name).or_insert(0) += 1);
+    for name in holders.filter_map(reserved_type) {
+        *taken.entry(name).or_insert(0) += 1;
+    }
     for kind in snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).filter(|kind| bought.contains(&kind.name)) {
         if kind.reserved_count.is_some_and(|count| taken[&kind.name] > count) {
             return Err(Fault::of_plan(format!("more reserved {} machines are used than exist", kind.name)));

@@ -22,7 +22,9 @@ pub fn apply(snapshot: &Snapshot, plan: &Plan, nodes: &[&Node]) -> Result<BTreeM
                 .map(|placement| (&snapshot.demands[placement.demand].shape, placement.count))
                 .partition(|(pod, _)| pod.can_preempt(daemon.priority));
             let mut asked = Resources::default();
-            others.iter().for_each(|(pod, count)| asked.add_all(&pod.requests, (*count).into()));
+            for (pod, count) in others.iter() {
+                asked.add_all(&pod.requests, (*count).into());
+            }
             let fits_beside = |(name, amount): (&Name, i64)| {
                 let taken = after.residents.requested().get(name).saturating_add(daemon.requests.get(name));
                 amount == 0 || amount <= node.allocatable.get(name).saturating_sub(taken)

@@ -202,7 +202,9 @@ impl<'a> Scheduler<'a> {
             let mut mount = |pod: &Shape, count: u32| {
                 for volume in pod.volumes.iter().filter(|volume| volume.driver == *driver) {
                     match &volume.shared_as {
-                        Some(name) => _ = shared.insert(name.clone()),
+                        Some(name) => {
+                            shared.insert(name.clone());
+                        }
                         None => private += i64::from(count),
                     }
                 }

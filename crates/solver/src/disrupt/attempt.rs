@@ -95,7 +95,9 @@ impl Reviewer<'_> {
         self.worth = vec![0.0; self.review.candidates.len()];
         for ((class, value), &left) in classes() {
             let value = if left > 0 { f64::INFINITY } else { value.unwrap_or(0.0) * scale };
-            class.demands.iter().flat_map(|&demand| &tenants[demand]).for_each(|&(at, _)| self.worth[at] += value);
+            for &(at, _) in class.demands.iter().flat_map(|&demand| &tenants[demand]) {
+                self.worth[at] += value;
+            }
         }
         for (worth, candidate) in self.worth.iter_mut().zip(&self.review.candidates).filter(|(w, _)| w.is_infinite()) {
             *worth = candidate.price.dollars();

@@ -38,7 +38,9 @@ pub fn shed(review: &Review) -> Verdict {
         reviewer.open(Reason::Empty).partition(|&at| review.candidates[at].tenants.is_empty());
     reviewer.remove_podless(podless);
     for to_remove in [&occupied[..], &[]] {
-        occupied.iter().for_each(|&at| reviewer.try_alone(at, to_remove));
+        for &at in occupied.iter() {
+            reviewer.try_alone(at, to_remove);
+        }
     }
     reviewer.verdict()
 }
@@ -106,7 +108,9 @@ impl Reviewer<'_> {
         if start + most < due.len() {
             self.next_resume_at = start + most;
         }
-        due[start..].iter().take(most).for_each(|&at| self.try_alone(at, to_remove));
+        for &at in due[start..].iter().take(most) {
+            self.try_alone(at, to_remove);
+        }
     }
 
     fn try_alone(&mut self, at: usize, to_remove: &[usize]) {

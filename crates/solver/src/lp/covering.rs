@@ -54,19 +54,25 @@ impl Covering {
             direction.fill(0.0);
             for &(row, entry) in &self.columns[entering].entries {
                 let column = &self.inverse[row * self.rows..][..self.rows];
-                direction.iter_mut().zip(column).for_each(|(sum, inverse)| *sum += entry * inverse);
+                for (sum, inverse) in direction.iter_mut().zip(column) {
+                    *sum += entry * inverse;
+                }
             }
             let blocking = (0..self.rows).filter(|&row| direction[row] > SMALLEST_PIVOT);
             let step_of = |row: usize| self.levels[row] / direction[row];
             let Some(leaving) = blocking.min_by(|&a, &b| step_of(a).total_cmp(&step_of(b))) else { return };
 
             let step = step_of(leaving);
-            self.levels.iter_mut().zip(&direction).for_each(|(level, rate)| *level = (*level - step * rate).max(0.0));
+            for (level, rate) in self.levels.iter_mut().zip(&direction) {
+                *level = (*level - step * rate).max(0.0);
+            }
             self.levels[leaving] = step;
             for (column, dual) in self.inverse.chunks_exact_mut(self.rows).zip(&mut self.duals) {
                 let factor = column[leaving] / direction[leaving];
                 if factor != 0.0 {
-                    column.iter_mut().zip(&direction).for_each(|(entry, rate)| *entry -= factor * rate);
+                    for (entry, rate) in column.iter_mut().zip(&direction) {
+                        *entry -= factor * rate;
+                    }
                     column[leaving] = factor;
                     *dual += reduced * factor;
                 }

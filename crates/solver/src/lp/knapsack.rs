@@ -77,7 +77,9 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn take(&mut self, item: usize, count: i64) {
-        self.room.iter_mut().zip(self.items[item].size).for_each(|(room, size)| *room -= size * count);
+        for (room, size) in self.room.iter_mut().zip(self.items[item].size) {
+            *room -= size * count;
+        }
         self.counts[item] = (i64::from(self.counts[item]) + count) as u32;
     }
 

@@ -48,8 +48,12 @@ pub fn cheapest_patterns(
     let dearest = containers.iter().map(|container| container.cost).fold(0.0, f64::max);
     let rows: Vec<_> = kinds.iter().map(|kind| (f64::from(kind.count), 2.0 * dearest)).collect();
     let mut master = Master { lp: Covering::new(&rows), containers, patterns: Vec::new(), known: FxHashSet::default() };
-    start.into_iter().for_each(|pattern| master.add(trimmed(pattern, kinds, containers)));
-    (0..kinds.len()).filter_map(|kind| best_alone(kinds, containers, kind)).for_each(|pattern| master.add(pattern));
+    for pattern in start {
+        master.add(trimmed(pattern, kinds, containers));
+    }
+    for pattern in (0..kinds.len()).filter_map(|kind| best_alone(kinds, containers, kind)) {
+        master.add(pattern);
+    }
 
     let pivots = 20 * kinds.len() + 50;
     let priced =
@@ -62,7 +66,9 @@ pub fn cheapest_patterns(
         // Even poor patterns are a better start than those of one kind alone.
         let shares: Vec<_> =
             kinds.iter().enumerate().map(|(index, kind)| share_of_cost(kind, index, containers)).collect();
-        pricer.sweep(&shares, 0.0).0.into_iter().for_each(|pattern| master.add(pattern));
+        for pattern in pricer.sweep(&shares, 0.0).0 {
+            master.add(pattern);
+        }
         first.clone_from(&center);
     }
     master.lp.optimize(pivots);
@@ -123,7 +129,9 @@ fn trimmed(pattern: Pattern, kinds: &[Item], containers: &[Container]) -> Patter
     for (kind, count) in pattern.pods {
         let count = how_many(kinds[kind].size, &room, count.min(container.most[kind]));
         if count > 0 && pods.iter().all(|(taken, _)| *taken != kind) {
-            room.iter_mut().zip(kinds[kind].size).for_each(|(room, size)| *room -= size * i64::from(count));
+            for (room, size) in room.iter_mut().zip(kinds[kind].size) {
+                *room -= size * i64::from(count);
+            }
             pods.push((kind, count));
         }
     }

@@ -24,7 +24,9 @@ pub fn relax(items: &[Item], bounds: &[u32], room: &[i64]) -> Relaxed {
     let scale = |row: usize| room[row].max(1) as f64;
     let mut tableau = vec![0.0; rows * width];
     for (row, entries) in tableau.chunks_exact_mut(width).enumerate() {
-        items.iter().zip(&mut *entries).for_each(|(item, entry)| *entry = item.size[row] as f64 / scale(row));
+        for (item, entry) in items.iter().zip(&mut *entries) {
+            *entry = item.size[row] as f64 / scale(row);
+        }
         entries[items.len() + row] = 1.0;
     }
     let bulk: Vec<f64> =
@@ -57,7 +59,9 @@ pub fn relax(items: &[Item], bounds: &[u32], room: &[i64]) -> Relaxed {
         if !step.is_finite() {
             break;
         }
-        (0..rows).for_each(|row| levels[row] -= step * rate(row));
+        for row in 0..rows {
+            levels[row] -= step * rate(row);
+        }
         let Some(leaving) = leaving else {
             sense[entering] = -sense[entering];
             continue;
@@ -70,13 +74,17 @@ pub fn relax(items: &[Item], bounds: &[u32], room: &[i64]) -> Relaxed {
         let pivot_row: Vec<f64> = tableau[leaving * width..][..width].iter().map(|entry| entry / pivot).collect();
         for entries in tableau.chunks_exact_mut(width).chain([gain.as_mut_slice()]) {
             let factor = entries[entering];
-            entries.iter_mut().zip(&pivot_row).for_each(|(entry, pivot)| *entry -= factor * pivot);
+            for (entry, pivot) in entries.iter_mut().zip(&pivot_row) {
+                *entry -= factor * pivot;
+            }
         }
         tableau[leaving * width..][..width].copy_from_slice(&pivot_row);
     }
 
     let mut counts: Vec<f64> = (0..width).map(|column| if sense[column] < 0.0 { upper(column) } else { 0.0 }).collect();
-    basis.iter().zip(levels).for_each(|(&column, level)| counts[column] = level);
+    for (&column, level) in basis.iter().zip(levels) {
+        counts[column] = level;
+    }
     counts.truncate(items.len());
     let value = items.iter().zip(&counts).map(|(item, count)| item.value * count).sum();
     Relaxed { value, counts, prices: (0..rows).map(|row| (-gain[items.len() + row]).max(0.0) / scale(row)).collect() }

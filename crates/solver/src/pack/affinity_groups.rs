@@ -37,11 +37,15 @@ pub fn find(problem: &Problem) -> Vec<Group> {
     let classes = &problem.classes;
     let (mut partition, mut first_seeker) = (Partition::new(classes.len()), FxHashMap::default());
     for (index, class) in classes.iter().enumerate() {
-        class.affinities().for_each(|rule| partition.join(index, *first_seeker.entry(rule.counter).or_insert(index)));
+        for rule in class.affinities() {
+            partition.join(index, *first_seeker.entry(rule.counter).or_insert(index));
+        }
     }
     for (index, class) in classes.iter().enumerate() {
         let seekers = class.raises.iter().filter_map(|counter| first_seeker.get(counter));
-        seekers.for_each(|&seeker| partition.join(index, seeker));
+        for &seeker in seekers {
+            partition.join(index, seeker);
+        }
     }
     let narrowest =
         |class: usize| classes[class].affinities().map(|rule| problem.counters.list[rule.counter].key).min();

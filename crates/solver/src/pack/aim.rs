@@ -103,7 +103,9 @@ impl Packing<'_, '_> {
         let class = &classes[index];
         let without = |mask: &Mask, cells: &[usize]| {
             let mut rest = mask.clone();
-            cells.iter().for_each(|&cell| rest.difference_with(&sites.cells[cell].offerings));
+            for &cell in cells.iter() {
+                rest.difference_with(&sites.cells[cell].offerings);
+            }
             rest
         };
         let mut open = self.launchable(index, &without(&class.accepts, barred), affordable);

@@ -32,7 +32,9 @@ impl Partition {
             if cells.len() > MOST_CELLS {
                 partition.parents[at] = None;
             } else {
-                cells.iter().for_each(|cell| partition.join(at, *first_in.entry(cell).or_insert(at)));
+                for cell in cells.iter() {
+                    partition.join(at, *first_in.entry(cell).or_insert(at));
+                }
             }
         }
         partition
@@ -48,7 +50,9 @@ impl Partition {
 
     pub fn join(&mut self, a: usize, b: usize) {
         if let Some((of_a, of_b)) = self.part_of(a).zip(self.part_of(b)) {
-            [a, b, of_a, of_b].into_iter().for_each(|member| self.parents[member] = Some(of_a.min(of_b)));
+            for member in [a, b, of_a, of_b] {
+                self.parents[member] = Some(of_a.min(of_b));
+            }
         }
     }
 }

@@ -61,7 +61,9 @@ impl Packing<'_, '_> {
     pub fn pack_in_bulk(&mut self, classes: &[usize]) {
         let is_due = |class: &usize| self.remaining[*class] > 0 && self.aims[*class].is_some();
         let Batches { separate, last } = self.batches(classes.iter().copied().filter(is_due).collect());
-        separate.iter().for_each(|batch| self.pack_batch(batch));
+        for batch in separate.iter() {
+            self.pack_batch(batch);
+        }
         if !separate.is_empty() {
             self.fill_planned(&last);
         }
@@ -112,7 +114,9 @@ impl Packing<'_, '_> {
                 .first_request
                 .iter()
                 .map(|a| a.saturating_mul(self.remaining[class].into()));
-            demand.iter_mut().zip(asked).for_each(|(sum, asked)| *sum = sum.saturating_add(asked));
+            for (sum, asked) in demand.iter_mut().zip(asked) {
+                *sum = sum.saturating_add(asked);
+            }
         }
         demand
     }
@@ -164,7 +168,9 @@ impl Packing<'_, '_> {
         let in_cells = round.kinds.iter().zip(&round.queues).map(|(kind, queue)| {
             let mut sums = vec![0; cells[kind.mask].len()];
             for each in queue.iter().map(|class| &allowances[class]) {
-                sums.iter_mut().zip(each).for_each(|(sum, allowed)| *sum += allowed);
+                for (sum, allowed) in sums.iter_mut().zip(each) {
+                    *sum += allowed;
+                }
             }
             (sums.iter().copied().max().unwrap_or(0), sums)
         });
@@ -228,8 +234,13 @@ impl Packing<'_, '_> {
         let mut repeating = (0..mix.len()).collect_vec();
         while !repeating.is_empty() {
             repeating.retain(|&at| {
-                let built = (wanted[at] > 0.999).then(|| self.build_if_worth(round, &mix[at].0, ON_TARGET)).flatten();
-                built.inspect(|&bin| (spent, wanted[at]) = (spent + self.cost_of(bin), wanted[at] - 1.0)).is_some()
+                if wanted[at] <= 0.999 {
+                    return false;
+                }
+                let Some(bin) = self.build_if_worth(round, &mix[at].0, ON_TARGET) else { return false };
+                spent += self.cost_of(bin);
+                wanted[at] -= 1.0;
+                true
             });
         }
         while spent == 0.0 || spent < total * self.tuning.round_share {

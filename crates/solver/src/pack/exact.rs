@@ -31,7 +31,9 @@ impl Selections {
         let (mut parts, mut stride) = (vec![0], 1);
         for (&count, &most) in self.0[whole].iter().zip(&self.0[self.0.len() - 1]).rev() {
             let known = parts.len();
-            (known..known * (count as usize + 1)).for_each(|at| parts.push(parts[at - known] + stride));
+            for at in known..known * (count as usize + 1) {
+                parts.push(parts[at - known] + stride);
+            }
             stride *= most as usize + 1;
         }
         parts
@@ -59,9 +61,9 @@ impl Packing<'_, '_> {
                 let counted: u32 = present().map(|(other, count)| rule.count_in(&other.raises) * count).sum();
                 (counted <= u32::from(rule.counts_self)).then_some(())?;
             }
-            used.iter_mut()
-                .zip(&class.request)
-                .for_each(|(sum, asked)| *sum = sum.saturating_add(asked.saturating_mul(count.into())));
+            for (sum, asked) in used.iter_mut().zip(&class.request) {
+                *sum = sum.saturating_add(asked.saturating_mul(count.into()));
+            }
         }
         Some(used)
     }

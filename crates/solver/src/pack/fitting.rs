@@ -91,7 +91,9 @@ impl Packing<'_, '_> {
         let with = |count: u32| {
             let mut after = self.with_new_volumes(bin, terms.class, used.clone(), 1);
             let request = &self.problem.classes[terms.class].request;
-            after.iter_mut().zip(request).for_each(|(sum, asked)| *sum += asked * i64::from(count));
+            for (sum, asked) in after.iter_mut().zip(request) {
+                *sum += asked * i64::from(count);
+            }
             variety.among(pool, self.holders(bin, &after).filter(|&offering| terms.within.contains(offering)))
         };
         // Best effort lowers the bar for a node's first pod only, so that packing tightly never costs variety.
@@ -123,7 +125,9 @@ impl Packing<'_, '_> {
         let (mut best, mut best_count, mut left) = (None, 0, used.clone());
         for offering in self.holders(bin, &used).filter(|&o| terms.within.contains(o) && self.affords_instead(bin, o)) {
             let room = self.problem.offerings.room(offering);
-            left.iter_mut().zip(room.iter().zip(&used)).for_each(|(left, (room, used))| *left = room - used);
+            for (left, (room, used)) in left.iter_mut().zip(room.iter().zip(&used)) {
+                *left = room - used;
+            }
             let count = how_many(request, &left, most);
             if count > best_count {
                 (best, best_count) = (Some(offering), count);

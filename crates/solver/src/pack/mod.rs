@@ -118,8 +118,12 @@ fn attempt<'p, 'a>(problem: &'p Problem<'a>, tuning: Tuning, approach: Approach)
     let Approach { scarcity, by_priority, first, groups } = approach;
     let mut packing = Packing::new(problem, tuning, scarcity);
     let all = (0..problem.classes.len()).collect_vec();
-    first.iter().for_each(|&class| packing.place_all(&[class]));
-    groups.iter().for_each(|group| packing.place_group(group));
+    for &class in first.iter() {
+        packing.place_all(&[class]);
+    }
+    for group in groups.iter() {
+        packing.place_group(group);
+    }
     if by_priority {
         let priority = |class: &usize| Reverse(problem.classes[*class].shape.priority);
         let highest_first = all.iter().copied().sorted_by_key(priority).collect_vec();
@@ -213,7 +217,9 @@ impl Packing<'_, '_> {
     fn planned_counts(&self) -> Vec<u32> {
         let mut planned = vec![0; self.tallies.len()];
         for (index, class) in self.problem.classes.iter().enumerate() {
-            class.raises.iter().for_each(|&counter| planned[counter] += self.placed(index));
+            for &counter in &class.raises {
+                planned[counter] += self.placed(index);
+            }
         }
         planned
     }

@@ -78,7 +78,9 @@ impl Packing<'_, '_> {
         let (mut victims, mut counts) = (Vec::new(), FxHashMap::default());
         for bin in self.tail(anchors).into_iter().chain(existing) {
             let mut with_it = counts.clone();
-            self.bins[bin].loads.iter().for_each(|load| *with_it.entry(load.class).or_insert(0) += load.count);
+            for load in &self.bins[bin].loads {
+                *with_it.entry(load.class).or_insert(0) += load.count;
+            }
             if exact::is_small(with_it.values().copied()) {
                 counts = with_it;
                 victims.push(bin);
@@ -120,12 +122,16 @@ impl Packing<'_, '_> {
         let before: f64 = victims.iter().chain(&grown).map(|&bin| self.cost_of(bin)).sum();
         let was_narrow = grown.is_some_and(|bin| self.is_narrow(bin));
         let mut classes = victims.iter().flat_map(|&bin| self.empty(bin)).map(|load| load.class).unique().collect_vec();
-        victims.iter().filter(|&&bin| bin >= self.problem.snapshot.nodes.len()).for_each(|&bin| self.close(bin));
+        for &bin in victims.iter().filter(|&&bin| bin >= self.problem.snapshot.nodes.len()) {
+            self.close(bin);
+        }
         classes.sort_by(|a, b| self.values[*b].total_cmp(&self.values[*a]));
         let values = classes.iter().map(|&class| self.values[class]).collect_vec();
 
         replace(self, &classes);
-        classes.iter().zip(values).for_each(|(&class, value)| self.values[class] = value);
+        for (&class, value) in classes.iter().zip(values) {
+            self.values[class] = value;
+        }
         let after: f64 = (first_new..self.bins.len()).chain(grown).map(|bin| self.cost_of(bin)).sum();
         let has_narrowed = grown.is_some_and(|bin| self.is_narrow(bin)) && !was_narrow;
         if after >= before - 1e-9 || has_narrowed || classes.iter().any(|&class| self.remaining[class] > 0) {

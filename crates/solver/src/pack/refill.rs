@@ -76,12 +76,16 @@ impl Packing<'_, '_> {
             });
             match placed {
                 Some(skipped) => *next += skipped,
-                None => _ = open.remove(best),
+                None => {
+                    open.remove(best);
+                }
             }
             open.retain(|(size, _)| fits(size.request, &self.bins[node].free));
         }
         if self.mark() > before {
-            sizes.iter_mut().for_each(|size| size.classes.retain(|(class, _)| self.remaining[*class] > 0));
+            for size in sizes.iter_mut() {
+                size.classes.retain(|(class, _)| self.remaining[*class] > 0);
+            }
             sizes.retain(|size| !size.classes.is_empty());
         }
     }

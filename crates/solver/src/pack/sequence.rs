@@ -20,7 +20,9 @@ impl Packing<'_, '_> {
         self.domains.shared_by_group.clear();
         let mut seats: Vec<Vec<(usize, Load)>> = vec![Vec::new(); self.problem.classes.len()];
         for bin in self.bins.iter().positions(|bin| !bin.loads.is_empty()).collect_vec() {
-            self.empty(bin).into_iter().for_each(|load| seats[load.class].push((bin, load)));
+            for load in self.empty(bin) {
+                seats[load.class].push((bin, load));
+            }
         }
         // Pods that test a count go before those that only add to it, which can never be too late.
         let is_picky = |class: usize| self.problem.classes[class].rules.iter().any(|rule| rule.test != Test::Absent);

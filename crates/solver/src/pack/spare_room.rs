@@ -16,7 +16,9 @@ impl Packing<'_, '_> {
         let mut totals = vec![1.0; self.problem.dimensions.len()];
         for &class in &*classes {
             let asked = all[class].request.iter().map(|&asked| asked as f64 * f64::from(self.remaining[class]));
-            totals.iter_mut().zip(asked).for_each(|(total, asked)| *total += asked);
+            for (total, asked) in totals.iter_mut().zip(asked) {
+                *total += asked;
+            }
         }
         classes.sort_by_cached_key(|&index| {
             let class = &all[index];
@@ -121,7 +123,9 @@ impl Packing<'_, '_> {
         let mut most = vec![0; used.len()];
         for offering in self.holders(bin, &used).filter(|&offering| self.affords_instead(bin, offering)) {
             let left = self.problem.offerings.room(offering).iter().zip(&used).map(|(room, used)| room - used);
-            most.iter_mut().zip(left).for_each(|(most, left)| *most = left.max(*most));
+            for (most, left) in most.iter_mut().zip(left) {
+                *most = left.max(*most);
+            }
         }
         most
     }

@@ -158,7 +158,9 @@ impl<'p, 'a> Packing<'p, 'a> {
             journal: Vec::new(),
             undone: 0,
         };
-        classes.iter().enumerate().for_each(|(index, class)| packing.shift_waiting(index, class.count.into()));
+        for (index, class) in classes.iter().enumerate() {
+            packing.shift_waiting(index, class.count.into());
+        }
         packing.admit_existing_nodes();
         packing
     }
@@ -230,7 +232,9 @@ impl<'p, 'a> Packing<'p, 'a> {
     /// Takes every planned pod off the bin, and returns them.
     pub fn empty(&mut self, bin: usize) -> Vec<Load> {
         let loads = self.bins[bin].loads.clone();
-        loads.iter().for_each(|load| self.remove(bin, load.clone()));
+        for load in loads.iter() {
+            self.remove(bin, load.clone());
+        }
         loads
     }
 
@@ -287,7 +291,9 @@ impl<'p, 'a> Packing<'p, 'a> {
             self.charge(offering, by);
             shift(&mut self.nodes_in_cell[at], by);
             shift(&mut self.nodes_planned, by);
-            sites.cells[at].raised_by_daemons.iter().for_each(|&counter| self.raise(bin, counter, by));
+            for &counter in &sites.cells[at].raised_by_daemons {
+                self.raise(bin, counter, by);
+            }
         }
     }
 
@@ -304,7 +310,9 @@ impl<'p, 'a> Packing<'p, 'a> {
         self.charge(from, -1);
         self.charge(to, 1);
         let rooms = self.problem.offerings.room(from).iter().zip(self.problem.offerings.room(to));
-        self.bins[bin].free.iter_mut().zip(rooms).for_each(|(free, (old, new))| *free += new - old);
+        for (free, (old, new)) in self.bins[bin].free.iter_mut().zip(rooms) {
+            *free += new - old;
+        }
     }
 
     fn shift_load(&mut self, bin: usize, load: &Load, by: i64) {
@@ -313,7 +321,9 @@ impl<'p, 'a> Packing<'p, 'a> {
         for (counter, dimension) in &class.shared_volumes {
             self.bins[bin].free[*dimension] += attached(&self.bins, counter);
         }
-        class.raises.iter().for_each(|&counter| self.raise(bin, counter, by));
+        for &counter in &class.raises {
+            self.raise(bin, counter, by);
+        }
         for (counter, dimension) in &class.shared_volumes {
             self.bins[bin].free[*dimension] -= attached(&self.bins, counter);
         }
@@ -326,9 +336,13 @@ impl<'p, 'a> Packing<'p, 'a> {
                 shift(count, by);
             }
         }
-        free.iter_mut().zip(&class.request).for_each(|(free, asked)| *free -= asked * by);
+        for (free, asked) in free.iter_mut().zip(&class.request) {
+            *free -= asked * by;
+        }
         match loads.iter().rposition(|held| held.class == load.class && Rc::ptr_eq(&held.within, &load.within)) {
-            Some(at) if i64::from(loads[at].count) + by == 0 => _ = loads.remove(at),
+            Some(at) if i64::from(loads[at].count) + by == 0 => {
+                loads.remove(at);
+            }
             Some(at) => shift(&mut loads[at].count, by),
             None => loads.push(load.clone()),
         }
@@ -336,8 +350,12 @@ impl<'p, 'a> Packing<'p, 'a> {
 
     fn shift_waiting(&mut self, class: usize, by: i64) {
         shift(&mut self.remaining[class], by);
-        self.problem.classes[class].raises.iter().for_each(|&counter| shift(&mut self.tallies[counter].waiting, by));
-        self.spreads[class].iter().for_each(|&counter| shift(&mut self.tallies[counter].waiting_to_spread, by));
+        for &counter in &self.problem.classes[class].raises {
+            shift(&mut self.tallies[counter].waiting, by);
+        }
+        for &counter in &self.spreads[class] {
+            shift(&mut self.tallies[counter].waiting_to_spread, by);
+        }
     }
 
     fn raise(&mut self, bin: usize, id: usize, by: i64) {

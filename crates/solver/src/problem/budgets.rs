@@ -80,7 +80,9 @@ impl Budgets {
         for quota in &snapshot.quotas {
             for (pool, &amount) in quota.charges.iter().filter(|(_, amount)| **amount > 0) {
                 let members = of_pool.get(pool).into_iter().flatten().flat_map(|members| members.ones());
-                members.for_each(|offering| charges[offering].push((list.len(), amount)));
+                for offering in members {
+                    charges[offering].push((list.len(), amount));
+                }
             }
             list.push(Budget {
                 kind: BudgetKind::Quota { reason: quota.reason.clone() },
@@ -106,7 +108,9 @@ impl Budgets {
 
         let mut drawn_on_by = vec![Mask::default(); list.len()];
         for (offering, charges) in charges.iter().enumerate() {
-            charges.iter().for_each(|&(budget, _)| drawn_on_by[budget].insert(offering));
+            for &(budget, _) in charges.iter() {
+                drawn_on_by[budget].insert(offering);
+            }
         }
         let mut budgets = Self { list, charges, affordable: Mask::default(), drawn_on_by };
         let balance = budgets.opening_balance();

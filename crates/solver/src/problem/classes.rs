@@ -99,7 +99,9 @@ pub fn classify<'a>(problem: &Problem<'a>) -> Vec<Class<'a>> {
             let cells = cells.entry(Rc::as_ptr(&accepts)).or_insert_with(|| problem.sites.cells_of(&accepts).into());
             let shared_volumes = shared_volumes(problem, shape);
             let mut request = first_request.clone();
-            shared_volumes.iter().for_each(|&(_, dimension)| request[dimension] -= 1);
+            for &(_, dimension) in shared_volumes.iter() {
+                request[dimension] -= 1;
+            }
             classes.push(Class {
                 shape,
                 demands: Vec::new(),
@@ -144,7 +146,9 @@ fn access(problem: &Problem, rules: &NodeRules, all: &Rc<Mask>) -> Access {
             && rules.reaches_volumes(&node.labels)
             && rules.repelled_by(&node.taints).is_none()
     });
-    snapshot.closed.iter().for_each(|&node| open.remove(node));
+    for &node in &snapshot.closed {
+        open.remove(node);
+    }
     let mut nodes: Vec<usize> = open.ones().collect();
     nodes.sort_by_cached_key(|&index| {
         let node = &snapshot.nodes[index];

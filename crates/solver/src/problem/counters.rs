@@ -127,7 +127,9 @@ impl<'a> Counters<'a> {
         let soft = snapshot.policy.preferences == PreferencePolicy::Respect;
         counters.stated = snapshot.demands.iter().map(|demand| counters.state_rules(&demand.shape, soft)).collect();
 
-        repellers.iter().for_each(|shape| counters.define_repelling(shape, false));
+        for shape in repellers.iter() {
+            counters.define_repelling(shape, false);
+        }
         counters.define_shared_volumes(snapshot);
 
         counters.index = MatcherIndex::new(counters.matchers.iter().cloned().collect());
@@ -213,7 +215,9 @@ impl<'a> Counters<'a> {
         for Repulsion { matcher, key, required, but, spared } in Self::repelling_terms(shape, soft) {
             let matcher = self.matchers.insert_full(matcher).0;
             let repelling = self.counter(Subject::Repelling { matcher, required, but }, key, None);
-            spared.iter().for_each(|value| _ = self.counter(Subject::Sparing { repelling, value }, key, None));
+            for value in spared.iter() {
+                self.counter(Subject::Sparing { repelling, value }, key, None);
+            }
         }
         for port in &shape.host_ports {
             self.counter(Subject::Binding(port), &HOSTNAME, None);
@@ -225,13 +229,17 @@ impl<'a> Counters<'a> {
         let names = |shape: &'a Shape| shape.volumes.iter().filter_map(|volume| volume.shared_as.as_ref());
         let mut users: FxHashMap<&Name, u32> = FxHashMap::default();
         for demand in &snapshot.demands {
-            names(&demand.shape).for_each(|name| *users.entry(name).or_default() += demand.count.min(2));
+            for name in names(&demand.shape) {
+                *users.entry(name).or_default() += demand.count.min(2);
+            }
         }
         if users.is_empty() {
             return;
         }
         for resident in snapshot.nodes.iter().flat_map(|node| node.residents.iter()) {
-            names(&resident.shape).for_each(|name| _ = users.entry(name).and_modify(|count| *count += 1));
+            for name in names(&resident.shape) {
+                users.entry(name).and_modify(|count| *count += 1);
+            }
         }
         for name in snapshot.demands.iter().flat_map(|demand| names(&demand.shape)).filter(|name| users[name] > 1) {
             self.counter(Subject::Mounting(name), &HOSTNAME, None);

@@ -166,7 +166,9 @@ impl Mask {
     pub fn union_with(&mut self, other: &Self) {
         if !other.is_clear() {
             self.cover(other.span());
-            self.words[other.first - self.first..].iter_mut().zip(&other.words).for_each(|(own, other)| *own |= other);
+            for (own, other) in self.words[other.first - self.first..].iter_mut().zip(&other.words) {
+                *own |= other;
+            }
         }
     }
 
@@ -174,7 +176,9 @@ impl Mask {
         let (start, end) = (self.first.max(other.first), self.span().end.min(other.span().end));
         if start < end {
             let own = &mut self.words[start - self.first..end - self.first];
-            own.iter_mut().zip(&other.words[start - other.first..]).for_each(|(own, other)| *own &= !other);
+            for (own, other) in own.iter_mut().zip(&other.words[start - other.first..]) {
+                *own &= !other;
+            }
             self.trim();
         }
     }
@@ -193,7 +197,9 @@ pub fn mask_of(len: usize, member: impl FnMut(usize) -> bool) -> Mask {
 
 impl Extend<usize> for Mask {
     fn extend<I: IntoIterator<Item = usize>>(&mut self, members: I) {
-        members.into_iter().for_each(|member| self.insert(member));
+        for member in members {
+            self.insert(member);
+        }
     }
 }
 

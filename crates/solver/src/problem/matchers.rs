@@ -60,7 +60,9 @@ impl<'a> MatcherIndex<'a> {
             match anchors(matcher).min_by_key(|anchor| popularity[anchor]) {
                 Some((key, values)) => {
                     let by_value = index.by_label.entry(key.clone()).or_default();
-                    values.iter().for_each(|value| by_value.entry(value.clone()).or_default().push(id));
+                    for value in values.iter() {
+                        by_value.entry(value.clone()).or_default().push(id);
+                    }
                 }
                 None => index.unanchored.push(id),
             }

@@ -175,6 +175,8 @@ fn dimensions(snapshot: &Snapshot) -> Vec<Dimension> {
         Dimension::Resource(name) if is_absent(&name) => Either::Left(name),
         other => Either::Right(other),
     });
-    dimensions.extend((!absent.is_empty()).then(|| Dimension::Absent(absent.into_iter().sorted().collect())));
+    if !absent.is_empty() {
+        dimensions.push(Dimension::Absent(absent.into_iter().sorted().collect()));
+    }
     dimensions
 }

@@ -189,7 +189,9 @@ impl<'a> Offerings<'a> {
 
     pub fn matching_any(&self, terms: &[Selector], among: &Mask) -> Mask {
         let mut any = Mask::default();
-        terms.iter().for_each(|term| any.union_with(&self.matching(term, among)));
+        for term in terms.iter() {
+            any.union_with(&self.matching(term, among));
+        }
         any
     }
 

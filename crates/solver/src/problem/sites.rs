@@ -88,7 +88,9 @@ impl Sites {
             let offering = &offerings.list[o];
             (offering.labelling, &offering.offer.zone, offering.offer.capacity_type)
         });
-        columns[HOST + 1..].iter().for_each(|column| refine(&mut cell_of, |o| column.value_of[o]));
+        for column in &columns[HOST + 1..] {
+            refine(&mut cell_of, |o| column.value_of[o]);
+        }
 
         let mut domain_names = vec![Interner::default(); columns.len()];
         let mut domain = |key: usize, value: Option<&Name>| match value {

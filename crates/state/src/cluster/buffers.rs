@@ -97,7 +97,9 @@ impl ClusterState {
         seats.sort_by_key(|(_, seats)| std::cmp::Reverse(*seats));
         let mut left = count;
         for (host, seats) in seats {
-            sized.seats.extend((left > 0).then(|| (host, seats.min(left))));
+            if left > 0 {
+                sized.seats.insert(host, seats.min(left));
+            }
             left = left.saturating_sub(seats);
         }
         self.buffers.insert(workload(&key), Buffer { count, ..sized });
@@ -106,7 +108,9 @@ impl ClusterState {
 
     pub(super) fn take_buffer(&mut self, key: &Key) -> Option<Buffer> {
         let buffer = self.buffers.remove(&workload(key))?;
-        buffer.seats.keys().for_each(|host| _ = self.built.remove(host));
+        for host in buffer.seats.keys() {
+            self.built.remove(host);
+        }
         Some(buffer)
     }
 
@@ -143,7 +147,9 @@ impl ClusterState {
                 }
             }
             let count = self.buffers[&name].count - self.buffers[&name].seats.values().sum::<u32>();
-            demands.extend((count > 0).then_some(Demand { workload: name, shape, count }));
+            if count > 0 {
+                demands.push(Demand { workload: name, shape, count });
+            }
         }
         demands
     }

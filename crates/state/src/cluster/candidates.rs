@@ -229,7 +229,9 @@ impl ClusterState {
             let is_steered = self.can_steer(pod);
             let is_changed = !Arc::ptr_eq(&self.next_shape(pod), pod.shape()) || self.shared_disk(pod).is_some();
             let mut resized = is_changed.then(|| self.whole_next_shape(pod));
-            resized.iter_mut().for_each(|shape| users.keep_together(pod.shape(), &pod.mounts, false, shape));
+            if let Some(shape) = &mut resized {
+                users.keep_together(pod.shape(), &pod.mounts, false, shape);
+            }
             (
                 Tenant { resident, resized, workload: pod.workload().clone(), cost: pod.cost(), is_steered },
                 Some(key.clone()),

@@ -247,7 +247,9 @@ impl ClusterState {
                 all.entry(name.clone()).or_default();
             }
         }
-        all.iter_mut().for_each(|(name, labels)| labels.insert("kubernetes.io/metadata.name", name.clone()));
+        for (name, labels) in all.iter_mut() {
+            labels.insert("kubernetes.io/metadata.name", name.clone());
+        }
         all
     }
 }

@@ -34,7 +34,9 @@ impl ClusterState {
         if let Some(unbound) = &mut pod.unbound {
             unbound.selected_node = self.storage.selected_node(&key.namespace, &pod.mounts);
         }
-        claims(key, pod).for_each(|claim| _ = self.expected.by_claim.entry(claim).or_default().insert(key.clone()));
+        for claim in claims(key, pod) {
+            self.expected.by_claim.entry(claim).or_default().insert(key.clone());
+        }
         if let Some(node) = pod.expected_node().cloned() {
             self.touch_node(&node);
             self.expected.by_node.entry(node).or_default().insert(key.clone());
@@ -43,7 +45,9 @@ impl ClusterState {
     }
 
     pub(super) fn unlist_expected(&mut self, key: &Key, pod: &PodRecord) {
-        claims(key, pod).for_each(|claim| unlist(&mut self.expected.by_claim, &claim, key));
+        for claim in claims(key, pod) {
+            unlist(&mut self.expected.by_claim, &claim, key);
+        }
         if let Some(node) = pod.expected_node() {
             self.touch_node(node);
             unlist(&mut self.expected.by_node, node, key);
@@ -52,7 +56,9 @@ impl ClusterState {
 
     pub(super) fn follow_selected_node(&mut self, claim: &Key) {
         for key in self.expected.by_claim.get(claim).cloned().unwrap_or_default() {
-            self.take_pod(&key).into_iter().for_each(|pod| self.put_pod(key.clone(), pod));
+            if let Some(pod) = self.take_pod(&key) {
+                self.put_pod(key, pod);
+            }
         }
     }
 

@@ -219,7 +219,9 @@ impl ClusterState {
         let Some(claim) = claim else { return bare };
         // Devices and drivers report themselves some time after the node does.
         let mut promised = vec![(&mut bare.capacity, &claim.capacity), (&mut bare.attach_limits, &claim.attach_limits)];
-        promised.extend(is_starting(Some(claim), node).then_some((&mut bare.allocatable, &claim.allocatable)));
+        if is_starting(Some(claim), node) {
+            promised.push((&mut bare.allocatable, &claim.allocatable));
+        }
         for (reported, expected) in promised {
             for (resource, amount) in expected.iter() {
                 reported.add(resource, if reported.get(resource) == 0 { amount } else { 0 });
@@ -237,7 +239,9 @@ impl ClusterState {
         for (key, pod) in node.iter().flat_map(|node| self.pods_on(&node.name)) {
             has_volumes |= !pod.mounts.is_empty();
             arrived.extend(pod.daemon_set().map(|set| set.to_string()));
-            arrived.extend((pod.role == Role::Static).then(|| manifest_of(key, &actual.name)));
+            if pod.role == Role::Static {
+                arrived.insert(manifest_of(key, &actual.name));
+            }
             actual.residents.push(resident(pod));
             // A pod that is demand must not also count where it was.
             let is_outgrowing = pod.is_outgrowing && pod.deleted.is_none();

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHasher};
-use tonnage_api::field::FieldError;
 use tonnage_api::{crd, marks};
 use tonnage_model::{Catalog, Labels, Name, Pool, Price, Snapshot, keys};
 
@@ -40,7 +39,9 @@ fn slots(overlay: &Overlay, pool: &Labels, catalog: &Catalog) -> Vec<(usize, Slo
         let offers = kind.offers.iter().positions(selects).collect_vec();
         let added = overlay.capacity.iter().filter(|(name, _)| !offers.is_empty() && kind.capacity.get(name) == 0);
         slots.extend(added.map(|(name, _)| (position, Slot::Resource(name.clone()))));
-        slots.extend(offers.iter().filter(|_| overlay.price.is_some()).map(|&offer| (position, Slot::Price(offer))));
+        if overlay.price.is_some() {
+            slots.extend(offers.iter().map(|&offer| (position, Slot::Price(offer))));
+        }
     }
     slots
 }
@@ -48,13 +49,18 @@ fn slots(overlay: &Overlay, pool: &Labels, catalog: &Catalog) -> Vec<(usize, Slo
 impl Market {
     fn new(cluster: &ClusterState) -> Self {
         let mut market = Self::default();
-        let checked = cluster.overlays.iter().filter_map(|(name, object)| {
-            let note =
-                |error: &FieldError| _ = market.rejected.insert(name.clone(), ("RuntimeValidation", error.to_string()));
-            overlay(object).inspect_err(note).ok()
-        });
+        let mut checked = Vec::new();
+        for (name, object) in &cluster.overlays {
+            match overlay(object) {
+                Ok(overlay) => checked.push(overlay),
+                Err(error) => {
+                    market.rejected.insert(name.clone(), ("RuntimeValidation", error.to_string()));
+                }
+            }
+        }
         // Of two that clash, the later name wins.
-        let overlays = checked.sorted_by_key(|overlay| (overlay.weight, overlay.name.clone())).rev().collect_vec();
+        let overlays =
+            checked.into_iter().sorted_by_key(|overlay| (overlay.weight, overlay.name.clone())).rev().collect_vec();
         let pools = cluster.pools.iter().take_while(|_| !overlays.is_empty()).map(|(name, pool)| {
             let mut labels = node_labels(&pool.spec.template.metadata.labels);
             labels.insert(keys::NODE_POOL, name.clone());
@@ -90,7 +96,9 @@ impl Market {
 
     fn apply(&mut self, base: &Arc<Catalog>, pool: &Name, kind: usize, slot: &Slot, overlay: &Overlay) {
         let (catalog, names) = self.of_pool.entry(pool.clone()).or_insert_with(|| (base.clone(), Vec::new()));
-        names.extend((!names.contains(&overlay.name)).then(|| overlay.name.clone()));
+        if !names.contains(&overlay.name) {
+            names.push(overlay.name.clone());
+        }
         let kind = &mut Arc::make_mut(catalog).types[kind];
         match slot {
             Slot::Price(offer) => {
@@ -107,10 +115,14 @@ pub fn market_of(snapshot: &Snapshot) -> String {
     let mut hasher = FxHasher::default();
     for Pool { name, weight, catalog, labels, requirements, min_values, taints, limits } in &snapshot.pools {
         (name, weight, labels, requirements, taints, limits).hash(&mut hasher);
-        min_values.iter().for_each(|rule| (&rule.key, rule.count).hash(&mut hasher));
+        for rule in min_values.iter() {
+            (&rule.key, rule.count).hash(&mut hasher);
+        }
         for kind in &catalog.types {
             kind.allocatable.hash(&mut hasher);
-            kind.offers.iter().for_each(|offer| (offer.price, offer.available).hash(&mut hasher));
+            for offer in &kind.offers {
+                (offer.price, offer.available).hash(&mut hasher);
+            }
         }
     }
     format!("{:x}", hasher.finish())
@@ -185,10 +197,12 @@ impl ClusterState {
         if let Some(((kind, offer), (plain_kind, plain))) =
             catalog.offer_of(labels).zip(self.base_catalog(labels.text(keys::NODE_POOL)).offer_of(labels))
         {
-            found.extend((offer.price != plain.price).then(|| (marks::PRICE_OVERLAY_APPLIED, "true".into())));
-            found.extend(
-                (kind.capacity != plain_kind.capacity).then(|| (marks::CAPACITY_OVERLAY_APPLIED, "true".into())),
-            );
+            if offer.price != plain.price {
+                found.push((marks::PRICE_OVERLAY_APPLIED, "true".into()));
+            }
+            if kind.capacity != plain_kind.capacity {
+                found.push((marks::CAPACITY_OVERLAY_APPLIED, "true".into()));
+            }
         }
         found
     }

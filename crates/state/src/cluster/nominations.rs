@@ -54,7 +54,9 @@ impl ClusterState {
             }
             pod.nominated.is_some()
         });
-        self.pods.nominees.extend((!listed.is_empty()).then(|| (host.clone(), listed)));
+        if !listed.is_empty() {
+            self.pods.nominees.insert(host.clone(), listed);
+        }
         self.built.remove(host);
         dropped
     }

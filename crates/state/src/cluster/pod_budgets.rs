@@ -169,9 +169,9 @@ fn anchors(key: &Key, selector: &Selector) -> Vec<Anchor> {
 impl PodBudgets {
     pub fn insert(&mut self, key: Key, budget: PodBudget) {
         self.remove(&key);
-        anchors(&key, &budget.selector)
-            .into_iter()
-            .for_each(|own| _ = self.by_anchor.entry(own).or_default().insert(key.clone()));
+        for own in anchors(&key, &budget.selector) {
+            self.by_anchor.entry(own).or_default().insert(key.clone());
+        }
         self.all.insert(key, budget);
     }
 

@@ -369,7 +369,9 @@ impl ClusterState {
             self.note_scheduled(&record);
         }
         self.put_pod(key.clone(), record);
-        inherited.inspect(|host| self.nominate(&key, host));
+        if let Some(host) = &inherited {
+            self.nominate(&key, host);
+        }
         Ok(())
     }
 
@@ -384,7 +386,9 @@ impl ClusterState {
     pub(super) fn put_pod(&mut self, key: Key, mut record: PodRecord) {
         self.touch_pod(&record);
         self.replacement.count_pod(&record.shared, 1);
-        self.pods.statics.extend((record.role == Role::Static).then(|| key.clone()));
+        if record.role == Role::Static {
+            self.pods.statics.insert(key.clone());
+        }
         if record.node.is_none() {
             self.list_expected(&key, &mut record);
         }
@@ -396,7 +400,9 @@ impl ClusterState {
             self.pods.of_daemon_set.entry(set).or_default().insert((record.created, key.name.clone()));
         }
         if let Some(request) = record.request() {
-            self.bookings.stirred.extend(self.bookings().contains_key(&request).then(|| request.clone()));
+            if self.bookings().contains_key(&request) {
+                self.bookings.stirred.insert(request.clone());
+            }
             self.bookings.consumers.entry(request).or_default().insert(key.clone());
         }
         self.pods.all.insert(key, record);
@@ -412,12 +418,16 @@ impl ClusterState {
         }
         match &record.node {
             Some(node) => unlist(&mut self.pods.on_node, node, key),
-            None => _ = self.pods.unbound.remove(key),
+            None => {
+                self.pods.unbound.remove(key);
+            }
         }
         if let Some(set) = record.daemon_set() {
             unlist(&mut self.pods.of_daemon_set, &set, &(record.created, key.name.clone()));
         }
-        record.request().inspect(|request| unlist(&mut self.bookings.consumers, request, key));
+        if let Some(request) = &record.request() {
+            unlist(&mut self.bookings.consumers, request, key);
+        }
         Some(record)
     }
 
@@ -425,8 +435,12 @@ impl ClusterState {
         if record.role == Role::Static {
             self.static_pods.take();
         }
-        record.node.iter().for_each(|node| self.touch_node(node));
-        record.nominated.iter().for_each(|host| _ = self.built.remove(host));
+        if let Some(node) = &record.node {
+            self.touch_node(node);
+        }
+        if let Some(host) = &record.nominated {
+            self.built.remove(host);
+        }
     }
 
     pub fn pod(&self, key: &Key) -> Option<&PodRecord> {

@@ -124,7 +124,9 @@ impl ClusterState {
 
     /// For a pod that is gone.
     pub(super) fn forget_refusals(&mut self, pod: &PodRecord) {
-        self.edit_backoff(pod, |backoff| _ = backoff.pods.remove(&pod.uid));
+        self.edit_backoff(pod, |backoff| {
+            backoff.pods.remove(&pod.uid);
+        });
     }
 
     fn edit_backoff(&mut self, pod: &PodRecord, edit: impl FnOnce(&mut Backoff)) {
@@ -139,7 +141,9 @@ impl ClusterState {
 
     /// For when something has changed that may be the fix.
     pub fn retry_refused_workloads(&mut self, now: Timestamp) {
-        self.refusals.workloads.values_mut().for_each(|own| own.until = own.until.min(now));
+        for own in self.refusals.workloads.values_mut() {
+            own.until = own.until.min(now);
+        }
     }
 
     fn backoff_of(&self, pod: &PodRecord) -> Option<(&WorkloadId, &Backoff)> {
@@ -230,7 +234,9 @@ mod tests {
                 "spec": {"containers": [{}]}, "status": status});
             serde_json::from_value::<Pod>(pod).unwrap().store(&mut cluster).unwrap();
         }
-        (0..10).for_each(|number| cluster.note_refusal(&key(number), &"n".into(), at(0)));
+        for number in 0..10 {
+            cluster.note_refusal(&key(number), &"n".into(), at(0));
+        }
         cluster
     }
 
@@ -256,7 +262,9 @@ mod tests {
         let mut cluster = ten_refused();
         let is_refused = |cluster: &ClusterState| cluster.is_refused(cluster.pod(&key(19)).unwrap());
         assert!(is_refused(&cluster));
-        (0..10).for_each(|number| Pod::forget(&mut cluster, &key(number)));
+        for number in 0..10 {
+            Pod::forget(&mut cluster, &key(number));
+        }
         assert!(!is_refused(&cluster));
     }
 }

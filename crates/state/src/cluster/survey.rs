@@ -74,7 +74,9 @@ impl ClusterState {
             let (claim, record) = self.parts_of(host);
             let drifted = claim.and_then(&drifted_since);
             let is_open = self.is_initialized(host) && record.is_some_and(|record| !filter.is_in_window(claim, record));
-            closed.extend((!is_open || drifted.is_some()).then_some(at));
+            if !is_open || drifted.is_some() {
+                closed.insert(at);
+            }
             let cohort = claim.filter(|claim| is_as_planned(claim, node)).and_then(|claim| {
                 let id = claim.annotation(marks::COHORT).filter(|id| id.starts_with(&market))?;
                 Some(Cohort {

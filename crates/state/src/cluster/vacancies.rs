@@ -67,8 +67,13 @@ impl ClusterState {
 
     /// For a new pod. It is so even if no room was kept for it, or has been given up.
     pub(super) fn succeeds_an_evicted_pod(&mut self, key: &Key, pod: &PodRecord) -> bool {
-        let own = lineage(key, pod).and_then(|own| self.evicted.get_mut(&own));
-        own.filter(|(count, _)| *count > 0).map(|(count, _)| *count -= 1).is_some()
+        match lineage(key, pod).and_then(|lineage| self.evicted.get_mut(&lineage)) {
+            Some((count, _)) if *count > 0 => {
+                *count -= 1;
+                true
+            }
+            _ => false,
+        }
     }
 
     /// Takes the oldest vacancy that a new pod is the successor to.
@@ -91,7 +96,9 @@ impl ClusterState {
             if all.len() < before {
                 self.built.remove(&host);
             }
-            self.vacancies.extend((!all.is_empty()).then_some((host, all)));
+            if !all.is_empty() {
+                self.vacancies.insert(host, all);
+            }
         }
     }
 

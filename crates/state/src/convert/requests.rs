@@ -71,7 +71,9 @@ pub fn pod_requests(spec: &PodSpec, status: &PodStatus) -> Result<Resources, Fie
             combine(&mut peak, &asked, Ord::max);
         }
     }
-    main.iter().for_each(|asked| add(&mut total, asked));
+    for asked in main.iter() {
+        add(&mut total, asked);
+    }
     combine(&mut total, &peak, Ord::max);
 
     if let Some(whole_pod) = &spec.resources {

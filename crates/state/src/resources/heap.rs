@@ -105,7 +105,9 @@ fn value_of(variable: &EnvVar) -> &str {
 
 pub fn declared_heap(container: &Container) -> Heap {
     let mut text = container.command.iter().chain(&container.args).join(" ");
-    container.env.iter().for_each(|own| text.extend(["\n", &own.name, "=", value_of(own)]));
+    for own in &container.env {
+        text.extend(["\n", &own.name, "=", value_of(own)]);
+    }
     let holds_flags = |own: &&EnvVar| FLAG_VARIABLES.iter().any(|end| own.name.ends_with(end));
     let mut heap = Heap {
         bytes: 0,

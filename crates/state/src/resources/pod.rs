@@ -35,7 +35,9 @@ impl Quantities {
 
     /// Takes the other's amount of each resource that this does not state.
     pub fn fill(&mut self, other: &Self) {
-        other.iter().for_each(|(name, quantity)| self.set(name, self.get(name).unwrap_or(quantity)));
+        for (name, quantity) in other.iter() {
+            self.set(name, self.get(name).unwrap_or(quantity));
+        }
     }
 
     pub fn remove(&mut self, resource: &str) {

@@ -213,7 +213,9 @@ impl Autoscaler {
             fallback: Policy::default(),
             object,
         };
-        read.object.status.iter_mut().for_each(|status| status.recommendation = None);
+        if let Some(status) = &mut read.object.status {
+            status.recommendation = None;
+        }
         read.fault = read.read_policies(update.update_mode.as_deref(), gates).under("spec").err();
         read
     }

@@ -155,7 +155,9 @@ fn fit_pod_maximum(slots: &mut [Slot], room: Room) {
     let (wanted, floors): (Vec<_>, Vec<_>) = slots.iter().map(|slot| (slot.new, slot.least)).unzip();
     // A pod that is too large as it stands can only be admitted smaller.
     if !limit_growth(slots, room) && !shrink(slots, &[room], &floors) {
-        slots.iter_mut().zip(wanted).for_each(|(slot, new)| slot.new = new);
+        for (slot, new) in slots.iter_mut().zip(wanted) {
+            slot.new = new;
+        }
     }
 }
 
@@ -226,7 +228,9 @@ impl Autoscaler {
             let quota = Room([0, 1].map(|side| {
                 ranges.quota[resource][side].map(|most| most.saturating_sub(sidecars[side].nanos() + overhead))
             }));
-            whole.min.inspect(|min| reach_pod_minimum(&mut slots, min - floor(resource, sidecars[0]), each));
+            if let Some(min) = &whole.min {
+                reach_pod_minimum(&mut slots, min - floor(resource, sidecars[0]), each);
+            }
             fit_pod_maximum(&mut slots, range);
             limit_growth(&mut slots, quota);
 
@@ -234,7 +238,9 @@ impl Autoscaler {
             if let Some(most) = boosts.filter(|_| resource == CPU && self.boosts()) {
                 let floors: Vec<_> = slots.iter().map(|slot| slot.new.unwrap_or(slot.present())).collect();
                 for (slot, _) in slots.iter_mut().zip(&sizing.containers).filter(|(_, own)| self.may_change(own, CPU)) {
-                    slot.policy.boost.into_iter().for_each(|boost| slot.boost(boost, each.max, most));
+                    if let Some(boost) = slot.policy.boost {
+                        slot.boost(boost, each.max, most);
+                    }
                 }
                 shrink(&mut slots, &[range, quota], &floors);
             }

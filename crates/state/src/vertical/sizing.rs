@@ -174,7 +174,9 @@ impl Sizing {
         let mut resized = shape.clone();
         for (resource, total) in RESOURCES.into_iter().zip(self.total(asks)) {
             let change = total - shape.requests.get(resource);
-            (change != 0).then(|| resized.requests.add(resource, change));
+            if change != 0 {
+                resized.requests.add(resource, change);
+            }
         }
         resized
     }

@@ -66,7 +66,9 @@ pub fn validate(spec: &VerticalSpec, old: Option<&VerticalSpec>, gates: Gates) -
         let before = old.map(gated_fields).unwrap_or_default();
         for (((gate, is_on), field), before) in gates.into_iter().zip(gated_fields(spec)).zip(before) {
             let cause = format_args!("it needs --feature-gates {gate}=true");
-            field.map_or(Ok(()), |field| ensure(is_on || before.is_some(), &field, cause))?;
+            if let Some(field) = field {
+                ensure(is_on || before.is_some(), &field, cause)?;
+            }
         }
         Ok(())
     };

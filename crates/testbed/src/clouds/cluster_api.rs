@@ -116,7 +116,9 @@ async fn reconcile(client: &Client, fleet: &Fleet, group: &str, owner: &Value) -
     for machine in own.living() {
         let wanted = object(machine, owner, items(&nodes["items"]).iter().any(|node| name(node) == machine.node));
         match listed.iter().find(|found| name(found) == machine.node) {
-            None => _ = send(client, "POST", &path("Machine"), Some(&wanted)).await?,
+            None => {
+                send(client, "POST", &path("Machine"), Some(&wanted)).await?;
+            }
             Some(found)
                 if ["/spec", "/status/phase", "/status/conditions"]
                     .iter()

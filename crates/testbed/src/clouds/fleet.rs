@@ -107,7 +107,9 @@ impl Group {
     pub fn resize(&mut self, target: u32) {
         (self.target, self.revision) = (target, self.revision + 1);
         let living = self.machines.iter_mut().filter(|machine| machine.phase != Phase::Deleting);
-        living.skip(target as usize).for_each(|machine| machine.phase = Phase::Deleting);
+        for machine in living.skip(target as usize) {
+            machine.phase = Phase::Deleting;
+        }
         while self.living().count() < target as usize && !self.never_delivers {
             let emptiest =
                 self.zones.iter().min_by_key(|zone| self.living().filter(|machine| machine.zone == **zone).count());
@@ -157,11 +159,15 @@ impl Books {
     }
 
     /// A client's deletion. The caller lowers the target, now or later.
-    pub fn delete(&mut self, name: &str, has_removal_taint: impl Fn(&Machine) -> bool) -> u32 {
+    pub fn delete(&mut self, name: &str, is_chosen: impl Fn(&Machine) -> bool) -> u32 {
         let Some(group) = self.groups.iter_mut().find(|group| group.name == name) else { return 0 };
-        let doomed =
-            group.machines.iter_mut().filter(|machine| machine.phase != Phase::Deleting && has_removal_taint(machine));
-        let count = doomed.map(|machine| machine.phase = Phase::Deleting).count() as u32;
+        let mut count = 0;
+        for machine in &mut group.machines {
+            if machine.phase != Phase::Deleting && is_chosen(machine) {
+                machine.phase = Phase::Deleting;
+                count += 1;
+            }
+        }
         self.writes.push(format!("{name}-{count}"));
         if group.living().count() < group.min as usize {
             self.harm.push(format!("{name} was taken below its minimum"));
@@ -193,7 +199,9 @@ impl Fleet {
         for group in &mut self.books().groups {
             group.id_prefix = id_prefix(group).unwrap_or(group.id_prefix.clone());
             group.resize(group.target);
-            group.machines.iter_mut().for_each(|machine| machine.phase = Phase::Running);
+            for machine in &mut group.machines {
+                machine.phase = Phase::Running;
+            }
         }
     }
 

@@ -183,7 +183,9 @@ fn answer(fleet: &Fleet, layout: Layout, method: &str, body: &[u8]) -> Result<Ve
                 return Err(Status::unknown("a node has none of its annotations"));
             }
             let count = books.delete(&id, |machine| nodes.iter().any(|node| node.provider_id == machine.provider_id));
-            books.groups.iter_mut().filter(|group| group.name == id).for_each(|group| group.target -= count);
+            for group in books.groups.iter_mut().filter(|group| group.name == id) {
+                group.target -= count;
+            }
             Vec::new()
         }
         _ => return Err(Status::unimplemented("")),

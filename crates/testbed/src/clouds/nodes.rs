@@ -22,7 +22,9 @@ fn ready(is_ready: bool) -> Value {
 /// Its kubelet keeps a little of each machine, though less than AKS does.
 pub fn sizes(group: &Group) -> [Value; 2] {
     let mut sizes = [0, 1].map(|kept| json!({"cpu": format!("{}m", group.cpu * 1000 - 50 * kept), "memory": format!("{}Mi", group.memory_gib * 1024 - 200 * kept), "pods": group.pod_addresses.unwrap_or(110).to_string()}));
-    sizes.iter_mut().filter(|_| group.gpus > 0).for_each(|size| size["nvidia.com/gpu"] = group.gpus.to_string().into());
+    for size in sizes.iter_mut().filter(|_| group.gpus > 0) {
+        size["nvidia.com/gpu"] = group.gpus.to_string().into();
+    }
     sizes
 }
 
@@ -85,7 +87,9 @@ async fn tick(client: &Client, fleet: &Fleet, booted: &mut Booted) -> anyhow::Re
             .iter()
             .filter(|pod| was_ready && pod["metadata"]["ownerReferences"][0]["kind"] != "DaemonSet");
         fleet.books().harm.extend(cut_off.map(|pod| format!("{node} was removed under the pod {}", name(pod))));
-        let _ = send(client, "DELETE", &format!("/api/v1/nodes/{node}"), None).await;
+        if let Err(error) = send(client, "DELETE", &format!("/api/v1/nodes/{node}"), None).await {
+            eprintln!("a stand-in cannot delete the Node {node}: {error}");
+        }
     }
     Ok(())
 }

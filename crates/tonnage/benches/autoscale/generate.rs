@@ -141,7 +141,9 @@ pub fn all(folder: &Path, seed: u64, is_wanted: impl Fn(&str) -> bool) -> anyhow
         let file = folder.join(format!("{name}.yaml"));
         let mut objects =
             cluster(seed, make, pods, if name.starts_with("small-nodes") { crate::large::SIZES } else { "" });
-        objects.extend((0..1000).filter(|_| name.starts_with("hopeless")).map(hopeless));
+        if name.starts_with("hopeless") {
+            objects.extend((0..1000).map(hopeless));
+        }
         std::fs::write(&file, objects.iter().map(|object| format!("---\n{object}\n")).join(""))?;
         Ok(Scenario { name: name.into(), file, catalog: "aws".into(), ..Scenario::default() })
     });

@@ -30,7 +30,9 @@ fn measure(generator: &Path, shape: &str, size: u32, is_fresh: bool) -> anyhow::
     ensure!(generate.stdout(File::create(&input)?).status()?.success(), "the generator failed");
 
     let mut arguments = vec!["plan", "-o", "json", "--catalog", "aws", "-f", input.to_str().context("a bad path")?];
-    arguments.extend((shape.starts_with(RUNNING) && !is_fresh).then_some("--consolidate"));
+    if shape.starts_with(RUNNING) && !is_fresh {
+        arguments.push("--consolidate");
+    }
     let runs: Vec<_> = (0..RUNS).map(|_| meter(&arguments)).try_collect()?;
     let of = |figure: fn(&Usage) -> f64| median(runs.iter().map(figure));
     Ok(Usage { seconds: of(|run| run.seconds), cpu_seconds: of(|run| run.cpu_seconds), mib: of(|run| run.mib) })
@@ -48,7 +50,9 @@ pub fn run(generator: &Path, sizes: &[u32], is_wanted: impl Fn(&str) -> bool) ->
         let (small, large) = (at(size)?, at(size * FACTOR)?);
         let (time, memory) = (large.cpu_seconds / small.cpu_seconds, large.mib / small.mib);
         let is_met = large.cpu_seconds < 1.0 || time.max(memory) <= MOST_GROWTH;
-        too_fast.extend((!is_met).then(|| format!("{name} from {size}")));
+        if !is_met {
+            too_fast.push(format!("{name} from {size}"));
+        }
         rows.push([
             name,
             format!("{size}, {}", size * FACTOR),

@@ -110,7 +110,9 @@ fn measure(scenario: &Scenario, planned: &Outcome, karpenter: Option<&Path>) -> 
 /// A live run ends when every pod is bound, which some never would be.
 pub fn placeable<'s>(scenarios: &'s [Scenario], offline: &'s [Outcome]) -> Vec<(&'s Scenario, &'s Outcome)> {
     let (whole, skipped): (Vec<_>, Vec<_>) = scenarios.iter().zip(offline).partition(|(_, plan)| plan.placed.is_some());
-    skipped.iter().for_each(|(scenario, _)| eprintln!("Skipping {}, which has pods that nothing holds", scenario.name));
+    for (scenario, _) in skipped.iter() {
+        eprintln!("Skipping {}, which has pods that nothing holds", scenario.name);
+    }
     whole
 }
 

@@ -30,7 +30,9 @@ fn instance_types(pools: &[Pool], manifests: &str) -> Value {
     let types = pools.iter().take(1).flat_map(|pool| &pool.catalog.types).filter_map(|kind| {
         let offerings = kind.offers.iter().filter_map(|offer| offering(kind, offer)).collect_vec();
         let mut resources = kind.allocatable.clone();
-        OVERHEAD.into_iter().for_each(|(resource, amount)| resources.add(resource, amount));
+        for (resource, amount) in OVERHEAD {
+            resources.add(resource, amount);
+        }
         (!offerings.is_empty()).then(|| {
             json!({"name": kind.name, "offerings": offerings, "resources": Amount::all_of(&resources),
                 "architecture": kind.labels.get(keys::ARCH), "operatingSystems": [kind.labels.get(keys::OS)]})

@@ -141,10 +141,16 @@ impl Cluster {
         let pools = pools.into_iter().map(|pool| pool.set("spec.disruption", "budgets: [{nodes: '0'}]"));
         let sets = daemons.iter().map(|at| workloads[*at].clone().set("metadata", "namespace: default"));
         let fixed = pools.chain(sets).chain([node_class("default"), object("v1", "Namespace", "default", "")]);
-        fixed.map(identified).for_each(|object| server.put(object));
+        for object in fixed.map(identified) {
+            server.put(object);
+        }
         let cluster = Self { server, workloads, machines, seats };
-        (0..cluster.machines.len()).flat_map(|at| cluster.machine(at)).for_each(|object| cluster.server.put(object));
-        (0..cluster.seats.len()).for_each(|at| cluster.server.put(cluster.pod(at, true)));
+        for object in (0..cluster.machines.len()).flat_map(|at| cluster.machine(at)) {
+            cluster.server.put(object);
+        }
+        for at in 0..cluster.seats.len() {
+            cluster.server.put(cluster.pod(at, true));
+        }
         Ok(cluster)
     }
 
@@ -158,14 +164,15 @@ impl Cluster {
     fn replace_machine(&mut self, at: usize) {
         let old = self.machine(at);
         self.machines[at].1 += 1;
-        self.machine(at).into_iter().for_each(|object| self.server.put(object));
-        self.seats
-            .iter()
-            .positions(|seat| seat.machine == at)
-            .collect_vec()
-            .into_iter()
-            .for_each(|seat| self.replace_pod(seat, false));
-        old.into_iter().for_each(|object| self.server.delete(object));
+        for object in self.machine(at) {
+            self.server.put(object);
+        }
+        for seat in self.seats.iter().positions(|seat| seat.machine == at).collect_vec() {
+            self.replace_pod(seat, false);
+        }
+        for object in old {
+            self.server.delete(object);
+        }
     }
 }
 
@@ -205,7 +212,9 @@ pub fn run(seed: u64, minutes: u64) -> anyhow::Result<()> {
             let [_, node] = cluster.machine(random.usize(..NODES));
             cluster.server.put(node);
         }
-        (second % NODE_EVERY_SECONDS == 0).then(|| cluster.replace_machine(random.usize(..NODES)));
+        if second % NODE_EVERY_SECONDS == 0 {
+            cluster.replace_machine(random.usize(..NODES));
+        }
         if second % SCRAPE_EVERY_SECONDS == 0 {
             let (_, page) = get(&address, "/metrics").with_context(|| tonnage.process.log_tail(20))?;
             let known = page.lines().filter(|line| line.starts_with("karpenter_pods_state{")).count();

@@ -25,7 +25,9 @@ fn measure(seed: u64, batch: usize) -> [String; 5] {
             (0..random.usize(1..=3)).map(|_| (&*names[random.usize(..TEMPLATES)], random.i64(1..=4))).collect();
         plane.apply(&[check_request(&format!("r{at}"), &sets)]);
     }
-    (0..NODES).for_each(|at| plane.apply(&[node(&format!("n{at}"), [4, 8, 16][at % 3], "")]));
+    for at in 0..NODES {
+        plane.apply(&[node(&format!("n{at}"), [4, 8, 16][at % 3], "")]);
+    }
     plane.wait_until("open nodes", || plane.list("Node").iter().all(|node| items(&node["spec"]["taints"]).is_empty()));
 
     let flags = format!(

@@ -118,8 +118,12 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     };
     let latest = events.iter().take(MOST_EVENTS);
     let latest = latest.map(|(time, source, words)| format!("{} {source}: {words}", time.strftime("%FT%TZ")));
-    sections.extend((!events.is_empty()).then(|| ("Latest events".into(), latest.collect())));
-    sections.extend((!scene.notes.is_empty()).then(|| ("Notes".into(), scene.notes.clone())));
+    if !events.is_empty() {
+        sections.push(("Latest events".into(), latest.collect()));
+    }
+    if !scene.notes.is_empty() {
+        sections.push(("Notes".into(), scene.notes.clone()));
+    }
     progress.end();
     let mut each = sections.iter().map(|(heading, lines)| {
         let lines: String = lines.iter().map(|line| format!("  {}\n", inert(line))).collect();

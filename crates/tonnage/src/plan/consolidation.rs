@@ -123,9 +123,11 @@ pub fn extend(
 
     let unpriced = survey.prices.iter().filter(|price| price.is_none()).count();
     notes.extend(crate::scene::unpriced_note(unpriced));
-    notes.extend((lost > 0).then(|| {
-        format!("Pods that are safe-to-evict and have no controller would be evicted and not come back: {lost}.")
-    }));
+    if lost > 0 {
+        notes.push(format!(
+            "Pods that are safe-to-evict and have no controller would be evicted and not come back: {lost}."
+        ));
+    }
     if !nodes.is_empty() && policy.assumed_pool.is_none() && nodes.iter().all(|node| node.pool().is_none()) {
         notes.push("No node is in a NodePool. To see what one would save, pass --assume-pool NAME.".into());
     }

@@ -30,7 +30,9 @@ impl Palette<'_> {
 
     fn stripes(&self, tile: &Tile, resource: usize) -> String {
         let mut shares = [0.0; COLOURS + 1];
-        tile.tenants.iter().for_each(|(name, (_, own))| shares[self.colour(name)] += 100.0 * own[resource]);
+        for (name, (_, own)) in &tile.tenants {
+            shares[self.colour(name)] += 100.0 * own[resource];
+        }
         let stops = shares.iter().enumerate().filter(|(_, share)| **share > 0.0).scan(0.0, |end, (colour, share)| {
             *end += share;
             Some(format!("var(--c{colour}) 0 {end:.0}%,"))

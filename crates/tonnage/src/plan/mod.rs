@@ -77,23 +77,25 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let mut plan = solve(&view.snapshot)?;
     let answers = requests::extend(&mut cluster, &open, &mut view.snapshot, &mut plan)?;
     let idle = cluster.all_pods().filter(|(_, pod)| pod.node.is_none() && cluster.is_consumer(pod)).count();
-    notes.extend(
-        (idle > 0).then(|| format!("Pending pods that consume a ProvisioningRequest count only through it: {idle}.")),
-    );
+    if idle > 0 {
+        notes.push(format!("Pending pods that consume a ProvisioningRequest count only through it: {idle}."));
+    }
     let policy = DisruptionPolicy {
         assumed_pool: options.assume_pool.as_deref().map(Into::into),
         ..options.savings.policy(&options.scene.gates)
     };
-    options.consolidate.then(|| progress.say("Looking for moves"));
+    if options.consolidate {
+        progress.say("Looking for moves");
+    }
     let first_moved = view.snapshot.demands.len();
     let moves = options.consolidate.then(|| consolidation::extend(&cluster, &mut view, &mut plan, &policy, &mut notes));
     let removed = moves.iter().flat_map(|found| &found.removed_nodes).map(|node| node.name.as_str()).collect();
     let steady = scheduled::Steady::of(&plan);
     let runs = scheduled::extend(later, &triggers, (first_moved, removed), &mut view.snapshot, &mut plan)?;
     let crowded = plan.preemptions.iter().map(|preemption| preemption.target).unique().count();
-    notes.extend(
-        (crowded > 0).then(|| format!("Nodes whose pods preempt a DaemonSet's pod of lower priority: {crowded}.")),
-    );
+    if crowded > 0 {
+        notes.push(format!("Nodes whose pods preempt a DaemonSet's pod of lower priority: {crowded}."));
+    }
     let rightsizing =
         options.rightsize.then(|| rightsizing::compare(&cluster, &view.snapshot, &triggers, &mut notes)).transpose()?;
     let report = Report {

@@ -41,7 +41,9 @@ impl Tile {
         let allocatable = RESOURCES.map(|resource| node.allocatable.get(resource));
         let mut tile =
             Self { name: node.name.clone(), pool, kind, zone, price, fate, allocatable, tenants: BTreeMap::new() };
-        node.residents.iter().for_each(|resident| tile.seat(&resident.shape, 1));
+        for resident in node.residents.iter() {
+            tile.seat(&resident.shape, 1);
+        }
         tile
     }
 

@@ -45,6 +45,7 @@ pub fn open(cluster: &mut ClusterState, notes: &mut Vec<String>) -> Vec<Open> {
                 request.spec.provisioning_class_name
             )),
             (_, Stage::Booked(since)) if since.checked_add(BOOKING_LASTS).is_ok_and(|end| Timestamp::now() < end) => {
+                // One whose templates are gone keeps no room, and has already had its answer.
                 let _ = cluster.begin_booking(&request, false);
                 cluster.open_booking(&key, true);
             }
@@ -130,6 +131,8 @@ pub fn floor_of(snapshot: &Snapshot, plan: &Plan, counts: impl Fn(usize) -> bool
     let placed = plan.placements.iter().filter(|own| counts(own.demand));
     let placed = placed.into_grouping_map_by(|own| own.demand).fold(0, |sum, _, own| sum + own.count);
     let mut whole = snapshot.clone();
-    whole.demands.iter_mut().enumerate().for_each(|(at, own)| own.count = placed.get(&at).copied().unwrap_or(0));
+    for (at, own) in whole.demands.iter_mut().enumerate() {
+        own.count = placed.get(&at).copied().unwrap_or(0);
+    }
     Ok(solve(&whole)?.lower_bound.min(plan.price()))
 }

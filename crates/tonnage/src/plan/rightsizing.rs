@@ -112,9 +112,9 @@ pub fn compare(
         recommended,
     });
     let workloads = workloads.collect_vec();
-    notes.extend(
-        workloads.is_empty().then(|| "No pod has a VerticalPodAutoscaler with a recommendation that applies.".into()),
-    );
+    if workloads.is_empty() {
+        notes.push("No pod has a VerticalPodAutoscaler with a recommendation that applies.".into());
+    }
     let is_comparable = recommended.unplaced_pods <= current.unplaced_pods;
     let saving_per_hour = if is_comparable { current.price_per_hour - recommended.price_per_hour } else { 0.0 };
     let saving_per_hour = (saving_per_hour * 1e9).round() / 1e9;

@@ -98,7 +98,9 @@ pub fn extend(
         };
         let wanted: u32 = cluster.demands.iter().map(|demand| demand.count).sum();
         let pods = wanted - alone.unplaced.iter().map(|left| left.count).sum::<u32>();
-        runs.extend((pods > 0).then(|| run((*workload).clone(), &triggers[*workload], pods, &alone)));
+        if pods > 0 {
+            runs.push(run((*workload).clone(), &triggers[*workload], pods, &alone));
+        }
     }
 
     let (first, adds_nodes) = (snapshot.demands.len(), !together.new_nodes.is_empty());

@@ -52,12 +52,16 @@ impl Sinks {
 /// A full disk or a closed pipe loses log lines, and must not stop the autoscaler.
 impl Write for Sinks {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.iter_mut().for_each(|sink| _ = sink.write_all(line));
+        for sink in &mut self.0 {
+            let _ = sink.write_all(line);
+        }
         Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.iter_mut().for_each(|sink| _ = sink.flush());
+        for sink in &mut self.0 {
+            let _ = sink.flush();
+        }
         Ok(())
     }
 }

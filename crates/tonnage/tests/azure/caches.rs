@@ -60,7 +60,9 @@ fn a_failed_or_partial_listing_leaves_the_cache_and_an_empty_cache_is_unknown() 
     let elsewhere = json!({"value": [], "nextLink": "http://127.0.0.1:1/more"});
     for effect in [Effect::Throttle(10), Effect::Answer(json!({})), Effect::Answer(elsewhere), Effect::LoseReply] {
         bed.pass(400);
-        [Call::ListSets, Call::ListUniform].into_iter().for_each(|call| bed.inject(call, effect.clone(), 1));
+        for call in [Call::ListSets, Call::ListUniform] {
+            bed.inject(call, effect.clone(), 1);
+        }
         let Listing { groups, warnings, .. } = client.list();
         assert_eq!(groups[0].size.as_ref().unwrap().instances.len(), 45);
         assert!(warnings[0].contains("as they were last listed"), "{warnings:?}");

@@ -100,7 +100,9 @@ fn retry_after_pauses_only_that_call() {
 fn a_read_before_a_write_gets_three_more_tries_and_a_token_one() {
     let bed = Bed::new([set("a", 2)]);
     let client = bed.start();
-    [408, 503, 504].into_iter().for_each(|status| bed.inject(Call::GetSet, Effect::Refuse(status, "", ""), 1));
+    for status in [408, 503, 504] {
+        bed.inject(Call::GetSet, Effect::Refuse(status, "", ""), 1);
+    }
     bed.arm.service().tokens.clear();
     assert_eq!((client.grow("a", 1), bed.count(Call::Token)), (Ok(1), 2));
     bed.inject(Call::GetSet, Effect::Refuse(500, "", ""), 4);

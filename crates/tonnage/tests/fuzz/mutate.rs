@@ -79,11 +79,15 @@ fn text(example: &str, random: &mut Rng) -> String {
 
 fn pointers(value: &Value, path: String, all: &mut Vec<String>) {
     match value {
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(key, own)| pointers(own, format!("{path}/{}", key.replace('~', "~0").replace('/', "~1")), all)),
+        Value::Object(fields) => {
+            for (key, own) in fields.iter() {
+                pointers(own, format!("{path}/{}", key.replace('~', "~0").replace('/', "~1")), all);
+            }
+        }
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(at, own)| pointers(own, format!("{path}/{at}"), all))
+            for (at, own) in items.iter().enumerate() {
+                pointers(own, format!("{path}/{at}"), all);
+            }
         }
         // Leaves are where most parsing happens.
         _ => all.extend([path.clone(), path.clone()]),

@@ -44,7 +44,9 @@ fn a_group_that_some_node_holds_is_placed_whole() {
             let zone = ["a", "b", "c", "z"][random.usize(..4)];
             objects.push(node(&format!("n{at}"), random.u32(1..=4), &format!("{ZONE}: {zone}")));
         }
-        (0..random.usize(1..=6)).for_each(|at| objects.extend(group(&mut random, &format!("g{at}"))));
+        for at in 0..random.usize(1..=6) {
+            objects.extend(group(&mut random, &format!("g{at}")));
+        }
         let snapshot = snapshot(CATALOG, &objects);
         let plan = solve(&snapshot);
         assert_eq!((check(&snapshot, &plan), &plan.unplaced[..]), (Ok(()), &[][..]), "seed {seed}");

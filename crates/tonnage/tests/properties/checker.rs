@@ -50,7 +50,11 @@ fn it_refuses_a_plan_that_misstates_itself() {
     let edits: [fn(&mut Plan); 3] = [
         |plan| plan.new_nodes[0].launch.price = Price(1),
         |plan| plan.lower_bound = Price(u64::MAX),
-        |plan| plan.placements.iter_mut().for_each(|placement| placement.target = Target::New(0)),
+        |plan| {
+            for placement in &mut plan.placements {
+                placement.target = Target::New(0);
+            }
+        },
     ];
     for edit in edits {
         let mut plan = solve(&snapshot);

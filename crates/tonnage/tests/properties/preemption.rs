@@ -44,7 +44,9 @@ fn preemption_passes_the_checker_and_spares_every_daemon_that_it_can() {
     for seed in seeds(400) {
         let snapshot = cluster(seed);
         let mut polite = snapshot.clone();
-        polite.demands.iter_mut().for_each(|demand| Arc::make_mut(&mut demand.shape).never_preempts = true);
+        for demand in &mut polite.demands {
+            Arc::make_mut(&mut demand.shape).never_preempts = true;
+        }
         let (plan, plain) = (solve(&snapshot), solve(&polite));
         assert_eq!((check(&snapshot, &plan), &plain.preemptions[..]), (Ok(()), &[][..]), "seed {seed}");
         if snapshot.daemons.iter().all(|daemon| daemon.shape.priority >= -10) {
@@ -65,7 +67,9 @@ fn the_checker_refuses_a_preemption_that_is_not_stated_or_not_possible() {
     let objects = [pool("p"), daemon_set("filler", "cpu: 7"), pod("high", "cpu: 6"), pod("low", "cpu: 2")];
     let mut snapshot = snapshot(random::CATALOG, &objects);
     Arc::make_mut(&mut snapshot.daemons[0].shape).is_daemon = true;
-    snapshot.demands.iter_mut().for_each(|demand| Arc::make_mut(&mut demand.shape).priority = 1);
+    for demand in &mut snapshot.demands {
+        Arc::make_mut(&mut demand.shape).priority = 1;
+    }
     let plan = solve(&snapshot);
     assert_eq!(plan.preemptions, [Preemption { target: Target::New(0), priority: 0 }]);
     assert_eq!(check(&snapshot, &plan), Ok(()));

@@ -18,9 +18,15 @@ fn add_exclusions(value: &mut Value, is_anti: bool, dice: &mut Rng) {
         value["labelSelector"] = json!({"matchExpressions": wider.into_iter().chain([exclusion]).collect::<Value>()});
     }
     match value {
-        Value::Array(all) => all.iter_mut().for_each(|item| add_exclusions(item, is_anti, dice)),
+        Value::Array(all) => {
+            for item in all.iter_mut() {
+                add_exclusions(item, is_anti, dice);
+            }
+        }
         Value::Object(fields) => {
-            fields.iter_mut().for_each(|(key, item)| add_exclusions(item, is_anti || key == "podAntiAffinity", dice))
+            for (key, item) in fields.iter_mut() {
+                add_exclusions(item, is_anti || key == "podAntiAffinity", dice);
+            }
         }
         _ => {}
     }
@@ -29,7 +35,9 @@ fn add_exclusions(value: &mut Value, is_anti: bool, dice: &mut Rng) {
 fn cluster(seed: u64, has_limits: bool) -> Snapshot {
     let (mut objects, mut dice) = (random::cluster(seed, "", has_limits), Rng::with_seed(!seed));
     if dice.u8(..3) == 0 {
-        objects.iter_mut().for_each(|object| add_exclusions(object, false, &mut dice));
+        for object in objects.iter_mut() {
+            add_exclusions(object, false, &mut dice);
+        }
     }
     if dice.u8(..4) == 0 {
         let label = keys::SET_AT_STARTUP[dice.usize(..2)];
@@ -42,8 +50,12 @@ fn cluster(seed: u64, has_limits: bool) -> Snapshot {
     if dice.u8(..4) == 0 {
         let pages = "hugepages-2Mi";
         let types = snapshot.pools.iter_mut().flat_map(|pool| &mut Arc::make_mut(&mut pool.catalog).types);
-        types.for_each(|kind| kind.add_capacity(pages, 2 << 30));
-        snapshot.demands.iter_mut().take(1).for_each(|own| Arc::make_mut(&mut own.shape).requests.add(pages, 1 << 30));
+        for kind in types {
+            kind.add_capacity(pages, 2 << 30);
+        }
+        for own in snapshot.demands.iter_mut().take(1) {
+            Arc::make_mut(&mut own.shape).requests.add(pages, 1 << 30);
+        }
     }
     snapshot
 }

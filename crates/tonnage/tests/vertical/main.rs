@@ -63,6 +63,8 @@ fn cluster(replicas: u32, objects: &[Value]) -> ClusterState {
     let set = workload("ReplicaSet", "d-x", "")
         .set("metadata", &owned_by("Deployment", "d"))
         .set("spec", &format!("replicas: {replicas}"));
-    [deployment("d", replicas, ""), set].iter().chain(objects).for_each(|object| store(&mut cluster, object));
+    for object in [deployment("d", replicas, ""), set].iter().chain(objects) {
+        store(&mut cluster, object);
+    }
     cluster
 }

@@ -239,7 +239,9 @@ impl Workloads {
             notes.extend(entry.desired.warning.map(|warning| format!("{WARNING}{kind} {key} {warning}.")));
         }
         let suspended = self.entries.values().filter(|entry| entry.desired.is_suspended).count();
-        notes.extend((suspended > 0).then(|| format!("Suspended workloads count as no pods: {suspended}.")));
+        if suspended > 0 {
+            notes.push(format!("Suspended workloads count as no pods: {suspended}."));
+        }
         Ok(())
     }
 
@@ -301,7 +303,9 @@ impl Workloads {
         for (kind, mut objects) in &lost.chunk_by(|((kind, _), _)| kind) {
             warnings.extend(objects.by_ref().take(MOST_NAMED).map(|(_, title)| format!("{WARNING}{title} {cause}.")));
             let more = objects.count();
-            warnings.extend((more > 0).then(|| format!("{WARNING}The same holds for {more} more of the kind {kind}.")));
+            if more > 0 {
+                warnings.push(format!("{WARNING}The same holds for {more} more of the kind {kind}."));
+            }
         }
         warnings
     }
@@ -318,8 +322,12 @@ impl Workloads {
             (self.held(&owners, cluster), self.covered(&owners), self.scheduled(&owners));
         notes.extend(self.warnings(&owners, cluster));
         let mut named = NamedLabels::default();
-        cluster.all_pods().for_each(|(_, pod)| named.add_shape(pod.shape()));
-        self.entries.values().flat_map(|entry| &entry.desired.sets).for_each(|set| named.add_spec(&set.template.spec));
+        for (_, pod) in cluster.all_pods() {
+            named.add_shape(pod.shape());
+        }
+        for set in self.entries.values().flat_map(|entry| &entry.desired.sets) {
+            named.add_spec(&set.template.spec);
+        }
 
         for (id, entry) in self.entries.iter_mut().filter(|(id, _)| !covered.contains(id)) {
             let (Held { pods, revision }, namespace) = (held.remove(id).unwrap_or_default(), &id.1.namespace);

@@ -42,9 +42,9 @@ impl NamedLabels {
             let equal = selector.iter().flat_map(|selector| &selector.match_labels);
             let expressions = selector.iter().flat_map(|selector| &selector.match_expressions);
             let listed = expressions.flat_map(|own| own.values.iter().map(|value| (&own.key, value)));
-            equal
-                .chain(listed)
-                .for_each(|(key, value)| _ = self.values.entry(key.clone()).or_default().insert(value.clone()));
+            for (key, value) in equal.chain(listed) {
+                self.values.entry(key.clone()).or_default().insert(value.clone());
+            }
         }
     }
 

@@ -159,8 +159,12 @@ impl Application {
         });
         let stated = self.node_selector.iter().chain(&role.node_selector).map(|(key, value)| (&**key, &**value));
         spec.node_selector.extend(configured.chain(stated).map(|(key, value)| (key.into(), value.into())));
-        role.affinity.iter().for_each(|affinity| spec.affinity = affinity.clone());
-        role.priority_class_name.iter().for_each(|class| spec.priority_class_name = class.into());
+        if let Some(affinity) = &role.affinity {
+            spec.affinity = affinity.clone();
+        }
+        if let Some(class) = &role.priority_class_name {
+            spec.priority_class_name = class.into();
+        }
         let set = PodSet::of(template, count).under(name)?;
         Ok(set.selected_by(&[("sparkoperator.k8s.io/app-name", app), ("spark-role", name)]))
     }

@@ -73,7 +73,9 @@ impl ClusterState {
                 !booking.arrived.contains_key(&pod.uid) && (pod.node.is_some() || (booking.is_open && pod.is_waiting()))
             });
             let new = new.sorted_by_key(|(_, pod)| pod.node.is_none()).map(|(key, _)| key.clone()).collect_vec();
-            new.iter().for_each(|key| _ = self.seat(&request, key));
+            for key in new.iter() {
+                self.seat(&request, key);
+            }
             self.drop_spare_seats(&request);
         }
     }
@@ -130,7 +132,9 @@ impl ClusterState {
         let (waiting, placed): (Vec<_>, Vec<_>) = arrived.partition(|(key, pod, _)| {
             pod.node.is_none() && pod.nominated.is_none() && !self.is_expected(pod) && !backed_off.contains_key(key)
         });
-        placed.iter().for_each(|(.., set)| left[*set] = left[*set].saturating_sub(1));
+        for (.., set) in placed.iter() {
+            left[*set] = left[*set].saturating_sub(1);
+        }
 
         let demand = |set: usize, shape: Arc<Shape>, count| Demand {
             workload: format!("PodTemplate/{}/{}", request.namespace, booking.sets[set].template).into(),

@@ -31,7 +31,9 @@ impl<'r> OpenRoom<'r> {
     fn slots(&self, size: &Resources) -> Vec<i64> {
         let mut slots = vec![i64::from(u32::MAX); self.nodes.len()];
         for (name, asked) in size.iter().filter(|(_, asked)| *asked > 0) {
-            slots.iter_mut().zip(&self.free[name]).for_each(|(slots, free)| *slots = (free / asked).clamp(0, *slots));
+            for (slots, free) in slots.iter_mut().zip(&self.free[name]) {
+                *slots = (free / asked).clamp(0, *slots);
+            }
         }
         slots
     }
@@ -80,12 +82,9 @@ impl ClusterState {
                 && node.keeping(stays).has_room_for(&shape.requests)
         };
         if nodes.iter().cartesian_product(&shapes).any(preempts) {
-            self.bookings
-                .all
-                .get_mut(request)
-                .into_iter()
-                .flat_map(|own| &mut own.sets)
-                .for_each(|set| set.is_steerable = false);
+            for set in self.bookings.all.get_mut(request).into_iter().flat_map(|own| &mut own.sets) {
+                set.is_steerable = false;
+            }
         }
     }
 
@@ -107,7 +106,9 @@ impl ClusterState {
         }
         let open = OpenRoom::new(open, coming.keys().copied());
         let slots: FxHashMap<_, _> = coming.keys().map(|size| (*size, open.slots(size))).collect();
-        coming.iter_mut().for_each(|(size, count)| *count = (*count).min(slots[size].iter().sum()));
+        for (size, count) in coming.iter_mut() {
+            *count = (*count).min(slots[size].iter().sum());
+        }
         let mut margins: FxHashMap<(&Resources, &NodeRules), i64> = FxHashMap::default();
         let mut tight = Vec::new();
         for (key, booking) in self.bookings.all.iter().filter(|(_, booking)| !booking.is_tight) {
@@ -126,10 +127,12 @@ impl ClusterState {
                 };
                 exposed > 0 && (minds_other_pods(shape) || has_too_few())
             });
-            tight.extend(is_tight.then(|| key.clone()));
+            if is_tight {
+                tight.push(key.clone());
+            }
         }
-        tight
-            .into_iter()
-            .for_each(|key| _ = self.bookings.all.entry(key).and_modify(|booking| booking.is_tight = true));
+        for key in tight {
+            self.bookings.all.entry(key).and_modify(|booking| booking.is_tight = true);
+        }
     }
 }

@@ -96,7 +96,9 @@ impl ClusterState {
     }
 
     pub fn note_bought(&mut self, request: &Key, hosts: impl Iterator<Item = Host>) {
-        self.bookings.all.get_mut(request).map(|booking| booking.bought.extend(hosts)).unwrap_or_default();
+        if let Some(booking) = self.bookings.all.get_mut(request) {
+            booking.bought.extend(hosts);
+        }
     }
 
     /// Makes a booking, with whatever seats the request has on record.
@@ -128,7 +130,9 @@ impl ClusterState {
     fn touch_host(&mut self, host: &Host) {
         match host {
             Host::Node(node) => self.touch_node(node),
-            Host::Claim(_) => _ = self.built.remove(host),
+            Host::Claim(_) => {
+                self.built.remove(host);
+            }
         }
     }
 

@@ -66,7 +66,9 @@ impl ClusterState {
                 None => None,
             };
             let (Some(host), Some(booking)) = (host, self.bookings.all.get_mut(key)) else { continue };
-            booking.bought.extend(is_bought.then(|| host.clone()));
+            if is_bought {
+                booking.bought.insert(host.clone());
+            }
             // Anybody who may write the status may have written any number.
             let most = self
                 .planned_node(&host)
@@ -80,7 +82,9 @@ impl ClusterState {
             }
         }
         if let Some(booking) = self.bookings.all.get_mut(key).filter(|_| is_spent(request)) {
-            booking.sets.iter_mut().for_each(|set| set.to_come = 0);
+            for set in &mut booking.sets {
+                set.to_come = 0;
+            }
         }
     }
 

@@ -21,7 +21,9 @@ fn without_defaults(running: &PodResources, admitted: &Admitted) -> PodResources
         let own = kept.containers.iter_mut().find(|own| container.rsplit(' ').next() == Some(&own.name));
         let Some((own, (resources, side))) = own.zip(amounts.rsplit_once(' ')) else { continue };
         let stated = if side == "request" { &mut own.stated.requests } else { &mut own.stated.limits };
-        resources.split(", ").for_each(|resource| stated.remove(resource));
+        for resource in resources.split(", ") {
+            stated.remove(resource);
+        }
     }
     kept
 }

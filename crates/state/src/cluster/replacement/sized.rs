@@ -172,7 +172,9 @@ impl ClusterState {
         let (next, namespace) = (self.next_pod(shared), &shared.shape.namespace);
         let sized = next.sizing.as_ref().and_then(|sizing| {
             let (autoscaler, mut ranges) = (self.admitting_autoscaler(namespace, sizing)?, self.ranges(namespace));
-            (0..2).for_each(|resource| ranges.add_quota(resource, Side::Requests, 0));
+            for resource in 0..2 {
+                ranges.add_quota(resource, Side::Requests, 0);
+            }
             Some(Arc::new(next.resources.with_asks(&autoscaler.admit(sizing, &ranges, self.vertical.most_boost).asks)))
         });
         sized.unwrap_or_else(|| next.resources.clone())
@@ -212,7 +214,9 @@ impl ClusterState {
         let mut resources = PodResources::clone(&sizing.resources);
         resources.add_injected(fullest);
         let mut whole = sizing.with_resources(Arc::new(resources))?;
-        whole.containers.iter_mut().skip(sizing.containers.len()).for_each(|own| own.is_observed = false);
+        for own in whole.containers.iter_mut().skip(sizing.containers.len()) {
+            own.is_observed = false;
+        }
         Some(whole)
     }
 

@@ -103,7 +103,9 @@ impl Replacement {
     pub(super) fn note_created(&mut self, shared: &SharedPodSpec) {
         let Some(all) = self.in_flight.get_mut().get_mut(&shared.shape.namespace) else { return };
         let controller = shared.controller();
-        all.iter().position(|own| own.controller == controller).map(|at| all.remove(at));
+        if let Some(at) = all.iter().position(|own| own.controller == controller) {
+            all.remove(at);
+        }
     }
 }
 
@@ -179,7 +181,9 @@ impl ClusterState {
             stored.chain(coming.map(|own| (own.controller.clone(), own.workload.clone(), &own.resources, 1))).collect();
         let (mut made, mut pods) = (FxHashMap::default(), FxHashMap::default());
         for (maker, workload, _, count) in &all {
-            maker.iter().for_each(|maker| *made.entry(maker.clone()).or_default() += count);
+            for maker in maker.iter() {
+                *made.entry(maker.clone()).or_default() += count;
+            }
             *pods.entry(workload.clone()).or_default() += count;
         }
         let missing = self.missing_pods(namespace, &made);

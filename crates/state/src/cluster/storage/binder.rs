@@ -108,7 +108,9 @@ impl<'s> Binder<'s> {
     /// Whether the node has the volumes and the room. Neither grows as the plan goes on.
     fn could_take(&self, at: usize, shape: &Shape, claims: &[Unbound<'s>], disks: &[NewDisks<'s>]) -> bool {
         let (node, mut requests) = (&self.nodes[at], shape.requests.clone());
-        self.added.get(&at).into_iter().flatten().for_each(|pod| requests.add_all(&pod.requests, 1));
+        for pod in self.added.get(&at).into_iter().flatten() {
+            requests.add_all(&pod.requests, 1);
+        }
         let has_capacity = |own: &NewDisks<'s>| {
             self.terms_of(own).is_some()
                 || (node.labels.get(STARTED).is_some() && self.ledger.find_on(own.need, &node.labels).is_some())
@@ -234,16 +236,22 @@ impl<'s> Binder<'s> {
             if terms.is_empty() {
                 return Err(Cause::TooLarge(new.need.class.into()).of(&mounts[new.mounts[0]]));
             }
-            new.mounts.iter().for_each(|at| super::add_disk(&mut own, &mounts[*at], new.disk.clone()));
+            for at in &new.mounts {
+                super::add_disk(&mut own, &mounts[*at], new.disk.clone());
+            }
             own.node_rules.volume_terms.push(terms);
-            own.host_ports.extend((node.is_none() && is_first).then(|| self.next_slot(new)).flatten());
+            if node.is_none() && is_first {
+                own.host_ports.extend(self.next_slot(new));
+            }
         }
         self.bindings.take(claims, &volumes);
         for (claim, volume) in claims.iter().zip(volumes) {
             super::add_disk(&mut own, &mounts[claim.mount], self.storage.volumes[volume].disk.clone());
         }
         self.storage.zone_keys.rewrite(&mut own);
-        node.into_iter().for_each(|at| self.added.entry(at).or_default().push(shape.clone()));
+        if let Some(at) = node {
+            self.added.entry(at).or_default().push(shape.clone());
+        }
         Ok(own)
     }
 

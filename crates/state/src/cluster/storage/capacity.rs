@@ -31,7 +31,9 @@ impl Capacity {
             (size("maximumVolumeSize").or(size("capacity")).unwrap_or(0), size("capacity").unwrap_or(i64::MAX));
         let nodes = object.node_topology.as_ref().map(label_selector).transpose().under("nodeTopology")?;
         let mut nodes = nodes.unwrap_or_else(Selector::nothing);
-        nodes.0.iter_mut().for_each(|rule| rule.key = keys::stable(&rule.key).into());
+        for rule in &mut nodes.0 {
+            rule.key = keys::stable(&rule.key).into();
+        }
         Ok(Self { class: object.storage_class_name.clone(), nodes, largest_volume, total })
     }
 }

@@ -39,7 +39,9 @@ impl NodeDrivers {
         for driver in node.spec.drivers.iter().flatten() {
             found.names.push(driver.name.clone());
             found.topology_keys.extend(driver.topology_keys.iter().flatten().cloned());
-            driver.allocatable.count.inspect(|&count| found.attach_limits.add(&driver.name, count));
+            if let Some(count) = driver.allocatable.count {
+                found.attach_limits.add(&driver.name, count);
+            }
         }
         found
     }

@@ -55,7 +55,9 @@ impl ClusterState {
     fn sized_pods(&self) -> BTreeMap<(&Name, &Link), Vec<(&Key, &PodRecord)>> {
         let mut by_owner: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (key, pod) in self.pods.all.iter().filter(|(_, pod)| pod.deleted.is_none()) {
-            pod.sizing().inspect(|own| by_owner.entry((&key.namespace, &own.owner)).or_default().push((key, pod)));
+            if let Some(own) = pod.sizing() {
+                by_owner.entry((&key.namespace, &own.owner)).or_default().push((key, pod));
+            }
         }
         by_owner
     }
@@ -107,13 +109,15 @@ impl ClusterState {
     pub fn autoscaled_pods(&mut self, is_wanted: impl Fn(&Autoscaler) -> bool) -> Vec<AutoscaledPods> {
         self.daemons();
         let mut kills: FxHashMap<Id, Vec<Kill>> = FxHashMap::default();
-        self.take_kills(&is_wanted)
-            .into_iter()
-            .for_each(|(top, kill)| kills.entry((kill.pod.namespace.clone(), top)).or_default().push(kill));
+        for (top, kill) in self.take_kills(&is_wanted) {
+            kills.entry((kill.pod.namespace.clone(), top)).or_default().push(kill);
+        }
         let mut pods = FxHashMap::<&Key, Vec<_>>::default();
         for ((namespace, _), own) in self.sized_pods() {
             let autoscalers = own[0].1.sizing().into_iter().flat_map(|sizing| self.autoscalers_of(namespace, sizing));
-            autoscalers.for_each(|autoscaler| pods.entry(&autoscaler.key).or_default().extend_from_slice(&own));
+            for autoscaler in autoscalers {
+                pods.entry(&autoscaler.key).or_default().extend_from_slice(&own);
+            }
         }
         let own = self.vertical.autoscalers.values().filter(|autoscaler| is_wanted(autoscaler));
         let autoscaled_pods = own.map(|autoscaler| {

@@ -96,7 +96,9 @@ impl ClusterState {
             let all = self.vertical.by_target.get(&(kill.pod.namespace.clone(), top.clone()));
             all.is_none_or(|all| all.iter().any(|own| is_wanted(own)))
         });
-        kept.into_iter().for_each(|(_, kill)| self.note_kill(kill));
+        for (_, kill) in kept {
+            self.note_kill(kill);
+        }
         taken
     }
 }

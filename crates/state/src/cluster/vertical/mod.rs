@@ -135,7 +135,9 @@ impl ClusterState {
         for (id, scale) in found {
             self.vertical.unscalable.remove(&id);
             self.put_owner(id.clone(), scale.as_ref().ok().map(|replicas| Owner::scaled_to(*replicas)));
-            self.vertical.unscalable.extend(scale.err().map(|why| (id, why)));
+            if let Err(why) = scale {
+                self.vertical.unscalable.insert(id, why);
+            }
         }
     }
 
@@ -163,14 +165,18 @@ impl ClusterState {
 
     pub(super) fn sizes_changed(&mut self) {
         self.replacement.forget_next_pods();
-        self.pods.nominees.keys().for_each(|host| _ = self.built.remove(host));
+        for host in self.pods.nominees.keys() {
+            self.built.remove(host);
+        }
     }
 
     /// Makes a running pod one that needs a new place, since it is to come back larger. Or takes that back.
     pub fn outgrow(&mut self, key: &Key, is_outgrowing: bool) {
         let Some(pod) = self.pods.all.get_mut(key) else { return };
         pod.is_outgrowing = is_outgrowing;
-        pod.node.clone().inspect(|node| self.touch_node(node));
+        if let Some(node) = pod.node.clone() {
+            self.touch_node(&node);
+        }
         if self.pod(key).is_some_and(|pod| self.has_a_place(pod)) {
             self.withdraw(key);
         }
@@ -179,7 +185,9 @@ impl ClusterState {
     /// Takes it back for every pod that is still there.
     pub fn outgrow_none(&mut self) {
         let marked = self.all_pods().filter(|(_, pod)| pod.is_outgrowing && pod.deleted.is_none());
-        marked.map(|(key, _)| key.clone()).collect::<Vec<_>>().iter().for_each(|key| self.outgrow(key, false));
+        for key in marked.map(|(key, _)| key.clone()).collect::<Vec<_>>().iter() {
+            self.outgrow(key, false);
+        }
     }
 
     /// Whether a resize has just taken one of its fellows, so that it must not be taken too.

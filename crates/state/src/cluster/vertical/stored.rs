@@ -36,7 +36,9 @@ impl Stored for VerticalPodAutoscaler {
         let target = (key.namespace.clone(), old.target.clone());
         let mut rivals = cluster.vertical.by_target.remove(&target).unwrap_or_default();
         rivals.retain(|own| own.key != *key);
-        cluster.vertical.by_target.extend((!rivals.is_empty()).then_some((target, rivals)));
+        if !rivals.is_empty() {
+            cluster.vertical.by_target.insert(target, rivals);
+        }
     }
 
     fn keys(cluster: &ClusterState) -> Vec<Key> {
@@ -93,7 +95,9 @@ impl ClusterState {
         {
             index.remove(id);
         }
-        after.iter().for_each(|id| _ = index.entry(id.clone()).or_default().insert(key.clone()));
+        for id in after.iter() {
+            index.entry(id.clone()).or_default().insert(key.clone());
+        }
         self.vertical.horizontal.extend(new.map(|new| (key.clone(), new)));
         for id in before.into_iter().chain(after) {
             let utilizations = self.utilizations(&id.0, &id.1);

@@ -165,10 +165,10 @@ pub fn operation(name: &str, outcome: Option<Option<&str>>) -> Value {
     if let Some(fault) = outcome {
         (body["status"], body["endTime"]) =
             (fault.map_or("Succeeded", |_| "Failed").into(), "2024-08-26T08:34:31.1070099+00:00".into());
-        fault.inspect(|code| {
+        if let Some(code) = &fault {
             body["error"] = json!({"code": "ResourceOperationFailure", "message": "The operation has failed.",
                 "details": [{"code": code, "target": "0", "message": "The stand-in was told to fail it."}]});
-        });
+        }
     }
     body
 }

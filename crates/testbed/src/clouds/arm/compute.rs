@@ -82,10 +82,12 @@ impl Service {
             asked.query("api-version").unwrap_or_default(),
             "c".repeat(3000)
         );
-        reply.headers.extend(operation.is_deletion.then(|| ("location", format!("{url}&monitor=true"))));
-        reply
-            .headers
-            .extend((!operation.is_deletion || !self.omits_status_url).then_some(("azure-asyncoperation", url)));
+        if operation.is_deletion {
+            reply.headers.push(("location", format!("{url}&monitor=true")));
+        }
+        if !operation.is_deletion || !self.omits_status_url {
+            reply.headers.push(("azure-asyncoperation", url));
+        }
         self.operations.push(operation);
         reply
     }
@@ -192,7 +194,9 @@ impl Service {
                 Some(_) => reply.body["value"].as_array_mut().into_iter().flatten().collect(),
                 None => vec![&mut reply.body],
             };
-            sets.into_iter().filter_map(Value::as_object_mut).for_each(|set| _ = set.remove("etag"));
+            for set in sets.into_iter().filter_map(Value::as_object_mut) {
+                set.remove("etag");
+            }
         }
         reply
     }

@@ -241,7 +241,9 @@ impl Service {
         if let Some(Effect::CutIn(count)) = effect {
             let books = &mut *self.fleet.books();
             let named = books.groups.iter_mut().filter(|group| group.name.eq_ignore_ascii_case(&asked.resource));
-            named.for_each(|group| group.resize(group.max.min(group.target + count).max(group.target)));
+            for group in named {
+                group.resize(group.max.min(group.target + count).max(group.target));
+            }
         }
         let mut reply = match (&effect, asked.call) {
             (Some(Effect::Throttle(seconds)), _) => Reply::throttled(*seconds),
@@ -265,7 +267,11 @@ impl Service {
         };
         if let Some(Effect::Misreport(capacity)) = effect {
             match reply.body.get_mut("value").and_then(Value::as_array_mut) {
-                Some(sets) => sets.iter_mut().for_each(|set| set["sku"]["capacity"] = capacity.into()),
+                Some(sets) => {
+                    for set in sets.iter_mut() {
+                        set["sku"]["capacity"] = capacity.into();
+                    }
+                }
                 None => reply.body["sku"]["capacity"] = capacity.into(),
             }
         }

@@ -38,7 +38,9 @@ impl Throttle {
             }
             least = least.min(*tokens - 1.0);
         }
-        buckets.into_iter().for_each(|(name, ..)| _ = self.0.entry(name).and_modify(|(tokens, _)| *tokens -= 1.0));
+        for (name, ..) in buckets {
+            self.0.entry(name).and_modify(|(tokens, _)| *tokens -= 1.0);
+        }
         Ok(least as u32)
     }
 }

@@ -50,7 +50,9 @@ pub async fn check(client: &Client, features: &[String], own: &str, is_dry: bool
                     verb: Some(verb.clone()),
                     ..Default::default()
                 };
-                denied.extend((!is_allowed(client, attributes).await?).then_some(verb));
+                if !is_allowed(client, attributes).await? {
+                    denied.push(verb);
+                }
             }
             let parts = [
                 (" of ", Some(group.as_str()).filter(|own| !own.is_empty())),
@@ -59,11 +61,13 @@ pub async fn check(client: &Client, features: &[String], own: &str, is_dry: bool
             ];
             let place = parts.into_iter().filter_map(|(word, part)| Some(format!("{word}{}", part?))).join("");
             let what = format!("It may not {} {whole}{place}", denied.iter().join(", "));
-            findings.extend(
-                (!denied.is_empty()).then(|| Finding::Fault(what, "Add that to its role, as the chart does.".into())),
-            );
+            if !denied.is_empty() {
+                findings.push(Finding::Fault(what, "Add that to its role, as the chart does.".into()));
+            }
         }
     }
-    findings.extend(findings.is_empty().then(|| Finding::Fine("It has every permission that these flags need".into())));
+    if findings.is_empty() {
+        findings.push(Finding::Fine("It has every permission that these flags need".into()));
+    }
     Ok(findings)
 }

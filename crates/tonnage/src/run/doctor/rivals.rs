@@ -54,6 +54,8 @@ pub async fn check(client: &Client, settings: &Settings, has_nodes: bool, has_gr
             });
         }
     }
-    findings.extend(findings.is_empty().then(|| Finding::Fine("No other autoscaler has a Lease".into())));
+    if findings.is_empty() {
+        findings.push(Finding::Fine("No other autoscaler has a Lease".into()));
+    }
     findings
 }

@@ -13,10 +13,9 @@ use tonnage_vertical::{Tuning, backtest};
 use super::*;
 
 fn is_quantity(text: &str) -> bool {
-    let parsed = text.parse::<Quantity>().ok();
-    parsed
-        .inspect(|own| assert_eq!(own.to_string().parse::<Quantity>().ok(), parsed, "{own} does not read back"))
-        .is_some()
+    let Ok(quantity) = text.parse::<Quantity>() else { return false };
+    assert_eq!(quantity.to_string().parse::<Quantity>().ok(), Some(quantity), "{quantity} does not read back");
+    true
 }
 
 fn is_schedule(text: &str) -> bool {

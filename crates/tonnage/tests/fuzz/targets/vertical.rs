@@ -52,7 +52,9 @@ pub fn checkpoints() -> Target {
             .map(|(autoscaled, own)| recommender.load(&autoscaled.autoscaler, "main".into(), &own, now));
         let usage = Usage::parse(&input["metrics"].to_string(), now).unwrap_or_default();
         recommender.pass(&autoscaled_pods, &usage, now, |shapes| Some(vec![vec![[100, 1 << 20]]; shapes.len()]));
-        recommender.unsaved().iter().for_each(|save| drop(recommender.checkpoint(save, now)));
+        for save in recommender.unsaved().iter() {
+            drop(recommender.checkpoint(save, now));
+        }
         loaded.is_some_and(|loaded| loaded.is_ok())
     })
 }
@@ -61,7 +63,9 @@ pub fn admission_reviews() -> Target {
     let review = |resource, object| json!({"request": {"uid": "u", "namespace": "default", "operation": "CREATE", "resource": {"resource": resource}, "object": object}});
     Target::of_json([json!([review("pods", member()), review("verticalpodautoscalers", advising())])], |input| {
         let [pod, autoscaler] = [0, 1].map(|at| Request::parse(input[at].to_string().as_bytes()).ok());
-        autoscaler.map(|request| request.check(Gates::ALL));
+        if let Some(request) = autoscaler {
+            request.check(Gates::ALL);
+        }
         let sized = pod.zip(cluster(&input[1]["request"]["object"]));
         sized.and_then(|(request, cluster)| Some(request.size(&request.pod()?.ok()?, &cluster))).is_some()
     })
