@@ -13,7 +13,7 @@ use targets::Target;
 
 fn chosen() -> Target {
     let name = std::env::var("TONNAGE_FUZZ_TARGET").unwrap_or_default();
-    let Some((_, make)) = targets::ALL.iter().find(|(own, _)| *own == name) else {
+    let Some((_, make)) = targets::ALL.iter().find(|(target, _)| *target == name) else {
         println!("{}", targets::ALL.map(|(name, _)| name).join("\n"));
         std::process::exit(i32::from(!name.is_empty()));
     };

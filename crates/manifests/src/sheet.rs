@@ -50,7 +50,7 @@ pub fn with_point(cell: &str, usual: Option<char>) -> Result<Cow<'_, str>, Ambig
         let mut groups = cell.split(mark).skip(1).peekable();
         groups.peek().is_some() && groups.all(|group: &str| group.bytes().take_while(u8::is_ascii_digit).count() == 3)
     };
-    let repeated = [(',', '.'), ('.', ',')].into_iter().find(|(own, _)| cell.matches(*own).count() > 1);
+    let repeated = [(',', '.'), ('.', ',')].into_iter().find(|(mark, _)| cell.matches(*mark).count() > 1);
     let (decimal, thousands) = match evident_mark(cell).or(repeated.map(|(_, other)| other)).or(usual) {
         Some(',') => (',', '.'),
         None if is_grouped(',') => {

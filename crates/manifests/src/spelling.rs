@@ -11,15 +11,16 @@ fn letters(name: &str) -> String {
 pub fn meant<'k>(written: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
     let written = Some(letters(written)).filter(|letters| letters.len() <= LONGEST)?;
     let near = known.into_iter().filter_map(|name| {
-        let own = letters(name);
-        let most_edits = match own.len() {
+        let known_letters = letters(name);
+        let most_edits = match known_letters.len() {
             0..=2 => 0,
             // Short words are close by chance, as gpu is to cpu.
-            3..=4 => usize::from(own.chars().next() == written.chars().next()),
+            3..=4 => usize::from(known_letters.chars().next() == written.chars().next()),
             5..=7 => 1,
             _ => 2,
         };
-        let edits = (own.len().abs_diff(written.len()) <= most_edits).then(|| strsim::osa_distance(&own, &written))?;
+        let edits = (known_letters.len().abs_diff(written.len()) <= most_edits)
+            .then(|| strsim::osa_distance(&known_letters, &written))?;
         (edits <= most_edits).then_some((edits, name))
     });
     near.min().map(|(_, name)| name)

@@ -11,7 +11,7 @@ pub struct Labels(Vec<(Name, Name)>);
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Name> {
         // Lists are short, and most keys differ in length, which is quicker to see than their order.
-        self.0.iter().find(|(own, _)| own == key).map(|(_, value)| value)
+        self.0.iter().find(|(listed, _)| listed == key).map(|(_, value)| value)
     }
 
     /// Empty if there is no such label.
@@ -21,7 +21,7 @@ impl Labels {
 
     pub fn insert(&mut self, key: impl Into<Name>, value: impl Into<Name>) {
         let key = key.into();
-        match self.0.binary_search_by(|(own, _)| own.cmp(&key)) {
+        match self.0.binary_search_by(|(listed, _)| listed.cmp(&key)) {
             Ok(at) => self.0[at].1 = value.into(),
             Err(at) => self.0.insert(at, (keys::shared(key), value.into())),
         }

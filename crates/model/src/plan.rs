@@ -34,7 +34,9 @@ impl Plan {
             target: shifted(placement.target),
             count: placement.count,
         }));
-        self.preemptions.extend(later.preemptions.iter().map(|own| Preemption { target: shifted(own.target), ..*own }));
+        self.preemptions.extend(
+            later.preemptions.iter().map(|preemption| Preemption { target: shifted(preemption.target), ..*preemption }),
+        );
         self.new_nodes.extend(later.new_nodes);
     }
 }

@@ -38,8 +38,8 @@ impl Sketch {
     }
 
     fn absorb(&mut self, other: &Self) {
-        for (own, other) in self.0.iter_mut().zip(other.0) {
-            *own |= other;
+        for (word, other) in self.0.iter_mut().zip(other.0) {
+            *word |= other;
         }
     }
 

@@ -131,9 +131,10 @@ fn values_by_part(packing: &Packing, entries: &[Entry], masks: &[&Mask]) -> Vec<
     let mut all = vec![0.0; entries.len()];
     for members in parts.into_values() {
         let mut own_masks = Interner::default();
-        let own = members.iter().map(|&at| Entry { mask: own_masks.insert_full(entries[at].mask).0, ..entries[at] });
-        let own = own.collect_vec();
-        let found = values(packing, &own, &own_masks.iter().map(|&mask| masks[mask]).collect_vec());
+        let member_entries =
+            members.iter().map(|&at| Entry { mask: own_masks.insert_full(entries[at].mask).0, ..entries[at] });
+        let member_entries = member_entries.collect_vec();
+        let found = values(packing, &member_entries, &own_masks.iter().map(|&mask| masks[mask]).collect_vec());
         for (at, value) in members.into_iter().zip(found) {
             all[at] = value;
         }

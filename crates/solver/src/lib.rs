@@ -40,8 +40,8 @@ fn solve_beside_daemons(snapshot: &Snapshot) -> Plan {
     // Attempts are independent and ties go to the first, so the number of threads changes nothing.
     let share = |first: usize| {
         let problem = problem::Problem::compile(snapshot);
-        let own = attempts.iter().enumerate().skip(first).step_by(threads);
-        let packed = own.map(|(index, &tuning)| (index, pack::pack(&problem, tuning)));
+        let of_thread = attempts.iter().enumerate().skip(first).step_by(threads);
+        let packed = of_thread.map(|(index, &tuning)| (index, pack::pack(&problem, tuning)));
         let (index, (packing, steps)) = packed.min_by_key(|(_, (packing, _))| packing.rank())?;
         Some(((packing.rank(), index), report::plan(&packing, &steps)))
     };

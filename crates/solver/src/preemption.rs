@@ -137,8 +137,9 @@ impl Rounds<'_> {
             let Some(new) = node.checked_sub(first_new).map(|at| &mut self.plan.new_nodes[at]) else { continue };
             // Its fallbacks were chosen without these pods.
             let types = &self.snapshot.pools[new.pool].catalog.types;
-            let own = new.instance_types.iter().filter(|&&kind| types[kind as usize].name == new.launch.instance_type);
-            new.instance_types = own.copied().collect();
+            let planned_type =
+                new.instance_types.iter().filter(|&&kind| types[kind as usize].name == new.launch.instance_type);
+            new.instance_types = planned_type.copied().collect();
             new.zones.truncate(1);
             new.requests.add_all(&self.snapshot.demands[placement.demand].shape.requests, placement.count.into());
         }

@@ -127,9 +127,9 @@ fn zones(packing: &Packing, bin: usize, used: &[i64], options: &[usize]) -> Vec<
     let Problem { offerings, sites, classes, counters, .. } = packing.problem;
     let (node, home) = (&packing.bins[bin], &offerings.list[options[0]]);
     let mut zones = vec![home.offer.zone.clone()];
-    let own = node.loads.iter().map(|load| &classes[load.class]);
+    let on_node = node.loads.iter().map(|load| &classes[load.class]);
     let mut touched =
-        own.flat_map(|class| class.raises.iter().copied().chain(class.rules.iter().map(|rule| rule.counter)));
+        on_node.flat_map(|class| class.raises.iter().copied().chain(class.rules.iter().map(|rule| rule.counter)));
     if touched.any(|counter| counters.list[counter].key != HOST) {
         return zones;
     }

@@ -23,8 +23,9 @@ fn beside_daemons(snapshot: &Snapshot, node: &Node) -> [i64; 2] {
 pub fn largest_rooms(snapshot: &Snapshot) -> Vec<Vec<[i64; 2]>> {
     let problem = Problem::compile(snapshot);
     let offerings = &problem.offerings;
-    let dimensions =
-        SIZED.map(|resource| problem.dimensions.iter().position(|own| *own == Dimension::Resource(resource.into())));
+    let dimensions = SIZED.map(|resource| {
+        problem.dimensions.iter().position(|dimension| *dimension == Dimension::Resource(resource.into()))
+    });
     let existing = snapshot.nodes.iter().map(|node| beside_daemons(snapshot, node)).collect_vec();
     let mut rooms = vec![Vec::new(); snapshot.demands.len()];
     for class in &problem.classes {

@@ -209,7 +209,7 @@ impl ControlPlane {
                     .iter()
                     .any(|end| name.ends_with(end))
         };
-        let own = files.flatten().filter(|file| is_own(&file.file_name().to_string_lossy()));
-        self.install_definitions(own.flat_map(|file| manifests::read(&file.path())).collect());
+        let needed = files.flatten().filter(|file| is_own(&file.file_name().to_string_lossy()));
+        self.install_definitions(needed.flat_map(|file| manifests::read(&file.path())).collect());
     }
 }

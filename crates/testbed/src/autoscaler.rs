@@ -19,13 +19,13 @@ pub struct Autoscaler {
 impl Autoscaler {
     /// Does not wait for it to come up.
     pub fn spawn(plane: &ControlPlane, binary: &Path, flags: &[&str]) -> Self {
-        let own = match flags.iter().any(|flag| flag.starts_with("--cloud-provider")) {
+        let provider = match flags.iter().any(|flag| flag.starts_with("--cloud-provider")) {
             true => &["--address=127.0.0.1:0"][..],
             false if flags.contains(&NO_NODES) => &["run", "--metrics-port=0", "--health-probe-port=0"],
             false => &["run", "--provider=simulated", "--metrics-port=0", "--health-probe-port=0"],
         };
         let mut command = Command::new(binary);
-        command.env_clear().args(own).args(flags.iter().filter(|flag| **flag != NO_NODES));
+        command.env_clear().args(provider).args(flags.iter().filter(|flag| **flag != NO_NODES));
         Self { process: plane.spawn("tonnage", &mut command), may_be_refused: false }
     }
 

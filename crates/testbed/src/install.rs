@@ -60,12 +60,13 @@ const PACKAGES: [Package; 5] = [
 
 pub fn program(name: &str) -> Result<PathBuf> {
     let package = PACKAGES.iter().find(|package| package.programs.contains(&name)).context("an unknown program")?;
-    let chosen = env::var("TONNAGE_TEST_KUBERNETES").ok().filter(|own| package.name == KUBERNETES && !own.is_empty());
+    let chosen =
+        env::var("TONNAGE_TEST_KUBERNETES").ok().filter(|version| package.name == KUBERNETES && !version.is_empty());
     let asset = env::var_os("KUBEBUILDER_ASSETS").map(|folder| Path::new(&folder).join(name));
     if let Some(found) = asset.filter(|path| path.is_file()).or_else(|| on_path(name)).filter(|_| chosen.is_none()) {
         return Ok(found);
     }
-    let version = chosen.as_deref().map_or(package.version, |own| own.trim_start_matches('v'));
+    let version = chosen.as_deref().map_or(package.version, |version| version.trim_start_matches('v'));
     let advice = || format!("cannot install {name} {version}; put it on PATH or in $KUBEBUILDER_ASSETS");
     Ok(installed(package, version).with_context(advice)?.join(name))
 }
@@ -98,7 +99,7 @@ fn installed(package: &Package, version: &str) -> Result<PathBuf> {
     cached(&format!("{}-{version}", package.name), |programs| {
         let prefix = programs.with_file_name("prefix");
         let archive = format!("linux-64/{}-{}-{}", package.name, package.version, package.build);
-        let is_wanted = |file: &Path| package.programs.iter().any(|own| file == Path::new("bin").join(own));
+        let is_wanted = |file: &Path| package.programs.iter().any(|program| file == Path::new("bin").join(program));
         match conda::with_micromamba(&[format!("{}={version}", package.name)], &prefix) {
             Err(_) if version == package.version => conda::download(&archive, package.sha256, &prefix, &is_wanted)?,
             outcome => outcome?,

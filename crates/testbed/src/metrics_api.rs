@@ -47,8 +47,9 @@ impl MetricsApi {
             for pod in items(&pods["items"]) {
                 let usage = self.0.lock().get(text(&pod["metadata"]["labels"]["app"])).cloned();
                 let Some(usage) = usage.filter(|usage| *usage != json!({})) else { continue };
-                let containers =
-                    items(&pod["spec"]["containers"]).iter().map(|own| json!({"name": own["name"], "usage": usage}));
+                let containers = items(&pod["spec"]["containers"])
+                    .iter()
+                    .map(|container| json!({"name": container["name"], "usage": usage}));
                 let sample = json!({
                     "apiVersion": "metrics.k8s.io/v1beta1", "kind": "PodMetrics", "metadata": {"name": name(pod)}, "window": "1s",
                     "timestamp": jiff::Timestamp::now().strftime("%FT%TZ").to_string(), "containers": containers.collect::<Value>(),

@@ -70,17 +70,19 @@ impl Dice {
         json!({"key": key, "operator": operator, "values": values})
     }
 
-    fn selector(&mut self, own: &str) -> Value {
+    fn selector(&mut self, workload: &str) -> Value {
         match self.0.u8(..10) {
-            0..5 => json!({"matchLabels": {"app": own}}),
+            0..5 => json!({"matchLabels": {"app": workload}}),
             5..7 => json!({"matchLabels": {"app": self.pick(&APPS)}}),
-            7 => json!({"matchExpressions": [{"key": "app", "operator": "In", "values": [own, self.pick(&APPS)]}]}),
+            7 => {
+                json!({"matchExpressions": [{"key": "app", "operator": "In", "values": [workload, self.pick(&APPS)]}]})
+            }
             _ => json!({"matchLabels": {"team": self.pick(&["red", "blue"])}}),
         }
     }
 
-    fn term(&mut self, own: &str) -> Value {
-        let term = json!({"topologyKey": self.pick(&KEYS), "labelSelector": self.selector(own)});
+    fn term(&mut self, workload: &str) -> Value {
+        let term = json!({"topologyKey": self.pick(&KEYS), "labelSelector": self.selector(workload)});
         let scopes = [
             "",
             "",
@@ -92,8 +94,8 @@ impl Dice {
         term.set("", self.pick(&scopes))
     }
 
-    fn spread(&mut self, own: &str, key: &str) -> Value {
-        let rule = json!({"topologyKey": key, "labelSelector": self.selector(own), "maxSkew": self.pick(&[1, 1, 2]),
+    fn spread(&mut self, workload: &str, key: &str) -> Value {
+        let rule = json!({"topologyKey": key, "labelSelector": self.selector(workload), "maxSkew": self.pick(&[1, 1, 2]),
             "whenUnsatisfiable": "DoNotSchedule"});
         let twists = [
             "minDomains: 4",
@@ -105,7 +107,7 @@ impl Dice {
         rule.set("", if self.chance(50) { self.pick(&twists) } else { "" })
     }
 
-    fn rules(&mut self, spec: &mut Value, own: &str, is_in_default_namespace: bool) {
+    fn rules(&mut self, spec: &mut Value, workload: &str, is_in_default_namespace: bool) {
         const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
         const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
         if self.chance(25) {
@@ -118,15 +120,15 @@ impl Dice {
         }
         for (kind, percent) in [("podAffinity", 18), ("podAntiAffinity", 28)] {
             if self.chance(percent) {
-                spec["affinity"][kind][REQUIRED] = self.some(2, |dice| dice.term(own));
+                spec["affinity"][kind][REQUIRED] = self.some(2, |dice| dice.term(workload));
             }
             if self.chance(10) {
                 spec["affinity"][kind][PREFERRED] =
-                    json!([{"weight": self.0.u8(1..=100), "podAffinityTerm": self.term(own)}]);
+                    json!([{"weight": self.0.u8(1..=100), "podAffinityTerm": self.term(workload)}]);
             }
         }
         let keys = [(ZONE, 30), (KEYS[2], 15), ("rack", 6)].map(|(key, percent)| self.chance(percent).then_some(key));
-        spec["topologySpreadConstraints"] = keys.into_iter().flatten().map(|key| self.spread(own, key)).collect();
+        spec["topologySpreadConstraints"] = keys.into_iter().flatten().map(|key| self.spread(workload, key)).collect();
         if self.chance(50) {
             spec["tolerations"] = json!([{"key": "dedicated", "operator": "Exists"}]);
         }

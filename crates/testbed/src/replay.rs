@@ -99,7 +99,8 @@ async fn answer(State(store): State<Arc<Mutex<Store>>>, method: Method, uri: Uri
             let rest = kind
                 .objects
                 .range::<str, _>((Bound::Excluded(query("continue").unwrap_or_default()), Bound::Unbounded));
-            let (names, page): (Vec<_>, Vec<_>) = rest.take(limit).map(|(name, own)| (name, own.as_str())).unzip();
+            let (names, page): (Vec<_>, Vec<_>) =
+                rest.take(limit).map(|(name, object)| (name, object.as_str())).unzip();
             let metadata =
                 json!({"resourceVersion": version, "continue": names.last().filter(|_| page.len() == limit)});
             format!(r#"{{"metadata": {metadata}, "items": [{}]}}"#, page.join(",")).into_response()

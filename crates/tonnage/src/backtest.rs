@@ -99,13 +99,13 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         let average = |part: fn(Score) -> f64| series.iter().map(of).map(part).sum::<f64>() / series.len() as f64;
         Score { slack: average(|score| score.slack), time_over: average(|score| score.time_over) }
     };
-    let samples = series.iter().map(|own| own.samples).sum();
+    let samples = series.iter().map(|scored| scored.samples).sum();
     let mean = Scored {
         name: format!("Mean of {}", series.len()),
         samples,
-        empty_cells: series.iter().map(|own| own.empty_cells).sum(),
-        cpu: mean(|own| own.cpu),
-        memory: mean(|own| own.memory),
+        empty_cells: series.iter().map(|scored| scored.empty_cells).sum(),
+        cpu: mean(|scored| scored.cpu),
+        memory: mean(|scored| scored.memory),
     };
     let rows = series.iter().chain((series.len() > 1).then_some(&mean)).map(
         |Scored { name, samples, cpu, memory, .. }| {
@@ -118,8 +118,9 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         _ if series.is_empty() => {}
         Format::Table => {
             let header = ["SERIES", "SAMPLES", "CPU SLACK", "TIME OVER", "MEMORY SLACK", "TIME OVER"];
-            let notes = series.iter().filter(|own| own.empty_cells > 0).map(|own| {
-                let (name, cells) = (terminal::inert(&own.name), terminal::counted(own.empty_cells, "empty cell"));
+            let notes = series.iter().filter(|scored| scored.empty_cells > 0).map(|scored| {
+                let (name, cells) =
+                    (terminal::inert(&scored.name), terminal::counted(scored.empty_cells, "empty cell"));
                 format!(
                     "Note: {name} has {cells}. Where a row has one value, the other is taken from the row before.\n"
                 )

@@ -81,9 +81,9 @@ impl Live {
     fn catalog(&self) -> Option<&'static str> {
         let nodes = self.list::<Node>(&ListParams::default().limit(NODES_SAMPLED)).ok()?;
         let kinds = nodes.iter().filter_map(|node| label(&node.metadata, keys::INSTANCE_TYPE)).counts();
-        let priced = catalog::BUILT_IN.iter().filter_map(|own| {
-            let types = catalog::load(own.name).ok()?.types;
-            Some((types.iter().filter_map(|kind| kinds.get(kind.name.as_str())).sum::<usize>(), own.name))
+        let priced = catalog::BUILT_IN.iter().filter_map(|built_in| {
+            let types = catalog::load(built_in.name).ok()?.types;
+            Some((types.iter().filter_map(|kind| kinds.get(kind.name.as_str())).sum::<usize>(), built_in.name))
         });
         priced.max().filter(|(count, _)| *count > 0).map(|(_, name)| name)
     }

@@ -91,10 +91,10 @@ fn pools(cluster: &mut ClusterState, notes: &mut Vec<String>) -> Vec<Pool> {
     let (mut all, mut unpriced): (BTreeMap<_, _>, _) = (known.collect(), 0);
     for node in cluster.nodes().values() {
         let (pool, price) = all.entry(node.pool().cloned()).or_default();
-        let (own, pods) = (cluster.price_of_node(node), cluster.pods_on(&node.name).collect_vec());
+        let (node_price, pods) = (cluster.price_of_node(node), cluster.pods_on(&node.name).collect_vec());
         (pool.nodes, pool.pods, unpriced) =
-            (pool.nodes + 1, pool.pods + pods.len(), unpriced + usize::from(own.is_none()));
-        *price = own.into_iter().chain([*price]).sum();
+            (pool.nodes + 1, pool.pods + pods.len(), unpriced + usize::from(node_price.is_none()));
+        *price = node_price.into_iter().chain([*price]).sum();
         for (sum, resource) in [(&mut pool.cpu_millicores, keys::CPU), (&mut pool.memory_bytes, keys::MEMORY)] {
             sum.requested =
                 pods.iter().map(|(_, pod)| pod.shape().requests.get(resource)).fold(sum.requested, i64::saturating_add);
@@ -128,7 +128,7 @@ fn groups(scene: &mut Scene) -> Vec<Group> {
             state: states
                 .iter()
                 .filter(|(part, status, _)| group[part]["status"] == *status)
-                .map(|own| own.2)
+                .map(|entry| entry.2)
                 .join(", "),
         }
     });
@@ -155,9 +155,9 @@ fn in_flight(cluster: &ClusterState) -> Vec<Flight> {
 }
 
 fn render(status: &Status, is_live: bool) -> String {
-    let share = |own: Use| {
-        if own.allocatable > 0 {
-            format!("{:.0}%", 100.0 * own.requested as f64 / own.allocatable as f64)
+    let share = |usage: Use| {
+        if usage.allocatable > 0 {
+            format!("{:.0}%", 100.0 * usage.requested as f64 / usage.allocatable as f64)
         } else {
             "-".into()
         }
@@ -167,11 +167,12 @@ fn render(status: &Status, is_live: bool) -> String {
             (pool.name.as_deref().unwrap_or("(none)"), [pool.cpu_millicores, pool.memory_bytes].map(share));
         [name.into(), pool.nodes.to_string(), pool.pods.to_string(), cpu, memory, signed(pool.price_per_hour)]
     });
-    let groups = status.node_groups.iter().map(|own| {
-        let [ready, target, min, max] = [own.ready, own.target, own.min, own.max].map(|count| count.to_string());
-        [own.name.clone(), own.state.clone(), ready, target, min, max]
+    let groups = status.node_groups.iter().map(|group| {
+        let [ready, target, min, max] =
+            [group.ready, group.target, group.min, group.max].map(|count| count.to_string());
+        [group.name.clone(), group.state.clone(), ready, target, min, max]
     });
-    let flights = status.in_flight.iter().take(MOST_ROWS).map(|own| [own.object.clone(), own.state.into()]);
+    let flights = status.in_flight.iter().take(MOST_ROWS).map(|flight| [flight.object.clone(), flight.state.into()]);
     let more = status.in_flight.len().checked_sub(MOST_ROWS + 1);
     let flights = flights.chain(more.map(|more| [format!("{} more", more + 1), "-o json lists them all".into()]));
     let obstacles = status.pools.iter().filter_map(|pool| {

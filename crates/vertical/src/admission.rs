@@ -81,18 +81,18 @@ impl Request {
             .chain(["/metadata/annotations".into()])
             .filter(|path| !self.object.pointer(path).is_some_and(Value::is_object));
         let mut patch = maps.map(|path| json!({"op": "add", "path": path, "value": {}})).collect_vec();
-        patch.push(annotate(marks::VPA_OBSERVED, sizing.containers.iter().map(|own| &own.name).join(", ")));
-        for ((own, admitted), settled) in sizing.containers.iter().zip(&admitted).zip(&settled) {
-            let key = format!("{}{}", marks::VPA_BOOST_PREFIX, own.name);
+        patch.push(annotate(marks::VPA_OBSERVED, sizing.containers.iter().map(|container| &container.name).join(", ")));
+        for ((container, admitted), settled) in sizing.containers.iter().zip(&admitted).zip(&settled) {
+            let key = format!("{}{}", marks::VPA_BOOST_PREFIX, container.name);
             let is_boosted =
-                autoscaler.policy(&own.name).boost.is_some() && admitted.request(CPU) > settled.request(CPU);
+                autoscaler.policy(&container.name).boost.is_some() && admitted.request(CPU) > settled.request(CPU);
             if is_boosted {
-                patch.push(annotate(&key, own.ask.to_json().to_string()));
+                patch.push(annotate(&key, container.ask.to_json().to_string()));
             }
         }
         let words = changes
             .chunk_by(|a, b| a.0 == b.0)
-            .map(|own| format!("container {}: {}", own[0].0, own.iter().map(|own| &own.1).join(", ")));
+            .map(|group| format!("container {}: {}", group[0].0, group.iter().map(|change| &change.1).join(", ")));
         let words = format!("Pod resources updated by {}: {}", autoscaler.key.name, words.format("; "));
         if !changes.is_empty() {
             patch.push(annotate(marks::VPA_UPDATES, words));

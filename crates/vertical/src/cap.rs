@@ -39,15 +39,18 @@ fn shrink(
         let floor = if resource == MEMORY { floor::memory(autoscaled, name, short.contains(name)) } else { 0 };
         autoscaled.autoscaler.policy(name).min[resource].unwrap_or(1).max(floor.min(target))
     };
-    let own = recommendation.iter_mut().filter(|(name, _)| sizing.containers.iter().any(|own| own.name == **name));
-    let own = own
-        .filter_map(|(name, advice)| advice[resource].as_mut().map(|own| (least(name, own.target), own)))
+    let of_pod = recommendation
+        .iter_mut()
+        .filter(|(name, _)| sizing.containers.iter().any(|container| container.name == **name));
+    let with_floors = of_pod
+        .filter_map(|(name, advice)| advice[resource].as_mut().map(|stated| (least(name, stated.target), stated)))
         .collect_vec();
-    let (floor, budget) = (own.iter().fold(0, |sum, (least, _)| least.saturating_add(sum)), room.saturating_sub(rest));
+    let (floor, budget) =
+        (with_floors.iter().fold(0, |sum, (least, _)| least.saturating_add(sum)), room.saturating_sub(rest));
     if advised <= budget.max(floor) || budget <= 0 {
         return false;
     }
-    for (least, advice) in own {
+    for (least, advice) in with_floors {
         let kept =
             i128::from(advice.target - least) * i128::from((budget - floor).max(0)) / i128::from(advised - floor);
         advice.target = least + kept as i64;

@@ -100,17 +100,17 @@ impl Recommender {
         }
         history.saved = second(&status.last_update_time).unwrap_or(0).min(now);
         record.annotations = checkpoint.metadata.annotations.clone().unwrap_or_default();
-        history.gaps = record.annotations.remove(GAPS).and_then(|own| own.parse::<u32>().ok()).unwrap_or(0).into();
+        history.gaps = record.annotations.remove(GAPS).and_then(|text| text.parse::<u32>().ok()).unwrap_or(0).into();
         let kills = record.annotations.remove(KILLS).unwrap_or_default();
         let kills =
-            kills.split(',').filter_map(|kill| kill.split(' ').map_while(|own| own.parse().ok()).collect_tuple());
+            kills.split(',').filter_map(|kill| kill.split(' ').map_while(|word| word.parse().ok()).collect_tuple());
         for (bytes, time) in kills.filter(|(bytes, time)| *bytes > 0 && (0..=now + CLOCK_SKEW).contains(time)) {
             history.note_need(bytes, time);
             history.counted_until = history.saved;
         }
         let peaks = record.annotations.remove(marks::OPEN_PEAK).unwrap_or_default();
         let peaks =
-            peaks.split(',').filter_map(|peak| peak.split(' ').map_while(|own| own.parse().ok()).collect_tuple());
+            peaks.split(',').filter_map(|peak| peak.split(' ').map_while(|word| word.parse().ok()).collect_tuple());
         for (bytes, end, count) in peaks.take(SAVED_PEAKS) {
             // Another recommender leaves the annotation as it finds it, and moves on.
             if bytes > 0 && count > 0 && (history.saved..=latest).contains(&end) {
@@ -124,8 +124,10 @@ impl Recommender {
 
     /// Those saved longest ago are first.
     pub fn unsaved(&self) -> Vec<Save> {
-        let all =
-            self.records.iter().flat_map(|(autoscaler, records)| records.iter().map(move |own| (autoscaler, own)));
+        let all = self
+            .records
+            .iter()
+            .flat_map(|(autoscaler, records)| records.iter().map(move |record| (autoscaler, record)));
         let all = all
             .filter(|(_, (_, record))| record.history.is_unsaved)
             .sorted_by_key(|(_, (_, record))| record.history.saved);
@@ -139,7 +141,7 @@ impl Recommender {
         let (Record { history, trackers, annotations }, now) =
             (self.records.get(autoscaler)?.get(container)?, now.as_second());
         let (mut memory, peaks) =
-            (history.histograms[MEMORY].clone(), trackers.values().filter_map(|own| own.open_peak(now)));
+            (history.histograms[MEMORY].clone(), trackers.values().filter_map(|tracker| tracker.open_peak(now)));
         for (bytes, end) in peaks.clone() {
             memory.add(bytes, -1.0, end);
         }

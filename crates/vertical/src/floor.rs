@@ -6,7 +6,7 @@ use tonnage_state::vertical::{Advice, ContainerSize, MEMORY, amount};
 /// The containers of that name: those that run, and the one that the template would make.
 fn containers<'f>(autoscaled: &'f AutoscaledPods, name: &'f str) -> impl Iterator<Item = &'f ContainerSize> {
     let sizings = autoscaled.members.iter().map(|member| &member.sizing).chain(&autoscaled.next);
-    sizings.flat_map(|sizing| &sizing.containers).filter(move |own| own.name == name)
+    sizings.flat_map(|sizing| &sizing.containers).filter(move |container| container.name == name)
 }
 
 /// A limit beside a request of zero would become the target too.
@@ -17,8 +17,8 @@ fn present(container: &ContainerSize) -> i64 {
 
 /// What its declared heap needs, and while its history is short, what it has now.
 pub fn memory(autoscaled: &AutoscaledPods, name: &str, is_short: bool) -> i64 {
-    let each =
-        containers(autoscaled, name).map(|own| own.memory_for_heap().max(if is_short { present(own) } else { 0 }));
+    let each = containers(autoscaled, name)
+        .map(|container| container.memory_for_heap().max(if is_short { present(container) } else { 0 }));
     each.max().unwrap_or(0)
 }
 

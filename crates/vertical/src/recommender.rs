@@ -64,7 +64,7 @@ impl Recommender {
         let short = autoscaled_pods
             .iter()
             .zip(&all)
-            .map(|(autoscaled, own)| self.short_histories(autoscaled, own))
+            .map(|(autoscaled, recommendation)| self.short_histories(autoscaled, recommendation))
             .collect_vec();
         let caps = cap::to_nodes(autoscaled_pods, &mut all, &short, rooms);
         let each = izip!(autoscaled_pods, all, caps, short).filter_map(|(autoscaled, recommendation, cap, short)| {
@@ -96,8 +96,9 @@ impl Recommender {
             let sample = sample.filter(|sample| sample.time >= member.created.as_second());
             let is_expected = member.is_running && now - member.created.as_second() > METRICS_COME_WITHIN;
             for name in member.sizing.containers.iter().map(|container| &container.name) {
-                let used = sample
-                    .and_then(|sample| Some((sample.time, sample.containers.iter().find(|(own, _)| own == name)?.1)));
+                let used = sample.and_then(|sample| {
+                    Some((sample.time, sample.containers.iter().find(|(listed, _)| listed == name)?.1))
+                });
                 let record = records.entry(name.clone()).or_insert_with(|| Record::new(tuning.history()));
                 let tracker = record.trackers.entry(member.uid.clone()).or_default();
                 let interval = tuning.interval(autoscaler.policy(name));
@@ -122,9 +123,9 @@ impl Recommender {
         records.retain(|name, record| {
             let policy = autoscaler.policy(name);
             record.history.kills.retain(|(_, time)| now - time < tuning.lifetime(policy));
-            record
-                .trackers
-                .retain(|_, own| own.seen_in == self.passes || own.remembers_kill(now, tuning.interval(policy)));
+            record.trackers.retain(|_, tracker| {
+                tracker.seen_in == self.passes || tracker.remembers_kill(now, tuning.interval(policy))
+            });
             record.history.span.map_or(!record.trackers.is_empty(), |(_, last)| now - last < tuning.lifetime(policy))
         });
         let has_quorum =
@@ -140,11 +141,13 @@ impl Recommender {
         }
         // Without pods, the containers are those that were last recommended for, or else last heard from.
         let latest = records.values().filter_map(|record| Some(record.history.span?.1)).max();
-        let last_heard = records
+        let last_heard = records.iter().filter(|(_, record)| {
+            record.history.span.is_some_and(|(_, last)| Some(last + METRICS_COME_WITHIN) >= latest)
+        });
+        let pods = autoscaled
+            .members
             .iter()
-            .filter(|(_, own)| own.history.span.is_some_and(|(_, last)| Some(last + METRICS_COME_WITHIN) >= latest));
-        let pods =
-            autoscaled.members.iter().map(|member| member.sizing.containers.iter().map(|own| &own.name).collect_vec());
+            .map(|member| member.sizing.containers.iter().map(|container| &container.name).collect_vec());
         let earlier = || {
             if autoscaler.advice.is_empty() {
                 last_heard.clone().map(|(name, _)| name).collect()

@@ -56,8 +56,9 @@ fn conditions(
         .members
         .is_empty()
         .then(|| "No pod belongs to it, or each has resources of its own in spec.resources".to_owned());
-    let has =
-        |name: &&str| autoscaled.members.iter().flat_map(|own| &own.sizing.containers).any(|own| own.name == *name);
+    let has = |name: &&str| {
+        autoscaled.members.iter().flat_map(|member| &member.sizing.containers).any(|container| container.name == *name)
+    };
     let named = object.spec.policies().iter().filter_map(|policy| policy.container_name.as_deref());
     let strays = named.filter(|name| *name != "*" && no_pods.is_none() && !has(name)).join(", ");
     let unprovided = match &no_pods {

@@ -19,7 +19,7 @@ pub struct Tolerance {
 /// What the pod counts as: running and ready for a resize, and the same for an eviction. One that is being resized
 /// still serves, so evicting it is a loss.
 fn shares(pod: &PodRecord) -> [usize; 4] {
-    let is_steady = !pod.vitals.as_ref().is_some_and(|own| matches!(own.resizing, Some(Resizing::InProgress(_))));
+    let is_steady = !pod.vitals.as_ref().is_some_and(|vitals| matches!(vitals.resizing, Some(Resizing::InProgress(_))));
     [is_steady, is_steady && pod.is_ready, true, pod.is_ready].map(|counts| usize::from(counts && pod.is_running))
 }
 
@@ -34,7 +34,8 @@ impl Tolerance {
         let configured = siblings.configured.unwrap_or(0);
         let must_run = configured - ((configured as f64 * rules.eviction_tolerance) as usize).max(1).min(configured);
         let undisturbed = siblings.pods.iter().filter(|(_, pod)| !is_taken(pod) && !is_leaving(cluster, pod));
-        let counts = undisturbed.map(|(_, pod)| shares(pod)).fold([0; 4], |sum, own| from_fn(|at| sum[at] + own[at]));
+        let counts =
+            undisturbed.map(|(_, pod)| shares(pod)).fold([0; 4], |sum, of_pod| from_fn(|at| sum[at] + of_pod[at]));
         let least = siblings.autoscaler.min_replicas.unwrap_or(rules.min_replicas);
         Self {
             left: counts.map(|count| count.saturating_sub(must_run)),

@@ -122,22 +122,20 @@ impl Judge<'_> {
     /// Each request that would change: its container, its resource, and what it is and would be.
     fn changes(&self) -> impl Iterator<Item = (&Name, usize, i64, i64)> {
         let all = self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2);
-        all.map(|((own, new), at)| (&own.name, at, own.ask.request(at), new.request(at)))
+        all.map(|((container, new), at)| (&container.name, at, container.ask.request(at), new.request(at)))
             .filter(|(.., old, new)| differs(*old, *new))
     }
 
     fn difference(&self) -> f64 {
-        let share =
-            |resource: usize| {
-                let advised =
-                    self.sizing.containers.iter().zip(&self.asks).filter(|(own, _)| {
-                        own.is_observed && self.autoscaler.advice_for(&own.name, resource).is_some()
-                    });
-                let (old, new) = advised.fold((0.0, 0.0), |(old, new), (own, ask)| {
-                    (old + own.ask.request(resource) as f64, new + ask.request(resource) as f64)
-                });
-                (new - old).abs() / old.max(1.0)
-            };
+        let share = |resource: usize| {
+            let advised = self.sizing.containers.iter().zip(&self.asks).filter(|(container, _)| {
+                container.is_observed && self.autoscaler.advice_for(&container.name, resource).is_some()
+            });
+            let (old, new) = advised.fold((0.0, 0.0), |(old, new), (container, ask)| {
+                (old + container.ask.request(resource) as f64, new + ask.request(resource) as f64)
+            });
+            (new - old).abs() / old.max(1.0)
+        };
         share(0) + share(1)
     }
 
@@ -166,7 +164,7 @@ impl Judge<'_> {
                 })
             })
         };
-        self.sizing.containers.iter().any(|own| meets(&own.name))
+        self.sizing.containers.iter().any(|container| meets(&container.name))
     }
 
     fn is_stuck(&self) -> bool {
@@ -186,13 +184,14 @@ impl Judge<'_> {
     }
 
     fn restarts(&self) -> bool {
-        self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2).any(|((own, new), at)| {
-            own.restarts[at] && (own.ask.requests[at], own.ask.limits[at]) != (new.requests[at], new.limits[at])
+        self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2).any(|((container, new), at)| {
+            container.restarts[at]
+                && (container.ask.requests[at], container.ask.limits[at]) != (new.requests[at], new.limits[at])
         })
     }
 
     fn cuts_under_heap(&self) -> bool {
-        self.sizing.containers.iter().zip(&self.asks).any(|(own, new)| own.is_cut_under_heap(new))
+        self.sizing.containers.iter().zip(&self.asks).any(|(container, new)| container.is_cut_under_heap(new))
     }
 
     fn resize(&self, uid: &Name) -> Action {
@@ -204,8 +203,8 @@ impl Judge<'_> {
             .sizing
             .containers
             .iter()
-            .filter(|own| own.unboosted.is_some())
-            .map(|own| own.name.clone())
+            .filter(|container| container.unboosted.is_some())
+            .map(|container| container.name.clone())
             .collect_vec();
         let lasts =
             boosted.iter().filter_map(|name| Some(self.autoscaler.policy(name).boost?.lasts)).max().unwrap_or_default();
@@ -218,13 +217,14 @@ impl Judge<'_> {
 
     /// Whether the next pod would be as near its target in each request, and nearer in some.
     fn gains_from(&self, Successor { asks, .. }: &Successor) -> bool {
-        let sized = self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2).filter(|((own, _), at)| {
-            self.autoscaler.advice_for(&own.name, *at).is_some()
-                && !self.autoscaler.leaves_to_horizontal(&own.name, *at)
-        });
-        let each = sized.filter_map(|((own, settled), at)| {
-            let (_, next) = asks.iter().find(|(name, _)| *name == own.name)?;
-            Some((own.ask.request(at), settled.request(at), next.request(at)))
+        let sized =
+            self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2).filter(|((container, _), at)| {
+                self.autoscaler.advice_for(&container.name, *at).is_some()
+                    && !self.autoscaler.leaves_to_horizontal(&container.name, *at)
+            });
+        let each = sized.filter_map(|((container, settled), at)| {
+            let (_, next) = asks.iter().find(|(name, _)| *name == container.name)?;
+            Some((container.ask.request(at), settled.request(at), next.request(at)))
         });
         let is_starved =
             |(old, settled, next): (i64, i64, i64)| next < old.min(settled) && differs(old.min(settled), next);
@@ -269,10 +269,11 @@ pub fn propose(
         let settled = Some(cluster.settled(autoscaler, sizing)).filter(|settled| settled.is_admissible)?;
         let next = || cluster.next_total(autoscaler, pod);
         let mut judge = Judge { rules, autoscaler, sizing, vitals, asks: settled.asks, now };
-        for (new, own) in judge.asks.iter_mut().zip(&sizing.containers) {
+        for (new, container) in judge.asks.iter_mut().zip(&sizing.containers) {
             // The end of a boost changes nothing but CPU.
-            if sizing.is_boosted() || (autoscaler.mode == Mode::InPlace && own.is_cut_under_heap(new)) {
-                (new.requests[MEMORY], new.limits[MEMORY]) = (own.ask.requests[MEMORY], own.ask.limits[MEMORY]);
+            if sizing.is_boosted() || (autoscaler.mode == Mode::InPlace && container.is_cut_under_heap(new)) {
+                (new.requests[MEMORY], new.limits[MEMORY]) =
+                    (container.ask.requests[MEMORY], container.ask.limits[MEMORY]);
             }
         }
         let action = judge.action(pod, refused.get(&pod.uid), next).filter(|_| !is_leaving(cluster, pod))?;
@@ -287,10 +288,10 @@ pub fn propose(
             let lost = cluster
                 .why_not_replaced(pod)
                 .map(|why| format!("might not start again. {}", why.trim_end_matches('.')));
-            let futile = (!successor.as_ref().is_some_and(|own| judge.gains_from(own))).then(|| {
+            let futile = (!successor.as_ref().is_some_and(|next_pod| judge.gains_from(next_pod))).then(|| {
                 "would come back no nearer its target, by its template, LimitRanges and ResourceQuotas".into()
             });
-            (next(), successor.map_or(0.0, |own| own.quota_share), lost.or(futile))
+            (next(), successor.map_or(0.0, |next_pod| next_pod.quota_share), lost.or(futile))
         } else {
             (sizing.total(&judge.asks), cluster.quota_share(&key.namespace, sizing, &judge.asks), None)
         };

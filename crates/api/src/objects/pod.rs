@@ -176,7 +176,9 @@ impl PodStatus {
 
     /// What the scheduler has said, if it has found no node.
     pub fn unschedulable(&self) -> Option<&Name> {
-        self.condition("PodScheduled").filter(|own| own.reason == "Unschedulable").map(|failure| &failure.message)
+        self.condition("PodScheduled")
+            .filter(|condition| condition.reason == "Unschedulable")
+            .map(|failure| &failure.message)
     }
 
     pub fn is_finished(&self) -> bool {

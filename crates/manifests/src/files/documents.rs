@@ -55,7 +55,7 @@ fn normalize(value: &mut Value) {
             }
         }
         Value::Number(number) if number.is_f64() => {
-            if let Some(whole) = number.as_f64().filter(|own| own.fract() == 0.0 && own.abs() < 1e15) {
+            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 1e15) {
                 *value = (whole as i64).into();
             }
         }

@@ -83,7 +83,7 @@ where
                 let near = || self.text.lines().take(line).skip(line.saturating_sub(2));
                 let hints = [("{{", TEMPLATE_HINT), ("\u{a0}", "; this line or the one before has a no-break space")];
                 let hint =
-                    hints.iter().find(|(sign, _)| near().any(|text| text.contains(sign))).map_or("", |own| own.1);
+                    hints.iter().find(|(sign, _)| near().any(|text| text.contains(sign))).map_or("", |hint| hint.1);
                 Some(SyntaxError { line, cause: format!("not valid YAML: {}{hint}", error.info()) })
             })?;
             (self.events_read, self.line) = (self.events_read + 1, span.start.line());

@@ -102,8 +102,8 @@ impl Entry {
     /// A capacity below the living machines is a stale or partial reading, and says nothing.
     pub fn size(&self) -> Result<Size, SizeError> {
         let mut instances = self.instances.clone().ok_or_else(|| SizeError::NotListed(self.fault.clone()))?;
-        for own in instances.iter_mut().filter(|own| self.deleting.contains_key(&own.id)) {
-            own.state = State::Deleting;
+        for instance in instances.iter_mut().filter(|instance| self.deleting.contains_key(&instance.id)) {
+            instance.state = State::Deleting;
         }
         let capacity = self.set.capacity().ok_or(SizeError::NoCapacity)?;
         let early = self.unlowered.filter(|(before, _)| *before == capacity).map_or(0, |(_, count)| count);
@@ -118,7 +118,7 @@ impl Entry {
 
     /// Whether its machines are not as its capacity says, or some are on their way.
     pub fn is_changing(&self) -> bool {
-        let is_passing = |own: &Instance| matches!(own.state, State::Creating | State::Deleting);
+        let is_passing = |instance: &Instance| matches!(instance.state, State::Creating | State::Deleting);
         self.size().map_or(true, |size| size.living() != size.target || size.instances.iter().any(is_passing))
     }
 }

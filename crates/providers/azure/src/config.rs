@@ -77,14 +77,15 @@ pub struct Config {
 }
 
 fn endpoints(settings: &Settings) -> Result<Endpoints, ConfigError> {
-    let known =
-        |name: &str| match CLOUDS.iter().find(|(names, ..)| names.iter().any(|own| own.eq_ignore_ascii_case(name))) {
-            None if !name.eq_ignore_ascii_case(STACK) => Err(ValueError::UnknownCloud {
-                name: name.into(),
-                known: CLOUDS.map(|(names, ..)| names[0]).join(", "),
-            }),
-            found => Ok(found),
-        };
+    let known = |name: &str| match CLOUDS
+        .iter()
+        .find(|(names, ..)| names.iter().any(|alias| alias.eq_ignore_ascii_case(name)))
+    {
+        None if !name.eq_ignore_ascii_case(STACK) => {
+            Err(ValueError::UnknownCloud { name: name.into(), known: CLOUDS.map(|(names, ..)| names[0]).join(", ") })
+        }
+        found => Ok(found),
+    };
     let fixed = |text: &str| Url::parse(text).expect("the built-in endpoints are URLs");
     let (cloud, authority, audience) = match settings.parsed(CLOUD, known)?.unwrap_or(Some(&CLOUDS[0])) {
         Some((_, arm, authority)) => (fixed(&format!("https://{arm}")), fixed(&format!("https://{authority}")), None),

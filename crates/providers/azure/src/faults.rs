@@ -80,7 +80,7 @@ impl Fault {
     }
 
     pub fn has(&self, code: &str) -> bool {
-        self.parts.iter().any(|(own, _)| own.eq_ignore_ascii_case(code))
+        self.parts.iter().any(|(listed, _)| listed.eq_ignore_ascii_case(code))
     }
 
     pub fn says(&self, words: &str) -> bool {
@@ -95,7 +95,7 @@ impl Fault {
     /// By its most telling part.
     pub fn failure(&self) -> Failure {
         let shortage =
-            SHORTAGES.iter().find_map(|code| self.parts.iter().find(|(own, _)| own.eq_ignore_ascii_case(code)));
+            SHORTAGES.iter().find_map(|code| self.parts.iter().find(|(listed, _)| listed.eq_ignore_ascii_case(code)));
         let code =
             shortage.or(self.parts.last()).map_or_else(|| format!("HTTP{}", self.status), |(code, _)| code.clone());
         let messages = shortage.into_iter().chain(&self.parts).map(|(_, message)| message).unique().join(" ");

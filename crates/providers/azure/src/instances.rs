@@ -30,8 +30,9 @@ fn state(machine: &Machine, set: &Set, before: Option<&State>) -> State {
         (_, Some("starting" | "running")) => State::Running,
         ("failed", _) => {
             let status = find("provisioningstate/failed/");
-            let (code, message) = status
-                .map_or(("ProvisioningFailed", "the machine did not start"), |own| (short_id(&own.code), &own.message));
+            let (code, message) = status.map_or(("ProvisioningFailed", "the machine did not start"), |status| {
+                (short_id(&status.code), &status.message)
+            });
             State::Failed(Fault::coded(code, message).failure())
         }
         (_, Some("deallocating" | "deallocated")) if set.is_spot() => State::Evicted,

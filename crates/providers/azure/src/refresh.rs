@@ -122,7 +122,7 @@ impl Azure {
         let regions = sets.iter().map(|(_, region)| region).filter(|region| !region.is_empty()).unique().collect_vec();
         let each = sets
             .iter()
-            .map(|(name, _)| self.refresh_set(name.clone(), watched.iter().any(|own| own == name)))
+            .map(|(name, _)| self.refresh_set(name.clone(), watched.iter().any(|group| group == name)))
             .collect_vec();
         tokio::join!(
             stream::iter(each).buffer_unordered(SETS_AT_ONCE).collect::<()>(),

@@ -58,13 +58,18 @@ pub fn gpu_resource(size: &str) -> Option<&'static str> {
 impl Size {
     fn of(sku: Sku) -> Option<Self> {
         let stated = |name: &str| {
-            sku.capabilities.iter().find(|own| own.name.eq_ignore_ascii_case(name)).map(|own| own.value.as_str())
+            sku.capabilities
+                .iter()
+                .find(|capability| capability.name.eq_ignore_ascii_case(name))
+                .map(|capability| capability.value.as_str())
         };
         let number = |name| stated(name)?.parse::<f64>().ok().filter(|number| *number > 0.0 && *number < 1e6);
         let count = |name| number(name).map(|number| number as i64);
-        let of_type =
-            |kind: &'static str| sku.restrictions.iter().filter(move |own| own.r#type.eq_ignore_ascii_case(kind));
-        let barred_zones: BTreeSet<_> = of_type("Zone").flat_map(|own| own.restriction_info.zones.clone()).collect();
+        let of_type = |kind: &'static str| {
+            sku.restrictions.iter().filter(move |restriction| restriction.r#type.eq_ignore_ascii_case(kind))
+        };
+        let barred_zones: BTreeSet<_> =
+            of_type("Zone").flat_map(|restriction| restriction.restriction_info.zones.clone()).collect();
         sku.resource_type.eq_ignore_ascii_case("virtualMachines").then_some(Self {
             cores: count("vCPUs")?,
             cpus: count("vCPUsAvailable").or(count("vCPUs"))?,

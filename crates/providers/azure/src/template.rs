@@ -130,6 +130,7 @@ pub fn describe(set: &Set, size: Option<&Size>, predicts_aks: bool, group: &mut 
     let is_stated = set.tag(&format!("{PREFIX}resources_{}", keys::PODS)).is_some();
     let reserved_for = if is_stated { template.capacity.get(keys::PODS) } else { *pods.end() };
     template.allocatable = allocatable(&template.capacity, reserved_for, set.is_windows());
-    group.template = Some(template).filter(|own| own.capacity.get(keys::CPU) > 0 && own.capacity.get(keys::MEMORY) > 0);
+    group.template = Some(template)
+        .filter(|template| template.capacity.get(keys::CPU) > 0 && template.capacity.get(keys::MEMORY) > 0);
     faults
 }

@@ -116,6 +116,6 @@ impl Tokens {
 
     /// For a token that was turned down.
     pub async fn discard(&self, token: &str) {
-        self.0.lock().await.token.take_if(|(own, _)| own == token);
+        self.0.lock().await.token.take_if(|(cached, _)| cached == token);
     }
 }

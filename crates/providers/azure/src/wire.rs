@@ -126,7 +126,7 @@ impl Set {
     }
 
     pub fn tag(&self, key: &str) -> Option<&str> {
-        self.tags().find(|(own, _)| *own == key).map(|(_, value)| value)
+        self.tags().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
 
     pub fn region(&self) -> String {

@@ -198,8 +198,9 @@ impl Azure {
         for _ in 0..ATTEMPTS {
             let in_doubt = move |error: Error| if is_unanswered { Error::Unknown(error.to_string()) } else { error };
             let Reading { set, bounds: (min, _), size, .. } = self.read(name).await.map_err(in_doubt)?;
-            let state_of =
-                |member: &Member| size.instances.iter().find(|own| own.id == member.id).map(|own| &own.state);
+            let state_of = |member: &Member| {
+                size.instances.iter().find(|instance| instance.id == member.id).map(|instance| &instance.state)
+            };
             if let Some(stranger) =
                 members.iter().find(|member| state_of(member).is_none() && !self.could_hold(&set, &member.id))
             {

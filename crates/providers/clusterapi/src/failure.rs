@@ -26,11 +26,11 @@ fn from_condition(condition: &Value, now: Timestamp) -> Option<Failure> {
 /// `v1beta2` never sets the phase `Failed`. Each version also carries the other's fields, under another key.
 pub fn failure(status: &Value, now: Timestamp) -> Option<Failure> {
     let versions = [status, &status["v1beta2"], &status["deprecated"]["v1beta1"]];
-    let stated = |own: &Value| {
-        let (reason, message) = (own["failureReason"].as_str(), own["failureMessage"].as_str());
+    let stated = |version: &Value| {
+        let (reason, message) = (version["failureReason"].as_str(), version["failureMessage"].as_str());
         Some(Failure::new(reason.unwrap_or("ProvisioningFailed"), message.or(reason)?))
     };
-    let mut conditions = versions.into_iter().filter_map(|own| own["conditions"].as_array()).flatten();
+    let mut conditions = versions.into_iter().filter_map(|version| version["conditions"].as_array()).flatten();
     (versions.into_iter().find_map(stated))
         .or_else(|| conditions.find_map(|condition| from_condition(condition, now)))
         .or_else(|| (status["phase"] == "Failed").then(|| Failure::new("ProvisioningFailed", "its phase is Failed")))

@@ -78,7 +78,7 @@ impl Management {
     async fn versions_of(&self, group: &str) -> Result<Vec<String>, Error> {
         let found: Value = self.send(Request::new("/apis").get(checked(group)?, &Default::default())).await?;
         let all = [&found["preferredVersion"]].into_iter().chain(found["versions"].as_array().into_iter().flatten());
-        Ok(all.map(|own| text(&own["version"]).to_owned()).unique().collect())
+        Ok(all.map(|served| text(&served["version"]).to_owned()).unique().collect())
     }
 
     async fn collection(&self, kind: &str, namespace: Option<&str>) -> Result<Request, Error> {

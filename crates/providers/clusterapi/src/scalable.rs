@@ -68,7 +68,7 @@ impl Objects {
             (machine.namespace(), set.or(pool.map(|name| ("MachinePool", name))).unwrap_or_default())
         };
         let by_owner = self.machines.iter().into_group_map_by(|machine| owner_of(machine));
-        let own = |kind, owner: &'o Object| {
+        let machines_of = |kind, owner: &'o Object| {
             by_owner.get(&(owner.namespace(), (kind, owner.name()))).cloned().unwrap_or_default()
         };
         let all =
@@ -77,11 +77,13 @@ impl Objects {
             let is_child = |set: &&Object| {
                 kind == KINDS[0] && set.namespace() == object.namespace() && set.owner(kind) == Some(object.name())
             };
-            let sets = self.scalables[1].iter().filter(is_child).map(|set| (set, own(KINDS[1], set))).collect_vec();
+            let sets =
+                self.scalables[1].iter().filter(is_child).map(|set| (set, machines_of(KINDS[1], set))).collect_vec();
             let is_active =
                 |(set, machines): &&(&Object, Vec<&Object>)| set.replicas() > Some(0) || !machines.is_empty();
             let revisions = sets.iter().filter(is_active).count();
-            let machines = sets.into_iter().flat_map(|(_, machines)| machines).chain(own(kind, object)).collect();
+            let machines =
+                sets.into_iter().flat_map(|(_, machines)| machines).chain(machines_of(kind, object)).collect();
             Scalable { kind, object, machines, revisions, api_group }
         });
         scalables.collect()
@@ -108,7 +110,8 @@ impl<'o> Scalable<'o> {
         {
             return Ok(None);
         }
-        let manager = self.object.annotation(MANAGED_BY).filter(|own| *own != "false" && self.kind == "MachinePool");
+        let manager =
+            self.object.annotation(MANAGED_BY).filter(|manager| *manager != "false" && self.kind == "MachinePool");
         if let Some(manager) = manager {
             return Err(GroupError::ManagedElsewhere(manager.into()));
         }

@@ -71,7 +71,11 @@ impl NodeInfo {
 
 impl ActivePod {
     pub fn of(pod: &Pod) -> Self {
-        let lasting = pod.spec.containers.iter().chain(pod.spec.init_containers.iter().filter(|own| own.is_sidecar()));
+        let lasting = pod
+            .spec
+            .containers
+            .iter()
+            .chain(pod.spec.init_containers.iter().filter(|container| container.is_sidecar()));
         let host_port = |port: &v1::ContainerPort| {
             Some(HostPort {
                 number: port.host_port.filter(|number| *number > 0)?,
@@ -113,26 +117,31 @@ fn meets(requirement: &v1::NodeSelectorRequirement, value: Option<&String>) -> b
         "NotIn" => value.is_none_or(|value| !values.contains(value)),
         "Exists" => value.is_some(),
         "DoesNotExist" => value.is_none(),
-        "Gt" => numbers().is_some_and(|(own, bound)| own > bound),
-        "Lt" => numbers().is_some_and(|(own, bound)| own < bound),
+        "Gt" => numbers().is_some_and(|(number, bound)| number > bound),
+        "Lt" => numbers().is_some_and(|(number, bound)| number < bound),
         _ => false,
     }
 }
 
 fn selects(pod: &Pod, node: &NodeInfo) -> bool {
     let matches = |term: &v1::NodeSelectorTerm| {
-        let on_labels = term.match_expressions.iter().flatten().map(|own| meets(own, node.labels.get(&own.key)));
-        let on_name = term.match_fields.iter().flatten().map(|own| meets(own, Some(&node.name)));
+        let on_labels = term
+            .match_expressions
+            .iter()
+            .flatten()
+            .map(|expression| meets(expression, node.labels.get(&expression.key)));
+        let on_name = term.match_fields.iter().flatten().map(|field| meets(field, Some(&node.name)));
         // An empty term matches no node.
         on_labels.chain(on_name).reduce(|all, one| all && one).unwrap_or(false)
     };
     let required = &pod.spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
-    pod.spec.node_selector.iter().all(|(key, value)| node.labels.get(key.as_str()).is_some_and(|own| own == value))
+    pod.spec.node_selector.iter().all(|(key, value)| node.labels.get(key.as_str()).is_some_and(|found| found == value))
         && required.as_ref().is_none_or(|required| required.node_selector_terms.iter().any(matches))
 }
 
 fn tolerates(toleration: &v1::Toleration, taint: &Taint) -> bool {
-    let allows = |stated: &Option<String>, own: &str| stated.as_ref().is_none_or(|it| it.is_empty() || it == own);
+    let allows =
+        |stated: &Option<String>, of_taint: &str| stated.as_ref().is_none_or(|it| it.is_empty() || it == of_taint);
     allows(&toleration.effect, &taint.effect)
         && allows(&toleration.key, &taint.key)
         && (toleration.operator.as_deref() == Some("Exists")
@@ -141,21 +150,21 @@ fn tolerates(toleration: &v1::Toleration, taint: &Taint) -> bool {
 
 fn wrong_os(pod: &Pod, node: &NodeInfo) -> Option<Failure> {
     let os = node.labels.get(keys::OS).map_or("linux", String::as_str);
-    let reason = if label(&pod.metadata, keys::OS).is_some_and(|own| own != os) {
+    let reason = if label(&pod.metadata, keys::OS).is_some_and(|wanted| wanted != os) {
         "PodOSSelectorNodeLabelDoesNotMatch"
     } else {
-        pod.spec.os.as_ref().filter(|own| own.name != os).map(|_| "PodOSNotSupported")?
+        pod.spec.os.as_ref().filter(|wanted| wanted.name != os).map(|_| "PodOSNotSupported")?
     };
     Some(Failure::rejected(reason, &format!("the node runs {os}")))
 }
 
 /// The first of the rules that are not about resources.
-fn broken_rule(pod: &Pod, own: &ActivePod, node: &NodeInfo, others: &[&ActivePod]) -> Option<Failure> {
+fn broken_rule(pod: &Pod, incoming: &ActivePod, node: &NodeInfo, others: &[&ActivePod]) -> Option<Failure> {
     if !selects(pod, node) {
         return Some(Failure::rejected("NodeAffinity", "the node does not match its selector or affinity"));
     }
     let is_taken = |port: &&HostPort| others.iter().flat_map(|other| &other.ports).any(|it| it.conflicts_with(port));
-    if let Some(port) = own.ports.iter().find(is_taken) {
+    if let Some(port) = incoming.ports.iter().find(is_taken) {
         return Some(Failure::rejected("NodePorts", &format!("host port {} is taken", port.number)));
     }
     let is_tolerated = |taint: &Taint| is_static(pod) || pod.spec.tolerations.iter().any(|it| tolerates(it, taint));
@@ -164,7 +173,7 @@ fn broken_rule(pod: &Pod, own: &ActivePod, node: &NodeInfo, others: &[&ActivePod
 }
 
 /// How much is missing of each resource, in the order in which a kubelet looks at them.
-fn shortages(own: &ActivePod, node: &NodeInfo, others: &[&ActivePod]) -> Vec<(Name, i64)> {
+fn shortages(incoming: &ActivePod, node: &NodeInfo, others: &[&ActivePod]) -> Vec<(Name, i64)> {
     const FIRST: [&str; 4] = [keys::PODS, keys::CPU, keys::MEMORY, keys::EPHEMERAL_STORAGE];
     // An extended resource that the node does not list may belong to the cluster, or come from a device claim.
     let is_checked = |name: &str| !name.contains('/') || node.allocatable.stated(name).is_some();
@@ -172,15 +181,15 @@ fn shortages(own: &ActivePod, node: &NodeInfo, others: &[&ActivePod]) -> Vec<(Na
         let needed = others.iter().fold(asked, |sum, other| sum.saturating_add(other.requests.get(name)));
         (name.clone(), needed - node.allocatable.get(name))
     };
-    (own.requests.iter().filter(|(name, asked)| *asked > 0 && is_checked(name)).map(missing))
+    (incoming.requests.iter().filter(|(name, asked)| *asked > 0 && is_checked(name)).map(missing))
         .filter(|(_, missing)| *missing > 0)
         .sorted_by_key(|(name, _)| FIRST.iter().position(|first| name == first).unwrap_or(FIRST.len()))
         .collect()
 }
 
 /// The fewest Guaranteed pods that free enough, then the fewest Burstable ones, then the fewest BestEffort ones.
-fn victims(own: &ActivePod, shortages: &[(Name, i64)], others: &[&ActivePod]) -> Option<Vec<usize>> {
-    let may_go = |at: &usize| !others[*at].is_critical || others[*at].priority < own.priority;
+fn victims(incoming: &ActivePod, shortages: &[(Name, i64)], others: &[&ActivePod]) -> Option<Vec<usize>> {
+    let may_go = |at: &usize| !others[*at].is_critical || others[*at].priority < incoming.priority;
     let candidates = (0..others.len()).filter(may_go).collect_vec();
     let missing_without = |gone: &[usize]| {
         let left = |(name, missing): &(Name, i64)| {
@@ -217,16 +226,16 @@ pub fn admit(pod: &Pod, node: &NodeInfo, others: &[&ActivePod]) -> Result<Vec<us
     if let Some(failure) = wrong_os(pod, node) {
         return Err(failure);
     }
-    let own = ActivePod::of(pod);
-    let shortages = shortages(&own, node, others);
-    if let Some((name, missing)) = shortages.first().filter(|_| !own.is_critical) {
+    let incoming = ActivePod::of(pod);
+    let shortages = shortages(&incoming, node, others);
+    if let Some((name, missing)) = shortages.first().filter(|_| !incoming.is_critical) {
         let cause = format!("the node is short of {}", Resources::describe(name, *missing));
         return Err(Failure::rejected(&format!("OutOf{name}"), &cause));
     }
-    if let Some(failure) = broken_rule(pod, &own, node, others) {
+    if let Some(failure) = broken_rule(pod, &incoming, node, others) {
         return Err(failure);
     }
-    victims(&own, &shortages, others)
+    victims(&incoming, &shortages, others)
         .ok_or_else(|| Failure::rejected("UnexpectedAdmissionError", "no preemption would make room for it"))
 }
 

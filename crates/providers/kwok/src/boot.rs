@@ -54,10 +54,10 @@ impl Boot {
 
     pub fn node(&self, mut taints: Vec<Taint>, is_ready: bool, awaits_devices: bool) -> Value {
         let old_names = keys::DEPRECATED.iter().filter_map(|(old, new)| Some((*old, self.labels.get(new)?.as_str())));
-        let own = self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let current_names = self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         // A label's value is shorter than a name may be.
         let hostname = self.name[self.name.len().saturating_sub(63)..].trim_start_matches(['-', '.']);
-        let labels = own.chain(old_names).chain([FAKE, (keys::HOSTNAME, hostname)]);
+        let labels = current_names.chain(old_names).chain([FAKE, (keys::HOSTNAME, hostname)]);
         let labels: Map<_, _> = labels.map(|(key, value)| (key.into(), value.into())).collect();
 
         let split = |all: &Resources| -> (Amounts, Amounts) {

@@ -172,8 +172,8 @@ impl Kubelet {
         let room = tonnage_state::convert::resources("", &node.status.allocatable).unwrap_or_default();
         let mut taken = Resources::default();
         let mut overdraws = |containers: &[Container]| {
-            for own in containers.iter() {
-                taken.add_all(&requests_in(&own.resources), 1);
+            for container in containers.iter() {
+                taken.add_all(&requests_in(&container.resources), 1);
             }
             taken.iter().any(|(resource, amount)| amount > room.get(resource))
         };

@@ -79,8 +79,8 @@ impl Pod {
     /// What it takes of a node, with its place among the node's pods. A resize counts once it is granted.
     pub fn requests(&self) -> Resources {
         let granted = |container: &Container| {
-            let status = self.status.containers.iter().find(|own| own.name == container.name);
-            requests_in(&status.filter(|own| !own.resources.is_null()).unwrap_or(container).resources)
+            let status = self.status.containers.iter().find(|status| status.name == container.name);
+            requests_in(&status.filter(|status| !status.resources.is_null()).unwrap_or(container).resources)
         };
         let (mut sidecars, mut phases) = (Resources::default(), Vec::new());
         for container in &self.spec.init_containers {

@@ -140,8 +140,8 @@ fn within_limits(snapshot: &Snapshot, nodes: &[&Node]) -> Result<(), Fault> {
     let staying = staying.into_group_map_by(|node| node.pool());
     for pool in snapshot.pools.iter().filter(|pool| grown.contains(&pool.name)) {
         for (resource, limit) in pool.limits.iter() {
-            let own = staying[&Some(&pool.name)].iter();
-            let each = own.map(|node| if resource == keys::NODES { 1 } else { node.capacity.get(resource) });
+            let in_pool = staying[&Some(&pool.name)].iter();
+            let each = in_pool.map(|node| if resource == keys::NODES { 1 } else { node.capacity.get(resource) });
             if each.map(i128::from).sum::<i128>() > limit.into() {
                 return Err(Fault::of_plan(format!("{} passes its limit on {resource}", pool.name)));
             }

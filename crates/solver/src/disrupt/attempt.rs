@@ -81,8 +81,8 @@ impl Reviewer<'_> {
     /// A node with a pod that this leaves out is taken to be worth its price.
     pub fn estimate_worth(&mut self, candidates: &[usize]) {
         let (demands, tenants) = self.evictees(candidates);
-        let own: FxHashSet<usize> = candidates.iter().map(|&at| self.review.candidates[at].node).collect();
-        let others = self.snapshot.nodes.iter().enumerate().filter(|(node, _)| !own.contains(node));
+        let candidate_nodes: FxHashSet<usize> = candidates.iter().map(|&at| self.review.candidates[at].node).collect();
+        let others = self.snapshot.nodes.iter().enumerate().filter(|(node, _)| !candidate_nodes.contains(node));
         let nodes = others.map(|(_, node)| node.clone()).collect_vec();
         let snapshot = Snapshot { demands, closed: (0..nodes.len()).collect(), nodes, ..self.snapshot.clone() };
         let problem = Problem::compile(&snapshot);

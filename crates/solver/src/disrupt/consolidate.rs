@@ -72,7 +72,7 @@ impl Reviewer<'_> {
     /// Whether every node that could give or take a pod is from one plan, and as that left it.
     fn nothing_has_changed(&self, open: &[usize]) -> bool {
         let Some(cohort) = &self.standings[self.review.candidates[open[0]].node].cohort else { return false };
-        let is_member = |node: usize| self.standings[node].cohort.as_ref().is_some_and(|own| own.id == cohort.id);
+        let is_member = |node: usize| self.standings[node].cohort.as_ref().is_some_and(|other| other.id == cohort.id);
         open.iter().all(|&at| is_member(self.review.candidates[at].node))
             && (0..self.standings.len())
                 .all(|node| is_member(node) || self.standings[node].room_since <= cohort.planned)

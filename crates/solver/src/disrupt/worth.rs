@@ -59,8 +59,8 @@ impl Reviewer<'_> {
         let by_pool = trial.removed.iter().map(|&at| &self.review.candidates[at]).into_group_map_by(|c| &c.pool);
         let scores = by_pool.into_iter().sorted_by_key(|(pool, _)| *pool).filter_map(|(pool, removed)| {
             let (pool_price, pool_cost) = self.review.pools.get(pool)?.balance?;
-            let own = removed.iter().map(|candidate| candidate.price.dollars()).sum::<f64>();
-            let saved = saving.dollars() * own / trial.removed_price.dollars() / pool_price.dollars();
+            let price_in_pool = removed.iter().map(|candidate| candidate.price.dollars()).sum::<f64>();
+            let saved = saving.dollars() * price_in_pool / trial.removed_price.dollars() / pool_price.dollars();
             let cost = removed.iter().map(|candidate| 1.0 + candidate.tenants.iter().map(|t| t.cost).sum::<f64>());
             Some((pool.clone(), saved / (cost.sum::<f64>() / pool_cost)))
         });
@@ -83,7 +83,8 @@ impl Reviewer<'_> {
             Target::New(_) => true,
             Target::Existing(node) => {
                 let other = &self.standings[node];
-                other.cohort.as_ref().is_some_and(|own| own.id == cohort.id) || other.room_since <= cohort.planned
+                other.cohort.as_ref().is_some_and(|of_node| of_node.id == cohort.id)
+                    || other.room_since <= cohort.planned
             }
         })
     }

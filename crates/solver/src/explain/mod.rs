@@ -47,7 +47,7 @@ pub fn why_empty(pool: &Pool) -> Option<String> {
     let refusals: Vec<_> =
         machines.map(|(kind, offer)| Offerings::refusal(pool, &custom, kind, offer)).collect::<Option<_>>()?;
     // Requirements are tried in order, so the last one to refuse anything is the one that emptied the pool.
-    Some(match refusals.iter().max_by_key(|refusal| pool.requirements.0.iter().position(|own| own == *refusal)) {
+    Some(match refusals.iter().max_by_key(|refusal| pool.requirements.0.iter().position(|listed| listed == *refusal)) {
         Some(requirement) => format!(
             "{name} allows no instance type, as the catalog has none left with {requirement}; \
              loosen that requirement, or use a catalog that has it."

@@ -216,8 +216,8 @@ impl Packing<'_, '_> {
         for ((kind, queue), value) in round.kinds.iter().zip(&round.queues).zip(solution.values) {
             for &class in queue {
                 let shares = self.problem.classes[class].request.iter().zip(&kind.size).filter(|(_, mean)| **mean > 1);
-                let (sum, count) =
-                    shares.fold((1e-9, 1e-9), |(sum, n), (own, mean)| (sum + *own as f64 / *mean as f64, n + 1.0));
+                let (sum, count) = shares
+                    .fold((1e-9, 1e-9), |(sum, n), (amount, mean)| (sum + *amount as f64 / *mean as f64, n + 1.0));
                 self.values[class] = value * sum / count;
                 self.first_values[class].get_or_insert(self.values[class]);
             }

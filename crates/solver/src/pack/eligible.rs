@@ -41,10 +41,12 @@ pub fn narrow_spot(problem: &Problem, by_cost: &[Vec<usize>]) -> Mask {
     let offerings = &problem.offerings;
     let mut narrow = Mask::default();
     for cell in by_cost {
-        let stand_ins =
-            |own: usize| cell.iter().rev().filter(move |&&other| fits(offerings.room(own), offerings.room(other)));
-        let spot = cell.iter().copied().filter(|&own| offerings.list[own].offer.capacity_type == CapacityType::Spot);
-        narrow.extend(spot.filter(|&own| stand_ins(own).nth(SEVERAL - 1).is_none()));
+        let stand_ins = |offering: usize| {
+            cell.iter().rev().filter(move |&&other| fits(offerings.room(offering), offerings.room(other)))
+        };
+        let spot =
+            cell.iter().copied().filter(|&offering| offerings.list[offering].offer.capacity_type == CapacityType::Spot);
+        narrow.extend(spot.filter(|&offering| stand_ins(offering).nth(SEVERAL - 1).is_none()));
     }
     narrow
 }

@@ -40,12 +40,12 @@ impl Selections {
     }
 
     /// The part whose own cost and the rest's are least together. Ties go to the largest.
-    fn best_part(&self, whole: usize, own: impl Fn(usize) -> f64, rest: &[f64]) -> (f64, usize) {
+    fn best_part(&self, whole: usize, cost_of_part: impl Fn(usize) -> f64, rest: &[f64]) -> (f64, usize) {
         let costs = self
             .parts_of(whole)
             .into_iter()
             .rev()
-            .map(|part| (own(part) + rest.get(whole - part).unwrap_or(&f64::INFINITY), part));
+            .map(|part| (cost_of_part(part) + rest.get(whole - part).unwrap_or(&f64::INFINITY), part));
         costs.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or((f64::INFINITY, 0))
     }
 }

@@ -44,9 +44,9 @@ pub fn frontier<'g>(
             room.extend(problem.offerings.room(offering).iter().zip(demand).map(|(room, all)| *room.min(all)));
             let beats = |other: &Model| {
                 let spares = |&(budget, amount): &(usize, i64)| {
-                    charges(offering).iter().any(|&(b, own)| b == budget && own >= amount)
+                    charges(offering).iter().any(|&(b, charge)| b == budget && charge >= amount)
                 };
-                other.room.iter().zip(&room).all(|(theirs, own)| theirs >= own)
+                other.room.iter().zip(&room).all(|(theirs, ours)| theirs >= ours)
                     && masks.is_subset(&other.masks)
                     && charges(other.offerings[0]).iter().all(spares)
             };

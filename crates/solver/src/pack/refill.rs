@@ -93,10 +93,10 @@ impl Packing<'_, '_> {
 
 /// The pod's size, scaled down by the angle between its shape and the room's.
 fn likeness(request: &[i64], free: &[i64], scales: &[f64]) -> f64 {
-    let (mut both, mut own, mut room) = (0.0, 1e-18, 1e-18);
+    let (mut both, mut of_pod, mut room) = (0.0, 1e-18, 1e-18);
     for ((&asked, &free), scale) in request.iter().zip(free).zip(scales) {
         let (asked, free) = (asked as f64 * scale, free.max(0) as f64 * scale);
-        (both, own, room) = (both + asked * free, own + asked * asked, room + free * free);
+        (both, of_pod, room) = (both + asked * free, of_pod + asked * asked, room + free * free);
     }
-    own.sqrt() * (both / (own * room).sqrt()).powi(SHAPE_OVER_SIZE)
+    of_pod.sqrt() * (both / (of_pod * room).sqrt()).powi(SHAPE_OVER_SIZE)
 }

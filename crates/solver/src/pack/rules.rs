@@ -88,29 +88,41 @@ impl Packing<'_, '_> {
         let id = self.problem.classes[class].rules[at].counter;
         let scope = self.problem.counters.list[id].scope?;
         let hosts = self.nodes_in_scope[scope][0];
-        let Place::Bin(own) = place else { return Some(0) };
-        let is_bare = !self.bins[own].counts.contains_key(&id);
+        let Place::Bin(this_bin) = place else { return Some(0) };
+        let is_bare = !self.bins[this_bin].counts.contains_key(&id);
         let other_is_bare = self.tallies[id].hosts_in_use + u32::from(is_bare) < hosts;
         if other_is_bare || hosts < min_domains || !self.domains.launchable(class, at).is_clear() {
             return Some(0);
         }
-        let others = self.bins.iter().enumerate().filter(|(index, bin)| *index != own && bin.is_open);
+        let others = self.bins.iter().enumerate().filter(|(index, bin)| *index != this_bin && bin.is_open);
         let in_scope = others.filter(|(_, bin)| self.problem.sites.list[bin.site].scopes.contains(scope));
         in_scope.map(|(_, bin)| bin.counts.get(&id).copied().unwrap_or(0)).min()
     }
 
     /// The domains that count for a spread, other than `own`, each with its count.
-    pub fn other_domains(&self, class: usize, at: usize, own: usize) -> impl Iterator<Item = (usize, u32)> + Clone {
+    pub fn other_domains(
+        &self,
+        class: usize,
+        at: usize,
+        this_domain: usize,
+    ) -> impl Iterator<Item = (usize, u32)> + Clone {
         let id = self.problem.classes[class].rules[at].counter;
         let nodes = self.problem.counters.list[id].scope.map_or(&[][..], |scope| &self.nodes_in_scope[scope]);
         let launchable = self.domains.launchable(class, at);
         let counts = self.tallies[id].in_domain.iter().copied().enumerate();
-        counts.filter(move |&(domain, _)| domain != own && (nodes[domain] > 0 || launchable.contains(domain)))
+        counts.filter(move |&(domain, _)| domain != this_domain && (nodes[domain] > 0 || launchable.contains(domain)))
     }
 
-    fn spread_allowance(&self, class: usize, at: usize, own: usize, here: u32, (max, min_domains): (u32, u32)) -> u32 {
+    fn spread_allowance(
+        &self,
+        class: usize,
+        at: usize,
+        this_domain: usize,
+        here: u32,
+        (max, min_domains): (u32, u32),
+    ) -> u32 {
         let rule = &self.problem.classes[class].rules[at];
-        let others = self.other_domains(class, at, own);
+        let others = self.other_domains(class, at, this_domain);
         if (others.clone().count() as u32 + 1) < min_domains {
             return within_skew(rule, here, Some(0), max);
         }

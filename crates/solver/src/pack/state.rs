@@ -125,8 +125,9 @@ impl<'p, 'a> Packing<'p, 'a> {
             ..Tally::default()
         });
         let spreads = classes.iter().map(|class| {
-            let own = class.rules.iter().filter(|rule| rule.counts_self && matches!(rule.test, Test::Skew { .. }));
-            own.map(|rule| rule.counter).unique().collect()
+            let self_counting =
+                class.rules.iter().filter(|rule| rule.counts_self && matches!(rule.test, Test::Skew { .. }));
+            self_counting.map(|rule| rule.counter).unique().collect()
         });
         let mut packing = Self {
             problem,

@@ -47,9 +47,9 @@ impl Affordable {
         let (seen, mask) = &mut *self.0.borrow_mut();
         for (budget, seen) in seen.iter_mut().enumerate().filter(|(budget, seen)| **seen != balance[*budget]) {
             *seen = balance[budget];
-            let (own, mask) = (&budgets.drawn_on_by[budget], Rc::make_mut(mask));
-            let open = own.filtered(|offering| budgets.affords(balance, offering));
-            let mut closed = own.clone();
+            let (charged, mask) = (&budgets.drawn_on_by[budget], Rc::make_mut(mask));
+            let open = charged.filtered(|offering| budgets.affords(balance, offering));
+            let mut closed = charged.clone();
             closed.difference_with(&open);
             mask.union_with(&open);
             mask.difference_with(&closed);

@@ -85,7 +85,7 @@ pub struct Rule {
 impl Rule {
     /// How many pods it counts, among pods that add to these counters.
     pub fn count_in(&self, raised: &[usize]) -> u32 {
-        self.count(|counter| raised.iter().filter(|own| **own == counter).count() as u32)
+        self.count(|counter| raised.iter().filter(|id| **id == counter).count() as u32)
     }
 
     pub fn count(&self, of: impl Fn(usize) -> u32) -> u32 {

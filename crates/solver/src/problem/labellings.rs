@@ -59,9 +59,9 @@ struct Choice<'a> {
 impl Choice<'_> {
     /// Up to `most` of the values that the wish allows, in the choice's own order.
     fn allowed(&self, wish: &[&Requirement], most: usize) -> Vec<Option<Name>> {
-        let own = || wish.iter().filter(|requirement| requirement.key == *self.key);
-        let is_allowed = |value: &&Option<Name>| own().all(|requirement| requirement.allows(value.as_ref()));
-        let listed = own().find_map(|requirement| match &requirement.operator {
+        let on_key = || wish.iter().filter(|requirement| requirement.key == *self.key);
+        let is_allowed = |value: &&Option<Name>| on_key().all(|requirement| requirement.allows(value.as_ref()));
+        let listed = on_key().find_map(|requirement| match &requirement.operator {
             Operator::In(values) => Some(values),
             _ => None,
         });
@@ -96,8 +96,8 @@ pub fn labellings(pool: &Pool, mentions: &Mentions) -> (Vec<Labels>, bool) {
     let open = choices.iter().filter(|choice| choice.values.len() > 1).collect_vec();
     let is_decided = |wish: &Vec<&Requirement>| {
         let is_free = |choice: &&Choice| {
-            let mut own = wish.iter().filter(|requirement| requirement.key == *choice.key);
-            own.all(|requirement| choice.values.iter().all(|value| requirement.allows(value.as_ref())))
+            let mut on_key = wish.iter().filter(|requirement| requirement.key == *choice.key);
+            on_key.all(|requirement| choice.values.iter().all(|value| requirement.allows(value.as_ref())))
         };
         open.iter().all(|choice| choice.allowed(wish, 2).len() <= 1) || open.iter().all(is_free)
     };
@@ -106,7 +106,7 @@ pub fn labellings(pool: &Pool, mentions: &Mentions) -> (Vec<Labels>, bool) {
 }
 
 fn choice<'a>(pool: &Pool, key: &'a Name, mentions: &Mentions) -> Choice<'a> {
-    let own = pool.requirements.0.iter().filter(|requirement| requirement.key == *key).collect_vec();
+    let of_pool = pool.requirements.0.iter().filter(|requirement| requirement.key == *key).collect_vec();
     let asked = mentions.wishes.iter().flatten().copied().filter(|requirement| requirement.key == *key).collect_vec();
     let is_topology = mentions.topology_keys.contains(key);
 
@@ -115,7 +115,7 @@ fn choice<'a>(pool: &Pool, key: &'a Name, mentions: &Mentions) -> Choice<'a> {
             Operator::In(values) | Operator::NotIn(values) => values.contains(value),
             _ => false,
         };
-        own.iter().chain(&asked).any(lists)
+        of_pool.iter().chain(&asked).any(lists)
     };
     let unnamed = |from: i64, step: i64| {
         let numbers = std::iter::successors(from.checked_add(step), move |number| number.checked_add(step));
@@ -127,8 +127,8 @@ fn choice<'a>(pool: &Pool, key: &'a Name, mentions: &Mentions) -> Choice<'a> {
         Operator::Lt(bound) => unnamed(*bound, -1).into_iter().collect(),
         _ => Vec::new(),
     };
-    let candidates = own.iter().flat_map(suggested).chain(unnamed(0, 1)).chain(asked.iter().flat_map(suggested));
-    let allowed = candidates.unique().map(Some).chain([None]).filter(|v| own.iter().all(|r| r.allows(v.as_ref())));
+    let candidates = of_pool.iter().flat_map(suggested).chain(unnamed(0, 1)).chain(asked.iter().flat_map(suggested));
+    let allowed = candidates.unique().map(Some).chain([None]).filter(|v| of_pool.iter().all(|r| r.allows(v.as_ref())));
     let values = allowed.take(if is_topology || !asked.is_empty() { usize::MAX } else { 1 }).collect();
     Choice { key, values, is_topology }
 }

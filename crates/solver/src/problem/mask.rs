@@ -145,18 +145,18 @@ impl Mask {
     }
 
     pub fn intersection<'m>(&'m self, other: &'m Self) -> impl Iterator<Item = usize> {
-        let (first, own, others) = self.overlap(other);
-        members((first..).zip(own.iter().zip(others).map(|(a, b)| a & b)))
+        let (first, words, others) = self.overlap(other);
+        members((first..).zip(words.iter().zip(others).map(|(a, b)| a & b)))
     }
 
     pub fn is_disjoint(&self, other: &Self) -> bool {
-        let (_, own, others) = self.overlap(other);
-        own.iter().zip(others).all(|(a, b)| a & b == 0)
+        let (_, words, others) = self.overlap(other);
+        words.iter().zip(others).all(|(a, b)| a & b == 0)
     }
 
     pub fn is_subset(&self, other: &Self) -> bool {
-        let (_, own, others) = self.overlap(other);
-        own.len() == self.words.len() && own.iter().zip(others).all(|(a, b)| a & !b == 0)
+        let (_, words, others) = self.overlap(other);
+        words.len() == self.words.len() && words.iter().zip(others).all(|(a, b)| a & !b == 0)
     }
 
     pub fn intersect_with(&mut self, other: &Self) {
@@ -166,8 +166,8 @@ impl Mask {
     pub fn union_with(&mut self, other: &Self) {
         if !other.is_clear() {
             self.cover(other.span());
-            for (own, other) in self.words[other.first - self.first..].iter_mut().zip(&other.words) {
-                *own |= other;
+            for (word, other) in self.words[other.first - self.first..].iter_mut().zip(&other.words) {
+                *word |= other;
             }
         }
     }
@@ -175,9 +175,9 @@ impl Mask {
     pub fn difference_with(&mut self, other: &Self) {
         let (start, end) = (self.first.max(other.first), self.span().end.min(other.span().end));
         if start < end {
-            let own = &mut self.words[start - self.first..end - self.first];
-            for (own, other) in own.iter_mut().zip(&other.words[start - other.first..]) {
-                *own &= !other;
+            let ours = &mut self.words[start - self.first..end - self.first];
+            for (word, other) in ours.iter_mut().zip(&other.words[start - other.first..]) {
+                *word &= !other;
             }
             self.trim();
         }
@@ -239,7 +239,7 @@ mod tests {
             };
             same(intersect(&a, &b), &plain_a & &plain_b);
             same(a.intersection(&b).collect(), &plain_a & &plain_b);
-            same(a.filtered(|own| b.contains(own)), &plain_a & &plain_b);
+            same(a.filtered(|bit| b.contains(bit)), &plain_a & &plain_b);
             same(edited(&|a| a.union_with(&b)), &plain_a | &plain_b);
             same(edited(&|a| a.difference_with(&b)), &plain_a - &plain_b);
             same(edited(&|a| a.remove(member)), &plain_a - &[member].into());

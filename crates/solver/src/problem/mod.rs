@@ -76,9 +76,9 @@ impl Dimension {
             Self::Resource(name) => node.residents.requested().get(name),
             Self::Absent(_) => 0,
             Self::Attachments { driver } => {
-                let own =
+                let of_driver =
                     node.residents.iter().flat_map(|resident| &resident.shape.volumes).filter(|v| v.driver == *driver);
-                let (shared, private): (Vec<_>, Vec<_>) = own.partition(|volume| volume.shared_as.is_some());
+                let (shared, private): (Vec<_>, Vec<_>) = of_driver.partition(|volume| volume.shared_as.is_some());
                 (shared.into_iter().unique().count() + private.len()) as i64
             }
         };
@@ -169,8 +169,9 @@ fn dimensions(snapshot: &Snapshot) -> Vec<Dimension> {
         found.extend(shape.volumes.iter().map(|volume| Dimension::Attachments { driver: volume.driver.clone() }));
     }
     let types = || snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).map(|kind| &kind.allocatable);
-    let is_absent =
-        |name: &Name| types().chain(snapshot.nodes.iter().map(|node| &node.allocatable)).all(|own| own.get(name) == 0);
+    let is_absent = |name: &Name| {
+        types().chain(snapshot.nodes.iter().map(|node| &node.allocatable)).all(|allocatable| allocatable.get(name) == 0)
+    };
     let (absent, mut dimensions): (Vec<_>, Vec<_>) = found.into_iter().partition_map(|dimension| match dimension {
         Dimension::Resource(name) if is_absent(&name) => Either::Left(name),
         other => Either::Right(other),

@@ -116,7 +116,7 @@ impl<'a> Offerings<'a> {
     /// The pool's first rule that shuts this machine out.
     pub fn refusal(pool: &Pool, custom: &Labels, kind: &InstanceType, offer: &Offer) -> Option<Requirement> {
         let machine = |key: &str| machine_label(kind, offer, key);
-        let clash = pool.labels.iter().find(|(key, value)| machine(key).is_some_and(|own| own != *value));
+        let clash = pool.labels.iter().find(|(key, value)| machine(key).is_some_and(|of_machine| of_machine != *value));
         let value = |key: &str| machine(key).or_else(|| pool.labels.get(key)).or_else(|| custom.get(key));
         clash.map(|(key, value)| Requirement::equals(key.clone(), value.clone())).or_else(|| {
             pool.requirements.0.iter().find(|requirement| !requirement.allows(value(&requirement.key))).cloned()

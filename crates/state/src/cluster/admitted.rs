@@ -34,7 +34,9 @@ impl Admitted {
             || annotation(metadata, "apps.kruise.io/inplace-update-state").is_some();
         Self {
             resources: Arc::new(PodResources::of(spec)),
-            controller_group: owner.map(|own| Link::new(&own.api_version, &own.kind, "").group).unwrap_or_default(),
+            controller_group: owner
+                .map(|owner| Link::new(&owner.api_version, &owner.kind, "").group)
+                .unwrap_or_default(),
             violations: Violations::of(spec),
             defaulted: annotation(metadata, "kubernetes.io/limit-ranger").unwrap_or_default().into(),
             is_resized: metadata

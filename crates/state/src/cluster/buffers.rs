@@ -33,15 +33,15 @@ fn workload(key: &Key) -> Name {
 
 /// Its rules count real pods and its own, while no real pod's rules count it. Real pods go first under a limit.
 fn unseen(mut shape: Shape) -> Shape {
-    let (real, own) = (shape.namespace.clone(), Name::from(format!("$buffer/{}", shape.namespace)));
+    let (real, hidden) = (shape.namespace.clone(), Name::from(format!("$buffer/{}", shape.namespace)));
     let preferred = shape.preferred_affinity.iter_mut().chain(&mut shape.preferred_anti_affinity).map(|p| &mut p.term);
     let spreads = shape.spreads.iter_mut().map(|spread| &mut spread.term);
     for term in shape.affinity.iter_mut().chain(&mut shape.anti_affinity).chain(preferred).chain(spreads) {
         if term.namespaces.names.contains(&real) {
-            term.namespaces.names.push(own.clone());
+            term.namespaces.names.push(hidden.clone());
         }
     }
-    Shape { namespace: own, priority: i32::MIN, ..shape }
+    Shape { namespace: hidden, priority: i32::MIN, ..shape }
 }
 
 fn count(buffer: &CapacityBuffer, blueprint: &Blueprint, shape: &Shape) -> Result<u32, FieldError> {

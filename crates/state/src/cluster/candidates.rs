@@ -207,14 +207,14 @@ impl<'s> CandidateFilter<'s> {
     fn terms(&self, pool: &Name, rules: &Disruption, view: &View, prices: &[Option<Price>]) -> PoolTerms {
         let records =
             view.hosts.iter().zip(prices).filter_map(|(host, price)| Some((self.cluster.parts_of(host).1?, price)));
-        let own: Vec<_> = records.filter(|(record, _)| self.pool_of(record) == Some(pool)).collect();
+        let in_pool: Vec<_> = records.filter(|(record, _)| self.pool_of(record) == Some(pool)).collect();
         let mut allowance = self.allowances.get(pool).copied().unwrap_or_default();
         allowance.out_of_service -= if self.policy.looks_past_drains { allowance.departing } else { 0 };
-        allowance.nodes += own.iter().filter(|(record, _)| record.pool().is_none()).count();
+        allowance.nodes += in_pool.iter().filter(|(record, _)| record.pool().is_none()).count();
         let balance = (rules.policy == Consolidation::Balanced).then(|| {
-            let pods = own.iter().flat_map(|(record, _)| self.cluster.pods_on(&record.name));
+            let pods = in_pool.iter().flat_map(|(record, _)| self.cluster.pods_on(&record.name));
             let cost: f64 = pods.filter(|(_, pod)| pod.comes_back()).map(|(_, pod)| pod.cost()).sum();
-            (own.iter().filter_map(|(_, price)| **price).sum(), own.len() as f64 + cost)
+            (in_pool.iter().filter_map(|(_, price)| **price).sum(), in_pool.len() as f64 + cost)
         });
         PoolTerms { allowed: Reason::ALL.map(|reason| allowance.left(rules, reason, self.now)), balance }
     }
@@ -223,9 +223,9 @@ impl<'s> CandidateFilter<'s> {
 impl ClusterState {
     /// With the pod behind each.
     pub(super) fn tenants(&self, host: &Host, record: &NodeRecord, node: &Node) -> (Vec<Tenant>, Vec<Option<Key>>) {
-        let own = self.pods_on(&record.name).enumerate().filter(|(_, (_, pod))| pod.comes_back());
-        let users = Users::among(self, own.clone().map(|(_, (_, pod))| (&**pod.shape(), &*pod.mounts, 1)));
-        let real = own.map(|(resident, (key, pod))| {
+        let returning = self.pods_on(&record.name).enumerate().filter(|(_, (_, pod))| pod.comes_back());
+        let users = Users::among(self, returning.clone().map(|(_, (_, pod))| (&**pod.shape(), &*pod.mounts, 1)));
+        let real = returning.map(|(resident, (key, pod))| {
             let is_steered = self.can_steer(pod);
             let is_changed = !Arc::ptr_eq(&self.next_shape(pod), pod.shape()) || self.shared_disk(pod).is_some();
             let mut resized = is_changed.then(|| self.whole_next_shape(pod));
@@ -239,8 +239,9 @@ impl ClusterState {
         });
         let buffers = self.buffers.iter().filter(|(_, buffer)| buffer.seats.contains_key(host));
         let kept = buffers.flat_map(|(workload, buffer)| {
-            let own = node.residents.iter().enumerate().filter(|(_, other)| Arc::ptr_eq(&other.shape, &buffer.shape));
-            own.map(|(resident, _)| {
+            let placeholders =
+                node.residents.iter().enumerate().filter(|(_, other)| Arc::ptr_eq(&other.shape, &buffer.shape));
+            placeholders.map(|(resident, _)| {
                 (Tenant { resident, resized: None, workload: workload.clone(), cost: 0.0, is_steered: true }, None)
             })
         });

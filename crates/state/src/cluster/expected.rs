@@ -75,7 +75,7 @@ impl ClusterState {
     pub(super) fn why_not_on_expected_node(&self, key: &Key, pod: &PodRecord) -> Option<String> {
         let node = self.nodes.get(pod.expected_node()?)?;
         // Of those that are expected there, the higher priority and then the older pod gets the room.
-        let rank = |own: &PodRecord| (std::cmp::Reverse(own.shape().priority), own.created);
+        let rank = |waiting: &PodRecord| (std::cmp::Reverse(waiting.shape().priority), waiting.created);
         let before =
             self.expected_on(&node.name).filter(|(other_key, other)| (rank(other), *other_key) < (rank(pod), key));
         let staying = self.pods_on(&node.name).chain(before).map(|(_, other)| other);

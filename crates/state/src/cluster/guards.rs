@@ -156,14 +156,14 @@ impl ClusterState {
     /// The successor of such a pod may land on another node that is leaving, which its budget would then keep for
     /// ever. So those nodes leave one at a time, and of two that were chosen the first by name does.
     fn why_not_its_turn(&self, host: &Host, node: &NodeRecord) -> Option<String> {
-        let own = Some(self.ending_budgets(&node.name)).filter(|own| !own.is_empty())?;
+        let budgets = Some(self.ending_budgets(&node.name)).filter(|budgets| !budgets.is_empty())?;
         let claims = self.claims.values().filter(|claim| claim.is_deleting() || claim.is_chosen);
         let others = claims.flat_map(|claim| {
             self.nodes_of(claim)
                 .filter(|other| other.name < node.name || claim.is_deleting() || !self.is_departing(host))
         });
         others.filter(|other| other.name != node.name).find_map(|other| {
-            let budget = self.ending_budgets(&other.name).into_iter().find(|key| own.contains(key))?;
+            let budget = self.ending_budgets(&other.name).into_iter().find(|key| budgets.contains(key))?;
             Some(format!(
                 "Pods under PodDisruptionBudget {} would end with it, and others are ending with {}.",
                 budget.name, other.name
@@ -180,14 +180,14 @@ impl ClusterState {
 
     /// Of several nodes, those that are ending already and those first by name count too.
     fn budget_against_termination(&self, node: &NodeRecord) -> Option<String> {
-        let own = Some(self.ending_budgets(&node.name)).filter(|own| !own.is_empty())?;
+        let budgets = Some(self.ending_budgets(&node.name)).filter(|budgets| !budgets.is_empty())?;
         let claims = self.claims.values().filter(|claim| claim.is_deleting());
         let before = claims.flat_map(|claim| {
             self.nodes_of(claim).filter(|other| other.name < node.name || claim.has_reached("InstanceTerminating"))
         });
         let nodes = before.chain([node]).unique_by(|node| &node.name);
         let pods = nodes.flat_map(|node| self.pods_on(&node.name));
-        let pods = pods.filter(|(_, pod)| self.pod_budgets.of(pod.shape()).any(|(key, _)| own.contains(&key)));
+        let pods = pods.filter(|(_, pod)| self.pod_budgets.of(pod.shape()).any(|(key, _)| budgets.contains(&key)));
         self.budget_against_ending(&mut Statuses::new(self), pods)
     }
 
@@ -226,8 +226,8 @@ impl ClusterState {
         let mut revisions = FxHashMap::default();
         let mixed = self.pods.live_specs().filter(|shared| {
             let labels = &shared.shape.labels;
-            let own = labels.get("pod-template-hash").or(labels.get("controller-revision-hash"));
-            own.is_some_and(|own| *revisions.entry(&shared.workload).or_insert(own) != own)
+            let revision = labels.get("pod-template-hash").or(labels.get("controller-revision-hash"));
+            revision.is_some_and(|revision| *revisions.entry(&shared.workload).or_insert(revision) != revision)
         });
         let mixed: FxHashSet<&Name> = mixed.map(|shared| &shared.workload).collect();
         let pods = self.pods.all.values().take_while(|_| !mixed.is_empty());

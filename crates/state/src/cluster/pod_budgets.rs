@@ -169,8 +169,8 @@ fn anchors(key: &Key, selector: &Selector) -> Vec<Anchor> {
 impl PodBudgets {
     pub fn insert(&mut self, key: Key, budget: PodBudget) {
         self.remove(&key);
-        for own in anchors(&key, &budget.selector) {
-            self.by_anchor.entry(own).or_default().insert(key.clone());
+        for anchor in anchors(&key, &budget.selector) {
+            self.by_anchor.entry(anchor).or_default().insert(key.clone());
         }
         self.all.insert(key, budget);
     }
@@ -212,11 +212,11 @@ impl<'i> Statuses<'i> {
     fn scale_of(cluster: &ClusterState, pod: &PodRecord) -> Option<(Link, Option<i64>)> {
         let (namespace, (kind, name)) =
             (&pod.shape().namespace, pod.shared.owner.as_ref().filter(|_| pod.has_controller())?);
-        let own = Link::new("", kind, name);
+        let controller = Link::new("", kind, name);
         let named = pod.workload().strip_prefix("Deployment/").and_then(|rest| rest.split_once('/'));
-        let parent = cluster.owner(namespace, &own).and_then(|owner| owner.parent.clone());
+        let parent = cluster.owner(namespace, &controller).and_then(|owner| owner.parent.clone());
         let parent = parent.or(named.map(|(_, name)| Link::new("", "Deployment", name)));
-        let top = parent.filter(|parent| parent.kind == "Deployment").unwrap_or(own);
+        let top = parent.filter(|parent| parent.kind == "Deployment").unwrap_or(controller);
         let replicas = cluster.owner(namespace, &top).and_then(|owner| owner.replicas);
         Some((top, replicas))
     }
@@ -311,7 +311,8 @@ mod tests {
         let answers = |policy: &str, healthy, desired| {
             let budget = budget(json!({"unhealthyPodEvictionPolicy": policy})).unwrap();
             let status = Status { allowed: 0, healthy, desired };
-            [Health::Pending, Health::Unready, Health::Ready].map(|own| budget.eviction(own, status) == Eviction::Free)
+            [Health::Pending, Health::Unready, Health::Ready]
+                .map(|health| budget.eviction(health, status) == Eviction::Free)
         };
         assert_eq!(answers("", 2, 2), [true, true, false]);
         assert_eq!(answers("", 1, 2), [true, false, false]);

@@ -22,7 +22,7 @@ enum Level {
 type Check = (Level, u32, &'static str, fn(&PodSpec) -> bool);
 
 fn is_in(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|own| own == word)
+    list.split_whitespace().any(|listed| listed == word)
 }
 
 fn containers(pod: &PodSpec) -> impl Iterator<Item = &Container> {
@@ -31,13 +31,17 @@ fn containers(pod: &PodSpec) -> impl Iterator<Item = &Container> {
 
 /// Whether the pod or one of its containers has such a context.
 fn any(pod: &PodSpec, test: fn(&SecurityContext) -> bool) -> bool {
-    containers(pod).map(|own| &own.security_context).chain([&pod.security_context]).flatten().any(|own| test(own))
+    containers(pod)
+        .map(|container| &container.security_context)
+        .chain([&pod.security_context])
+        .flatten()
+        .any(|context| test(context))
 }
 
 /// Whether some container gets no `true`, neither of its own context nor else of its pod's.
 fn lacks(pod: &PodSpec, read: fn(&SecurityContext) -> Option<bool>) -> bool {
     let of_pod = pod.security_context.as_deref().and_then(read);
-    containers(pod).any(|own| own.security_context.as_deref().and_then(read).or(of_pod) != Some(true))
+    containers(pod).any(|container| container.security_context.as_deref().and_then(read).or(of_pod) != Some(true))
 }
 
 fn is_linux(pod: &PodSpec) -> bool {
@@ -49,62 +53,70 @@ fn is_inline_storage(volume: &PodVolume) -> bool {
         volume;
     [aws_elastic_block_store, azure_disk, gce_persistent_disk, iscsi, rbd, nfs, azure_file]
         .iter()
-        .any(|own| own.is_some())
+        .any(|source| source.is_some())
 }
 
-fn has_own_selinux(SecurityContext { se_linux_options: own, .. }: &SecurityContext) -> bool {
-    !own.user.is_empty() || !own.role.is_empty() || !(own.r#type.is_empty() || is_in(SELINUX_TYPES, &own.r#type))
+fn has_own_selinux(SecurityContext { se_linux_options: options, .. }: &SecurityContext) -> bool {
+    !options.user.is_empty()
+        || !options.role.is_empty()
+        || !(options.r#type.is_empty() || is_in(SELINUX_TYPES, &options.r#type))
 }
 
 fn has_unsafe_sysctl(context: &SecurityContext) -> bool {
     let is_safe = |name: &str| {
         name == "kernel.shm_rmid_forced"
-            || name.strip_prefix("net.ipv4.").is_some_and(|own| is_in(SAFE_NETWORK_SYSCTLS, own))
+            || name.strip_prefix("net.ipv4.").is_some_and(|suffix| is_in(SAFE_NETWORK_SYSCTLS, suffix))
     };
-    !context.sysctls.iter().all(|own| is_safe(&own.name))
+    !context.sysctls.iter().all(|sysctl| is_safe(&sysctl.name))
 }
 
-fn drops_capabilities(SecurityContext { capabilities: own, .. }: &SecurityContext) -> Option<bool> {
-    Some(own.drop.iter().any(|name| name == "ALL") && own.add.iter().all(|name| name == "NET_BIND_SERVICE"))
+fn drops_capabilities(SecurityContext { capabilities: capabilities, .. }: &SecurityContext) -> Option<bool> {
+    Some(
+        capabilities.drop.iter().any(|name| name == "ALL")
+            && capabilities.add.iter().all(|name| name == "NET_BIND_SERVICE"),
+    )
 }
 
 const CHECKS: [Check; 16] = [
     (Level::Baseline, 0, "a host namespace", |pod| pod.host_network || pod.host_pid || pod.host_ipc),
-    (Level::Baseline, 0, "a hostPath volume", |pod| pod.volumes.iter().any(|own| own.host_path.is_some())),
-    (Level::Baseline, 0, "a hostPort", |pod| containers(pod).flat_map(|own| &own.ports).any(|own| own.host_port != 0)),
+    (Level::Baseline, 0, "a hostPath volume", |pod| pod.volumes.iter().any(|volume| volume.host_path.is_some())),
+    (Level::Baseline, 0, "a hostPort", |pod| {
+        containers(pod).flat_map(|container| &container.ports).any(|port| port.host_port != 0)
+    }),
     (Level::Baseline, 0, "a privileged container", |pod| {
-        any(pod, |own| own.privileged || own.windows_options.host_process)
+        any(pod, |context| context.privileged || context.windows_options.host_process)
     }),
     (Level::Baseline, 0, "added capabilities", |pod| {
-        any(pod, |own| !own.capabilities.add.iter().all(|name| is_in(USUAL_CAPABILITIES, name)))
+        any(pod, |context| !context.capabilities.add.iter().all(|name| is_in(USUAL_CAPABILITIES, name)))
     }),
     (Level::Baseline, 0, "an unconfined appArmorProfile", |pod| {
-        any(pod, |own| own.app_armor_profile.as_ref().is_some_and(|own| own.r#type == "Unconfined"))
+        any(pod, |context| context.app_armor_profile.as_ref().is_some_and(|profile| profile.r#type == "Unconfined"))
     }),
     (Level::Baseline, 0, "seLinuxOptions", |pod| any(pod, has_own_selinux)),
     (Level::Baseline, 0, "an unsafe sysctl", |pod| any(pod, has_unsafe_sysctl)),
     (Level::Baseline, 0, "an unmasked procMount", |pod| {
-        pod.host_users != Some(false) && any(pod, |own| own.proc_mount == "Unmasked")
+        pod.host_users != Some(false) && any(pod, |context| context.proc_mount == "Unmasked")
     }),
     (Level::Baseline, 19, "an unconfined seccompProfile", |pod| {
-        any(pod, |own| own.seccomp_profile.as_ref().is_some_and(|own| own.r#type == "Unconfined"))
+        any(pod, |context| context.seccomp_profile.as_ref().is_some_and(|profile| profile.r#type == "Unconfined"))
     }),
     (Level::Restricted, 0, "a volume's type", |pod| pod.volumes.iter().any(is_inline_storage)),
     (Level::Restricted, 0, "containers without runAsNonRoot", |pod| {
         pod.host_users != Some(false)
-            && (lacks(pod, |own| own.run_as_non_root) || any(pod, |own| own.run_as_non_root == Some(false)))
+            && (lacks(pod, |context| context.run_as_non_root)
+                || any(pod, |context| context.run_as_non_root == Some(false)))
     }),
     (Level::Restricted, 8, "privilege escalation", |pod| {
-        is_linux(pod) && lacks(pod, |own| own.allow_privilege_escalation.map(|allows| !allows))
+        is_linux(pod) && lacks(pod, |context| context.allow_privilege_escalation.map(|allows| !allows))
     }),
     (Level::Restricted, 19, "containers without a seccompProfile", |pod| {
-        is_linux(pod) && lacks(pod, |own| own.seccomp_profile.as_ref().map(|_| true))
+        is_linux(pod) && lacks(pod, |context| context.seccomp_profile.as_ref().map(|_| true))
     }),
     (Level::Restricted, 22, "containers that do not drop ALL capabilities", |pod| {
         is_linux(pod) && lacks(pod, drops_capabilities)
     }),
     (Level::Restricted, 23, "runAsUser 0", |pod| {
-        pod.host_users != Some(false) && any(pod, |own| own.run_as_user == Some(0))
+        pod.host_users != Some(false) && any(pod, |context| context.run_as_user == Some(0))
     }),
 ];
 

@@ -260,7 +260,9 @@ impl ClusterState {
             moving_pods: known.and_then(|known| known.moving_pods.clone()),
         };
         record.object.metadata.managed_fields = None;
-        if claim.metadata.uid.is_some() && ["Registered", "Initialized"].iter().all(|own| record.has_reached(own)) {
+        if claim.metadata.uid.is_some()
+            && ["Registered", "Initialized"].iter().all(|condition| record.has_reached(condition))
+        {
             record.object.metadata.labels = None;
         }
         if record.provider_id().is_some() {

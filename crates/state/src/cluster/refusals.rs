@@ -104,7 +104,7 @@ impl ClusterState {
     pub fn note_refusal(&mut self, key: &Key, node: &Name, now: Timestamp) {
         let Some(pod) = self.pods.all.get(key) else { return };
         let (workload, words) = (self.workload_id(pod), pod.scheduler_message().unwrap_or("nothing").into());
-        self.refusals.workloads.retain(|_, own| now.duration_since(own.until) < FORGOTTEN_AFTER);
+        self.refusals.workloads.retain(|_, backoff| now.duration_since(backoff.until) < FORGOTTEN_AFTER);
         self.refusals.workloads.entry(workload).or_default().note(&pod.uid, node, &words, now);
     }
 
@@ -141,8 +141,8 @@ impl ClusterState {
 
     /// For when something has changed that may be the fix.
     pub fn retry_refused_workloads(&mut self, now: Timestamp) {
-        for own in self.refusals.workloads.values_mut() {
-            own.until = own.until.min(now);
+        for backoff in self.refusals.workloads.values_mut() {
+            backoff.until = backoff.until.min(now);
         }
     }
 

@@ -75,10 +75,10 @@ impl ClusterState {
     /// The end of a sentence about the pod, if it keeps its node.
     fn blocks(&self, pod: &PodRecord, rules: &Blockers) -> Option<String> {
         let controller = pod.built_in_controller();
-        match controller.as_ref().and_then(|own| Some((own, *rules.controllers.get(own)?))) {
-            Some((own, None)) => return Some(format!("has lost its {} {}", own.kind, own.key.name)),
-            Some((own, Some(replicas))) if replicas < rules.least_replicas => {
-                return Some(format!("is of a {} with fewer replicas than --min-replica-count", own.kind));
+        match controller.as_ref().and_then(|owner| Some((owner, *rules.controllers.get(owner)?))) {
+            Some((owner, None)) => return Some(format!("has lost its {} {}", owner.kind, owner.key.name)),
+            Some((owner, Some(replicas))) if replicas < rules.least_replicas => {
+                return Some(format!("is of a {} with fewer replicas than --min-replica-count", owner.kind));
             }
             _ => {}
         }

@@ -36,7 +36,7 @@ impl ClusterState {
         let common = found.into_iter().filter(|((pool, _), all)| 2 * all.len() >= sizes[pool]);
         let daemons = common.filter_map(|((pool, name), all)| {
             let largest =
-                all.into_iter().max_by_key(|own| [keys::CPU, keys::MEMORY].map(|name| own.requests.get(name)))?;
+                all.into_iter().max_by_key(|pod| [keys::CPU, keys::MEMORY].map(|name| pod.requests.get(name)))?;
             let selector =
                 Selector(pool.map(|pool| Requirement::equals(keys::NODE_POOL, pool.clone())).into_iter().collect());
             let node_rules = NodeRules { selector, tolerations: vec![Toleration::default()], ..NodeRules::default() };

@@ -78,9 +78,9 @@ impl ClusterState {
 
     /// Takes the oldest vacancy that a new pod is the successor to.
     pub(super) fn inherit(&mut self, key: &Key, pod: &PodRecord) -> Option<Host> {
-        let own = lineage(key, pod).filter(|_| !self.vacancies.is_empty())?;
+        let wanted = lineage(key, pod).filter(|_| !self.vacancies.is_empty())?;
         let firsts = self.vacancies.iter().filter_map(|(host, all)| {
-            all.iter().position(|vacancy| vacancy.lineage == own).map(|at| (all[at].since, host, at))
+            all.iter().position(|vacancy| vacancy.lineage == wanted).map(|at| (all[at].since, host, at))
         });
         let (host, at) = firsts.min().map(|(_, host, at)| (host.clone(), at))?;
         self.vacancies.get_mut(&host)?.remove(at);

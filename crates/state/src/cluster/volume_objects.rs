@@ -97,7 +97,7 @@ impl Volume {
             is_block: spec.volume_mode == "Block",
             labels: metadata.labels.iter().flatten().filter(|_| is_available).collect(),
             claim: (spec.claim_ref.as_ref())
-                .map(|own| Key { namespace: own.namespace.clone(), name: own.name.clone() }),
+                .map(|reference| Key { namespace: reference.namespace.clone(), name: reference.name.clone() }),
             is_available,
             is_host_folder: spec.host_path.is_some() && required.is_none(),
         })

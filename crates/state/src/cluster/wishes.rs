@@ -42,12 +42,14 @@ impl Wishes {
             |volume: &PodVolume| stated(marks::SAFE_LOCAL_VOLUMES).split(',').any(|name| name.trim() == volume.name);
         let is_at_stake = |volume: &PodVolume| {
             let containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);
-            let mut mounts =
-                containers.flat_map(|own| &own.volume_mounts).filter(|own| own.name == volume.name).peekable();
+            let mut mounts = containers
+                .flat_map(|container| &container.volume_mounts)
+                .filter(|mount| mount.name == volume.name)
+                .peekable();
             !may_go(volume) && (mounts.peek().is_none() || mounts.any(|mount| !mount.read_only))
         };
         let holds_data = |volume: &&PodVolume| {
-            volume.host_path.as_ref().is_some_and(|own| !["Socket", "CharDevice"].contains(&&*own.r#type))
+            volume.host_path.as_ref().is_some_and(|host_path| !["Socket", "CharDevice"].contains(&&*host_path.r#type))
         };
         let spared_claims = pod.spec.volumes.iter().filter_map(|volume| {
             let claim = volume.persistent_volume_claim.as_ref()?;

@@ -23,13 +23,13 @@ pub fn resources(field: &str, amounts: &Amounts) -> Result<Resources, FieldError
 
 fn combine(into: &mut Exact, other: &Exact, by: impl Fn(Quantity, Quantity) -> Quantity) {
     for (name, quantity) in other {
-        let own = into.entry(name.clone()).or_default();
-        *own = by(*own, *quantity);
+        let total = into.entry(name.clone()).or_default();
+        *total = by(*total, *quantity);
     }
 }
 
 fn add(into: &mut Exact, other: &Exact) {
-    combine(into, other, |own, other| own + other);
+    combine(into, other, |total, other| total + other);
 }
 
 /// A limit stands in for a missing request.

@@ -90,7 +90,7 @@ fn size(text: &str, notation: Notation) -> Option<i64> {
     let unit = match suffix.trim_end_matches('b').trim_end_matches('i') {
         "" if suffix.is_empty() && number <= MOST_MEBIBYTES => bare,
         "" => 1.0,
-        prefix => 1024_f64.powi(["k", "m", "g", "t"].iter().position(|own| *own == prefix)? as i32 + 1),
+        prefix => 1024_f64.powi(["k", "m", "g", "t"].iter().position(|letter| *letter == prefix)? as i32 + 1),
     };
     Some((number * unit) as i64)
 }
@@ -105,18 +105,19 @@ fn value_of(variable: &EnvVar) -> &str {
 
 pub fn declared_heap(container: &Container) -> Heap {
     let mut text = container.command.iter().chain(&container.args).join(" ");
-    for own in &container.env {
-        text.extend(["\n", &own.name, "=", value_of(own)]);
+    for variable in &container.env {
+        text.extend(["\n", &variable.name, "=", value_of(variable)]);
     }
-    let holds_flags = |own: &&EnvVar| FLAG_VARIABLES.iter().any(|end| own.name.ends_with(end));
+    let holds_flags = |variable: &&EnvVar| FLAG_VARIABLES.iter().any(|end| variable.name.ends_with(end));
     let mut heap = Heap {
         bytes: 0,
-        is_hidden: container.env.iter().filter(holds_flags).any(|own| value_of(own) == HIDDEN),
+        is_hidden: container.env.iter().filter(holds_flags).any(|variable| value_of(variable) == HIDDEN),
         follows_limit: SHARES.iter().any(|marker| text.contains(marker)),
     };
     let unset = (!container.env_from.is_empty()).then_some(HIDDEN);
     for (marker, notation) in MARKERS.iter().filter(|(marker, _)| text.contains(marker)) {
-        let variables: FxHashMap<_, _> = container.env.iter().map(|own| (&*own.name, value_of(own))).collect();
+        let variables: FxHashMap<_, _> =
+            container.env.iter().map(|variable| (&*variable.name, value_of(variable))).collect();
         for after in text.split(marker).skip(1) {
             let after = after.trim_start_matches(['=', ' ', '"', '\'', '\\']).chars().take(MOST_CHARACTERS);
             let written: String = after.collect();

@@ -27,14 +27,17 @@ impl RangeItem {
     /// The end of a sentence about what has this request and this limit.
     fn breach(&self, resource: &str, request: Option<Quantity>, limit: Option<Quantity>) -> Option<String> {
         let stated = || request.into_iter().chain(limit);
-        if let Some(min) = self.min.get(resource).filter(|min| request.is_none() || stated().any(|own| own < *min)) {
+        if let Some(min) =
+            self.min.get(resource).filter(|min| request.is_none() || stated().any(|amount| amount < *min))
+        {
             return Some(format!("must request at least {min} {resource}"));
         }
-        if let Some(max) = self.max.get(resource).filter(|max| limit.is_none() || stated().any(|own| own > *max)) {
+        if let Some(max) = self.max.get(resource).filter(|max| limit.is_none() || stated().any(|amount| amount > *max))
+        {
             return Some(format!("must have a {resource} limit of at most {max}"));
         }
         let ratio = self.ratio.get(resource)?;
-        let [request, limit] = [request, limit].map(|own| (own.unwrap_or_default().nanos() / 1_000_000) as f64);
+        let [request, limit] = [request, limit].map(|amount| (amount.unwrap_or_default().nanos() / 1_000_000) as f64);
         // The API server divides in floating point, which decides a ratio that is met exactly.
         let is_over = request == 0.0 || limit == 0.0 || limit / request * 1000.0 > ratio.millis() as f64;
         let times = ratio.millis() as f64 / 1000.0;
@@ -46,10 +49,13 @@ impl RangeItem {
             let [request, limit] = [Side::Requests, Side::Limits].map(|side| pod.total(side, resource));
             format!("the pod {}", self.breach(resource, request, limit)?)
         } else {
-            pod.containers.iter().find_map(|own| {
-                let breach =
-                    self.breach(resource, own.stated.requests.get(resource), own.stated.limits.get(resource))?;
-                Some(format!("container {} {breach}", own.name))
+            pod.containers.iter().find_map(|container| {
+                let breach = self.breach(
+                    resource,
+                    container.stated.requests.get(resource),
+                    container.stated.limits.get(resource),
+                )?;
+                Some(format!("container {} {breach}", container.name))
             })?
         };
         Some(format!("under LimitRange {}, {cause}", self.range))
@@ -68,7 +74,8 @@ fn defaults_of(limit: &Limit) -> Requirements {
 impl LimitRanges {
     pub fn new<'r>(all: impl Iterator<Item = &'r LimitRange>) -> Self {
         let mut ranges = Self::default();
-        for (range, limit) in all.flat_map(|range| range.spec.limits.iter().flatten().map(move |own| (range, own))) {
+        for (range, limit) in all.flat_map(|range| range.spec.limits.iter().flatten().map(move |limit| (range, limit)))
+        {
             let is_for_pod = match limit.r#type.as_str() {
                 "Pod" => true,
                 "Container" => false,
@@ -83,9 +90,9 @@ impl LimitRanges {
                 ratio,
             });
             if !is_for_pod {
-                let own = defaults_of(limit);
-                ranges.defaults.requests.fill(&own.requests);
-                ranges.defaults.limits.fill(&own.limits);
+                let defaults = defaults_of(limit);
+                ranges.defaults.requests.fill(&defaults.requests);
+                ranges.defaults.limits.fill(&defaults.limits);
             }
         }
         ranges
@@ -100,13 +107,16 @@ impl LimitRanges {
 
     /// Why the pod would be refused for its amounts of this resource, as the end of a sentence.
     pub fn refusal_for(&self, pod: &PodResources, resource: &str) -> Option<String> {
-        let over_default = pod.containers.iter().find_map(|own| {
-            let limit =
-                self.defaults.limits.get(resource).filter(|limit| own.stated.limits.get(resource) == Some(*limit))?;
-            (own.stated.requests.get(resource)? > limit).then(|| {
+        let over_default = pod.containers.iter().find_map(|container| {
+            let limit = self
+                .defaults
+                .limits
+                .get(resource)
+                .filter(|limit| container.stated.limits.get(resource) == Some(*limit))?;
+            (container.stated.requests.get(resource)? > limit).then(|| {
                 format!(
                     "container {} requests more {resource} than the LimitRange's default limit of {limit}",
-                    own.name
+                    container.name
                 )
             })
         });

@@ -14,7 +14,9 @@ impl Quantities {
     pub fn of(amounts: &Amounts) -> Self {
         let mut all = Vec::with_capacity(amounts.len());
         all.extend(
-            amounts.iter().filter_map(|(name, own)| Some((name.clone(), own.0.parse::<Quantity>().ok()?.stored()))),
+            amounts
+                .iter()
+                .filter_map(|(name, amount)| Some((name.clone(), amount.0.parse::<Quantity>().ok()?.stored()))),
         );
         Self(all)
     }
@@ -111,57 +113,63 @@ pub struct PodResources {
 
 impl PodResources {
     pub fn of(spec: &PodSpec) -> Self {
-        let stage = |own: &Container| if own.is_sidecar() { Stage::Sidecar } else { Stage::Init };
-        let init = spec.init_containers.iter().map(|own| ContainerResources::of(own, stage(own)));
+        let stage = |container: &Container| if container.is_sidecar() { Stage::Sidecar } else { Stage::Init };
+        let init = spec.init_containers.iter().map(|container| ContainerResources::of(container, stage(container)));
         let mut containers = Vec::with_capacity(spec.init_containers.len() + spec.containers.len());
-        containers.extend(init.chain(spec.containers.iter().map(|own| ContainerResources::of(own, Stage::Main))));
+        containers
+            .extend(init.chain(spec.containers.iter().map(|container| ContainerResources::of(container, Stage::Main))));
         let crosses = |term: &AffinityTerm| !term.namespaces.is_empty() || term.namespace_selector.is_some();
-        let mut terms = [&spec.affinity.pod_affinity, &spec.affinity.pod_anti_affinity]
-            .into_iter()
-            .flat_map(|own| own.required.iter().chain(own.preferred.iter().map(|own| &own.pod_affinity_term)));
-        let pod_level = spec.resources.as_ref().map(Requirements::of).filter(|own| *own != Requirements::default());
+        let mut terms =
+            [&spec.affinity.pod_affinity, &spec.affinity.pod_anti_affinity].into_iter().flat_map(|affinity| {
+                affinity.required.iter().chain(affinity.preferred.iter().map(|weighted| &weighted.pod_affinity_term))
+            });
+        let pod_level =
+            spec.resources.as_ref().map(Requirements::of).filter(|stated| *stated != Requirements::default());
         Self {
             containers,
             pod_level: pod_level.map(Box::new),
             overhead: Quantities::of(&spec.overhead),
             runtime_class: spec.runtime_class_name.clone(),
             priority_class: spec.priority_class_name.clone(),
-            service_account: Some(spec.service_account_name.clone()).filter(|own| own != "default").unwrap_or_default(),
+            service_account: Some(spec.service_account_name.clone())
+                .filter(|account| account != "default")
+                .unwrap_or_default(),
             has_deadline: spec.active_deadline_seconds.is_some(),
             has_cross_namespace_affinity: terms.any(crosses),
         }
     }
 
     pub fn container(&self, name: &str) -> Option<&ContainerResources> {
-        self.containers.iter().find(|own| own.name == name)
+        self.containers.iter().find(|container| container.name == name)
     }
 
     pub fn in_stage(&self, stage: Stage) -> impl Iterator<Item = &ContainerResources> {
-        self.containers.iter().filter(move |own| own.stage == stage)
+        self.containers.iter().filter(move |container| container.stage == stage)
     }
 
     /// The most that its containers have at once while it starts, and what its sidecars keep after that.
     pub fn before_main(&self, side: Side, resource: &str) -> [Quantity; 2] {
-        let init = self.containers.iter().filter(|own| own.stage != Stage::Main);
-        init.fold(Default::default(), |[peak, sidecars]: [Quantity; 2], own| {
-            let running = sidecars + own.stated.get(side, resource).unwrap_or_default();
-            [peak.max(running), if own.stage == Stage::Sidecar { running } else { sidecars }]
+        let init = self.containers.iter().filter(|container| container.stage != Stage::Main);
+        init.fold(Default::default(), |[peak, sidecars]: [Quantity; 2], container| {
+            let running = sidecars + container.stated.get(side, resource).unwrap_or_default();
+            [peak.max(running), if container.stage == Stage::Sidecar { running } else { sidecars }]
         })
     }
 
     /// Without overhead, as a LimitRange sees it. `None` if nothing states it.
     pub fn total(&self, side: Side, resource: &str) -> Option<Quantity> {
-        let of_containers = self.containers.iter().any(|own| own.stated.get(side, resource).is_some()).then(|| {
-            let [peak, sidecars] = self.before_main(side, resource);
-            let main = self.in_stage(Stage::Main).filter_map(|own| own.stated.get(side, resource));
-            main.fold(sidecars, |sum, own| sum + own).max(peak)
-        });
+        let of_containers =
+            self.containers.iter().any(|container| container.stated.get(side, resource).is_some()).then(|| {
+                let [peak, sidecars] = self.before_main(side, resource);
+                let main = self.in_stage(Stage::Main).filter_map(|container| container.stated.get(side, resource));
+                main.fold(sidecars, |sum, amount| sum + amount).max(peak)
+            });
         let is_huge_pages = resource.starts_with("hugepages-");
-        let Some(own) = self.pod_level.as_ref().filter(|_| is_huge_pages || RESOURCES.contains(&resource)) else {
+        let Some(pod_level) = self.pod_level.as_ref().filter(|_| is_huge_pages || RESOURCES.contains(&resource)) else {
             return of_containers;
         };
-        let limit = own.limits.get(resource);
-        own.get(side, resource).or(if is_huge_pages { limit.or(of_containers) } else { of_containers.or(limit) })
+        let limit = pod_level.limits.get(resource);
+        pod_level.get(side, resource).or(if is_huge_pages { limit.or(of_containers) } else { of_containers.or(limit) })
     }
 
     /// With overhead, as a quota and the scheduler see it.
@@ -173,10 +181,12 @@ impl PodResources {
 
     /// What the scheduler counts for such a pod.
     pub fn requests(&self) -> Resources {
-        let stated = self.containers.iter().map(|own| &own.stated).chain(self.pod_level.as_deref());
+        let stated = self.containers.iter().map(|container| &container.stated).chain(self.pod_level.as_deref());
         let mut all = Quantities::default();
-        for (name, _) in
-            stated.flat_map(|own| [&own.requests, &own.limits]).chain([&self.overhead]).flat_map(Quantities::iter)
+        for (name, _) in stated
+            .flat_map(|stated| [&stated.requests, &stated.limits])
+            .chain([&self.overhead])
+            .flat_map(Quantities::iter)
         {
             if all.get(name).is_none() {
                 all.set(name, self.charged(Side::Requests, name));
@@ -194,14 +204,17 @@ impl PodResources {
     /// Adds the containers that only the running pod has, which a webhook would inject again.
     pub fn add_injected(&mut self, running: &Self) {
         let only_running: Vec<_> =
-            running.containers.iter().filter(|own| self.container(&own.name).is_none()).collect();
+            running.containers.iter().filter(|container| self.container(&container.name).is_none()).collect();
         for stage in [Stage::Sidecar, Stage::Init, Stage::Main] {
             // A container that the running pod lacks is taken for one of its own under a new name.
-            let renamed = self.in_stage(stage).filter(|own| running.container(&own.name).is_none()).count();
-            for &injected in only_running.iter().filter(|own| own.stage == stage).skip(renamed) {
-                let place =
-                    |own: &ContainerResources| running.containers.iter().position(|other| other.name == own.name);
-                let is_later = |own: &ContainerResources| own.stage == Stage::Main || place(own) > place(injected);
+            let renamed = self.in_stage(stage).filter(|container| running.container(&container.name).is_none()).count();
+            for &injected in only_running.iter().filter(|container| container.stage == stage).skip(renamed) {
+                let place = |container: &ContainerResources| {
+                    running.containers.iter().position(|other| other.name == container.name)
+                };
+                let is_later = |container: &ContainerResources| {
+                    container.stage == Stage::Main || place(container) > place(injected)
+                };
                 let at = self.containers.iter().position(is_later).filter(|_| stage != Stage::Main);
                 self.containers.insert(at.unwrap_or(self.containers.len()), injected.clone());
             }

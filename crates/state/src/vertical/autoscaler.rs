@@ -96,8 +96,8 @@ impl Policy {
             is_off: written.mode.as_deref() == Some("Off"),
             min,
             max,
-            ignores: RESOURCES.map(|own| {
-                written.controlled_resources.as_ref().is_some_and(|all| all.iter().all(|other| other != own))
+            ignores: RESOURCES.map(|resource| {
+                written.controlled_resources.as_ref().is_some_and(|all| all.iter().all(|other| other != resource))
             }),
             keeps_limits: written.controlled_values.as_deref() == Some("RequestsOnly"),
             boost: boost(written.startup_boost.as_ref().filter(|_| gates.cpu_startup_boost))?,
@@ -105,13 +105,13 @@ impl Policy {
         };
         if gates.per_vpa_config {
             policy.oom_ratio =
-                parsed("oomBumpUpRatio", written.oom_bump_up_ratio.as_ref())?.map(|own| own.nanos() as f64 / 1e9);
+                parsed("oomBumpUpRatio", written.oom_bump_up_ratio.as_ref())?.map(|ratio| ratio.nanos() as f64 / 1e9);
             ensure(policy.oom_ratio.is_none_or(|ratio| ratio >= 1.0), "oomBumpUpRatio", "it is less than 1")?;
             policy.oom_least = parsed("oomMinBumpUp", written.oom_min_bump_up.as_ref())?.map(Quantity::units);
             policy.interval =
-                written.memory_aggregation_interval_seconds.map(|own| Duration::from_secs(own.max(1) as u64));
+                written.memory_aggregation_interval_seconds.map(|seconds| Duration::from_secs(seconds.max(1) as u64));
             policy.intervals =
-                written.memory_aggregation_interval_count.map(|own| own.clamp(1, u32::MAX.into()) as u32);
+                written.memory_aggregation_interval_count.map(|count| count.clamp(1, u32::MAX.into()) as u32);
         }
         Ok(policy)
     }
@@ -189,10 +189,10 @@ impl Autoscaler {
             .status
             .iter()
             .flat_map(|status| &status.recommendation)
-            .flat_map(|own| &own.container_recommendations);
-        let requirements = update.eviction_requirements.iter().flatten().map(|own| Requirement {
-            resources: RESOURCES.map(|resource| own.resources.iter().any(|named| named == resource)),
-            wants_higher: own.change_requirement == "TargetHigherThanRequests",
+            .flat_map(|recommendation| &recommendation.container_recommendations);
+        let requirements = update.eviction_requirements.iter().flatten().map(|requirement| Requirement {
+            resources: RESOURCES.map(|resource| requirement.resources.iter().any(|named| named == resource)),
+            wants_higher: requirement.change_requirement == "TargetHigherThanRequests",
         });
         let mut read = Self {
             key: Key::namespaced(&object.metadata),
@@ -204,10 +204,13 @@ impl Autoscaler {
             oom_threshold: update
                 .evict_after_oom_seconds
                 .filter(|_| gates.per_vpa_config)
-                .map(|own| Duration::from_secs(own.max(0) as u64)),
-            advice: written.flatten().filter_map(|own| Some((own.container_name.clone()?, Advice::new(own)))).collect(),
+                .map(|seconds| Duration::from_secs(seconds.max(0) as u64)),
+            advice: written
+                .flatten()
+                .filter_map(|container| Some((container.container_name.clone()?, Advice::new(container))))
+                .collect(),
             has_short_history: (object.status.iter().flat_map(|status| &status.conditions).flatten())
-                .any(|own| own.r#type == LOW_CONFIDENCE && own.status == "True"),
+                .any(|condition| condition.r#type == LOW_CONFIDENCE && condition.status == "True"),
             horizontal: Vec::new(),
             policies: Vec::new(),
             fallback: Policy::default(),
@@ -235,27 +238,31 @@ impl Autoscaler {
     }
 
     pub fn policy(&self, container: &str) -> &Policy {
-        let named = |name: &str| self.policies.iter().find(|(own, _)| own == name);
+        let named = |name: &str| self.policies.iter().find(|(listed, _)| listed == name);
         named(container).or_else(|| named("*")).map_or(&self.fallback, |(_, policy)| policy)
     }
 
     /// Whether a horizontal autoscaler measures usage against this request, which must then stay as it is.
     pub fn leaves_to_horizontal(&self, container: &str, resource: usize) -> bool {
-        let is_of_container = |own: &Utilization| own.container.as_ref().is_none_or(|name| name == container);
-        self.horizontal.iter().any(|own| own.resource == resource && is_of_container(own))
+        let is_of_container =
+            |utilization: &Utilization| utilization.container.as_ref().is_none_or(|name| name == container);
+        self.horizontal.iter().any(|utilization| utilization.resource == resource && is_of_container(utilization))
     }
 
     /// Words, if it would change a request but for a horizontal autoscaler.
     pub fn conflict(&self) -> Option<String> {
         let any = || self.advice.keys().map(Name::as_str).chain(self.advice.is_empty().then_some("*"));
-        let controls = |own: &&Utilization| match &own.container {
-            Some(name) => self.policy(name).controls(own.resource),
-            None => any().any(|name| self.policy(name).controls(own.resource)),
+        let controls = |utilization: &&Utilization| match &utilization.container {
+            Some(name) => self.policy(name).controls(utilization.resource),
+            None => any().any(|name| self.policy(name).controls(utilization.resource)),
         };
         let shared = self.horizontal.iter().filter(|_| self.mode != Mode::Off).filter(controls);
         let scaler = &shared.clone().next()?.scaler;
-        let resources =
-            shared.filter(|own| own.scaler == *scaler).map(|own| RESOURCES[own.resource]).unique().join(" and ");
+        let resources = shared
+            .filter(|utilization| utilization.scaler == *scaler)
+            .map(|utilization| RESOURCES[utilization.resource])
+            .unique()
+            .join(" and ");
         Some(format!("{scaler} scales on {resources} too, so that is left as it is in the pods"))
     }
 
@@ -265,16 +272,17 @@ impl Autoscaler {
     }
 
     pub fn boosts(&self) -> bool {
-        self.fallback.boost.is_some() || self.policies.iter().any(|(_, own)| own.boost.is_some())
+        self.fallback.boost.is_some() || self.policies.iter().any(|(_, policy)| policy.boost.is_some())
     }
 
     pub fn recommender(&self) -> &str {
-        self.object.spec.recommenders.iter().flatten().next().map_or("default", |own| &own.name)
+        self.object.spec.recommenders.iter().flatten().next().map_or("default", |recommender| &recommender.name)
     }
 
     /// Whether a later version recommends more of anything.
     pub fn grows_under(&self, later: &Self) -> bool {
-        let target = |own: &Self, name: &str, resource| own.advice_for(name, resource).map(|advice| advice.target);
+        let target =
+            |autoscaler: &Self, name: &str, resource| autoscaler.advice_for(name, resource).map(|advice| advice.target);
         later
             .advice
             .keys()

@@ -25,11 +25,11 @@ pub struct Horizontal {
 }
 
 fn utilization(scaler: &Name, resource: &str, container: &Name) -> Option<Utilization> {
-    let resource = RESOURCES.iter().position(|own| *own == resource)?;
+    let resource = RESOURCES.iter().position(|name| *name == resource)?;
     Some(Utilization {
         scaler: scaler.clone(),
         resource,
-        container: Some(container.clone()).filter(|own| !own.is_empty()),
+        container: Some(container.clone()).filter(|name| !name.is_empty()),
     })
 }
 
@@ -44,8 +44,9 @@ impl Horizontal {
         let scaler: Name = format!("HorizontalPodAutoscaler {name}").into();
         let stated =
             metrics.iter().flatten().flat_map(|metric| [&metric.resource, &metric.container_resource]).flatten();
-        let stated =
-            stated.filter(|own| !is_absolute(own)).filter_map(|own| utilization(&scaler, &own.name, &own.container));
+        let stated = stated
+            .filter(|metric| !is_absolute(metric))
+            .filter_map(|metric| utilization(&scaler, &metric.name, &metric.container));
         let default = Utilization { scaler: scaler.clone(), resource: CPU, container: None };
         Self {
             target: Link::new(&target.api_version, &target.kind, &target.name),
@@ -60,8 +61,9 @@ impl Horizontal {
         ScaledObjectSpec { scale_target_ref: target, max_replica_count, triggers }: &ScaledObjectSpec,
     ) -> Self {
         let scaler: Name = format!("ScaledObject {name}").into();
-        let relative =
-            triggers.iter().filter(|own| own.metric_type != "AverageValue" && own.metadata.r#type != "AverageValue");
+        let relative = triggers
+            .iter()
+            .filter(|trigger| trigger.metric_type != "AverageValue" && trigger.metadata.r#type != "AverageValue");
         Self {
             target: Link::new(
                 &target.api_version,
@@ -70,7 +72,7 @@ impl Horizontal {
             ),
             max_replicas: max_replica_count.unwrap_or(KEDA_MAX_REPLICAS),
             utilizations: relative
-                .filter_map(|own| utilization(&scaler, &own.r#type, &own.metadata.container_name))
+                .filter_map(|trigger| utilization(&scaler, &trigger.r#type, &trigger.metadata.container_name))
                 .collect(),
         }
     }

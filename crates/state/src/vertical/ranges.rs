@@ -45,7 +45,7 @@ impl Ranges {
     }
 
     pub fn add_quota(&mut self, resource: usize, side: Side, room: i128) {
-        let own = &mut self.quota[resource][side as usize];
-        *own = Some(own.map_or(room, |own| own.min(room)));
+        let left = &mut self.quota[resource][side as usize];
+        *left = Some(left.map_or(room, |known| known.min(room)));
     }
 }

@@ -41,7 +41,7 @@ impl Slot<'_> {
     /// The request that lowers neither its request nor its limit.
     fn present(&self) -> i64 {
         let request = self.request.filter(|request| *request > Quantity::ZERO);
-        request.or(self.ratio().and(self.limit)).map_or(0, |own| amount(self.resource, own))
+        request.or(self.ratio().and(self.limit)).map_or(0, |quantity| amount(self.resource, quantity))
     }
 
     fn new_request(&self) -> Option<Quantity> {
@@ -49,7 +49,7 @@ impl Slot<'_> {
         // A request that rounding has taken just off its limit would change the pod's class of service.
         let is_at_limit = self.request == self.limit
             && self.ratio().is_none()
-            && self.new == self.limit.map(|own| floor(self.resource, own));
+            && self.new == self.limit.map(|limit| floor(self.resource, limit));
         if is_at_limit { self.request } else { new.or(self.request) }
     }
 
@@ -100,8 +100,8 @@ impl Slot<'_> {
 
 /// What the main containers request together, and their limits, in billionths.
 fn sums(slots: &[Slot]) -> [i128; 2] {
-    let nanos = |own: Option<Quantity>| own.unwrap_or_default().nanos();
-    [slots.iter().map(|own| nanos(own.new_request())).sum(), slots.iter().map(|own| nanos(own.new_limit())).sum()]
+    let nanos = |quantity: Option<Quantity>| quantity.unwrap_or_default().nanos();
+    [slots.iter().map(|slot| nanos(slot.new_request())).sum(), slots.iter().map(|slot| nanos(slot.new_limit())).sum()]
 }
 
 /// The most for each of [`sums`].
@@ -165,7 +165,7 @@ fn fit_pod_maximum(slots: &mut [Slot], room: Room) {
 fn reach_pod_minimum(slots: &mut [Slot], min: i64, each: Bounds) {
     // Each round takes one more container to its maximum, or is the last.
     for _ in 0..slots.len() {
-        let requested = |slot: &Slot| slot.new_request().map_or(0, |own| i128::from(floor(slot.resource, own)));
+        let requested = |slot: &Slot| slot.new_request().map_or(0, |request| i128::from(floor(slot.resource, request)));
         let can_grow = |slot: &Slot| slot.new.is_some_and(|new| new < slot.most(each));
         let lacking = i128::from(min) - slots.iter().map(requested).sum::<i128>();
         let growing: i128 = slots.iter().filter(|slot| can_grow(slot)).map(requested).sum();
@@ -199,18 +199,22 @@ impl Autoscaler {
         container.is_observed && !self.leaves_to_horizontal(&container.name, resource)
     }
 
-    fn slot(&self, own: &ContainerSize, resource: usize, ranges: &Ranges, is_advised: bool) -> Slot<'_> {
-        let (policy, ask) = (self.policy(&own.name), own.unboosted.filter(|_| resource == CPU).unwrap_or(own.ask));
+    fn slot(&self, container: &ContainerSize, resource: usize, ranges: &Ranges, is_advised: bool) -> Slot<'_> {
+        let (policy, ask) =
+            (self.policy(&container.name), container.unboosted.filter(|_| resource == CPU).unwrap_or(container.ask));
         let new = self
-            .advice_for(&own.name, resource)
-            .filter(|_| is_advised && self.may_change(own, resource) && ask.limits[resource] != Some(Quantity::ZERO))
+            .advice_for(&container.name, resource)
+            .filter(|_| {
+                is_advised && self.may_change(container, resource) && ask.limits[resource] != Some(Quantity::ZERO)
+            })
             .map(|advice| advice.target);
         let default = ranges.limit_ranges.defaults.limits.get(RESOURCES[resource]);
         let limit = ask.limits[resource].or(default.filter(|_| new.is_some() && !policy.keeps_limits));
         let mut slot = Slot { policy, resource, request: ask.requests[resource], limit, new, least: 0 };
         // The recommendation may be another recommender's, or older than the pod's template.
         if resource == MEMORY {
-            slot.least = slot.present().min(if self.has_short_history { i64::MAX } else { own.memory_for_heap() });
+            slot.least =
+                slot.present().min(if self.has_short_history { i64::MAX } else { container.memory_for_heap() });
         }
         slot.bound(ranges.container[resource]);
         slot
@@ -220,11 +224,12 @@ impl Autoscaler {
         let mut asks: Vec<Ask> = sizing.asks().copied().collect();
         for (resource, name) in RESOURCES.into_iter().enumerate() {
             let mut slots: Vec<_> =
-                sizing.containers.iter().map(|own| self.slot(own, resource, ranges, is_advised)).collect();
+                sizing.containers.iter().map(|container| self.slot(container, resource, ranges, is_advised)).collect();
             let (each, whole) = (ranges.container[resource], ranges.pod[resource]);
             let sidecars = [Side::Requests, Side::Limits].map(|side| sizing.resources.before_main(side, name)[1]);
             let overhead = sizing.resources.overhead.get(name).unwrap_or_default().nanos();
-            let range = Room(sidecars.map(|own| whole.max.map(|max| quantity(resource, max).nanos() - own.nanos())));
+            let range =
+                Room(sidecars.map(|beside| whole.max.map(|max| quantity(resource, max).nanos() - beside.nanos())));
             let quota = Room([0, 1].map(|side| {
                 ranges.quota[resource][side].map(|most| most.saturating_sub(sidecars[side].nanos() + overhead))
             }));
@@ -237,7 +242,9 @@ impl Autoscaler {
             let unboosted: Vec<_> = slots.iter().map(|slot| slot.new).collect();
             if let Some(most) = boosts.filter(|_| resource == CPU && self.boosts()) {
                 let floors: Vec<_> = slots.iter().map(|slot| slot.new.unwrap_or(slot.present())).collect();
-                for (slot, _) in slots.iter_mut().zip(&sizing.containers).filter(|(_, own)| self.may_change(own, CPU)) {
+                for (slot, _) in
+                    slots.iter_mut().zip(&sizing.containers).filter(|(_, container)| self.may_change(container, CPU))
+                {
                     if let Some(boost) = slot.policy.boost {
                         slot.boost(boost, each.max, most);
                     }

@@ -32,7 +32,10 @@ impl Ask {
 
     pub fn to_json(self) -> Value {
         let map = |quantities: [Option<Quantity>; 2]| {
-            let stated = RESOURCES.into_iter().zip(quantities).filter_map(|(name, own)| Some((name, own?.to_string())));
+            let stated = RESOURCES
+                .into_iter()
+                .zip(quantities)
+                .filter_map(|(name, quantity)| Some((name, quantity?.to_string())));
             stated.collect::<Value>()
         };
         json!({"requests": map(self.requests), "limits": map(self.limits)})
@@ -97,14 +100,14 @@ fn container(written: &Container, read: &ContainerResources, metadata: &ObjectMe
         written
             .resize_policy
             .iter()
-            .any(|own| own.resource_name == resource && own.restart_policy == "RestartContainer")
+            .any(|policy| policy.resource_name == resource && policy.restart_policy == "RestartContainer")
     };
     ContainerSize {
         name: written.name.clone(),
         ask: read.ask(),
         unboosted: before,
         is_observed: annotation(metadata, marks::VPA_OBSERVED)
-            .is_none_or(|all| all.split(", ").any(|own| own == written.name)),
+            .is_none_or(|all| all.split(", ").any(|name| name == written.name)),
         restarts: RESOURCES.map(restarts),
         heap: read.heap,
         has_maps: [&written.resources.requests, &written.resources.limits].map(|map| !map.is_empty()),
@@ -141,7 +144,7 @@ impl Sizing {
     /// For another pod of the same controller.
     pub fn with_resources(&self, resources: Arc<PodResources>) -> Option<Self> {
         let each = resources.in_stage(Stage::Main).map(|read| {
-            let (known, ask) = (self.containers.iter().find(|own| own.name == read.name), read.ask());
+            let (known, ask) = (self.containers.iter().find(|container| container.name == read.name), read.ask());
             ContainerSize {
                 name: read.name.clone(),
                 ask,
@@ -184,9 +187,10 @@ impl Sizing {
     /// The JSON patch that gives the containers these. Each operation comes with its container, and words for it.
     pub fn patch(&self, asks: &[Ask]) -> Vec<(usize, String, Value)> {
         let mut operations = Vec::new();
-        for (index, (own, new)) in self.containers.iter().zip(asks).enumerate() {
-            let sides = [("request", own.ask.requests, new.requests), ("limit", own.ask.limits, new.limits)];
-            for ((side, old, new), mut has_map) in sides.into_iter().zip(own.has_maps) {
+        for (index, (container, new)) in self.containers.iter().zip(asks).enumerate() {
+            let sides =
+                [("request", container.ask.requests, new.requests), ("limit", container.ask.limits, new.limits)];
+            for ((side, old, new), mut has_map) in sides.into_iter().zip(container.has_maps) {
                 let path = format!("/spec/containers/{index}/resources/{side}s");
                 let changed =
                     (0..2).filter_map(|at| Some((RESOURCES[at], new[at].filter(|_| new[at] != old[at])?.to_string())));
@@ -214,13 +218,15 @@ impl PodResources {
     /// The same pod, if its main containers asked for these.
     pub fn with_asks(&self, asks: &[Ask]) -> Self {
         let mut resized = self.clone();
-        for (own, ask) in resized.containers.iter_mut().filter(|own| own.stage == Stage::Main).zip(asks) {
+        for (container, ask) in
+            resized.containers.iter_mut().filter(|container| container.stage == Stage::Main).zip(asks)
+        {
             for (at, resource) in RESOURCES.into_iter().enumerate() {
                 if let Some(request) = ask.requests[at] {
-                    own.stated.requests.set(resource, request);
+                    container.stated.requests.set(resource, request);
                 }
                 if let Some(limit) = ask.limits[at] {
-                    own.stated.limits.set(resource, limit);
+                    container.stated.limits.set(resource, limit);
                 }
             }
         }

@@ -12,15 +12,15 @@ fn gated_fields(spec: &VerticalSpec) -> [Option<String>; 3] {
     let update = spec.update_policy.clone().unwrap_or_default();
     let in_policy = |field: fn(&ContainerPolicy) -> Option<&'static str>| {
         let mut all = spec.policies().iter().enumerate();
-        all.find_map(|(at, own)| Some(format!("resourcePolicy.containerPolicies[{at}].{}", field(own)?)))
+        all.find_map(|(at, policy)| Some(format!("resourcePolicy.containerPolicies[{at}].{}", field(policy)?)))
     };
-    let tuned = in_policy(|own| {
-        (own.oom_bump_up_ratio.as_ref().map(|_| "oomBumpUpRatio"))
-            .or(own.oom_min_bump_up.as_ref().map(|_| "oomMinBumpUp"))
-            .or(own.memory_aggregation_interval_seconds.map(|_| "memoryAggregationIntervalSeconds"))
-            .or(own.memory_aggregation_interval_count.map(|_| "memoryAggregationIntervalCount"))
+    let tuned = in_policy(|policy| {
+        (policy.oom_bump_up_ratio.as_ref().map(|_| "oomBumpUpRatio"))
+            .or(policy.oom_min_bump_up.as_ref().map(|_| "oomMinBumpUp"))
+            .or(policy.memory_aggregation_interval_seconds.map(|_| "memoryAggregationIntervalSeconds"))
+            .or(policy.memory_aggregation_interval_count.map(|_| "memoryAggregationIntervalCount"))
     });
-    let boosted = in_policy(|own| own.startup_boost.as_ref().map(|_| "startupBoost"));
+    let boosted = in_policy(|policy| policy.startup_boost.as_ref().map(|_| "startupBoost"));
     [
         update.evict_after_oom_seconds.map(|_| "updatePolicy.evictAfterOOMSeconds".into()).or(tuned),
         spec.startup_boost.as_ref().map(|_| "startupBoost".into()).or(boosted),

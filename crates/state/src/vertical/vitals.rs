@@ -38,7 +38,9 @@ fn out_of_memory(container: &ContainerStatus) -> impl Iterator<Item = &Terminati
 /// Each container that was killed for lack of memory, and when.
 pub fn kills(status: &PodStatus) -> impl Iterator<Item = (&Name, Timestamp)> {
     let all = status.container_statuses.iter();
-    all.flat_map(|own| out_of_memory(own).filter_map(|end| Some((&own.name, time(end.finished_at.as_ref())?))))
+    all.flat_map(|container| {
+        out_of_memory(container).filter_map(|end| Some((&container.name, time(end.finished_at.as_ref())?)))
+    })
 }
 
 impl Vitals {
@@ -51,10 +53,10 @@ impl Vitals {
             (None, Some(going)) if going.reason.is_empty() => Some(Resizing::InProgress(since(going))),
             (pending, going) => pending.or(going).map(|_| Resizing::Failed),
         };
-        let starved = status.container_statuses.iter().filter_map(|own| {
-            let end = out_of_memory(own).last()?;
+        let starved = status.container_statuses.iter().filter_map(|container| {
+            let end = out_of_memory(container).last()?;
             let ran = time(end.finished_at.as_ref())?.duration_since(time(end.started_at.as_ref())?);
-            Some((own.name.clone(), ran.unsigned_abs()))
+            Some((container.name.clone(), ran.unsigned_abs()))
         });
         let started = status.start_time.as_ref().map(|time| time.0);
         Self { started, ready_since: holding("Ready").map(since), resizing, starved: starved.collect() }

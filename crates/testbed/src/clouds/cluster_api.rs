@@ -97,23 +97,26 @@ async fn reconcile(client: &Client, fleet: &Fleet, group: &str, owner: &Value) -
     let replicas = send(client, "GET", &scalable, None).await?["spec"]["replicas"].as_u64().unwrap_or(0) as u32;
     let (listed, nodes) =
         (send(client, "GET", &path("Machine"), None).await?, send(client, "GET", "/api/v1/nodes", None).await?);
-    let listed: Vec<_> =
-        items(&listed["items"]).iter().filter(|own| own["metadata"]["ownerReferences"] == owned_by(owner)).collect();
-    let own = fleet.group(group).clone();
-    let surplus = own.living().count().saturating_sub(replicas as usize);
+    let listed: Vec<_> = items(&listed["items"])
+        .iter()
+        .filter(|listed_machine| listed_machine["metadata"]["ownerReferences"] == owned_by(owner))
+        .collect();
+    let before = fleet.group(group).clone();
+    let surplus = before.living().count().saturating_sub(replicas as usize);
     // An Auto Scaling group chooses for itself which instances go.
-    if surplus > 0 && !own.is("AWSMachinePool") {
-        let marked =
-            listed.iter().filter(|own| own["metadata"]["annotations"][format!("{GROUP}/delete-machine")].is_string());
-        let marked: Vec<_> = marked.map(|own| name(own)).take(surplus).collect();
+    if surplus > 0 && !before.is("AWSMachinePool") {
+        let marked = listed
+            .iter()
+            .filter(|machine| machine["metadata"]["annotations"][format!("{GROUP}/delete-machine")].is_string());
+        let marked: Vec<_> = marked.map(|machine| name(machine)).take(surplus).collect();
         let count = fleet.books().delete(group, |machine| marked.contains(&machine.node.as_str()));
         fleet.group(group).target -= count;
     }
     if fleet.group(group).target != replicas {
         fleet.books().resize(group, replicas);
     }
-    let own = fleet.group(group).clone();
-    for machine in own.living() {
+    let after = fleet.group(group).clone();
+    for machine in after.living() {
         let wanted = object(machine, owner, items(&nodes["items"]).iter().any(|node| name(node) == machine.node));
         match listed.iter().find(|found| name(found) == machine.node) {
             None => {
@@ -129,7 +132,7 @@ async fn reconcile(client: &Client, fleet: &Fleet, group: &str, owner: &Value) -
             Some(_) => {}
         }
     }
-    for gone in listed.iter().filter(|found| own.living().all(|machine| machine.node != name(found))) {
+    for gone in listed.iter().filter(|found| after.living().all(|machine| machine.node != name(found))) {
         send(client, "DELETE", &format!("{}/{}", path("Machine"), name(gone)), None).await?;
     }
     Ok(())

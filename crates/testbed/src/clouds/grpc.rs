@@ -64,16 +64,16 @@ fn instances(group: &Group) -> wire::Instances {
 
 /// Each layout sees only its own fields. The note `unneeded` is a group's own time, in seconds.
 fn options(group: &Group, given: wire::Options, layout: Layout) -> wire::Options {
-    let own = group.notes.get("unneeded").and_then(|seconds| seconds.parse::<i64>().ok());
+    let stated = group.notes.get("unneeded").and_then(|seconds| seconds.parse::<i64>().ok());
     let given = wire::Options { zero_or_max: group.is("AllOrNothing"), ..given };
     match layout {
         Layout::Old => {
             let old_unneeded =
-                own.map(|seconds| wire::Nanos { nanos: seconds * 1_000_000_000 }).or(given.old_unneeded.clone());
+                stated.map(|seconds| wire::Nanos { nanos: seconds * 1_000_000_000 }).or(given.old_unneeded.clone());
             wire::Options { old_unneeded, unneeded: None, unready: None, provision: None, ..given }
         }
         Layout::New => {
-            let unneeded = own.map(|seconds| wire::Seconds { seconds, nanos: 0 }).or(given.unneeded.clone());
+            let unneeded = stated.map(|seconds| wire::Seconds { seconds, nanos: 0 }).or(given.unneeded.clone());
             wire::Options { unneeded, old_unneeded: None, old_unready: None, old_provision: None, ..given }
         }
     }
@@ -112,7 +112,7 @@ struct Container {
 /// For an hour, at a typical cloud's rates. Cluster Autoscaler's price expander needs it.
 fn pod_price(body: &[u8]) -> Result<f64, Status> {
     let containers = read::<PodPriceRequest>(body)?.pod.and_then(|pod| pod.spec).unwrap_or_default().containers;
-    let requests = containers.into_iter().flat_map(|own| own.resources.unwrap_or_default().allocatable);
+    let requests = containers.into_iter().flat_map(|container| container.resources.unwrap_or_default().allocatable);
     let price = |(name, amount): (String, wire::Text)| {
         let units = amount.text.parse::<tonnage_model::Quantity>().map_or(0.0, |amount| amount.nanos() as f64 / 1e9);
         units * if name == keys::CPU { 0.03 } else { 0.004 / f64::from(1 << 30) }
@@ -134,8 +134,8 @@ fn answer(fleet: &Fleet, layout: Layout, method: &str, body: &[u8]) -> Result<Ve
         "NodeGroups" => wire::Groups { groups: books.groups.iter().map(described).collect() }.encode_to_vec(),
         "NodeGroupForNode" => {
             let id = read::<wire::OneNode>(body)?.node.unwrap_or_default().provider_id;
-            let own = books.groups.iter().find(|group| id.starts_with(&group.id_prefix));
-            wire::OneGroup { group: Some(own.map(described).unwrap_or_default()) }.encode_to_vec()
+            let holder = books.groups.iter().find(|group| id.starts_with(&group.id_prefix));
+            wire::OneGroup { group: Some(holder.map(described).unwrap_or_default()) }.encode_to_vec()
         }
         "PricingNodePrice" => {
             let asked: wire::PriceRequest = read(body)?;

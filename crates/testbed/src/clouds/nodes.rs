@@ -32,9 +32,9 @@ fn node(group: &Group, machine: &Machine) -> Value {
     let mut labels = group.node_labels(&machine.zone);
     labels.extend(group.untold_labels.clone().into_iter().chain([(keys::HOSTNAME.into(), machine.node.clone())]));
     let [capacity, allocatable] = sizes(group).map(|mut size| {
-        if let Some((own, fields)) = group.gpu_resource.zip(size.as_object_mut()) {
-            let count = fields.remove("nvidia.com/gpu").filter(|_| !own.is_empty());
-            fields.extend(count.map(|count| (own.into(), count)));
+        if let Some((resource, fields)) = group.gpu_resource.zip(size.as_object_mut()) {
+            let count = fields.remove("nvidia.com/gpu").filter(|_| !resource.is_empty());
+            fields.extend(count.map(|count| (resource.into(), count)));
         }
         size
     });

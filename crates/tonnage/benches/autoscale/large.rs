@@ -108,14 +108,14 @@ pub fn run(seed: u64) -> anyhow::Result<()> {
         .try_for_each(|pool| store::<NodePool>(&mut cluster, pool))?;
     let mut rows = vec![look_for_moves("Well packed", &mut cluster, &empty, from_empty)];
     for (index, mut object) in nodes.into_iter().enumerate().step_by(3) {
-        let own = catalog
+        let planned_type = catalog
             .types
             .iter()
             .find(|kind| kind.name == plan.new_nodes[index].launch.instance_type)
             .context("no type")?;
         let is_double = |kind: &&InstanceType| {
-            own.allocatable.iter().all(|(name, amount)| kind.allocatable.get(name) >= amount)
-                && kind.allocatable.get(keys::CPU) >= 2 * own.allocatable.get(keys::CPU)
+            planned_type.allocatable.iter().all(|(name, amount)| kind.allocatable.get(name) >= amount)
+                && kind.allocatable.get(keys::CPU) >= 2 * planned_type.allocatable.get(keys::CPU)
         };
         let double =
             catalog.types.iter().filter(is_double).min_by_key(|kind| kind.offers.iter().map(|offer| offer.price).max());

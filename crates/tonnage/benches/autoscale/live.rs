@@ -125,12 +125,12 @@ pub fn run(scenarios: &[Scenario], offline: &[Outcome], karpenter: Option<&Path>
             eprintln!("{}", row.join("  "));
             rows.push(row);
         };
-        let (own, digits) = (measure(scenario, planned, None)?, [1, 0, 2, 2, 0, 3]);
-        add("Tonnage", own, digits, format!("{:.3}", own[2] / planned.price));
+        let (ours, digits) = (measure(scenario, planned, None)?, [1, 0, 2, 2, 0, 3]);
+        add("Tonnage", ours, digits, format!("{:.3}", ours[2] / planned.price));
         if karpenter.is_some() {
             let peer = measure(scenario, planned, karpenter)?;
             add("Karpenter", peer, digits, format!("{:.3}", peer[2] / planned.price));
-            add("Ratio", std::array::from_fn(|at| own[at] / peer[at]), [2, 2, 2, 3, 2, 4], String::new());
+            add("Ratio", std::array::from_fn(|at| ours[at] / peer[at]), [2, 2, 2, 3, 2, 4], String::new());
         }
     }
     print_table(

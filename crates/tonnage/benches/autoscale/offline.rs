@@ -111,7 +111,7 @@ pub fn run(scenarios: &[Scenario], effort: u32) -> anyhow::Result<Vec<Outcome>> 
     let both = || scenarios.iter().zip(&outcomes);
     let speedup =
         |scenario: &Scenario, outcome: &Outcome| Some(scenario.baseline.karpenter_seconds? / outcome.solve_seconds);
-    let ratio = |own: f64, other: Option<f64>| other.map_or_else(String::new, |other| format!("{:.4}", own / other));
+    let ratio = |ours: f64, other: Option<f64>| other.map_or_else(String::new, |other| format!("{:.4}", ours / other));
     let rows = both().map(|(scenario, outcome)| {
         [
             scenario.name.clone(),

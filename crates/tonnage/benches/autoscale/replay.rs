@@ -75,8 +75,8 @@ impl Cluster {
             .iter()
             .filter(|(key, _)| *key != keys::NODE_NAME)
             .map(|(key, value)| (key.as_str(), value.as_str()));
-        let own = [(keys::HOSTNAME, &*name), (keys::REGISTERED, "true"), (keys::INITIALIZED, "true")];
-        let metadata = json!({"name": name, "labels": labels.chain(own).collect::<Value>(), "finalizers": [marks::FINALIZER],
+        let node_labels = [(keys::HOSTNAME, &*name), (keys::REGISTERED, "true"), (keys::INITIALIZED, "true")];
+        let metadata = json!({"name": name, "labels": labels.chain(node_labels).collect::<Value>(), "finalizers": [marks::FINALIZER],
             "annotations": {marks::PROVIDER: "simulated", "kwok.x-k8s.io/node": "fake"}});
         let (id, capacity, allocatable) =
             (format!("kwok://{name}"), Amount::all_of(&node.capacity), Amount::all_of(&node.allocatable));
@@ -93,17 +93,19 @@ impl Cluster {
         let Seat { workload, machine, revision, generation } = self.seats[at];
         let (owner, is_stateful) = (&self.workloads[workload], workload % STATEFUL_ONE_IN == STATEFUL_ONE_IN - 1);
         let (revision, mut pod) = (format!("7d9f8c{revision:04x}"), owner["spec"]["template"].clone());
-        let own = format!("{}-{revision}-{at:05x}{generation:x}", name(owner));
+        let pod_name = format!("{}-{revision}-{at:05x}{generation:x}", name(owner));
         let (kind, controller, label) = match owner["kind"] == "DaemonSet" {
             true => ("DaemonSet", name(owner).into(), ("pod-template-generation", "1")),
-            false if is_stateful => ("StatefulSet", name(owner).into(), ("statefulset.kubernetes.io/pod-name", &*own)),
+            false if is_stateful => {
+                ("StatefulSet", name(owner).into(), ("statefulset.kubernetes.io/pod-name", &*pod_name))
+            }
             false => ("ReplicaSet", format!("{}-{revision}", name(owner)), ("pod-template-hash", &*revision)),
         };
         pod["metadata"]["labels"][label.0] = label.1.into();
         pod["metadata"]["ownerReferences"] =
             json!([{"apiVersion": "apps/v1", "kind": kind, "name": controller, "controller": true}]);
         (pod["kind"], pod["metadata"]["name"], pod["metadata"]["namespace"]) =
-            ("Pod".into(), own.into(), "default".into());
+            ("Pod".into(), pod_name.into(), "default".into());
         pod["status"] =
             json!({"phase": "Pending", "conditions": conditions(&["PodScheduled"], "False", "Unschedulable")});
         if is_bound {
@@ -125,7 +127,7 @@ impl Cluster {
         let by_name = workloads
             .iter()
             .enumerate()
-            .map(|(at, own)| (format!("Deployment/default/{}", name(own)), at))
+            .map(|(at, workload)| (format!("Deployment/default/{}", name(workload)), at))
             .into_group_map();
         let placed = plan.placements.iter().flat_map(|placement| {
             let (Target::New(machine) | Target::Existing(machine)) = placement.target;
@@ -134,7 +136,7 @@ impl Cluster {
                 placement.count as usize,
             )
         });
-        let daemons = workloads.iter().positions(|own| own["kind"] == "DaemonSet").collect_vec();
+        let daemons = workloads.iter().positions(|workload| workload["kind"] == "DaemonSet").collect_vec();
         let seats = placed.sorted().chain(daemons.iter().copied().cartesian_product(0..machines.len()));
         let seats = seats.map(|(workload, machine)| Seat { workload, machine, revision: 0, generation: 0 }).collect();
         // Nothing here would carry a move out.

@@ -36,11 +36,11 @@ pub fn in_folder(folder: &Path, catalog: &str) -> anyhow::Result<Vec<Scenario>> 
     let scenarios = files.filter(|file| file.extension().is_some_and(|extension| extension == "yaml")).map(|file| {
         let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let baseline = baselines.iter().find(|row| row.scenario == name).cloned().unwrap_or_default();
-        let own = folder.join(format!("catalogs/{}.csv", baseline.catalog));
+        let catalog_file = folder.join(format!("catalogs/{}.csv", baseline.catalog));
         Scenario {
             name,
             file,
-            catalog: if own.is_file() { own.display().to_string() } else { catalog.into() },
+            catalog: if catalog_file.is_file() { catalog_file.display().to_string() } else { catalog.into() },
             baseline,
         }
     });

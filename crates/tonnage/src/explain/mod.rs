@@ -55,7 +55,7 @@ fn find_pod(cluster: &ClusterState, name: &str, namespace: Option<&Name>) -> any
     match &named.filter(|key| namespace.is_none_or(|wanted| *wanted == key.namespace)).sorted().collect_vec()[..] {
         [] => bail!(
             "there is no pod {name}{}, or it has finished",
-            namespace.map(|own| format!(" in {own}")).unwrap_or_default()
+            namespace.map(|namespace| format!(" in {namespace}")).unwrap_or_default()
         ),
         [only] => Ok((*only).clone()),
         all => bail!(
@@ -78,9 +78,9 @@ fn find_host(cluster: &ClusterState, name: &Name) -> anyhow::Result<Host> {
 fn events(scene: &mut Scene, key: &Key) -> Vec<(Timestamp, String, String)> {
     let escaped = key.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
     let all = scene.find::<Event>(&format!("involvedObject.name={escaped}"));
-    let own =
+    let about_object =
         all.iter().filter(|event| event.involved_object.namespace.as_deref().unwrap_or_default() == key.namespace);
-    let said = own.filter_map(|event| {
+    let said = about_object.filter_map(|event| {
         let time = event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref())?.0;
         let source = event.reporting_component.as_deref().filter(|source| *source != "kubelet")?;
         Some((time, source.to_owned(), event.message.clone()?))

@@ -75,7 +75,9 @@ fn future(mut case: Case, node: &Node) -> Section {
         return ("Whether it stays".into(), vec![hint.into()]);
     }
     let found = consolidation::extend(case.cluster, &mut case.view, &mut case.plan, &case.policy, &mut Vec::new());
-    let Some(planned) = found.moves.iter().find(|own| own.removed_nodes.iter().any(|name| *name == node.name)) else {
+    let Some(planned) =
+        found.moves.iter().find(|one_move| one_move.removed_nodes.iter().any(|name| *name == node.name))
+    else {
         return match found.kept_nodes.into_iter().find(|kept| kept.name == node.name) {
             Some(kept) => ("Why it stays".into(), vec![kept.reason]),
             None => {
@@ -99,7 +101,7 @@ fn future(mut case: Case, node: &Node) -> Section {
 }
 
 pub fn explain(case: Case, host: &Host) -> anyhow::Result<Vec<Section>> {
-    let at = case.view.hosts.iter().position(|own| own == host).context("the node is gone")?;
+    let at = case.view.hosts.iter().position(|listed| listed == host).context("the node is gone")?;
     let node = case.view.snapshot.nodes[at].clone();
     let choice = origin(case.cluster.parts_of(host).0, &node).into_iter().chain(afresh(&case, at)?).collect();
     Ok(vec![

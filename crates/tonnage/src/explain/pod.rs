@@ -11,7 +11,12 @@ use crate::scene::flight_of;
 use crate::terminal::counted;
 
 fn place(Case { cluster, view, plan, .. }: &Case, target: Target) -> String {
-    let pods = plan.placements.iter().filter(|own| own.target == target).map(|own| own.count as usize).sum();
+    let pods = plan
+        .placements
+        .iter()
+        .filter(|placement| placement.target == target)
+        .map(|placement| placement.count as usize)
+        .sum();
     match target {
         Target::Existing(at) => match (&view.snapshot.nodes[at].name, flight_of(cluster, &view.hosts[at])) {
             (name, Some(state)) => format!("It fits on {name}, which is {state}."),
@@ -22,7 +27,7 @@ fn place(Case { cluster, view, plan, .. }: &Case, target: Target) -> String {
             format!(
                 "No node has room for it. NodePool {pool} would launch a {} ({}) at {} an hour, for {}.",
                 launch.instance_type,
-                [launch.capacity_type.as_str(), &launch.zone].into_iter().filter(|own| !own.is_empty()).join(", "),
+                [launch.capacity_type.as_str(), &launch.zone].into_iter().filter(|part| !part.is_empty()).join(", "),
                 launch.price,
                 counted(pods, "pod")
             )
@@ -32,8 +37,9 @@ fn place(Case { cluster, view, plan, .. }: &Case, target: Target) -> String {
 
 fn why_pending(case: &Case, key: &Key, pod: &PodRecord) -> String {
     let Case { view, plan, .. } = case;
-    let turn = view.pods.iter().enumerate().find_map(|(at, pods)| Some((at, pods.iter().position(|own| own == key)?)));
-    let ignored = view.ignored.iter().find(|own| own.pod.as_ref() == Some(key));
+    let turn =
+        view.pods.iter().enumerate().find_map(|(at, pods)| Some((at, pods.iter().position(|listed| listed == key)?)));
+    let ignored = view.ignored.iter().find(|ignored| ignored.pod.as_ref() == Some(key));
     let Some((demand, older)) = turn else {
         return match (ignored, pod.request()) {
             (Some(ignored), _) => ignored.reason.clone(),
@@ -48,8 +54,8 @@ fn why_pending(case: &Case, key: &Key, pod: &PodRecord) -> String {
         };
     };
     // The oldest pods get the places.
-    let places = plan.placements.iter().filter(|own| own.demand == demand);
-    match places.flat_map(|own| std::iter::repeat_n(own.target, own.count as usize)).nth(older) {
+    let places = plan.placements.iter().filter(|placement| placement.demand == demand);
+    match places.flat_map(|placement| std::iter::repeat_n(placement.target, placement.count as usize)).nth(older) {
         Some(target @ Target::Existing(_)) => place(case, target),
         _ if case.has_groups => "No node has room for it. Its events say what the node groups can do.".into(),
         Some(target) => place(case, target),
@@ -91,7 +97,7 @@ pub fn explain(case: Case, key: &Key, backoff: Option<String>) -> anyhow::Result
             if pod.is_outgrowing { "it at its next size" } else { "its replacement" }
         )
     });
-    let own = (format!("Pod {key} is on {name}"), [facts, choice].into_iter().chain(next).chain(guard).collect());
+    let of_pod = (format!("Pod {key} is on {name}"), [facts, choice].into_iter().chain(next).chain(guard).collect());
     let of_node = if cluster.nodes().contains_key(name) { node::explain(case, &host)? } else { Vec::new() };
-    Ok([own].into_iter().chain(of_node).collect())
+    Ok([of_pod].into_iter().chain(of_node).collect())
 }

@@ -46,10 +46,10 @@ pub struct Verdict {
 
 /// The cluster with the plan for its pending pods carried out. The plan's new nodes follow those that exist.
 fn survey(cluster: &ClusterState, view: &View, plan: &Plan, policy: &DisruptionPolicy) -> Survey {
-    let own = View { snapshot: view.snapshot.clone(), hosts: view.hosts.clone(), ..View::default() };
+    let copy = View { snapshot: view.snapshot.clone(), hosts: view.hosts.clone(), ..View::default() };
     let drifted_since = |claim: &ClaimRecord| claim.conditions()?.true_since("Drifted");
     let mut survey =
-        cluster.survey(own, &DisruptionPolicy { looks_past_drains: true, ..policy.clone() }, |_| true, drifted_since);
+        cluster.survey(copy, &DisruptionPolicy { looks_past_drains: true, ..policy.clone() }, |_| true, drifted_since);
     let (review, first_new) = (&mut survey.review, view.snapshot.nodes.len());
     for node in plan.new_nodes.iter().enumerate().flat_map(|(at, new)| tonnage_solver::launch(&view.snapshot, at, new))
     {
@@ -75,7 +75,7 @@ fn waits_for_drains(cluster: &ClusterState, survey: &Survey, moves: &[tonnage_mo
     let removed = || moves.iter().flat_map(|planned| &planned.removed).map(|at| &candidates[*at]);
     let by_pool = removed().counts_by(|candidate| &candidate.pool);
     removed().any(|Candidate { pool, reason, .. }| {
-        let departing = allowances.get(pool).map_or(0, |own| own.departing);
+        let departing = allowances.get(pool).map_or(0, |allowance| allowance.departing);
         departing > 0
             && pools.get(pool).is_some_and(|terms| by_pool[pool] + departing > terms.allowed[*reason as usize])
     })

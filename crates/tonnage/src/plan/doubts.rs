@@ -15,7 +15,7 @@ const MACHINE_DOMAINS: [&str; 6] = [
 
 /// Whether the pool asks for spot by name, or by ruling out on-demand.
 fn asks_for_spot(pool: &Pool) -> bool {
-    let [spot, on_demand] = [CapacityType::Spot, CapacityType::OnDemand].map(|own| Name::from(own.as_str()));
+    let [spot, on_demand] = [CapacityType::Spot, CapacityType::OnDemand].map(|kind| Name::from(kind.as_str()));
     let mut rules = pool.requirements.0.iter().filter(|rule| rule.key == keys::CAPACITY_TYPE);
     let allows_spot = rules.clone().all(|rule| rule.allows(Some(&spot)));
     pool.labels.get(keys::CAPACITY_TYPE) == Some(&spot)

@@ -25,13 +25,13 @@ struct Palette<'p>(Vec<&'p Name>);
 
 impl Palette<'_> {
     fn colour(&self, namespace: &Name) -> usize {
-        self.0.iter().position(|own| *own == namespace).unwrap_or(COLOURS)
+        self.0.iter().position(|listed| *listed == namespace).unwrap_or(COLOURS)
     }
 
     fn stripes(&self, tile: &Tile, resource: usize) -> String {
         let mut shares = [0.0; COLOURS + 1];
-        for (name, (_, own)) in &tile.tenants {
-            shares[self.colour(name)] += 100.0 * own[resource];
+        for (name, (_, tenant)) in &tile.tenants {
+            shares[self.colour(name)] += 100.0 * tenant[resource];
         }
         let stops = shares.iter().enumerate().filter(|(_, share)| **share > 0.0).scan(0.0, |end, (colour, share)| {
             *end += share;
@@ -56,7 +56,7 @@ fn bars(rows: Vec<(String, f64, String)>) -> Markup {
 fn ranking(all: &[(&Name, f64)], class: impl Fn(&Name) -> String, last: Option<(String, f64, String)>) -> Markup {
     let (shown, rest) = all.split_at(all.len().min(MOST_BARS));
     let more = (!rest.is_empty())
-        .then(|| (format!("{} more", rest.len()), rest.iter().map(|own| own.1).sum(), format!("c{COLOURS}")));
+        .then(|| (format!("{} more", rest.len()), rest.iter().map(|entry| entry.1).sum(), format!("c{COLOURS}")));
     bars(shown.iter().map(|(name, dollars)| (or_none(name), *dollars, class(name))).chain(more).chain(last).collect())
 }
 
@@ -92,12 +92,12 @@ fn nodes(title: &str, tiles: &[Tile], palette: &Palette) -> Markup {
     };
     html! { div.nodes {
         h3 { (title) ": " (counted(tiles.len(), "node")) ", " (signed(price(&tiles.iter().collect_vec()))) " an hour" }
-        @for ((pool, kind), own) in kinds {
+        @for ((pool, kind), of_kind) in kinds {
             details open[tiles.len() <= MOST_UNFOLDED] {
-                summary { b { (own.len()) " × " (or_none(kind)) } " in " (or_none(pool)) span.faint {
-                    " · " (signed(price(&own))) " · CPU " (mean(&own, 0)) ", memory " (mean(&own, 1))
+                summary { b { (of_kind.len()) " × " (or_none(kind)) } " in " (or_none(pool)) span.faint {
+                    " · " (signed(price(&of_kind))) " · CPU " (mean(&of_kind, 0)) ", memory " (mean(&of_kind, 1))
                 } }
-                div.tiles { @for tile in own.iter().sorted_by_key(|tile| tile.fate) { (picture(tile, palette)) } }
+                div.tiles { @for tile in of_kind.iter().sorted_by_key(|tile| tile.fate) { (picture(tile, palette)) } }
             }
         }
     } }
@@ -136,7 +136,7 @@ fn headline(report: &Report) -> Markup {
 pub fn render(report: &Report, Packing { before, after }: &Packing) -> String {
     let (pools, namespaces) = (by_pool(after), by_namespace(after));
     let palette = Palette(namespaces.iter().take(COLOURS).map(|(name, _)| *name).collect());
-    let [total, requested] = [&pools, &namespaces].map(|all| all.iter().map(|own| own.1).sum::<f64>());
+    let [total, requested] = [&pools, &namespaces].map(|all| all.iter().map(|entry| entry.1).sum::<f64>());
     let idle = Some(("(not requested)".into(), (total - requested).max(0.0), "free".into()));
     let unplaced =
         report.unschedulable.iter().map(|left| [left.workload.into(), left.count.to_string(), left.reason.into()]);

@@ -68,7 +68,8 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         );
     }
     progress.say("Planning");
-    let faulty = cluster.autoscalers().values().filter_map(|own| Some((&own.key, own.fault.as_ref()?)));
+    let faulty =
+        cluster.autoscalers().values().filter_map(|autoscaler| Some((&autoscaler.key, autoscaler.fault.as_ref()?)));
     notes.extend(faulty.map(|(key, fault)| format!("VerticalPodAutoscaler {key} is left out: {fault}.")));
     let open = requests::open(&mut cluster, &mut notes);
     let mut view = cluster.view(Pending::Unbound, pools, options.policy.policy());

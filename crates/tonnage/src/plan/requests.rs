@@ -54,8 +54,8 @@ pub fn open(cluster: &mut ClusterState, notes: &mut Vec<String>) -> Vec<Open> {
         }
     }
     cluster.check_seats();
-    open.sort_by_key(|own| {
-        (Reverse(cluster.request_priority(&own.request)), own.request.metadata.creation_timestamp.clone())
+    open.sort_by_key(|pending| {
+        (Reverse(cluster.request_priority(&pending.request)), pending.request.metadata.creation_timestamp.clone())
     });
     open
 }
@@ -95,12 +95,12 @@ pub fn extend(
     }
     let (mut planned, mut answers) = (snapshot.clone(), Vec::new());
     carry_out(&mut planned, plan)?;
-    for own in open {
-        let pods = own.request.spec.pod_sets.iter().map(|set| set.count.max(0)).fold(0, i64::saturating_add);
-        let (name, class, first_new) = (own.key.to_string(), own.class.label(), plan.new_nodes.len());
+    for pending in open {
+        let pods = pending.request.spec.pod_sets.iter().map(|set| set.count.max(0)).fold(0, i64::saturating_add);
+        let (name, class, first_new) = (pending.key.to_string(), pending.class.label(), plan.new_nodes.len());
         let (mut reason, mut part) = (None, Plan::default());
-        planned.pools = if own.class == Class::Atomic { snapshot.pools.clone() } else { Vec::new() };
-        match demands(cluster, own) {
+        planned.pools = if pending.class == Class::Atomic { snapshot.pools.clone() } else { Vec::new() };
+        match demands(cluster, pending) {
             Err(error) => reason = Some(format!("{}.", error.to_string().trim_end_matches('.'))),
             Ok(demands) => {
                 planned.demands = demands;
@@ -116,7 +116,7 @@ pub fn extend(
             let workload = format!("ProvisioningRequest/{name}");
             snapshot
                 .demands
-                .extend(planned.demands.drain(..).map(|own| Demand { workload: (&workload).into(), ..own }));
+                .extend(planned.demands.drain(..).map(|demand| Demand { workload: (&workload).into(), ..demand }));
         }
         let (new_nodes, price_per_hour) = ((first_new..plan.new_nodes.len()).collect(), part.price().dollars());
         answers.push(Answer { name, class, fits: reason.is_none(), pods, new_nodes, price_per_hour, reason });
@@ -128,11 +128,12 @@ pub fn extend(
 /// For the placed pods of the demands that count. The floors of a plan's parts do not add up, since one plan for
 /// them all could share nodes.
 pub fn floor_of(snapshot: &Snapshot, plan: &Plan, counts: impl Fn(usize) -> bool) -> anyhow::Result<Price> {
-    let placed = plan.placements.iter().filter(|own| counts(own.demand));
-    let placed = placed.into_grouping_map_by(|own| own.demand).fold(0, |sum, _, own| sum + own.count);
+    let placed = plan.placements.iter().filter(|placement| counts(placement.demand));
+    let placed =
+        placed.into_grouping_map_by(|placement| placement.demand).fold(0, |sum, _, placement| sum + placement.count);
     let mut whole = snapshot.clone();
-    for (at, own) in whole.demands.iter_mut().enumerate() {
-        own.count = placed.get(&at).copied().unwrap_or(0);
+    for (at, demand) in whole.demands.iter_mut().enumerate() {
+        demand.count = placed.get(&at).copied().unwrap_or(0);
     }
     Ok(solve(&whole)?.lower_bound.min(plan.price()))
 }

@@ -68,25 +68,29 @@ pub fn compare(
     notes: &mut Vec<String>,
 ) -> anyhow::Result<Rightsizing> {
     let mut demands = cluster.all_demands();
-    let left_out = demands.extract_if(.., |(own, _)| scheduled.contains_key(&own.workload));
-    let resized = left_out.filter(|(_, resized)| resized.is_some()).map(|(own, _)| own.workload).unique();
+    let left_out = demands.extract_if(.., |(demand, _)| scheduled.contains_key(&demand.workload));
+    let resized = left_out.filter(|(_, resized)| resized.is_some()).map(|(demand, _)| demand.workload).unique();
     notes.extend(resized.map(|workload| format!("Rightsizing leaves out {workload}, which does not run all month.")));
     let daemons = snapshot.daemons.iter().map(|daemon| (daemon, cluster.rightsized_daemon(daemon))).collect_vec();
     let either = |resized: &Option<Arc<Shape>>, shape: &Arc<Shape>| resized.as_ref().unwrap_or(shape).clone();
-    let current = pack(snapshot, demands.iter().map(|(own, _)| own.clone()).collect(), snapshot.daemons.clone())?;
+    let current = pack(snapshot, demands.iter().map(|(demand, _)| demand.clone()).collect(), snapshot.daemons.clone())?;
     let repack = |demands: &[(Demand, _)]| {
         pack(
             snapshot,
-            demands.iter().map(|(own, resized)| Demand { shape: either(resized, &own.shape), ..own.clone() }).collect(),
+            demands
+                .iter()
+                .map(|(demand, resized)| Demand { shape: either(resized, &demand.shape), ..demand.clone() })
+                .collect(),
             daemons
                 .iter()
-                .map(|(own, resized)| Daemon { shape: either(resized, &own.shape), name: own.name.clone() })
+                .map(|(daemon, resized)| Daemon { shape: either(resized, &daemon.shape), name: daemon.name.clone() })
                 .collect(),
         )
     };
     let mut recommended = repack(&demands)?;
     // A pod that has no place costs nothing, which is no saving.
-    let newly = recommended.unplaced.iter().filter(|left| current.unplaced.iter().all(|own| own.demand != left.demand));
+    let newly =
+        recommended.unplaced.iter().filter(|left| current.unplaced.iter().all(|before| before.demand != left.demand));
     let outgrown = newly.filter(|left| demands[left.demand].1.take().is_some()).collect_vec();
     notes.extend(outgrown.iter().map(|left| {
         let workload = &demands[left.demand].0.workload;
@@ -98,12 +102,15 @@ pub fn compare(
     let (current, recommended) = (packed(&current), packed(&recommended));
     notes.extend(cluster.unused_advice());
 
-    let counts = demands.iter().filter_map(|(own, resized)| {
-        Some(((own.workload.clone(), requests(&own.shape), requests(resized.as_ref()?)), own.count))
+    let counts = demands.iter().filter_map(|(demand, resized)| {
+        Some(((demand.workload.clone(), requests(&demand.shape), requests(resized.as_ref()?)), demand.count))
     });
     let of_pods = summed(counts).map(|(sizes, count)| (sizes, Some(count)));
-    let of_daemons = daemons.iter().filter_map(|(own, resized)| {
-        Some(((format!("DaemonSet/{}", own.name).into(), requests(&own.shape), requests(resized.as_ref()?)), None))
+    let of_daemons = daemons.iter().filter_map(|(daemon, resized)| {
+        Some((
+            (format!("DaemonSet/{}", daemon.name).into(), requests(&daemon.shape), requests(resized.as_ref()?)),
+            None,
+        ))
     });
     let workloads = of_pods.chain(of_daemons).map(|((workload, current, recommended), pods)| Workload {
         workload,

@@ -58,7 +58,7 @@ fn run(workload: Name, trigger: &Trigger, pods: u32, alone: &Plan) -> Run {
         Trigger::Schedule(schedule) => (Some(schedule), None),
         Trigger::Hook(hook) => (None, Some(hook)),
     };
-    let runs = schedule.as_ref().and_then(|text| text.parse::<Schedule>().ok()).map(|own| own.firings_in_a_month());
+    let runs = schedule.as_ref().and_then(|text| text.parse::<Schedule>().ok()).map(|cron| cron.firings_in_a_month());
     let runs_per_month = runs.map(|runs| (runs * 100.0).round() / 100.0);
     let (nodes, price_per_hour) = (alone.new_nodes.len(), alone.price().dollars());
     Run { workload, schedule, hook, runs_per_month, pods, nodes, price_per_hour }
@@ -84,14 +84,17 @@ pub fn extend(
     cluster.demands = demands.clone();
     let together = solve(&cluster)?;
 
-    let on_new_nodes =
-        together.placements.iter().filter(|own| matches!(own.target, Target::New(_))).map(|own| own.demand);
+    let on_new_nodes = together
+        .placements
+        .iter()
+        .filter(|placement| matches!(placement.target, Target::New(_)))
+        .map(|placement| placement.demand);
     let lack_room: BTreeSet<_> = on_new_nodes.chain(together.unplaced.iter().map(|left| left.demand)).collect();
     let by_workload = demands.iter().enumerate().into_group_map_by(|(_, demand)| &demand.workload);
     let mut runs = Vec::new();
-    for (workload, own) in by_workload.iter().sorted_by_key(|(workload, _)| *workload) {
-        cluster.demands = own.iter().map(|(_, demand)| (*demand).clone()).collect();
-        let alone = match own.iter().any(|(at, _)| lack_room.contains(at)) {
+    for (workload, members) in by_workload.iter().sorted_by_key(|(workload, _)| *workload) {
+        cluster.demands = members.iter().map(|(_, demand)| (*demand).clone()).collect();
+        let alone = match members.iter().any(|(at, _)| lack_room.contains(at)) {
             true if by_workload.len() == 1 => together.clone(),
             true => solve(&cluster)?,
             false => Plan::default(),

@@ -71,7 +71,7 @@ fn steady_pods<'r>(
 pub fn summary(report: &Report) -> String {
     let (nodes, Steady { price_per_hour: price, floor_per_hour: floor, .. }) = (report.steady_nodes(), report.steady);
     if nodes.is_empty() {
-        let is_whole = report.unschedulable.is_empty() && report.provisioning_requests.iter().all(|own| own.fits);
+        let is_whole = report.unschedulable.is_empty() && report.provisioning_requests.iter().all(|answer| answer.fits);
         return match (report.existing_nodes.is_empty(), is_whole) {
             _ if !report.new_nodes.is_empty() => "Only scheduled work needs new nodes.".into(),
             (true, true) => "No pod needs a node.".into(),
@@ -177,10 +177,10 @@ pub fn bill(report: &Report, found: &Consolidation) -> String {
 
 pub fn rightsizing(found: &Rightsizing) -> String {
     let rows = found.workloads.iter().take(MOST_KEPT).map(|Workload { workload, pods, current, recommended }| {
-        let [[cpu, memory], [new_cpu, new_memory]] = [current, recommended].map(|own| {
+        let [[cpu, memory], [new_cpu, new_memory]] = [current, recommended].map(|requests| {
             [
-                Resources::describe_amount(keys::CPU, own.cpu_millicores),
-                Resources::describe_amount(keys::MEMORY, own.memory_bytes),
+                Resources::describe_amount(keys::CPU, requests.cpu_millicores),
+                Resources::describe_amount(keys::MEMORY, requests.memory_bytes),
             ]
         });
         [
@@ -214,15 +214,24 @@ pub fn rightsizing(found: &Rightsizing) -> String {
 }
 
 pub fn requests(report: &Report) -> String {
-    let rows = report.provisioning_requests.iter().map(|own| {
-        let (fits, price) = (if own.fits { "yes" } else { "no" }, Price::from_dollars(own.price_per_hour).to_string());
-        [own.name.clone(), own.class.into(), fits.into(), own.pods.to_string(), own.new_nodes.len().to_string(), price]
+    let rows = report.provisioning_requests.iter().map(|answer| {
+        let (fits, price) =
+            (if answer.fits { "yes" } else { "no" }, Price::from_dollars(answer.price_per_hour).to_string());
+        [
+            answer.name.clone(),
+            answer.class.into(),
+            fits.into(),
+            answer.pods.to_string(),
+            answer.new_nodes.len().to_string(),
+            price,
+        ]
     });
     table(["REQUEST", "CLASS", "FITS", "PODS", "NEW NODES", "PER HOUR"], 3, rows)
 }
 
 pub fn refusals(report: &Report) -> Option<String> {
-    let refused = report.provisioning_requests.iter().filter_map(|own| Some((&own.name, own.reason.as_ref()?)));
+    let refused =
+        report.provisioning_requests.iter().filter_map(|answer| Some((&answer.name, answer.reason.as_ref()?)));
     let each = refused.map(|(name, reason)| format!("  {}\n    {}", inert(name), inert(reason))).collect_vec();
     (!each.is_empty())
         .then(|| format!("{} would not be provisioned:\n{}", counted(each.len(), "request"), each.join("\n")))

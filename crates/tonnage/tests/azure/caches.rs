@@ -87,7 +87,7 @@ fn an_eviction_shows_in_a_spot_sets_size_or_in_its_machines_state() {
 fn each_machine_has_the_state_that_its_two_statuses_give() {
     let bed = Bed::new([set("a", 6)]);
     let client = bed.start();
-    let ids = bed.fleet.group("a").machines.iter().map(|own| own.provider_id.clone()).collect_vec();
+    let ids = bed.fleet.group("a").machines.iter().map(|machine| machine.provider_id.clone()).collect_vec();
     let machine = |id: &str, state: Value, codes: &[&str]| {
         let statuses = codes.iter().map(|code| json!({"code": code})).collect_vec();
         json!({"id": id.trim_start_matches("azure://"), "properties": {"provisioningState": state, "instanceView": {"statuses": statuses}}})

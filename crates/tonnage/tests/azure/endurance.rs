@@ -74,7 +74,7 @@ fn a_thousand_scalings_under_faults_remove_only_what_was_named_and_keep_every_bo
             );
         } else if let Some(size) = size {
             let drained = random.clone().choose_multiple(size.instances, random.usize(1..5));
-            named = drained.into_iter().map(|own| Member { id: own.id, ..Member::default() }).collect();
+            named = drained.into_iter().map(|instance| Member { id: instance.id, ..Member::default() }).collect();
             let outcome = client.remove(name, &named);
             assert!(
                 before.is_subset(&living(&bed)) || !matches!(outcome, Err(Error::Later(..) | Error::Refused(_))),
@@ -83,7 +83,7 @@ fn a_thousand_scalings_under_faults_remove_only_what_was_named_and_keep_every_bo
         }
         let lost = before
             .difference(&living(&bed))
-            .filter(|id| named.iter().all(|own| own.id.to_lowercase() != **id))
+            .filter(|id| named.iter().all(|member| member.id.to_lowercase() != **id))
             .cloned()
             .collect_vec();
         assert_eq!(lost, [""; 0]);

@@ -10,11 +10,11 @@ fn recording(name: &str) -> Value {
 /// The fields of ours that the recording lacks, or has with another type.
 fn strays(ours: &Value, recorded: &Value, path: &str) -> Vec<String> {
     match (ours, recorded) {
-        (Value::Object(own), Value::Object(_)) if !path.ends_with("tags") => {
-            own.iter().flat_map(|(key, value)| strays(value, &recorded[key], &format!("{path}.{key}"))).collect()
+        (Value::Object(fields), Value::Object(_)) if !path.ends_with("tags") => {
+            fields.iter().flat_map(|(key, value)| strays(value, &recorded[key], &format!("{path}.{key}"))).collect()
         }
-        (Value::Array(own), Value::Array(all)) => {
-            own.iter().zip(all).take(1).flat_map(|(own, first)| strays(own, first, path)).collect()
+        (Value::Array(elements), Value::Array(all)) => {
+            elements.iter().zip(all).take(1).flat_map(|(element, first)| strays(element, first, path)).collect()
         }
         _ if std::mem::discriminant(ours) == std::mem::discriminant(recorded) => Vec::new(),
         _ => vec![path.into()],
@@ -28,18 +28,16 @@ fn the_stand_in_answers_in_the_recorded_forms() {
     bed.arm.service().tokens.insert("own".into(), Duration::MAX);
     let compare = |name: &str, target: Option<&str>, headers: &[(&str, &str)], unrecorded: &[&str]| {
         let recorded = recording(name);
-        let (request, own) = (&recorded["request"], bed.arm.config());
+        let (request, config) = (&recorded["request"], bed.arm.config());
         let url = request["url"].as_str().unwrap_or_default().split('/').collect_vec();
-        let url = url
-            .iter()
-            .enumerate()
-            .skip(3)
-            .map(
-                |(at, part)| {
-                    if at == 6 && url[5] == "resourceGroups" { own["resourceGroup"].as_str().unwrap() } else { part }
-                },
-            )
-            .join("/");
+        let url =
+            url.iter()
+                .enumerate()
+                .skip(3)
+                .map(|(at, part)| {
+                    if at == 6 && url[5] == "resourceGroups" { config["resourceGroup"].as_str().unwrap() } else { part }
+                })
+                .join("/");
         let url = target.map_or_else(|| format!("{}/{url}", bed.arm.url), String::from);
         let (status, found, body) = bed.arm.ask(
             request["method"].as_str().unwrap_or("PUT"),
@@ -64,14 +62,14 @@ fn the_stand_in_answers_in_the_recorded_forms() {
     compare("operation-succeeded", Some(&deletion["azure-asyncoperation"]), &[], &[]);
     compare("operation-location-done", Some(&deletion["location"]), &[], &[]);
     compare("vmss-put-capacity", None, &[], &[".zones"]);
-    let own = format!(
+    let prefix = format!(
         "{}{}",
         bed.arm.url,
         bed.fleet.group("vmss1").id_prefix.trim_start_matches("azure://").trim_end_matches("/virtualMachines/")
     );
-    compare("error-412-etag", Some(&own), &[("if-match", "\"0\"")], &[]);
+    compare("error-412-etag", Some(&prefix), &[("if-match", "\"0\"")], &[]);
     bed.inject(Call::Resize, Effect::Throttle(1200), 1);
-    compare("error-429-throttled", Some(&own), &[], &[]);
+    compare("error-429-throttled", Some(&prefix), &[], &[]);
 }
 
 #[test]
@@ -97,7 +95,7 @@ fn the_provider_reads_the_recorded_replies() {
     let group = client.group("vmss1");
     let (size, template) = (group.size.unwrap(), group.template.unwrap());
     assert_eq!(
-        (size.target, size.instances.iter().flat_map(|own| own.id.rsplit('/').next()).join(" ").as_str()),
+        (size.target, size.instances.iter().flat_map(|instance| instance.id.rsplit('/').next()).join(" ").as_str()),
         (4, "0 4 5 6")
     );
     assert_eq!(

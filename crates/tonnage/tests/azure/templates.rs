@@ -92,7 +92,7 @@ fn a_size_has_the_cores_that_are_available_and_may_be_barred() {
         client
             .group(name)
             .template
-            .map(|own| [keys::CPU, keys::MEMORY, "nvidia.com/gpu"].map(|name| own.capacity.get(name)))
+            .map(|template| [keys::CPU, keys::MEMORY, "nvidia.com/gpu"].map(|name| template.capacity.get(name)))
     };
     assert_eq!(["a", "b", "c"].map(sizes), [Some([2000, 3584 << 20, 1]), Some([2000, 3584 << 20, 0]), None]);
     assert_eq!(client.held(), "b");

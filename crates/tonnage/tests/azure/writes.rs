@@ -71,14 +71,14 @@ fn a_deletion_keeps_the_minimum_and_takes_only_the_sets_own() {
         let bed = Bed::new([Group { min: 2, traits: vec![kind], ..set("Pool", 4) }, set("b", 1)]);
         bed.arm.service().lowers_late = true;
         let client = bed.start();
-        let own = client.members("Pool", &[0, 1, 2]);
-        assert_eq!(code(client.remove("Pool", &own)), "SizeOutOfBounds");
+        let members = client.members("Pool", &[0, 1, 2]);
+        assert_eq!(code(client.remove("Pool", &members)), "SizeOutOfBounds");
         assert_eq!(code(client.remove("Pool", &client.members("b", &[0]))), "NotAMember");
         assert_eq!(
-            [&own[..0], &own[..1], &own[..2], &own[..2]].map(|batch| client.remove("pool", batch)),
+            [&members[..0], &members[..1], &members[..2], &members[..2]].map(|batch| client.remove("pool", batch)),
             [Ok(()), Ok(()), Ok(()), Ok(())]
         );
-        assert_eq!(code(client.remove("Pool", &own[2..])), "SizeOutOfBounds");
+        assert_eq!(code(client.remove("Pool", &members[2..])), "SizeOutOfBounds");
         assert_eq!((client.target("Pool"), bed.fleet.group("Pool").target), (2, 4));
         assert_eq!(client.states("Pool"), [State::Deleting, State::Deleting, State::Running, State::Running]);
         assert_eq!(client.grow("Pool", 1), Ok(1));

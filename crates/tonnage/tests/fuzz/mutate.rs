@@ -80,13 +80,13 @@ fn text(example: &str, random: &mut Rng) -> String {
 fn pointers(value: &Value, path: String, all: &mut Vec<String>) {
     match value {
         Value::Object(fields) => {
-            for (key, own) in fields.iter() {
-                pointers(own, format!("{path}/{}", key.replace('~', "~0").replace('/', "~1")), all);
+            for (key, field) in fields.iter() {
+                pointers(field, format!("{path}/{}", key.replace('~', "~0").replace('/', "~1")), all);
             }
         }
         Value::Array(items) => {
-            for (at, own) in items.iter().enumerate() {
-                pointers(own, format!("{path}/{at}"), all);
+            for (at, item) in items.iter().enumerate() {
+                pointers(item, format!("{path}/{at}"), all);
             }
         }
         // Leaves are where most parsing happens.
@@ -106,11 +106,12 @@ pub fn tree(mut example: Value, random: &mut Rng) -> Value {
             (Value::Number(_), _) => number.parse().unwrap(),
             (Value::String(_), 1..=3) => number.into(),
             (Value::String(_), 4 | 5) => token(random).into(),
-            (Value::String(own), _) => text(own, random).into(),
+            (Value::String(string), _) => text(string, random).into(),
             (Value::Array(items), _) => items.iter().cycle().take(random.usize(..4)).cloned().collect(),
             (Value::Object(fields), _) => {
                 let at = random.usize(..=fields.len());
-                let key = |(own, key): (usize, &String)| if own == at { text(key, random) } else { key.clone() };
+                let key =
+                    |(position, key): (usize, &String)| if position == at { text(key, random) } else { key.clone() };
                 fields.keys().enumerate().map(key).zip(fields.values().cloned()).collect()
             }
             (other, _) => other.clone(),

@@ -21,8 +21,9 @@ fn running(name: &str, labels: &str, (kind, owner): (&str, &str)) -> Value {
 /// Each kind of pod that is missing, as `count×millicores/MiB`.
 fn missing(objects: &[Value]) -> String {
     let demands = snapshot(CATALOG, objects).demands;
-    let sizes =
-        demands.iter().map(|own| ((own.shape.requests.get("cpu"), own.shape.requests.get("memory") >> 20), own.count));
+    let sizes = demands
+        .iter()
+        .map(|demand| ((demand.shape.requests.get("cpu"), demand.shape.requests.get("memory") >> 20), demand.count));
     let sums = sizes.into_grouping_map().sum().into_iter().sorted();
     sums.map(|((cpu, memory), count)| format!("{count}×{cpu}/{memory}")).join(" ")
 }
@@ -133,7 +134,7 @@ fn kubeflow_jobs_count_every_role() {
     let jobs = "replicatedJobs: [{name: node, template: {spec: {template: POD}}}]";
     let runtime =
         trainer("ClusterTrainingRuntime", &format!("mlPolicy: {{numNodes: 2}}, template: {{spec: {{{jobs}}}}}"));
-    let job = |own: &str| trainer("TrainJob", &format!("runtimeRef: {{name: w}}, trainer: {{{own}}}"));
+    let job = |fields: &str| trainer("TrainJob", &format!("runtimeRef: {{name: w}}, trainer: {{{own}}}"));
     assert_eq!(missing(&[runtime.clone(), job("")]), "2×1000/0");
     let larger = job("numNodes: 3, resourcesPerNode: {limits: {cpu: 2}}");
     assert_eq!([missing(&[runtime, larger.clone()]), missing(&[larger])], ["3×2000/0"; 2]);

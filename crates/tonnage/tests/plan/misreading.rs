@@ -48,7 +48,9 @@ fn different_objects_of_one_name_are_refused_until_each_input_has_a_namespace() 
     let plan = plan_files(&["-f", "prod=a", "-f", "staging=-", "-f", "x=y"], &files);
     assert_eq!(plan.placed(), 11);
     assert!(
-        ["prod", "staging", "default"].iter().all(|own| plan.0.to_string().contains(&format!("Deployment/{own}/web")))
+        ["prod", "staging", "default"]
+            .iter()
+            .all(|namespace| plan.0.to_string().contains(&format!("Deployment/{namespace}/web")))
     );
 }
 
@@ -185,7 +187,7 @@ fn releases_in_two_namespaces_may_label_what_they_share_differently() {
     let release = |name: &str| {
         let shared =
             [object("storage.k8s.io/v1", "StorageClass", "s", "provisioner: p"), object("v1", "Namespace", "n", "")];
-        let shared = shared.map(|own| own.set("metadata", &format!("labels: {{release: {name}}}")));
+        let shared = shared.map(|object| object.set("metadata", &format!("labels: {{release: {name}}}")));
         stream(&[&shared[..], &[deployment("d", 1, "cpu: 1")]].concat())
     };
     let (a, b) = (release("a"), release("b"));

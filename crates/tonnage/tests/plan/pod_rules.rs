@@ -152,10 +152,10 @@ fn a_pod_that_others_must_join_goes_where_they_can() {
 fn tenants_keep_apart_from_each_other_but_not_from_their_own() {
     let path = "spec.template.spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution.0";
     let tenant = |name: &str, tenant: &str| {
-        let mut own = deployment(name, 2, "cpu: 100m").with(&affinity("podAntiAffinity", name, ZONE));
-        own = own.set(path, "labelSelector: null").set(path, "mismatchLabelKeys: [tenant]");
-        own = own.set(path, "labelSelector: {matchExpressions: [{key: tenant, operator: Exists}]}");
-        own.set("spec.template.metadata.labels", &format!("tenant: {tenant}"))
+        let mut workload = deployment(name, 2, "cpu: 100m").with(&affinity("podAntiAffinity", name, ZONE));
+        workload = workload.set(path, "labelSelector: null").set(path, "mismatchLabelKeys: [tenant]");
+        workload = workload.set(path, "labelSelector: {matchExpressions: [{key: tenant, operator: Exists}]}");
+        workload.set("spec.template.metadata.labels", &format!("tenant: {tenant}"))
     };
     assert_eq!(plan(&[tenant("a", "x"), tenant("b", "x"), web(1, "")]).nodes().len(), 1);
     let four = plan(&["t1", "t2", "t3", "t4"].map(|name| tenant(name, name)));

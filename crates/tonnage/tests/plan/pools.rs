@@ -34,8 +34,8 @@ fn a_node_limit_holds_within_one_plan_and_is_spent_on_large_nodes() {
 #[test]
 fn resource_limits_are_exact_and_count_the_nodes_that_exist() {
     assert_eq!(plan(&[limited("cpu: 6"), deployment("d", 6, "cpu: 1")]).types(), "medium small");
-    let own = node("n1", 4, "karpenter.sh/nodepool: p").with("unschedulable: true");
-    plan(&[limited("cpu: 6"), own, deployment("d", 3, "cpu: 1")])
+    let in_pool = node("n1", 4, "karpenter.sh/nodepool: p").with("unschedulable: true");
+    plan(&[limited("cpu: 6"), in_pool, deployment("d", 3, "cpu: 1")])
         .leaves(1, &["limit of 6 cpu", "raise limits.cpu to 8"]);
 }
 

@@ -6,9 +6,9 @@ fn template(name: &str, requests: &str) -> Value {
 
 /// Each as its name and its price, or `no`.
 fn answers(plan: &Plan) -> String {
-    let each = items(&plan.0["provisioningRequests"]).iter().map(|own| {
-        let outcome = if own["fits"] == true { own["pricePerHour"].to_string() } else { "no".into() };
-        format!("{}={outcome}", text(&own["name"]).trim_start_matches("default/"))
+    let each = items(&plan.0["provisioningRequests"]).iter().map(|answer| {
+        let outcome = if answer["fits"] == true { answer["pricePerHour"].to_string() } else { "no".into() };
+        format!("{}={outcome}", text(&answer["name"]).trim_start_matches("default/"))
     });
     each.collect_vec().join(" ")
 }

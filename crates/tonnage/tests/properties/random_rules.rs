@@ -53,8 +53,8 @@ fn cluster(seed: u64, has_limits: bool) -> Snapshot {
         for kind in types {
             kind.add_capacity(pages, 2 << 30);
         }
-        for own in snapshot.demands.iter_mut().take(1) {
-            Arc::make_mut(&mut own.shape).requests.add(pages, 1 << 30);
+        for demand in snapshot.demands.iter_mut().take(1) {
+            Arc::make_mut(&mut demand.shape).requests.add(pages, 1 << 30);
         }
     }
     snapshot

@@ -39,8 +39,10 @@ impl Run {
         self.autoscaler["status"] = Value::Null;
         store(&mut self.cluster, &self.autoscaler);
         self.recommender = Recommender::new(Tuning::default());
-        let own = self.cluster.autoscalers().values().next().unwrap();
-        self.recommender.load(own, "main".into(), &serde_json::from_value(json!(saved)).unwrap(), at(minute)).unwrap();
+        let autoscaler = self.cluster.autoscalers().values().next().unwrap();
+        self.recommender
+            .load(autoscaler, "main".into(), &serde_json::from_value(json!(saved)).unwrap(), at(minute))
+            .unwrap();
     }
 
     /// The target for memory, in MiB, after these minutes in which each pod has used 100 MiB.
@@ -131,8 +133,8 @@ fn a_kill_counts_once_and_outlives_a_restart_in_the_checkpoint() {
     let saved = run.recommender.checkpoint(&run.recommender.unsaved()[0], at(7)).unwrap();
     assert_eq!(json!(saved)["status"]["memoryHistogram"]["bucketWeights"], json!({}));
     let mut next = Run::new(autoscaler("d", "Off"), &[member("p", "")]);
-    let own = next.cluster.autoscalers().values().next().unwrap();
-    next.recommender.load(own, "main".into(), &serde_json::from_value(json!(saved)).unwrap(), at(8)).unwrap();
+    let autoscaler = next.cluster.autoscalers().values().next().unwrap();
+    next.recommender.load(autoscaler, "main".into(), &serde_json::from_value(json!(saved)).unwrap(), at(8)).unwrap();
     next.cluster.note_kills(&pod("memory: 511772986"));
     assert_eq!(next.steady(8..10, "cpu: 1, memory: 100Mi")[0]["target"]["memory"], "511772986");
 }
@@ -140,7 +142,7 @@ fn a_kill_counts_once_and_outlives_a_restart_in_the_checkpoint() {
 #[test]
 fn a_corrupt_checkpoint_names_its_field() {
     let run = Run::new(autoscaler("d", "Off"), &[]);
-    let own = run.cluster.autoscalers().values().next().unwrap();
+    let autoscaler = run.cluster.autoscalers().values().next().unwrap();
     for (status, field) in [
         ("version: v2", "status.version"),
         ("cpuHistogram: {totalWeight: -1}", "status.cpuHistogram.totalWeight"),
@@ -152,7 +154,8 @@ fn a_corrupt_checkpoint_names_its_field() {
         let checkpoint =
             serde_json::from_value(object("v1", "Checkpoint", "c", "status: {version: v3}").set("status", status))
                 .unwrap();
-        let error = Recommender::new(Tuning::default()).load(own, "main".into(), &checkpoint, at(0)).unwrap_err();
+        let error =
+            Recommender::new(Tuning::default()).load(autoscaler, "main".into(), &checkpoint, at(0)).unwrap_err();
         assert!(error.starts_with(field), "{error}");
     }
 }

@@ -20,8 +20,8 @@ fn cpu(policy: &str, resources: &str, limits: &str) -> String {
     let mut pod = member("p", "").set("spec.containers.0.resources", resources);
     pod["spec"]["containers"].as_array_mut().unwrap().push(yaml("{name: side, resources: {limits: {cpu: 1}}}"));
     let (asks, is_admissible) = admitted(advising, pod, limits);
-    let [request, limit] =
-        [asks[0].requests[0], asks[0].limits[0]].map(|own| own.map(|own| own.to_string()).unwrap_or_default());
+    let [request, limit] = [asks[0].requests[0], asks[0].limits[0]]
+        .map(|stated| stated.map(|quantity| quantity.to_string()).unwrap_or_default());
     format!("{request}/{limit}{}", if is_admissible { "" } else { "!" })
 }
 
@@ -70,7 +70,7 @@ fn no_request_is_ever_above_its_limit_and_a_second_admission_changes_none() {
             || format!("{}.{}{}", random.u32(1..999), random.u32(..999), ["Gi", "Mi", "", "P"][random.usize(..4)]);
         let [low, high] = [memory(), memory()]
             .into_iter()
-            .sorted_by_key(|own| own.parse::<Quantity>().unwrap())
+            .sorted_by_key(|amount| amount.parse::<Quantity>().unwrap())
             .collect_array()
             .unwrap();
         let target = format!("memory: '{}'", memory());
@@ -90,8 +90,9 @@ fn no_request_is_ever_above_its_limit_and_a_second_admission_changes_none() {
 
 /// Each container is its name, its memory as both request and limit, and its target. Returns what each is given.
 fn memory(containers: &[[&str; 3]], policies: &str, pod: &str, limits: &str) -> String {
-    let written =
-        containers.iter().map(|[name, own, _]| format!("{{name: {name}, resources: {{limits: {{memory: {own}}}}}}}"));
+    let written = containers
+        .iter()
+        .map(|[name, resources, _]| format!("{{name: {name}, resources: {{limits: {{memory: {resources}}}}}}}"));
     let targets =
         containers.iter().map(|[name, _, target]| format!("{{containerName: {name}, target: {{memory: {target}}}}}"));
     let advising = autoscaler("d", "Initial")

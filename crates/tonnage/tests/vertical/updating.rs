@@ -22,11 +22,13 @@ fn updates(minute: i64, replicas: u32, objects: &[Value]) -> String {
     let each = cluster.controller_pods().into_values().flat_map(|siblings| {
         let mut tolerance = Tolerance::of(&siblings, &cluster, &rules, |_| false);
         let proposals = propose(&siblings, &cluster, &rules, &Attempts::default(), at(minute));
-        let unhindered = proposals.into_iter().filter(|own| own.obstacle.is_none());
-        unhindered.filter(|own| tolerance.take(cluster.pod(&own.pod).unwrap(), &own.action)).collect_vec()
+        let unhindered = proposals.into_iter().filter(|proposal| proposal.obstacle.is_none());
+        unhindered
+            .filter(|proposal| tolerance.take(cluster.pod(&proposal.pod).unwrap(), &proposal.action))
+            .collect_vec()
     });
     let verb = |action: &Action| if matches!(action, Action::Evict { .. }) { "evict" } else { "resize" };
-    each.map(|own| format!("{} {}", verb(&own.action), own.pod.name)).join(", ")
+    each.map(|proposal| format!("{} {}", verb(&proposal.action), proposal.pod.name)).join(", ")
 }
 
 fn one(minute: i64, autoscaler: Value, pod: Value) -> String {

@@ -70,7 +70,7 @@ pub fn of_word(resource: usize, word: &str) -> Option<Unit> {
 fn last<T>(heading: &str, unit: impl Fn(&str) -> Option<T>) -> Option<T> {
     written_words(heading).iter().rev().find_map(|word| {
         let pairs = word.chars().zip(word.char_indices().skip(1));
-        let capitals = pairs.filter(|(before, (_, own))| !before.is_uppercase() && own.is_uppercase());
+        let capitals = pairs.filter(|(before, (_, letter))| !before.is_uppercase() && letter.is_uppercase());
         [0].into_iter().chain(capitals.map(|(_, (at, _))| at)).find_map(|at| {
             let end = word[at..].to_lowercase();
             std::iter::successors(Some(&*end), |rest| STEMS.iter().find_map(|stem| rest.strip_prefix(stem)))

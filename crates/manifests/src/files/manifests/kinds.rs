@@ -146,20 +146,21 @@ pub fn find(api_version: &str, name: &str) -> Result<Option<&'static Kind>, Fiel
     let is_built_in = !group.contains('.');
     if let Some(kind) = KINDS.iter().find(|kind| kind.name == name) {
         ensure(!api_version.is_empty(), "apiVersion", "it is missing")?;
-        let own = group_of(kind.api_version);
+        let known_group = group_of(kind.api_version);
         let is_workload = [APPS, BATCH].contains(&kind.api_version) || name == "ReplicationController";
-        if group == own || (is_workload && ["", "apps", "batch", "extensions"].contains(&group)) {
+        if group == known_group || (is_workload && ["", "apps", "batch", "extensions"].contains(&group)) {
             return Ok(Some(kind));
         }
-        let is_slip = is_built_in || spelling::meant(group, [own]).is_some();
+        let is_slip = is_built_in || spelling::meant(group, [known_group]).is_some();
         ensure(!is_slip, "apiVersion", format_args!("{api_version:?} has no {name}; write {}", kind.api_version))?;
         return Ok(None);
     }
     let in_group = KINDS.iter().filter(|kind| {
-        let own = group_of(kind.api_version);
-        own == group || (is_built_in && !own.contains('.'))
+        let known_group = group_of(kind.api_version);
+        known_group == group || (is_built_in && !known_group.contains('.'))
     });
-    let in_other_case = KINDS.iter().map(|kind| kind.name).find(|own| is_built_in && own.eq_ignore_ascii_case(name));
+    let in_other_case =
+        KINDS.iter().map(|kind| kind.name).find(|known| is_built_in && known.eq_ignore_ascii_case(name));
     let meant = spelling::meant(name, in_group.map(|kind| kind.name).chain(is_built_in.then_some("List")));
     match meant.or(in_other_case) {
         Some("List") if name == "List" => Err(FieldError::new("items", "it must be one list, in no other List")),

@@ -184,7 +184,8 @@ impl Manifests {
             (_, in_yaml) => in_yaml.as_ref().map(|(key, _)| FieldError::new("", fields::REPEATED).under_key(key)),
         };
         let refuse = |error: FieldError| {
-            let line = document.repeated.as_ref().map_or_else(|| document.line_of_repeat(&error.path), |own| own.1);
+            let line =
+                document.repeated.as_ref().map_or_else(|| document.line_of_repeat(&error.path), |repeat| repeat.1);
             Err((error, Some(line)))
         };
         // Whatever the kind, a second `kind` or `items` hides objects.

@@ -60,7 +60,8 @@ fn replicated(set: &ObjectMeta, job: &ReplicatedJob, succeeded: i64) -> Result<P
 impl Spec for JobSet {
     fn desired(object: &Custom<Self>) -> Result<Desired, FieldError> {
         let succeeded = |job: &ReplicatedJob| {
-            let status = object.status["replicatedJobsStatus"].as_array()?.iter().find(|own| own["name"] == job.name);
+            let status =
+                object.status["replicatedJobsStatus"].as_array()?.iter().find(|entry| entry["name"] == job.name);
             status?["succeeded"].as_i64()
         };
         let jobs = &object.spec.replicated_jobs;

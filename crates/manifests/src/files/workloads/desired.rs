@@ -75,8 +75,8 @@ impl PodSet {
     }
 
     pub fn labelled(mut self, labels: &[(&str, &str)]) -> Self {
-        let own = self.template.metadata.labels.get_or_insert_default();
-        own.extend(labels.iter().map(|(key, value)| (key.to_string(), value.to_string())));
+        let template_labels = self.template.metadata.labels.get_or_insert_default();
+        template_labels.extend(labels.iter().map(|(key, value)| (key.to_string(), value.to_string())));
         self
     }
 
@@ -120,7 +120,7 @@ impl<S: Default> Custom<S> {
 
     pub fn has_condition(&self, kinds: &[&str]) -> bool {
         let mut conditions = self.status["conditions"].as_array().into_iter().flatten();
-        conditions.any(|own| own["status"] == "True" && kinds.iter().any(|kind| own["type"] == *kind))
+        conditions.any(|condition| condition["status"] == "True" && kinds.iter().any(|kind| condition["type"] == *kind))
     }
 }
 

@@ -30,9 +30,9 @@ impl NamedLabels {
     }
 
     pub fn add_spec(&mut self, spec: &PodSpec) {
-        let terms = [&spec.affinity.pod_affinity, &spec.affinity.pod_anti_affinity]
-            .into_iter()
-            .flat_map(|rules| rules.required.iter().chain(rules.preferred.iter().map(|own| &own.pod_affinity_term)));
+        let terms = [&spec.affinity.pod_affinity, &spec.affinity.pod_anti_affinity].into_iter().flat_map(|rules| {
+            rules.required.iter().chain(rules.preferred.iter().map(|weighted| &weighted.pod_affinity_term))
+        });
         let terms =
             terms.flat_map(|term| [(&term.label_selector, &term.match_label_keys), (&None, &term.mismatch_label_keys)]);
         let spreads =
@@ -41,7 +41,8 @@ impl NamedLabels {
             self.keys.extend(keys.iter().cloned());
             let equal = selector.iter().flat_map(|selector| &selector.match_labels);
             let expressions = selector.iter().flat_map(|selector| &selector.match_expressions);
-            let listed = expressions.flat_map(|own| own.values.iter().map(|value| (&own.key, value)));
+            let listed =
+                expressions.flat_map(|expression| expression.values.iter().map(|value| (&expression.key, value)));
             for (key, value) in equal.chain(listed) {
                 self.values.entry(key.clone()).or_default().insert(value.clone());
             }
@@ -120,13 +121,14 @@ impl Missing<'_> {
                 shape.node_rules.selector.0.push(Requirement::equals(keys::NODE_NAME, spec.node_name.clone()));
             }
             let pod = pod_name(&labels).filter(|_| has_claims);
-            let own =
-                claim_templates.iter().map(|own| Mount::of_template(pod.map(|pod| claim_name(own, pod)), &own.spec));
+            let of_templates = claim_templates
+                .iter()
+                .map(|claim| Mount::of_template(pod.map(|pod| claim_name(claim, pod)), &claim.spec));
             Ok(Wanted {
                 workload: format!("{}/{}/{}", self.owner.kind, self.namespace, self.owner.name).into(),
                 shape: Arc::new(shape),
                 sizing: Sizing::new(self.owner.clone(), &metadata, &spec),
-                mounts: mounts(None, &spec).into_iter().chain(own).collect(),
+                mounts: mounts(None, &spec).into_iter().chain(of_templates).collect(),
                 has_resource_claims: !spec.resource_claims.is_empty(),
                 count: count as u32,
             })

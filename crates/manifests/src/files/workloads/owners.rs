@@ -34,7 +34,7 @@ fn marks(set: &PodSet) -> impl Iterator<Item = (&str, &str)> {
 }
 
 pub fn has_marks(set: &PodSet, labels: &Labels) -> bool {
-    marks(set).all(|(key, value)| labels.get(key).is_some_and(|own| own == value))
+    marks(set).all(|(key, value)| labels.get(key).is_some_and(|found| found == value))
 }
 
 /// Whether a pod that has the labels of the workload's template is one of its own. `owner` is the kind of the pod's.

@@ -51,10 +51,10 @@ fn containers(app: &str, spec: &Server) -> Result<Vec<Container>, FieldError> {
     }
     each("containers", &spec.containers, |patch| {
         let ResourceRequirements { requests, limits } = container("", "resources", patch.resources.clone())?.resources;
-        match all.iter_mut().find(|own| own.name == patch.name) {
-            Some(own) => {
-                own.resources.requests.extend(requests);
-                own.resources.limits.extend(limits);
+        match all.iter_mut().find(|container| container.name == patch.name) {
+            Some(container) => {
+                container.resources.requests.extend(requests);
+                container.resources.limits.extend(limits);
             }
             None => all.push(patch.clone()),
         }

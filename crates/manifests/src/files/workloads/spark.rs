@@ -52,7 +52,8 @@ some_fields! {
 fn mebibytes(text: &str, bare: f64) -> Option<f64> {
     let lower = text.trim().to_ascii_lowercase();
     let (number, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(lower.len()));
-    let power = ["", "k", "m", "g", "t", "p"].iter().position(|own| *own == unit.strip_suffix('b').unwrap_or(unit))?;
+    let power =
+        ["", "k", "m", "g", "t", "p"].iter().position(|prefix| *prefix == unit.strip_suffix('b').unwrap_or(unit))?;
     let bytes = if unit.is_empty() { bare } else { 1024_f64.powi(power as i32) };
     Some((f64::from(number.parse::<u32>().ok()?) * bytes / MIB).floor())
 }
@@ -69,7 +70,7 @@ impl Setting {
 
 fn size(setting: Option<Setting>, bare: f64) -> Result<Option<f64>, FieldError> {
     setting
-        .map(|own| own.read("a size as Spark writes it, such as 512m or 4g", |text| mebibytes(text, bare)))
+        .map(|given| given.read("a size as Spark writes it, such as 512m or 4g", |text| mebibytes(text, bare)))
         .transpose()
 }
 
@@ -98,7 +99,9 @@ impl Application {
             .conf(&format!("spark.{name}.memoryOverheadFactor"))
             .or_else(|| written("memoryOverheadFactor", self.memory_overhead_factor.as_ref()))
             .or_else(|| self.conf("spark.kubernetes.memoryOverheadFactor"))
-            .map(|own| own.read("a factor such as 0.2", |text| text.parse().ok().filter(|n| (0.0..1e3).contains(n))));
+            .map(|given| {
+                given.read("a factor such as 0.2", |text| text.parse().ok().filter(|n| (0.0..1e3).contains(n)))
+            });
         let factor = factor.transpose()?.unwrap_or(if ["Python", "R"].contains(&&*self.r#type) { 0.4 } else { 0.1 });
         let overhead = size(either("memoryOverhead", &role.memory_overhead), MIB)?;
         let mut total = heap + overhead.unwrap_or((heap * factor).floor().max(LEAST_OVERHEAD_MIB));
@@ -117,7 +120,7 @@ impl Application {
             .or_else(|| written(&format!("{name}.cores"), role.cores.as_ref()))
             .or_else(|| self.conf(&format!("spark.{name}.cores")));
         let parse = |text: &str| text.parse::<tonnage_model::Quantity>().ok().map(|_| Amount(text.into()));
-        setting.map_or(Ok(Amount("1".into())), |own| own.read("a quantity such as 500m or 2", parse))
+        setting.map_or(Ok(Amount("1".into())), |given| given.read("a quantity such as 500m or 2", parse))
     }
 
     /// Such as `spark.executor.resource.gpu.amount`, with the `vendor` beside it that completes the resource's name.
@@ -144,8 +147,8 @@ impl Application {
             spec.containers.push(Container::default());
         }
         let own_name = format!("spark-kubernetes-{name}");
-        let own = spec.containers.iter().position(|container| container.name == own_name).unwrap_or(0);
-        let requests = &mut spec.containers[own].resources.requests;
+        let position = spec.containers.iter().position(|container| container.name == own_name).unwrap_or(0);
+        let requests = &mut spec.containers[position].resources.requests;
         requests.insert("cpu".into(), self.cpu(name, role)?);
         requests.insert("memory".into(), Amount(format!("{}Mi", self.memory_mib(name, role)?).into()));
         requests.extend(self.devices(name)?);
@@ -175,7 +178,7 @@ impl Application {
             Some(_) => count(field, value, 0).map(Some),
             None => self
                 .conf(key)
-                .map(|own| own.read("a count", |text| text.parse::<u32>().ok().map(i64::from)))
+                .map(|given| given.read("a count", |text| text.parse::<u32>().ok().map(i64::from)))
                 .transpose(),
         };
         let instances = either("executor.instances", self.executor.instances, "spark.executor.instances")?;

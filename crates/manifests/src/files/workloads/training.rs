@@ -69,7 +69,7 @@ impl Spec for Job {
         if roles.is_empty() {
             return Err(FieldError::new(&field, "it is missing"));
         }
-        let sets = roles.iter().map(|(name, own)| role(object, name, own).map_err(|error| error.under_key(name)));
+        let sets = roles.iter().map(|(name, spec)| role(object, name, spec).map_err(|error| error.under_key(name)));
         Ok(Desired {
             sets: sets.collect::<Result<_, _>>().under(&field)?,
             is_suspended: spec.run_policy.suspend,

@@ -34,18 +34,19 @@ fn covers(set: &PodSet, pod: &Shape) -> bool {
 impl Booking {
     /// Nothing on a pod names its set, so it goes to the one that it is most like.
     fn set_of(&self, pod: &PodRecord) -> usize {
-        let own = pod.shape();
+        let shape = pod.shape();
         let likeness = |set: &PodSet| {
-            let has_labels = set.shape.labels.iter().all(|(key, value)| own.labels.get(key) == Some(value));
-            let has_rules = set.shape.node_rules.selector.0.iter().all(|rule| own.node_rules.selector.0.contains(rule));
+            let has_labels = set.shape.labels.iter().all(|(key, value)| shape.labels.get(key) == Some(value));
+            let has_rules =
+                set.shape.node_rules.selector.0.iter().all(|rule| shape.node_rules.selector.0.contains(rule));
             let shares = set.shape.requests.iter().map(|(name, amount)| {
-                let asked = own.requests.get(name);
+                let asked = shape.requests.get(name);
                 (1e3 * amount.abs_diff(asked) as f64 / amount.max(asked).max(1) as f64).ceil() as u64
             });
-            let (theirs, ours) = (&set.shape.node_rules, &own.node_rules);
+            let (theirs, ours) = (&set.shape.node_rules, &shape.node_rules);
             let is_placed_alike =
                 theirs.terms == ours.terms && theirs.tolerations.iter().all(|one| ours.tolerations.contains(one));
-            (has_labels, has_rules, is_placed_alike, Reverse(shares.sum::<u64>()), covers(set, own), set.to_come > 0)
+            (has_labels, has_rules, is_placed_alike, Reverse(shares.sum::<u64>()), covers(set, shape), set.to_come > 0)
         };
         let best = || self.sets.iter().position_min_by_key(|set| Reverse(likeness(set))).unwrap_or(0);
         self.arrived.get(&pod.uid).copied().unwrap_or_else(best)
@@ -92,10 +93,10 @@ impl ClusterState {
             return None;
         }
         // The scheduler has just failed it on every open node.
-        let own =
+        let seated =
             || self.bookings.all[request].seats.iter().filter(|(_, counts)| counts[set] > 0).map(|(host, _)| host);
         let is_closed = |host: &&Host| self.parts_of(host).1.is_none_or(|node| node.is_held());
-        let host = own().find(is_closed).or_else(|| own().next())?.clone();
+        let host = seated().find(is_closed).or_else(|| seated().next())?.clone();
         let shape = self.whole_shape(self.pod(key)?);
         self.change_seats(request, &host, set, |seats| seats - 1);
         let node = self.planned_node(&host);

@@ -82,7 +82,7 @@ impl ClusterState {
                 && node.keeping(stays).has_room_for(&shape.requests)
         };
         if nodes.iter().cartesian_product(&shapes).any(preempts) {
-            for set in self.bookings.all.get_mut(request).into_iter().flat_map(|own| &mut own.sets) {
+            for set in self.bookings.all.get_mut(request).into_iter().flat_map(|booking| &mut booking.sets) {
                 set.is_steerable = false;
             }
         }

@@ -138,11 +138,13 @@ impl ClusterState {
 
     /// Makes the number of the set's seats on the host what `change` makes of it.
     fn change_seats(&mut self, request: &Key, host: &Host, set: usize, change: impl FnOnce(u32) -> u32) {
-        let Some(booking) = self.bookings.all.get_mut(request).filter(|own| set < own.sets.len()) else { return };
+        let Some(booking) = self.bookings.all.get_mut(request).filter(|booking| set < booking.sets.len()) else {
+            return;
+        };
         let counts = booking.seats.entry(host.clone()).or_insert_with(|| vec![0; booking.sets.len()]);
-        let (own, before) = (&mut booking.sets[set], counts[set]);
-        counts[set] = change(before).min(own.count - (own.seated - before));
-        own.seated = own.seated - before + counts[set];
+        let (pod_set, before) = (&mut booking.sets[set], counts[set]);
+        counts[set] = change(before).min(pod_set.count - (pod_set.seated - before));
+        pod_set.seated = pod_set.seated - before + counts[set];
         if counts.iter().all(|count| *count == 0) {
             booking.seats.remove(host);
             return self.unlist(request, host);

@@ -89,8 +89,8 @@ impl ClusterState {
     }
 
     fn unused_in(&self, group: &str, request: &ProvisioningRequest) -> Vec<Host> {
-        let own = self.claims.values().filter(|claim| claim.group().is_some_and(|own| own == group));
-        let new = own.filter(|claim| {
+        let in_group = self.claims.values().filter(|claim| claim.group().is_some_and(|name| name == group));
+        let new = in_group.filter(|claim| {
             self.nodes_of(claim).all(|node| {
                 node.created >= Some(request.created()) && self.pods_on(&node.name).all(|(_, pod)| pod.is_fixture())
             })

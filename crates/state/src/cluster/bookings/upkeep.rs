@@ -21,7 +21,9 @@ impl ClusterState {
     }
 
     pub fn check_seats_of(&mut self, request: &Key) {
-        self.check_seats_on(self.bookings.all.get(request).into_iter().flat_map(|own| own.hosts()).cloned().collect());
+        self.check_seats_on(
+            self.bookings.all.get(request).into_iter().flat_map(|booking| booking.hosts()).cloned().collect(),
+        );
     }
 
     fn check_seats_on(&mut self, hosts: Vec<Host>) {
@@ -49,7 +51,8 @@ impl ClusterState {
                 self.change_seats(&request, &host, set, |_| 0);
                 self.add_seats(&request, &now, set, count);
             }
-            if let Some(booking) = self.bookings.all.get_mut(&request).filter(|own| own.bought.contains(&host)) {
+            if let Some(booking) = self.bookings.all.get_mut(&request).filter(|booking| booking.bought.contains(&host))
+            {
                 booking.bought.insert(now.clone());
             }
         }

@@ -69,12 +69,14 @@ fn surge(kind: &str, spec: &WorkloadSpec) -> Option<Count> {
 /// Any of its running pods may be evicted at the same time, so there must be retries left for all.
 fn job_failure(spec: &WorkloadSpec, status: &WorkloadStatus, running: i64) -> Option<&'static str> {
     let is_for_evictions = |rule: &&PodFailureRule| {
-        rule.on_pod_conditions.iter().any(|own| own.r#type == "DisruptionTarget" && matches!(&*own.status, "" | "True"))
+        rule.on_pod_conditions
+            .iter()
+            .any(|condition| condition.r#type == "DisruptionTarget" && matches!(&*condition.status, "" | "True"))
     };
     // The first rule that matches counts. An exit code cannot be relied on to excuse a pod, but may well fail its Job.
     let may_be_for_signals = |rule: &&PodFailureRule| {
         let matches =
-            |own: &ExitCodes| SIGNALLED.iter().any(|code| own.values.contains(code) == (own.operator == "In"));
+            |codes: &ExitCodes| SIGNALLED.iter().any(|code| codes.values.contains(code) == (codes.operator == "In"));
         rule.action != "Ignore" && rule.on_exit_codes.as_ref().is_some_and(matches)
     };
     let rule = spec.pod_failure_policy.rules.iter().find(|rule| is_for_evictions(rule) || may_be_for_signals(rule));
@@ -117,8 +119,9 @@ impl Owner {
             Some(None) => now,
             _ => Timestamp::MIN,
         };
-        let fails_to_create = (status.conditions.iter())
-            .any(|own| own.r#type == "ReplicaFailure" && own.status == "True" && own.reason != "FailedDelete");
+        let fails_to_create = (status.conditions.iter()).any(|condition| {
+            condition.r#type == "ReplicaFailure" && condition.status == "True" && condition.reason != "FailedDelete"
+        });
         let running = has.or(wanted).unwrap_or(0).max(1);
         let trouble = match (kind == "Job").then(|| job_failure(spec, status, running)).flatten() {
             _ if metadata.deletion_timestamp.is_some() => Some(Trouble::Deleting),
@@ -147,8 +150,8 @@ impl Owner {
     pub(in crate::cluster) fn makes_same_pods(&self, other: &Self) -> bool {
         self.parent == other.parent
             && match (&self.template, &other.template) {
-                (Some(own), Some(other)) => own.is_same_as(other),
-                (own, other) => own.is_none() && other.is_none(),
+                (Some(ours), Some(other)) => ours.is_same_as(other),
+                (ours, other) => ours.is_none() && other.is_none(),
             }
     }
 

@@ -49,7 +49,7 @@ impl Replacement {
             return known.clone();
         }
         if self.shared.len() > self.shared_after_sweep * 9 / 8 + 64 {
-            self.shared.retain(|own| Arc::strong_count(own) > 1);
+            self.shared.retain(|copy| Arc::strong_count(copy) > 1);
             self.shared_after_sweep = self.shared.len();
         }
         self.shared.insert(resources.clone());

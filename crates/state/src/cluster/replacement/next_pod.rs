@@ -18,9 +18,9 @@ fn without_defaults(running: &PodResources, admitted: &Admitted) -> PodResources
     let mut kept = running.clone();
     let entries = admitted.defaulted.split_once(": ").filter(|_| !admitted.is_autoscaled).map_or("", |(_, all)| all);
     for (amounts, container) in entries.split("; ").filter_map(|entry| entry.split_once(" for ")) {
-        let own = kept.containers.iter_mut().find(|own| container.rsplit(' ').next() == Some(&own.name));
-        let Some((own, (resources, side))) = own.zip(amounts.rsplit_once(' ')) else { continue };
-        let stated = if side == "request" { &mut own.stated.requests } else { &mut own.stated.limits };
+        let found = kept.containers.iter_mut().find(|listed| container.rsplit(' ').next() == Some(&listed.name));
+        let Some((found, (resources, side))) = found.zip(amounts.rsplit_once(' ')) else { continue };
+        let stated = if side == "request" { &mut found.stated.requests } else { &mut found.stated.limits };
         for resource in resources.split(", ") {
             stated.remove(resource);
         }
@@ -54,9 +54,9 @@ impl ClusterState {
 
     /// The controller whose template makes such pods: their own, or their Deployment if that alone is known.
     pub(super) fn maker(&self, shared: &SharedPodSpec) -> Option<Link> {
-        let (own, namespace) = (shared.controller()?, &shared.shape.namespace);
+        let (controller, namespace) = (shared.controller()?, &shared.shape.namespace);
         let parent = || shared.likely_parent().filter(|parent| self.owner(namespace, parent).is_some());
-        Some(if self.owner(namespace, &own).is_some() { own } else { parent().unwrap_or(own) })
+        Some(if self.owner(namespace, &controller).is_some() { controller } else { parent().unwrap_or(controller) })
     }
 
     pub(super) fn template_of(&self, namespace: &Name, link: &Link) -> Option<Arc<Template>> {
@@ -130,7 +130,7 @@ impl ClusterState {
             return NextPod { resources: running.clone(), sizing: shared.sizing.clone(), written, pinned_to, shape };
         }
         let resources = Arc::new(resources);
-        let sizing = shared.sizing.as_ref().and_then(|own| own.with_resources(resources.clone())).map(Arc::new);
+        let sizing = shared.sizing.as_ref().and_then(|sizing| sizing.with_resources(resources.clone())).map(Arc::new);
         NextPod { resources, sizing, written, pinned_to, shape }
     }
 
@@ -165,15 +165,18 @@ impl ClusterState {
         let usage = self.quota_usage(&next.shape.namespace);
         let cache = &self.replacement.next_pods;
         let is_current = |under: &Option<Weak<_>>| under.as_ref().map(Weak::as_ptr) == usage.as_ref().map(Arc::as_ptr);
-        if let Some((shape, _)) =
-            cache.borrow().get(&address).and_then(|own| own.admitted.as_ref()).filter(|(_, under)| is_current(under))
+        if let Some((shape, _)) = cache
+            .borrow()
+            .get(&address)
+            .and_then(|cached| cached.admitted.as_ref())
+            .filter(|(_, under)| is_current(under))
         {
             return shape.clone();
         }
         let shape = self.sized_shape(&next.shape, next.sizing.as_deref(), Some(&pod.shared.admitted.resources));
         let shape = if shape == *pod.shape() { pod.shape().clone() } else { shape };
-        if let Some(own) = cache.borrow_mut().get_mut(&address) {
-            own.admitted = Some((shape.clone(), usage.as_ref().map(Arc::downgrade)));
+        if let Some(cached) = cache.borrow_mut().get_mut(&address) {
+            cached.admitted = Some((shape.clone(), usage.as_ref().map(Arc::downgrade)));
         }
         shape
     }

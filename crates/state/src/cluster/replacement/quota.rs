@@ -104,8 +104,8 @@ impl QuotaLimit {
 
     /// A quota on CPU or memory refuses a pod with a container that does not state it.
     pub fn unstated(&self, pod: &PodResources) -> Option<String> {
-        let (side, resource) = self.measure.as_ref().filter(|(_, own)| RESOURCES.contains(&own.as_str()))?;
-        let silent = pod.containers.iter().find(|own| own.stated.get(*side, resource).is_none())?;
+        let (side, resource) = self.measure.as_ref().filter(|(_, name)| RESOURCES.contains(&name.as_str()))?;
+        let silent = pod.containers.iter().find(|container| container.stated.get(*side, resource).is_none())?;
         (pod.pod_level.is_none() && self.covers(pod))
             .then(|| format!("under ResourceQuota {}, container {} must state {}", self.quota, silent.name, self.name))
     }
@@ -115,7 +115,7 @@ impl QuotaLimit {
         let charge = self.charge(pod);
         let exceeded = || {
             let [charge, left, hard] =
-                [charge, self.hard.saturating_sub(used), self.hard].map(|own| self.describe(own));
+                [charge, self.hard.saturating_sub(used), self.hard].map(|amount| self.describe(amount));
             format!("it needs {charge} of {}, and ResourceQuota {} leaves it {left} of {hard}", self.name, self.quota)
         };
         self.unstated(pod).or_else(|| (charge > 0 && used.saturating_add(charge) > self.hard).then(exceeded))

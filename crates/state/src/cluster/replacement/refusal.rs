@@ -49,7 +49,8 @@ impl ClusterState {
                 namespace: namespace.clone(),
                 name: format!("{}-{ordinal}", controller.name).into(),
             });
-            let awaited = earlier.find(|key| self.pod(key).is_none_or(|own| !own.is_ready || own.deleted.is_some()))?;
+            let awaited = earlier
+                .find(|key| self.pod(key).is_none_or(|sibling| !sibling.is_ready || sibling.deleted.is_some()))?;
             Some(format!("Its {controller} makes its pods in order, and waits until {} is ready.", awaited.name))
         })
     }
@@ -84,11 +85,11 @@ impl ClusterState {
         let next = self.least_next_pod(&pod.shared);
         self.limit_ranges(namespace).refusal(&next).or_else(|| {
             let (usage, workload) = (usage?, self.workload_of(&pod.shared));
-            usage.limits.iter().enumerate().find_map(|(at, own)| {
-                let [returned, charge] = [running, &next].map(|pod| own.limit.charge(pod));
+            usage.limits.iter().enumerate().find_map(|(at, quota)| {
+                let [returned, charge] = [running, &next].map(|pod| quota.limit.charge(pod));
                 let growth = || self.growth(namespace, &usage, at, &workload) - (charge - returned);
                 let beside = if charge > returned { growth() } else { 0 };
-                own.limit.refusal(&next, own.claimed(&workload).saturating_add(beside - returned))
+                quota.limit.refusal(&next, quota.claimed(&workload).saturating_add(beside - returned))
             })
         })
     }
@@ -98,10 +99,10 @@ impl ClusterState {
         let ranges = self.limit_ranges(namespace);
         let pod = self.with_defaults(&ranges, &PodResources::of(spec));
         let over_limit = || {
-            pod.containers.iter().find_map(|own| {
-                let mut limits = own.stated.limits.iter();
-                let (resource, _) = limits.find(|(name, limit)| own.stated.requests.get(name) > Some(*limit))?;
-                Some(format!("container {} requests more {resource} than its limit", own.name))
+            pod.containers.iter().find_map(|container| {
+                let mut limits = container.stated.limits.iter();
+                let (resource, _) = limits.find(|(name, limit)| container.stated.requests.get(name) > Some(*limit))?;
+                Some(format!("container {} requests more {resource} than its limit", container.name))
             })
         };
         let unstated = || self.replacement.limits_in(namespace).find_map(|limit| limit.unstated(&pod));

@@ -32,13 +32,13 @@ pub struct Successor {
 /// The resource and side, if an autoscaler changes what the limit counts of this pod.
 fn sized_measure(usage: &LimitUsage, pod: &PodResources) -> Option<(usize, Side)> {
     let (side, resource) = usage.limit.measure.as_ref().filter(|_| usage.limit.covers_sized(pod))?;
-    Some((RESOURCES.iter().position(|own| own == resource)?, *side))
+    Some((RESOURCES.iter().position(|name| name == resource)?, *side))
 }
 
 fn quota_share(usage: &QuotaUsage, pod: &PodResources, gone: Option<&PodResources>) -> f64 {
-    let each = usage.limits.iter().filter(|own| sized_measure(own, pod).is_some()).map(|own| {
-        let taken = own.limit.charge(pod) - gone.map_or(0, |gone| own.limit.charge(gone));
-        taken as f64 / (own.limit.hard - own.used).max(1) as f64
+    let each = usage.limits.iter().filter(|quota| sized_measure(quota, pod).is_some()).map(|quota| {
+        let taken = quota.limit.charge(pod) - gone.map_or(0, |gone| quota.limit.charge(gone));
+        taken as f64 / (quota.limit.hard - quota.used).max(1) as f64
     });
     each.fold(0.0, f64::max)
 }
@@ -64,11 +64,11 @@ impl ClusterState {
         let scaled_out = self.most_replicas(namespace, &workload).min(wanted.map(|now| 2 * now));
         let most = wanted.max(scaled_out).unwrap_or(0);
         let peak = self.owner(namespace, &workload).map_or(most, |owner| owner.peak(most));
-        for own in &usage.limits {
-            let Some((resource, side)) = sized_measure(own, &sizing.resources) else { continue };
-            let returned = gone.map(|gone| own.limit.charge(gone));
+        for quota in &usage.limits {
+            let Some((resource, side)) = sized_measure(quota, &sizing.resources) else { continue };
+            let returned = gone.map(|gone| quota.limit.charge(gone));
             // Until its controller is known, any number of pods may follow.
-            let room = wanted.map_or(0, |all| own.room(&workload, peak, all - usage.pods_of(&workload), returned));
+            let room = wanted.map_or(0, |all| quota.room(&workload, peak, all - usage.pods_of(&workload), returned));
             ranges.add_quota(resource, side, room);
         }
         ranges
@@ -134,10 +134,10 @@ impl ClusterState {
         let usage = self.quota_usage(namespace)?;
         let [wanted, granted] =
             [autoscaler.resize(sizing, &self.ranges(namespace)), self.recommended(autoscaler, sizing)]
-                .map(|own| sizing.resources.with_asks(&own.asks));
-        let short = usage.limits.iter().filter(|own| own.limit.charge(&granted) < own.limit.charge(&wanted));
+                .map(|resized| sizing.resources.with_asks(&resized.asks));
+        let short = usage.limits.iter().filter(|quota| quota.limit.charge(&granted) < quota.limit.charge(&wanted));
         let tightness =
-            |own: &&LimitUsage| own.limit.charge(&wanted) as f64 / (own.limit.hard - own.used).max(1) as f64;
+            |quota: &&LimitUsage| quota.limit.charge(&wanted) as f64 / (quota.limit.hard - quota.used).max(1) as f64;
         let limit = &short.max_by(|a, b| tightness(a).total_cmp(&tightness(b)))?.limit;
         let (name, quota, hard) = (&limit.name, &limit.quota, limit.describe(limit.hard));
         Some(format!(
@@ -183,7 +183,9 @@ impl ClusterState {
     /// The most that the next pod would request in all, its start-up boost included.
     pub fn next_total(&self, autoscaler: &Autoscaler, pod: &PodRecord) -> Pair {
         let next = self.next_pod(&pod.shared);
-        let Some(sizing) = &next.sizing else { return RESOURCES.map(|own| next.resources.requests().get(own)) };
+        let Some(sizing) = &next.sizing else {
+            return RESOURCES.map(|resource| next.resources.requests().get(resource));
+        };
         sizing.total(&self.admitted(autoscaler, sizing, Some(&pod.shared.admitted.resources)).asks)
     }
 
@@ -199,7 +201,7 @@ impl ClusterState {
         let share = |usage: Arc<_>| {
             quota_share(&usage, &sizing.resources.with_asks(&self.admitted(autoscaler, sizing, gone).asks), None)
         };
-        let names = sizing.containers.iter().map(|own| own.name.clone());
+        let names = sizing.containers.iter().map(|container| container.name.clone());
         Some(Successor { quota_share: usage.map_or(0.0, share), asks: names.zip(asks).collect() })
     }
 
@@ -210,12 +212,13 @@ impl ClusterState {
         }
         let workload = self.workload_of_sized(namespace, sizing);
         let fellows = self.replacement.specs_in(namespace).filter(|(shared, _)| self.workload_of(shared) == workload);
-        let fullest = fellows.map(|(shared, _)| &shared.admitted.resources).max_by_key(|own| own.containers.len())?;
+        let fullest =
+            fellows.map(|(shared, _)| &shared.admitted.resources).max_by_key(|resources| resources.containers.len())?;
         let mut resources = PodResources::clone(&sizing.resources);
         resources.add_injected(fullest);
         let mut whole = sizing.with_resources(Arc::new(resources))?;
-        for own in whole.containers.iter_mut().skip(sizing.containers.len()) {
-            own.is_observed = false;
+        for container in whole.containers.iter_mut().skip(sizing.containers.len()) {
+            container.is_observed = false;
         }
         Some(whole)
     }
@@ -226,7 +229,7 @@ impl ClusterState {
         let metadata = kube_core::ObjectMeta { annotations: None, ..pod.metadata.clone() };
         let controller = Link::to_controller_of(&metadata);
         let sizing = controller.clone().and_then(|owner| Sizing::new(owner, &metadata, &pod.spec));
-        let likely_parent = sizing.as_ref().and_then(|own| own.likely_parent.clone());
+        let likely_parent = sizing.as_ref().and_then(|sizing| sizing.likely_parent.clone());
         let mut whole_pod = None;
         let answer = sizing.and_then(|sizing| {
             let (autoscaler, whole) = (self.autoscaler_of(namespace, &sizing)?, self.with_injected(namespace, &sizing));
@@ -239,7 +242,7 @@ impl ClusterState {
         if let Some(usage) = self.quota_usage(namespace).filter(|_| !is_dry_run) {
             let resources = whole_pod.unwrap_or_else(|| PodResources::of(&pod.spec));
             if usage.refusal(&resources, None).is_none() {
-                let workload = controller.as_ref().map(|own| self.top(namespace, own, likely_parent.as_ref()));
+                let workload = controller.as_ref().map(|link| self.top(namespace, link, likely_parent.as_ref()));
                 self.note_in_flight(namespace, controller, workload.unwrap_or_default(), resources);
             }
         }

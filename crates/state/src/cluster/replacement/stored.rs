@@ -70,7 +70,7 @@ impl ClusterState {
         let ((metadata, spec, status), key) = (parts, Key::namespaced(parts.0));
         let link = Link::new(api_version, kind, &key.name);
         let mut owner = Owner::new(kind, parts, self.owner(&key.namespace, &link), self.now);
-        let written = spec.template.as_ref().filter(|own| !own.spec.containers.is_empty());
+        let written = spec.template.as_ref().filter(|template| !template.spec.containers.is_empty());
         owner.template = written.filter(|_| has_template && owner.wanted != Some(0)).map(|written| {
             // Whatever owns a ReplicaSet makes another for each new template.
             let is_fixed = kind == "Job" || (kind == "ReplicaSet" && Link::to_controller_of(metadata).is_some());
@@ -99,8 +99,8 @@ macro_rules! owners {
             }
 
             fn keys(cluster: &ClusterState) -> Vec<Key> {
-                let own = cluster.all_owners().filter(|(_, link)| link.kind == Self::KIND && link.is_built_in());
-                own.map(|(namespace, link)| Key { namespace: namespace.clone(), name: link.name.clone() }).collect()
+                let of_kind = cluster.all_owners().filter(|(_, link)| link.kind == Self::KIND && link.is_built_in());
+                of_kind.map(|(namespace, link)| Key { namespace: namespace.clone(), name: link.name.clone() }).collect()
             }
         }
     )*};

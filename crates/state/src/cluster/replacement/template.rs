@@ -60,9 +60,9 @@ pub fn ordinal(labels: &Labels) -> Option<i64> {
 
 fn only_rules(PodTemplate { metadata, spec }: &PodTemplate) -> PodTemplate {
     let ports = |all: &[Container]| {
-        let slim = |own: &Container| Container {
-            ports: own.ports.clone(),
-            restart_policy: own.restart_policy.clone(),
+        let slim = |container: &Container| Container {
+            ports: container.ports.clone(),
+            restart_policy: container.restart_policy.clone(),
             ..Container::default()
         };
         all.iter().map(slim).collect()
@@ -86,16 +86,16 @@ fn only_rules(PodTemplate { metadata, spec }: &PodTemplate) -> PodTemplate {
 /// Whether the pod has every rule of the template. Admission only adds to them.
 fn has_rules_of(pod: &Shape, template: &Shape) -> bool {
     fn within<T: PartialEq>(part: &[T], whole: &[T]) -> bool {
-        part.iter().all(|own| whole.contains(own))
+        part.iter().all(|item| whole.contains(item))
     }
     let has_term = |term: &PodTerm| {
-        pod.terms().any(|own| own.topology_key == term.topology_key && within(&term.selector.0, &own.selector.0))
+        pod.terms().any(|other| other.topology_key == term.topology_key && within(&term.selector.0, &other.selector.0))
     };
-    let (own, wanted) = (&pod.node_rules, &template.node_rules);
-    within(&wanted.selector.0, &own.selector.0)
-        && wanted.terms.iter().all(|term| own.terms.iter().any(|own| within(&term.0, &own.0)))
-        && (wanted.terms.is_empty() || wanted.terms.len() == own.terms.len())
-        && within(&wanted.tolerations, &own.tolerations)
+    let (stated, wanted) = (&pod.node_rules, &template.node_rules);
+    within(&wanted.selector.0, &stated.selector.0)
+        && wanted.terms.iter().all(|term| stated.terms.iter().any(|candidate| within(&term.0, &candidate.0)))
+        && (wanted.terms.is_empty() || wanted.terms.len() == stated.terms.len())
+        && within(&wanted.tolerations, &stated.tolerations)
         && within(&template.host_ports, &pod.host_ports)
         && template.terms().all(has_term)
 }
@@ -109,24 +109,24 @@ impl Template {
 
     /// For a StatefulSet's.
     pub fn note_revisions(&mut self, spec: &WorkloadSpec, status: &WorkloadStatus) {
-        let Some(own) = &mut self.editable else { return };
+        let Some(editable) = &mut self.editable else { return };
         let (strategy, partition) = (&spec.update_strategy.r#type, spec.update_strategy.rolling_update.partition);
         let is_rolled_out = !status.update_revision.is_empty() && status.update_revision == status.current_revision;
-        own.revision = status.update_revision.clone();
-        own.partition = (strategy != "OnDelete" && partition > 0 && !is_rolled_out)
+        editable.revision = status.update_revision.clone();
+        editable.partition = (strategy != "OnDelete" && partition > 0 && !is_rolled_out)
             .then(|| partition.saturating_add(spec.ordinals.start.into()));
     }
 
     /// Whether both make the same pods. The rules are compared as text, since objects have no equality.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        let rules = |own: &Self| own.editable.as_ref().map(|own| format!("{own:?}"));
+        let rules = |template: &Self| template.editable.as_ref().map(|editable| format!("{editable:?}"));
         (&self.resources, &self.node_name) == (&other.resources, &other.node_name) && rules(self) == rules(other)
     }
 
     /// False if the pod comes back from an earlier template, which is not known.
     pub fn applies_to(&self, pod: &Shape) -> bool {
-        let partition = self.editable.as_ref().and_then(|own| own.partition);
-        partition.is_none_or(|first| ordinal(&pod.labels).is_some_and(|own| own >= first))
+        let partition = self.editable.as_ref().and_then(|editable| editable.partition);
+        partition.is_none_or(|first| ordinal(&pod.labels).is_some_and(|number| number >= first))
     }
 
     /// With the next pod's scheduling rules and labels, if those are not the running pod's.
@@ -151,8 +151,8 @@ impl Template {
         if !is_known && has_rules_of(pod, &next) {
             return (Revision::Unknown, None);
         }
-        let by_default = pod.node_rules.tolerations.iter().filter(|own| {
-            matches!(own.key.as_deref(), Some("node.kubernetes.io/not-ready" | "node.kubernetes.io/unreachable"))
+        let by_default = pod.node_rules.tolerations.iter().filter(|toleration| {
+            matches!(toleration.key.as_deref(), Some("node.kubernetes.io/not-ready" | "node.kubernetes.io/unreachable"))
         });
         next.node_rules.tolerations.extend(by_default.cloned());
         (Revision::Changed, Some(next))
@@ -161,28 +161,29 @@ impl Template {
 
 /// The next pod's resources. `written` is the template's, and `made` the same with its defaults.
 pub fn merge(mut made: PodResources, written: &PodResources, running: &PodResources, source: Source) -> PodResources {
-    let pick = |own: &mut Quantities, written: &Quantities, theirs: &Quantities| {
+    let pick = |amounts: &mut Quantities, written: &Quantities, theirs: &Quantities| {
         for (name, had) in theirs.iter() {
-            let amount = match (source, own.get(name)) {
+            let amount = match (source, amounts.get(name)) {
                 (Source::TemplateAlone, _) | (Source::Template, Some(_)) => continue,
                 (Source::Pod, _) if written.get(name).is_some() => had,
                 // A default may have been raised since the pod was made.
                 (_, stated) => stated.map_or(had, |stated| stated.max(had)),
             };
-            own.set(name, amount);
+            amounts.set(name, amount);
         }
     };
-    for (own, written) in made.containers.iter_mut().zip(&written.containers) {
-        let Some(theirs) = running.container(&own.name) else { continue };
-        pick(&mut own.stated.requests, &written.stated.requests, &theirs.stated.requests);
-        pick(&mut own.stated.limits, &written.stated.limits, &theirs.stated.limits);
+    for (container, written) in made.containers.iter_mut().zip(&written.containers) {
+        let Some(theirs) = running.container(&container.name) else { continue };
+        pick(&mut container.stated.requests, &written.stated.requests, &theirs.stated.requests);
+        pick(&mut container.stated.limits, &written.stated.limits, &theirs.stated.limits);
         // A webhook may have set it.
-        own.heap = if own.heap == Heap::default() { theirs.heap } else { own.heap };
+        container.heap = if container.heap == Heap::default() { theirs.heap } else { container.heap };
     }
     if let Some(theirs) = running.pod_level.as_ref().filter(|_| source != Source::TemplateAlone) {
-        let (own, written) = (made.pod_level.get_or_insert_default(), written.pod_level.clone().unwrap_or_default());
-        pick(&mut own.requests, &written.requests, &theirs.requests);
-        pick(&mut own.limits, &written.limits, &theirs.limits);
+        let (pod_level, written) =
+            (made.pod_level.get_or_insert_default(), written.pod_level.clone().unwrap_or_default());
+        pick(&mut pod_level.requests, &written.requests, &theirs.requests);
+        pick(&mut pod_level.limits, &written.limits, &theirs.limits);
     }
     made.add_injected(running);
     if made.runtime_class.is_empty() || made.runtime_class == running.runtime_class {

@@ -58,8 +58,8 @@ impl LimitUsage {
 
     /// What the missing pods of these workloads would take, if one of them fits into the room.
     fn awaited(&self, room: i128, counts: impl Fn(&Link) -> bool) -> i128 {
-        let able = self.missing.iter().filter(|own| own.each <= room && counts(&own.workload));
-        able.fold(0, |sum, own| own.each.saturating_mul(own.count.into()).saturating_add(sum))
+        let able = self.missing.iter().filter(|missing| missing.each <= room && counts(&missing.workload));
+        able.fold(0, |sum, missing| missing.each.saturating_mul(missing.count.into()).saturating_add(sum))
     }
 
     /// What is used or spoken for. A controller that waits for room takes what an eviction gives back.
@@ -70,12 +70,12 @@ impl LimitUsage {
     /// What a pod may have, so that all `wanted` pods of its workload could have as much, and so that it fits now
     /// beside the pods that are missing. `returned` is the charge of a pod that goes first.
     pub fn room(&self, workload: &Link, wanted: i64, lacking: i64, returned: Option<i128>) -> i128 {
-        let (hard, own) = (self.limit.hard, self.of_workload(workload));
-        let of_others = self.awaited(hard - self.settled + own, |other| other != workload);
-        let share = (hard - self.settled + own).saturating_sub(of_others) / i128::from(wanted.max(1));
+        let (hard, of_workload) = (self.limit.hard, self.of_workload(workload));
+        let of_others = self.awaited(hard - self.settled + of_workload, |other| other != workload);
+        let share = (hard - self.settled + of_workload).saturating_sub(of_others) / i128::from(wanted.max(1));
         let free = (hard - self.used).saturating_sub(of_others);
         share.min(match returned {
-            Some(returned) => free.saturating_add(returned).saturating_sub(self.awaited(hard, |own| own == workload)),
+            Some(returned) => free.saturating_add(returned).saturating_sub(self.awaited(hard, |link| link == workload)),
             None => free / i128::from(lacking.max(1)),
         })
     }
@@ -89,7 +89,7 @@ impl QuotaUsage {
     /// Why a new pod would be refused now, or once `gone` has gone.
     pub fn refusal(&self, pod: &PodResources, gone: Option<&PodResources>) -> Option<String> {
         let returned = |limit: &QuotaLimit| gone.map_or(0, |gone| limit.charge(gone));
-        self.limits.iter().find_map(|own| own.limit.refusal(pod, own.used - returned(&own.limit)))
+        self.limits.iter().find_map(|quota| quota.limit.refusal(pod, quota.used - returned(&quota.limit)))
     }
 }
 
@@ -103,7 +103,7 @@ impl Replacement {
     pub(super) fn note_created(&mut self, shared: &SharedPodSpec) {
         let Some(all) = self.in_flight.get_mut().get_mut(&shared.shape.namespace) else { return };
         let controller = shared.controller();
-        if let Some(at) = all.iter().position(|own| own.controller == controller) {
+        if let Some(at) = all.iter().position(|entry| entry.controller == controller) {
             all.remove(at);
         }
     }
@@ -111,7 +111,7 @@ impl Replacement {
 
 impl ClusterState {
     pub(super) fn workload_of(&self, shared: &SharedPodSpec) -> Link {
-        let top = |own| self.top(&shared.shape.namespace, &own, shared.likely_parent().as_ref());
+        let top = |controller| self.top(&shared.shape.namespace, &controller, shared.likely_parent().as_ref());
         shared.controller().map(top).unwrap_or_default()
     }
 
@@ -133,7 +133,7 @@ impl ClusterState {
         self.replacement.limits_in(namespace).next()?;
         let mut known = self.replacement.usage.borrow_mut();
         if let Some(all) = self.replacement.in_flight.borrow_mut().get_mut(namespace) {
-            let expired = all.partition_point(|own| self.now.duration_since(own.since) >= ARRIVES_WITHIN);
+            let expired = all.partition_point(|entry| self.now.duration_since(entry.since) >= ARRIVES_WITHIN);
             if all.drain(..expired).count() > 0 {
                 known.remove(namespace);
             }
@@ -177,8 +177,9 @@ impl ClusterState {
             (self.maker(shared), self.workload_of(shared), &*shared.admitted.resources, i64::from(*count))
         });
         let coming = in_flight.get(namespace).into_iter().flatten();
-        let all: Vec<_> =
-            stored.chain(coming.map(|own| (own.controller.clone(), own.workload.clone(), &own.resources, 1))).collect();
+        let all: Vec<_> = stored
+            .chain(coming.map(|entry| (entry.controller.clone(), entry.workload.clone(), &entry.resources, 1)))
+            .collect();
         let (mut made, mut pods) = (FxHashMap::default(), FxHashMap::default());
         for (maker, workload, _, count) in &all {
             for maker in maker.iter() {
@@ -213,16 +214,16 @@ impl ClusterState {
             let mut all = vec![BTreeMap::<Link, i128>::new(); usage.limits.len()];
             for (shared, count) in self.replacement.specs_in(namespace).filter(|(shared, _)| shared.is_controlled) {
                 let least = self.least_next_pod(shared);
-                for (own, LimitUsage { limit, .. }) in all.iter_mut().zip(&usage.limits) {
+                for (limit_usage, LimitUsage { limit, .. }) in all.iter_mut().zip(&usage.limits) {
                     let more = (limit.charge(&least) - limit.charge(&shared.admitted.resources)) * i128::from(*count);
                     if more > 0 {
-                        *own.entry(self.workload_of(shared)).or_default() += more;
+                        *limit_usage.entry(self.workload_of(shared)).or_default() += more;
                     }
                 }
             }
-            for (own, usage) in all.iter_mut().zip(&usage.limits) {
+            for (limit_usage, usage) in all.iter_mut().zip(&usage.limits) {
                 let mut granted = 0;
-                for more in own.values_mut() {
+                for more in limit_usage.values_mut() {
                     *more += granted;
                     granted = if usage.used + *more <= usage.limit.hard { *more } else { granted };
                 }

@@ -84,7 +84,7 @@ impl<'s> Binder<'s> {
         let mut all: Vec<NewDisks> = Vec::new();
         for (at, mount) in mounts.iter().enumerate().take_while(|_| !self.scarce_classes.is_empty()) {
             let Ok(Source::Counted { disk, class, bytes }) = self.storage.resolve(namespace, mount) else { continue };
-            if let Some(NewDisks { need, mounts, .. }) = all.iter_mut().find(|own| own.need.class == class) {
+            if let Some(NewDisks { need, mounts, .. }) = all.iter_mut().find(|other| other.need.class == class) {
                 (need.bytes, need.largest) = (need.bytes.saturating_add(bytes), need.largest.max(bytes));
                 mounts.push(at);
             } else if self.scarce_classes.contains(class) {
@@ -111,9 +111,9 @@ impl<'s> Binder<'s> {
         for pod in self.added.get(&at).into_iter().flatten() {
             requests.add_all(&pod.requests, 1);
         }
-        let has_capacity = |own: &NewDisks<'s>| {
-            self.terms_of(own).is_some()
-                || (node.labels.get(STARTED).is_some() && self.ledger.find_on(own.need, &node.labels).is_some())
+        let has_capacity = |disk: &NewDisks<'s>| {
+            self.terms_of(disk).is_some()
+                || (node.labels.get(STARTED).is_some() && self.ledger.find_on(disk.need, &node.labels).is_some())
         };
         !node.departing
             && node.has_room_for(&requests)
@@ -139,10 +139,10 @@ impl<'s> Binder<'s> {
         }
         let residents = self.residents.get_or_init(|| {
             let nodes = self.nodes.iter().enumerate();
-            let all = nodes.flat_map(|(at, node)| node.residents.iter().map(move |own| (at, &*own.shape)));
-            all.into_group_map_by(|(_, own)| &own.namespace).into_iter().collect()
+            let all = nodes.flat_map(|(at, node)| node.residents.iter().map(move |resident| (at, &*resident.shape)));
+            all.into_group_map_by(|(_, pod)| &pod.namespace).into_iter().collect()
         });
-        let added = self.added.iter().flat_map(|(at, all)| all.iter().map(|own| (*at, &**own)));
+        let added = self.added.iter().flat_map(|(at, all)| all.iter().map(|pod| (*at, &**pod)));
         let all = residents.get(&shape.namespace).into_iter().flatten().copied().chain(added);
         let is_rival = |other: &Shape| {
             other.namespace == shape.namespace && terms.clone().any(|term| term.selector.matches(&other.labels))
@@ -152,11 +152,11 @@ impl<'s> Binder<'s> {
 
     /// An existing node. Pods that look at each other go as far apart as the volumes allow.
     fn pick_node(&mut self, shape: &Shape, claims: &[Unbound<'s>], disks: &[NewDisks<'s>]) -> Option<usize> {
-        let is_fresh = !claims.iter().any(|own| self.bindings.has_bound(own))
-            && disks.iter().all(|own| self.terms_of(own).is_none());
+        let is_fresh = !claims.iter().any(|claim| self.bindings.has_bound(claim))
+            && disks.iter().all(|disk| self.terms_of(disk).is_none());
         let wish = is_fresh.then(|| {
-            let claims = claims.iter().map(|own| (own.class, own.request)).collect();
-            (claims, disks.iter().map(|own| own.need).collect(), shape.requests.clone())
+            let claims = claims.iter().map(|claim| (claim.class, claim.request)).collect();
+            (claims, disks.iter().map(|disk| disk.need).collect(), shape.requests.clone())
         });
         let from = wish.as_ref().and_then(|wish| self.first_open.get(wish)).copied().unwrap_or(0);
         let first = (from..self.nodes.len()).find(|at| self.could_take(*at, shape, claims, disks));
@@ -167,13 +167,13 @@ impl<'s> Binder<'s> {
         let crowding = |at: usize| [in_zone.get(zone(at)), on_node.get(&at)].map(|count| count.copied().unwrap_or(0));
         let mut best: Option<([usize; 2], usize)> = None;
         for at in first?..self.nodes.len() {
-            let own = crowding(at);
-            if best.is_none_or(|(least, _)| own < least)
+            let crowded = crowding(at);
+            if best.is_none_or(|(least, _)| crowded < least)
                 && self.suits(at, shape)
                 && self.could_take(at, shape, claims, disks)
             {
-                best = Some((own, at));
-                if own == [0, 0] {
+                best = Some((crowded, at));
+                if crowded == [0, 0] {
                     break;
                 }
             }
@@ -228,7 +228,7 @@ impl<'s> Binder<'s> {
         let volumes = volumes.or_else(|| self.bindings.pick_anywhere(claims, shape));
         let volumes =
             volumes.ok_or_else(|| Cause::NoFreeVolume(claims[0].class.into()).of(&mounts[claims[0].mount]))?;
-        let mut own = Shape::clone(shape);
+        let mut with_volumes = Shape::clone(shape);
         for new in disks {
             // Only the first pod of a claim has its volume made.
             let is_first = self.terms_of(new).is_none();
@@ -237,22 +237,22 @@ impl<'s> Binder<'s> {
                 return Err(Cause::TooLarge(new.need.class.into()).of(&mounts[new.mounts[0]]));
             }
             for at in &new.mounts {
-                super::add_disk(&mut own, &mounts[*at], new.disk.clone());
+                super::add_disk(&mut with_volumes, &mounts[*at], new.disk.clone());
             }
-            own.node_rules.volume_terms.push(terms);
+            with_volumes.node_rules.volume_terms.push(terms);
             if node.is_none() && is_first {
-                own.host_ports.extend(self.next_slot(new));
+                with_volumes.host_ports.extend(self.next_slot(new));
             }
         }
         self.bindings.take(claims, &volumes);
         for (claim, volume) in claims.iter().zip(volumes) {
-            super::add_disk(&mut own, &mounts[claim.mount], self.storage.volumes[volume].disk.clone());
+            super::add_disk(&mut with_volumes, &mounts[claim.mount], self.storage.volumes[volume].disk.clone());
         }
-        self.storage.zone_keys.rewrite(&mut own);
+        self.storage.zone_keys.rewrite(&mut with_volumes);
         if let Some(at) = node {
             self.added.entry(at).or_default().push(shape.clone());
         }
-        Ok(own)
+        Ok(with_volumes)
     }
 
     /// The shapes of so many pods with their volumes, each with a count, and why any that are missing have none.
@@ -264,20 +264,21 @@ impl<'s> Binder<'s> {
     ) -> (Vec<(Arc<Shape>, u32)>, Option<String>) {
         let (claims, disks) =
             (self.bindings.unbound(&bare.namespace, mounts), self.new_disks(&bare.namespace, mounts, count));
-        let is_ours =
-            |at: &usize| claims.iter().any(|own| own.mount == *at) || disks.iter().any(|own| own.mounts.contains(at));
+        let is_ours = |at: &usize| {
+            claims.iter().any(|claim| claim.mount == *at) || disks.iter().any(|disk| disk.mounts.contains(at))
+        };
         let others = mounts.iter().enumerate().filter(|(at, _)| !is_ours(at));
         let (shape, fault) = self.storage.attach_each(bare, others.map(|(_, mount)| mount));
         if claims.len() + disks.len() == 0 || fault.is_some() {
             return (fault.is_none().then_some((shape, count)).into_iter().collect(), fault);
         }
-        let is_shared = claims.iter().all(|own| own.key.is_some()) && disks.iter().all(|own| own.key.is_some());
+        let is_shared = claims.iter().all(|claim| claim.key.is_some()) && disks.iter().all(|disk| disk.key.is_some());
         let mut shapes: Vec<(Arc<Shape>, u32)> = Vec::new();
         for count in if is_shared { vec![count] } else { vec![1; count as usize] } {
             match (self.bind(&shape, mounts, &claims, &disks), shapes.last_mut()) {
                 (Err(fault), _) => return (shapes, Some(fault.to_string())),
-                (Ok(own), Some((last, so_far))) if own == **last => *so_far += count,
-                (Ok(own), _) => shapes.push((Arc::new(own), count)),
+                (Ok(bound), Some((last, so_far))) if bound == **last => *so_far += count,
+                (Ok(bound), _) => shapes.push((Arc::new(bound), count)),
             }
         }
         (shapes, None)

@@ -45,11 +45,14 @@ fn one_of(selector: &Selector) -> Option<(&Name, &[Name])> {
 
 /// A new node publishes nothing until it runs, so it is taken to have room unless its zone is known to have none.
 fn new_node(short: &[&Capacity], is_zone_key: impl Fn(&str) -> bool) -> Option<Selector> {
-    let zones = short.iter().filter_map(|own| one_of(&own.nodes)).filter(|(key, _)| is_zone_key(key));
+    let zones = short.iter().filter_map(|capacity| one_of(&capacity.nodes)).filter(|(key, _)| is_zone_key(key));
     let full = zones.flat_map(|(_, zones)| zones).unique().cloned().collect_vec();
     let new = Requirement { key: STARTED.into(), operator: Operator::DoesNotExist };
     let elsewhere = (!full.is_empty()).then(|| Requirement { key: keys::ZONE.into(), operator: Operator::NotIn(full) });
-    short.iter().all(|own| !own.nodes.0.is_empty()).then(|| Selector([new].into_iter().chain(elsewhere).collect()))
+    short
+        .iter()
+        .all(|capacity| !capacity.nodes.0.is_empty())
+        .then(|| Selector([new].into_iter().chain(elsewhere).collect()))
 }
 
 /// The terms of which a node must meet one, for one volume by itself.
@@ -58,11 +61,11 @@ pub(super) fn terms<'c>(
     bytes: i64,
     is_zone_key: impl Fn(&str) -> bool,
 ) -> Vec<Selector> {
-    let (enough, short): (Vec<_>, Vec<_>) = published.partition(|own| own.largest_volume >= bytes.max(1));
+    let (enough, short): (Vec<_>, Vec<_>) = published.partition(|capacity| capacity.largest_volume >= bytes.max(1));
     // A driver may publish for each of thousands of nodes, which one list states more cheaply than as many terms.
-    let (lists, mut terms): (Vec<_>, Vec<_>) = enough
-        .iter()
-        .partition_map(|own| one_of(&own.nodes).map_or_else(|| Either::Right(own.nodes.clone()), Either::Left));
+    let (lists, mut terms): (Vec<_>, Vec<_>) = enough.iter().partition_map(|capacity| {
+        one_of(&capacity.nodes).map_or_else(|| Either::Right(capacity.nodes.clone()), Either::Left)
+    });
     for (key, values) in lists.into_iter().into_group_map().into_iter().sorted() {
         terms.push(Selector(vec![Requirement { key: key.clone(), operator: Operator::In(values.concat()) }]));
     }
@@ -182,5 +185,5 @@ impl<'s> Ledger<'s> {
 
 /// Whether so many bytes of new volumes could use up one of these, so that it matters which goes where.
 pub(super) fn is_scarce<'c>(mut published: impl Iterator<Item = &'c Capacity>, bytes: i64) -> bool {
-    published.any(|own| own.total < bytes)
+    published.any(|capacity| capacity.total < bytes)
 }

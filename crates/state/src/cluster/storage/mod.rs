@@ -101,7 +101,7 @@ impl Storage {
     }
 
     fn published<'s>(&'s self, class: &'s str) -> impl Iterator<Item = &'s Capacity> {
-        self.capacities.values().filter(move |own| own.class == class)
+        self.capacities.values().filter(move |capacity| capacity.class == class)
     }
 
     fn is_zone_key(&self, key: &str) -> bool {
@@ -180,7 +180,8 @@ impl Storage {
 
     /// Whether the scheduler has nothing left to do for these volumes.
     pub(super) fn are_settled(&self, namespace: &Name, mounts: &[Mount]) -> bool {
-        let is_settled = |own: &Claim| own.is_bound && own.fault.is_none() && self.sharing(own) != Sharing::OnePod;
+        let is_settled =
+            |claim: &Claim| claim.is_bound && claim.fault.is_none() && self.sharing(claim) != Sharing::OnePod;
         self.claims_of(namespace, mounts).all(|claim| claim.is_some_and(is_settled))
     }
 
@@ -208,7 +209,7 @@ impl Storage {
     /// A CSI driver of the pod's bound volumes that the node's CSINode does not list.
     pub(super) fn missing_driver<'s>(&'s self, pod: &'s PodRecord, node: &str) -> Option<&'s Name> {
         let mut drivers =
-            self.bound_volumes(&pod.shape().namespace, &pod.mounts).filter_map(|own| own.disk.driver.as_ref());
+            self.bound_volumes(&pod.shape().namespace, &pod.mounts).filter_map(|volume| volume.disk.driver.as_ref());
         drivers.find(|driver| self.node_drivers.get(node).is_none_or(|listed| !listed.names.contains(driver)))
     }
 
@@ -280,7 +281,7 @@ impl Storage {
             None if class.is_some() => Err(Cause::NoFreeVolume(name.into())),
             None if self.is_partial
                 && !self.has_classes()
-                && request.class.as_ref().is_none_or(|own| !own.is_empty()) =>
+                && request.class.as_ref().is_none_or(|class| !class.is_empty()) =>
             {
                 Ok(Source::Disk(Disk::default()))
             }
@@ -291,9 +292,9 @@ impl Storage {
 
     /// A volume that is made where its first pod goes.
     fn new_disk<'s>(&self, disk: &'s Disk, class: &'s str, request: &Request, claim: Option<&Claim>) -> Source<'s> {
-        let driver = disk.driver.as_ref().and_then(|own| self.drivers.get(own));
+        let driver = disk.driver.as_ref().and_then(|name| self.drivers.get(name));
         let selected = claim.and_then(|claim| claim.selected_node.clone());
-        if selected.is_none() && driver.is_some_and(|own| own.publishes_capacity) {
+        if selected.is_none() && driver.is_some_and(|driver| driver.publishes_capacity) {
             return Source::Counted { disk, class, bytes: request.bytes };
         }
         let mut disk = disk.clone();

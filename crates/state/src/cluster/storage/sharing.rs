@@ -36,7 +36,7 @@ impl Storage {
         match modes.first().map(Name::as_str) {
             Some("ReadWriteOncePod") => Sharing::OnePod,
             None => Sharing::Free,
-            _ if modes.iter().chain(volume.into_iter().flat_map(|own| &own.access_modes)).any(is_shared) => {
+            _ if modes.iter().chain(volume.into_iter().flat_map(|volume| &volume.access_modes)).any(is_shared) => {
                 Sharing::Free
             }
             _ if attaches => Sharing::OneNode,
@@ -81,8 +81,8 @@ impl<'i> Users<'i> {
             for (claim, sharing) in cluster.storage.shared(shape, mounts) {
                 users.claims.entry(claim).or_default().waiting += count;
                 if sharing == Sharing::OneNode {
-                    let [own, first] = [claim, *first.get_or_insert(claim)].map(|claim| users.leader(claim));
-                    users.claims.entry(own).or_default().goes_with = (own != first).then_some(first);
+                    let [this, first] = [claim, *first.get_or_insert(claim)].map(|claim| users.leader(claim));
+                    users.claims.entry(this).or_default().goes_with = (this != first).then_some(first);
                 }
             }
         }
@@ -95,8 +95,9 @@ impl<'i> Users<'i> {
         for pod in pods.filter(|pod| !pod.mounts.is_empty()) {
             let Some(node) = cluster.settled_on(pod) else { continue };
             for name in pod.mounts.iter().filter_map(Mount::claim_name) {
-                if let Some(own) = users.claims.get_mut(&(&pod.shape().namespace, name)) {
-                    (own.node, own.is_taken) = (own.node.filter(|_| !pod.is_ready).or(Some(node)), true);
+                if let Some(claim_users) = users.claims.get_mut(&(&pod.shape().namespace, name)) {
+                    (claim_users.node, claim_users.is_taken) =
+                        (claim_users.node.filter(|_| !pod.is_ready).or(Some(node)), true);
                 }
             }
         }

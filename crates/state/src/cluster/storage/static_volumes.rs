@@ -102,11 +102,11 @@ impl<'s> Bindings<'s> {
                 let is_free = !self.taken.contains(name) && !chosen.contains(name);
                 is_free && volume.class == claim.class && volume.serves(claim.request) && suits(volume, &chosen)
             };
-            let own = match claim.key.as_ref().and_then(|key| self.bound.get(key)) {
+            let picked = match claim.key.as_ref().and_then(|key| self.bound.get(key)) {
                 Some(known) => *known,
                 None => offered(claim).filter(is_open).min_by_key(|name| self.storage.volumes[*name].bytes)?,
             };
-            chosen.push(own);
+            chosen.push(picked);
         }
         Some(chosen)
     }

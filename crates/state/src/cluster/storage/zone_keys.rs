@@ -50,13 +50,17 @@ impl ZoneKeys {
         let rules = &mut shape.node_rules;
         let selectors = [&mut rules.selector].into_iter().chain(&mut rules.terms);
         let selectors = selectors.chain(rules.volume_terms.iter_mut().flatten());
-        let selectors = selectors.chain(rules.preferred.iter_mut().map(|own| &mut own.term));
+        let selectors = selectors.chain(rules.preferred.iter_mut().map(|preference| &mut preference.term));
         for rule in selectors.flat_map(|selector| &mut selector.0).filter(|rule| self.is_about_zones(rule)) {
             rule.key = keys::ZONE.into();
         }
         let preferred = shape.preferred_affinity.iter_mut().chain(&mut shape.preferred_anti_affinity);
-        let terms = shape.affinity.iter_mut().chain(&mut shape.anti_affinity).chain(preferred.map(|own| &mut own.term));
-        for term in terms.chain(shape.spreads.iter_mut().map(|own| &mut own.term)) {
+        let terms = shape
+            .affinity
+            .iter_mut()
+            .chain(&mut shape.anti_affinity)
+            .chain(preferred.map(|preference| &mut preference.term));
+        for term in terms.chain(shape.spreads.iter_mut().map(|spread| &mut spread.term)) {
             if self.contains(&term.topology_key) {
                 term.topology_key = keys::ZONE.into();
             }
@@ -66,20 +70,20 @@ impl ZoneKeys {
     /// The same shape, unless it names one of these.
     pub fn rewritten(&self, shape: &Arc<Shape>) -> Arc<Shape> {
         let rules = &shape.node_rules;
-        let selectors = rules.required().chain(rules.preferred.iter().map(|own| &own.term));
+        let selectors = rules.required().chain(rules.preferred.iter().map(|preference| &preference.term));
         let named = selectors.flat_map(|selector| &selector.0).map(|rule| &rule.key);
         if !named.chain(shape.terms().map(|term| &term.topology_key)).any(|key| self.contains(key)) {
             return shape.clone();
         }
-        let (mut own, mut known) = (Shape::clone(shape), self.rewritten.borrow_mut());
-        self.rewrite(&mut own);
-        known.get(&own).cloned().unwrap_or_else(|| {
+        let (mut changed, mut known) = (Shape::clone(shape), self.rewritten.borrow_mut());
+        self.rewrite(&mut changed);
+        known.get(&changed).cloned().unwrap_or_else(|| {
             if known.len() == known.capacity() {
                 known.retain(|shape| Arc::strong_count(shape) > 1);
             }
-            let own = Arc::new(own);
-            known.insert(own.clone());
-            own
+            let changed = Arc::new(changed);
+            known.insert(changed.clone());
+            changed
         })
     }
 }

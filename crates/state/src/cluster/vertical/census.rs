@@ -55,8 +55,8 @@ impl ClusterState {
     fn sized_pods(&self) -> BTreeMap<(&Name, &Link), Vec<(&Key, &PodRecord)>> {
         let mut by_owner: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (key, pod) in self.pods.all.iter().filter(|(_, pod)| pod.deleted.is_none()) {
-            if let Some(own) = pod.sizing() {
-                by_owner.entry((&key.namespace, &own.owner)).or_default().push((key, pod));
+            if let Some(sizing) = pod.sizing() {
+                by_owner.entry((&key.namespace, &sizing.owner)).or_default().push((key, pod));
             }
         }
         by_owner
@@ -66,8 +66,9 @@ impl ClusterState {
     pub fn controller_pods(&self) -> BTreeMap<Id, ControllerPods<'_>> {
         let each = self.sized_pods().into_iter().filter_map(|((namespace, link), pods)| {
             let autoscaler = self.autoscaler_of(namespace, pods[0].1.sizing()?)?;
-            let configured =
-                self.owner(namespace, link).map(|owner| owner.replicas.map_or(pods.len(), |own| own.max(0) as usize));
+            let configured = self
+                .owner(namespace, link)
+                .map(|owner| owner.replicas.map_or(pods.len(), |replicas| replicas.max(0) as usize));
             Some(((namespace.clone(), link.clone()), ControllerPods { autoscaler, configured, pods }))
         });
         each.collect()
@@ -92,11 +93,11 @@ impl ClusterState {
     }
 
     fn home_room(&self, pod: &PodRecord) -> Option<Pair> {
-        let (node, own) = (self.nodes.get(pod.node.as_ref()?)?, pod.daemon_set().map(|set| set.to_string()));
+        let (node, pod_sizing) = (self.nodes.get(pod.node.as_ref()?)?, pod.daemon_set().map(|set| set.to_string()));
         let others = self
             .daemons
             .iter()
-            .filter(|daemon| own.as_deref() != Some(&daemon.name) && daemon.runs_on(&node.labels, &[]));
+            .filter(|daemon| pod_sizing.as_deref() != Some(&daemon.name) && daemon.runs_on(&node.labels, &[]));
         let left = |resource| {
             others.clone().fold(node.allocatable.get(resource), |left, daemon| {
                 left.saturating_sub(daemon.shape.requests.get(resource))
@@ -113,14 +114,15 @@ impl ClusterState {
             kills.entry((kill.pod.namespace.clone(), top)).or_default().push(kill);
         }
         let mut pods = FxHashMap::<&Key, Vec<_>>::default();
-        for ((namespace, _), own) in self.sized_pods() {
-            let autoscalers = own[0].1.sizing().into_iter().flat_map(|sizing| self.autoscalers_of(namespace, sizing));
+        for ((namespace, _), controller_pods) in self.sized_pods() {
+            let autoscalers =
+                controller_pods[0].1.sizing().into_iter().flat_map(|sizing| self.autoscalers_of(namespace, sizing));
             for autoscaler in autoscalers {
-                pods.entry(&autoscaler.key).or_default().extend_from_slice(&own);
+                pods.entry(&autoscaler.key).or_default().extend_from_slice(&controller_pods);
             }
         }
-        let own = self.vertical.autoscalers.values().filter(|autoscaler| is_wanted(autoscaler));
-        let autoscaled_pods = own.map(|autoscaler| {
+        let chosen = self.vertical.autoscalers.values().filter(|autoscaler| is_wanted(autoscaler));
+        let autoscaled_pods = chosen.map(|autoscaler| {
             let mut pods = pods.remove(&autoscaler.key).unwrap_or_default();
             pods.sort_unstable_by_key(|(key, pod)| (std::cmp::Reverse(pod.created), *key));
             let mut homes = pods.iter().filter_map(|(_, pod)| self.home_room(pod));
@@ -156,7 +158,8 @@ impl ClusterState {
     }
 
     fn rightsized(&self, shape: &Arc<Shape>, sizing: Option<&Sizing>) -> Option<Arc<Shape>> {
-        let autoscaler = self.autoscalers_of(&shape.namespace, sizing?).find(|own| !own.advice.is_empty())?;
+        let autoscaler =
+            self.autoscalers_of(&shape.namespace, sizing?).find(|autoscaler| !autoscaler.advice.is_empty())?;
         let resized = self.recommended(autoscaler, sizing?);
         Some(Arc::new(sizing?.shape_with(&resized.asks, shape)))
     }
@@ -165,8 +168,9 @@ impl ClusterState {
     pub fn all_demands(&self) -> Vec<(Demand, Option<Arc<Shape>>)> {
         let pods = self.pods.all.iter().filter(|(_, pod)| pod.comes_back()).sorted_by_key(|(key, _)| *key);
         let pods = pods.map(|(_, pod)| (pod.workload(), pod.shape(), &*pod.mounts, pod.shared.sizing.as_deref(), 1));
-        let wanted =
-            self.wanted.iter().map(|own| (&own.workload, &own.shape, &*own.mounts, own.sizing.as_ref(), own.count));
+        let wanted = self.wanted.iter().map(|workload| {
+            (&workload.workload, &workload.shape, &*workload.mounts, workload.sizing.as_ref(), workload.count)
+        });
         let (mut all, mut positions) = (Vec::new(), FxHashMap::default());
         for (workload, bare, mounts, sizing, count) in pods.chain(wanted) {
             let shape = self.storage.attach(bare, mounts).0;
@@ -183,15 +187,22 @@ impl ClusterState {
     /// Words for each recommendation that can apply to no container.
     pub fn unused_advice(&self) -> Vec<String> {
         let of_pods = self.pods.live_specs().map(|shared| (&shared.shape.namespace, shared.sizing.as_deref()));
-        let sizings = of_pods.chain(self.wanted.iter().map(|own| (&own.shape.namespace, own.sizing.as_ref())));
+        let sizings =
+            of_pods.chain(self.wanted.iter().map(|workload| (&workload.shape.namespace, workload.sizing.as_ref())));
         let mut containers: FxHashMap<&Key, Vec<&Name>> = FxHashMap::default();
         for (namespace, sizing) in sizings.filter_map(|(namespace, sizing)| Some((namespace, sizing?))) {
             for autoscaler in self.autoscalers_of(namespace, sizing) {
-                containers.entry(&autoscaler.key).or_default().extend(sizing.containers.iter().map(|own| &own.name));
+                containers
+                    .entry(&autoscaler.key)
+                    .or_default()
+                    .extend(sizing.containers.iter().map(|container| &container.name));
             }
         }
-        let sound = self.autoscalers().values().filter(|own| own.fault.is_none() && own.target.kind != "DaemonSet");
-        let each = sound.flat_map(|own| own.advice.iter().map(move |advice| (&**own, advice)));
+        let sound = self
+            .autoscalers()
+            .values()
+            .filter(|autoscaler| autoscaler.fault.is_none() && autoscaler.target.kind != "DaemonSet");
+        let each = sound.flat_map(|autoscaler| autoscaler.advice.iter().map(move |advice| (&**autoscaler, advice)));
         let causes = each.filter_map(|(autoscaler @ Autoscaler { key, target, .. }, (name, advice))| {
             let cause = match containers.get(key) {
                 None => format!("spec.targetRef: {target} has no pods"),

@@ -28,7 +28,7 @@ impl ClusterState {
     fn note_kill(&mut self, kill: Kill) {
         let all = &mut self.vertical.kills;
         if all.len() >= MOST_KEPT {
-            all.retain(|_, own| self.now.duration_since(own.time) < KEPT_FOR);
+            all.retain(|_, kept| self.now.duration_since(kept.time) < KEPT_FOR);
         }
         let id = (kill.uid.clone(), kill.container.clone());
         if all.get(&id).map_or(all.len() < MOST_KEPT, |known| known.time < kill.time) {
@@ -44,8 +44,11 @@ impl ClusterState {
             else {
                 return;
             };
-            let bytes =
-                sizing.containers.iter().find(|own| own.name == *container).map_or(0, |own| own.ask.request(MEMORY));
+            let bytes = sizing
+                .containers
+                .iter()
+                .find(|sized| sized.name == *container)
+                .map_or(0, |sized| sized.ask.request(MEMORY));
             let (key, uid) = (Key::namespaced(&pod.metadata), pod.metadata.uid.as_deref().unwrap_or_default().into());
             let owner = Some((sizing.owner, sizing.likely_parent));
             self.note_kill(Kill { pod: key, uid, container: container.clone(), time, earlier: None, bytes, owner });
@@ -60,8 +63,10 @@ impl ClusterState {
             return;
         };
         let pod = Key { name: event.involved_object.name.clone(), ..Key::namespaced(&event.metadata) };
-        let owner =
-            self.pod(&pod).and_then(|own| own.sizing()).map(|own| (own.owner.clone(), own.likely_parent.clone()));
+        let owner = self
+            .pod(&pod)
+            .and_then(|record| record.sizing())
+            .map(|sizing| (sizing.owner.clone(), sizing.likely_parent.clone()));
         let each = list("offending_containers").zip(list("offending_containers_usage")).zip(list("starved_resource"));
         for ((container, used), _) in each.filter(|(_, resource)| *resource == "memory") {
             let Ok(used) = used.parse::<Quantity>() else { continue };
@@ -94,7 +99,7 @@ impl ClusterState {
         });
         let (taken, kept): (Vec<_>, Vec<_>) = all.partition(|(top, kill)| {
             let all = self.vertical.by_target.get(&(kill.pod.namespace.clone(), top.clone()));
-            all.is_none_or(|all| all.iter().any(|own| is_wanted(own)))
+            all.is_none_or(|all| all.iter().any(|autoscaler| is_wanted(autoscaler)))
         });
         for (_, kill) in kept {
             self.note_kill(kill);

@@ -193,6 +193,8 @@ impl ClusterState {
     /// Whether a resize has just taken one of its fellows, so that it must not be taken too.
     pub fn is_resizing(&self, pod: &PodRecord) -> bool {
         let sizing = pod.sizing().filter(|_| !self.vertical.resizing.is_empty());
-        sizing.is_some_and(|own| self.vertical.resizing.contains(&(pod.shape().namespace.clone(), own.owner.clone())))
+        sizing.is_some_and(|sizing| {
+            self.vertical.resizing.contains(&(pod.shape().namespace.clone(), sizing.owner.clone()))
+        })
     }
 }

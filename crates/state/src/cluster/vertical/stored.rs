@@ -25,7 +25,7 @@ impl Stored for VerticalPodAutoscaler {
         let autoscaler = Arc::new(autoscaler);
         let rivals = cluster.vertical.by_target.entry((key.namespace.clone(), autoscaler.target.clone())).or_default();
         rivals.push(autoscaler.clone());
-        rivals.sort_by_key(|own| (own.object.metadata.creation_timestamp.clone(), own.key.name.clone()));
+        rivals.sort_by_key(|rival| (rival.object.metadata.creation_timestamp.clone(), rival.key.name.clone()));
         cluster.vertical.autoscalers.insert(key, autoscaler);
         Ok(())
     }
@@ -35,7 +35,7 @@ impl Stored for VerticalPodAutoscaler {
         let Some(old) = cluster.vertical.autoscalers.remove(key) else { return };
         let target = (key.namespace.clone(), old.target.clone());
         let mut rivals = cluster.vertical.by_target.remove(&target).unwrap_or_default();
-        rivals.retain(|own| own.key != *key);
+        rivals.retain(|rival| rival.key != *key);
         if !rivals.is_empty() {
             cluster.vertical.by_target.insert(target, rivals);
         }
@@ -75,19 +75,19 @@ impl ClusterState {
     }
 
     fn utilizations(&self, namespace: &Name, target: &Link) -> Vec<Utilization> {
-        self.horizontals(namespace, target).flat_map(|own| &own.utilizations).cloned().collect()
+        self.horizontals(namespace, target).flat_map(|scaler| &scaler.utilizations).cloned().collect()
     }
 
     /// The most that a horizontal autoscaler may scale it to.
     pub(in crate::cluster) fn most_replicas(&self, namespace: &Name, target: &Link) -> Option<i64> {
-        self.horizontals(namespace, target).map(|own| own.max_replicas.clamp(0, i32::MAX.into())).max()
+        self.horizontals(namespace, target).map(|scaler| scaler.max_replicas.clamp(0, i32::MAX.into())).max()
     }
 
     fn put_horizontal(&mut self, key: &Key, new: Option<Horizontal>) {
         if self.vertical.horizontal.get(key) == new.as_ref() {
             return;
         }
-        let id = |own: &Horizontal| (key.namespace.clone(), own.target.clone());
+        let id = |scaler: &Horizontal| (key.namespace.clone(), scaler.target.clone());
         let (before, after) = (self.vertical.horizontal.remove(key).as_ref().map(id), new.as_ref().map(id));
         let index = &mut self.vertical.horizontal_by_target;
         if let Some(id) = &before

@@ -31,13 +31,13 @@ pub fn family(group: &Group) -> String {
 }
 
 pub fn set(group: &Group, is_updating: bool) -> Value {
-    let own =
+    let base_tags =
         [("cluster-autoscaler-enabled", "true".into()), ("min", group.min.to_string()), ("max", group.max.to_string())];
     let labels = group
         .labels
         .iter()
         .map(|(key, value)| (format!("{TEMPLATE}label_{}", key.replace('_', "~2").replace('/', "_")), value.clone()));
-    let tags = own.into_iter().map(|(key, value)| (key.into(), value)).chain(labels).chain(group.notes.clone());
+    let tags = base_tags.into_iter().map(|(key, value)| (key.into(), value)).chain(labels).chain(group.notes.clone());
     let address = |at| json!({"name": format!("ipconfig{at}"), "properties": {"privateIPAddressVersion": "IPv4"}});
     let addresses: Value = (1..=group.pod_addresses.unwrap_or(0) + 1).map(address).collect();
     let mut set = json!({
@@ -117,14 +117,14 @@ pub fn sku(group: &Group) -> Value {
 
 /// Its own row, and around it the kinds that a lookup must pass over.
 pub fn price_rows(group: &Group) -> Vec<Value> {
-    let own = if group.is("Spot") { " Spot" } else { "" };
+    let suffix = if group.is("Spot") { " Spot" } else { "" };
     let kinds = [
-        ("", own, "Consumption", 1.0),
-        (group.notes.get("windows-suffix").map_or(" Windows", String::as_str), own, "Consumption", 3.0),
-        (" Windows", own, "DevTestConsumption", 0.9),
+        ("", suffix, "Consumption", 1.0),
+        (group.notes.get("windows-suffix").map_or(" Windows", String::as_str), suffix, "Consumption", 3.0),
+        (" Windows", suffix, "DevTestConsumption", 0.9),
         ("", " Low Priority", "Consumption", 0.2),
-        ("", own, "Reservation", 5000.0),
-        (" Cloud Services", own, "Consumption", 0.5),
+        ("", suffix, "Reservation", 5000.0),
+        (" Cloud Services", suffix, "Consumption", 0.5),
     ];
     let row = |(product, meter, kind, factor)| {
         Some(

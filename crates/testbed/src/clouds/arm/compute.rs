@@ -45,7 +45,7 @@ impl Service {
             .books()
             .groups
             .iter()
-            .filter(|group| charged(group).iter().any(|own| own == quota))
+            .filter(|group| charged(group).iter().any(|name| name == quota))
             .map(|group| group.cpu * group.target.max(group.reserved))
             .sum()
     }
@@ -60,8 +60,11 @@ impl Service {
         let books = &mut *self.fleet.books();
         for operation in self.operations.iter_mut().filter(|operation| operation.outcome.is_none()) {
             let Some(group) = books.groups.iter_mut().find(|group| group.name == operation.set) else { continue };
-            let mut phases =
-                group.machines.iter().filter(|own| operation.machines.contains(&own.number)).map(|own| &own.phase);
+            let mut phases = group
+                .machines
+                .iter()
+                .filter(|machine| operation.machines.contains(&machine.number))
+                .map(|machine| &machine.phase);
             if phases.clone().all(|phase| ![Phase::Creating, Phase::Deleting].contains(phase)) {
                 let fault =
                     phases.find_map(|phase| if let Phase::Failed(code) = phase { Some(code.clone()) } else { None });
@@ -116,8 +119,8 @@ impl Service {
         let unlowered: u32 = self
             .operations
             .iter()
-            .filter(|own| own.set == group.name && own.outcome.is_none())
-            .map(|own| own.unlowered)
+            .filter(|other| other.set == group.name && other.outcome.is_none())
+            .map(|other| other.unlowered)
             .sum();
         if failure.is_none() {
             self.fleet.group(&group.name).target -= unlowered.min(group.target);
@@ -205,7 +208,10 @@ impl Service {
         let groups = self.fleet.books().groups.clone();
         let list = |all: Vec<Value>| page(asked, all, ["value", "nextLink"]);
         let set = |group: &Group| {
-            bodies::set(group, self.operations.iter().any(|own| own.set == group.name && own.outcome.is_none()))
+            bodies::set(
+                group,
+                self.operations.iter().any(|operation| operation.set == group.name && operation.outcome.is_none()),
+            )
         };
         let group = groups.iter().find(|group| group.name.eq_ignore_ascii_case(&asked.resource));
         match (asked.call, group) {
@@ -226,7 +232,7 @@ impl Service {
             (Call::ListFlexible, _)
                 if asked
                     .query("$filter")
-                    .is_none_or(|own| !own.starts_with("'virtualMachineScaleSet/id' eq '/subscriptions/")) =>
+                    .is_none_or(|filter| !filter.starts_with("'virtualMachineScaleSet/id' eq '/subscriptions/")) =>
             {
                 Reply::new(400, bodies::error("BadRequest", "The filter is not supported."))
             }

@@ -126,7 +126,7 @@ impl Reply {
 
 impl Asked {
     fn query(&self, key: &str) -> Option<String> {
-        self.url.query_pairs().find(|(own, _)| own == key).map(|(_, value)| value.into())
+        self.url.query_pairs().find(|(name, _)| name == key).map(|(_, value)| value.into())
     }
 
     fn parse(method: &Method, url: Url, headers: &HeaderMap, body: &[u8]) -> Option<Self> {
@@ -171,7 +171,7 @@ impl Service {
     }
 
     pub fn count(&self, call: Call) -> usize {
-        self.calls.iter().filter(|own| **own == call).count()
+        self.calls.iter().filter(|made| **made == call).count()
     }
 
     fn token(&mut self, asked: &Asked, headers: &HeaderMap) -> Reply {

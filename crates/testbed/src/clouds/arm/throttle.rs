@@ -12,7 +12,7 @@ pub struct Throttle(HashMap<String, (f64, Duration)>);
 impl Throttle {
     /// Returns the tokens left in the tightest bucket, or the seconds until there is one.
     pub fn admit(&mut self, call: Call, resource: &str, now: Duration) -> Result<u32, u64> {
-        let (own, (policy, size, refill)) = match call {
+        let (of_resource, (policy, size, refill)) = match call {
             Call::Resize => (Some((12.0, 4.0)), ("resize", 375.0, 125.0)),
             Call::Delete => (None, ("delete", 1500.0, 500.0)),
             Call::GetSet => (Some((36.0, 12.0)), ("get", 2400.0, 800.0)),
@@ -27,7 +27,7 @@ impl Throttle {
         let shared = [(policy, size, refill), identity].map(|(name, size, refill)| (name.to_owned(), size, refill));
         let buckets: Vec<_> = shared
             .into_iter()
-            .chain(own.map(|(size, refill)| (format!("{call:?} {resource}"), size, refill)))
+            .chain(of_resource.map(|(size, refill)| (format!("{call:?} {resource}"), size, refill)))
             .collect();
         let mut least = f64::MAX;
         for (name, size, refill) in &buckets {

@@ -26,7 +26,7 @@ enum Finding {
 }
 
 fn named(value: &impl ValueEnum) -> String {
-    value.to_possible_value().map(|own| own.get_name().to_owned()).unwrap_or_default()
+    value.to_possible_value().map(|choice| choice.get_name().to_owned()).unwrap_or_default()
 }
 
 /// As the chart's table of permissions calls them.
@@ -63,12 +63,12 @@ async fn apis(client: &Client, features: &[String], is_dry: bool) -> Vec<Finding
     ];
     let mut findings = Vec::new();
     let needs = needs.into_iter().filter(|(_, plural, ..)| !(is_dry && *plural == "kwoknodeclasses"));
-    for (_, plural, versions, fix) in needs.filter(|(feature, ..)| features.iter().any(|own| own == feature)) {
+    for (_, plural, versions, fix) in needs.filter(|(feature, ..)| features.iter().any(|enabled| enabled == feature)) {
         let mut served = None;
         for version in versions.iter().rev() {
             let listed = client.list_api_group_resources(version).await;
             served = listed
-                .is_ok_and(|list| list.resources.iter().any(|own| own.name == plural))
+                .is_ok_and(|list| list.resources.iter().any(|resource| resource.name == plural))
                 .then_some(version)
                 .or(served);
         }

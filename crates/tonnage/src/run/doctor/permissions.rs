@@ -31,12 +31,17 @@ async fn is_allowed(client: &Client, attributes: ResourceAttributes) -> kube::Re
 }
 
 /// `features` are keys of the table, and `own` is the namespace of the Leases.
-pub async fn check(client: &Client, features: &[String], own: &str, is_dry: bool) -> anyhow::Result<Vec<Finding>> {
+pub async fn check(
+    client: &Client,
+    features: &[String],
+    own_namespace: &str,
+    is_dry: bool,
+) -> anyhow::Result<Vec<Finding>> {
     let table: BTreeMap<String, Vec<Rule>> =
         tonnage_manifests::files::parse_one(PERMISSIONS).map_err(anyhow::Error::msg)?;
     let mut findings = Vec::new();
     for rule in features.iter().filter_map(|feature| table.get(feature)).flatten() {
-        let namespace = rule.r#in.as_deref().map(|named| if named == "own" { own } else { named });
+        let namespace = rule.r#in.as_deref().map(|named| if named == "own" { own_namespace } else { named });
         for (group, whole) in rule.api_groups.iter().cartesian_product(&rule.resources) {
             let (resource, subresource) = whole.split_once('/').unwrap_or((whole, ""));
             let mut denied = Vec::new();
@@ -55,7 +60,7 @@ pub async fn check(client: &Client, features: &[String], own: &str, is_dry: bool
                 }
             }
             let parts = [
-                (" of ", Some(group.as_str()).filter(|own| !own.is_empty())),
+                (" of ", Some(group.as_str()).filter(|group| !group.is_empty())),
                 (" named ", rule.resource_names.first().map(String::as_str)),
                 (" in ", namespace),
             ];

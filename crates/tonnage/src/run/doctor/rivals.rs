@@ -18,15 +18,16 @@ enum Waits<'w> {
 
 fn leases<'s>(settings: &'s Settings, has_nodes: bool, has_groups: bool) -> Vec<(String, Waits<'s>)> {
     let (usual, other) = if has_groups { (GROUP_LEASE, KARPENTER_LEASE) } else { (KARPENTER_LEASE, GROUP_LEASE) };
-    let own = settings.lease.as_ref().map(|lease| {
+    let our_lease = settings.lease.as_ref().map(|lease| {
         let namespace = lease.namespace.as_deref().or(has_groups.then_some(&lease.home));
         (lease.name.clone(), namespace.map_or(Waits::Anywhere, Waits::In))
     });
-    let ignored = [usual, other].into_iter().filter(|name| has_nodes && own.as_ref().is_none_or(|own| own.0 != *name));
+    let ignored =
+        [usual, other].into_iter().filter(|name| has_nodes && our_lease.as_ref().is_none_or(|lease| lease.0 != *name));
     let ignored: Vec<_> = ignored.map(|name| (name.into(), Waits::Nowhere)).collect();
     let (namespace, parts) = settings.vertical.leases();
     let waits = if settings.vertical.is_elected { Waits::In(namespace) } else { Waits::Nowhere };
-    own.into_iter().chain(ignored).chain(parts.into_iter().map(|name| (name, waits))).collect()
+    our_lease.into_iter().chain(ignored).chain(parts.into_iter().map(|name| (name, waits))).collect()
 }
 
 pub async fn check(client: &Client, settings: &Settings, has_nodes: bool, has_groups: bool) -> Vec<Finding> {
@@ -43,9 +44,11 @@ pub async fn check(client: &Client, settings: &Settings, has_nodes: bool, has_gr
             let what = format!("{holder} has the Lease {namespace}/{name}");
             findings.push(match waits {
                 Waits::Nowhere => Finding::Fault(what, "Both would act on the same pods. Stop it first.".into()),
-                Waits::In(own) if own != namespace => Finding::Fault(
+                Waits::In(theirs) if theirs != namespace => Finding::Fault(
                     what,
-                    format!("Tonnage would take one in {own}, and act beside it. Stop it first, or use its namespace."),
+                    format!(
+                        "Tonnage would take one in {theirs}, and act beside it. Stop it first, or use its namespace."
+                    ),
                 ),
                 _ => Finding::Doubt(
                     what,

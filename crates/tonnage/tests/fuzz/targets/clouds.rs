@@ -83,9 +83,9 @@ pub fn azure_replies() -> Target {
             arm.service().inject(call, Effect::Answer(json!({"value": [answers[at]]})), 1);
         }
         runtime.block_on(clock.sleep(Duration::from_secs(90_000)));
-        runtime
-            .block_on(azure.list(&[]))
-            .is_ok_and(|listing| listing.warnings.is_empty() && listing.groups.iter().any(|own| own.template.is_some()))
+        runtime.block_on(azure.list(&[])).is_ok_and(|listing| {
+            listing.warnings.is_empty() && listing.groups.iter().any(|group| group.template.is_some())
+        })
     })
 }
 

@@ -49,7 +49,7 @@ pub fn checkpoints() -> Target {
         let loaded = autoscaled_pods
             .first()
             .zip(checkpoint)
-            .map(|(autoscaled, own)| recommender.load(&autoscaled.autoscaler, "main".into(), &own, now));
+            .map(|(autoscaled, saved)| recommender.load(&autoscaled.autoscaler, "main".into(), &saved, now));
         let usage = Usage::parse(&input["metrics"].to_string(), now).unwrap_or_default();
         recommender.pass(&autoscaled_pods, &usage, now, |shapes| Some(vec![vec![[100, 1 << 20]]; shapes.len()]));
         for save in recommender.unsaved().iter() {
