@@ -1,4 +1,4 @@
-//! The pods on a node, with summaries that spare most questions a look at each of them.
+//! The pods on a node, with summaries that answer most queries without reading each pod.
 
 use std::hash::BuildHasher;
 use std::ops::Deref;

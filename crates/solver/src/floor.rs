@@ -24,7 +24,7 @@ const PIVOTS: usize = 4000;
 
 struct Machine {
     price: f64,
-    /// With a seat for each crowd.
+    /// With a slot for each crowd.
     room: Vec<i64>,
     masks: Mask,
     /// For the whole of each resource. They sum to no more than `price`.
@@ -103,8 +103,8 @@ fn values(packing: &Packing, entries: &[Entry], masks: &[&Mask]) -> Vec<f64> {
 
     let mut known = FxHashMap::default();
     let values = entries.iter().map(|entry| {
-        let seats = crowds.iter().map(|crowd| i64::from(entry.crowd == Some(*crowd)));
-        *known.entry((entry.request.iter().copied().chain(seats).collect_vec(), entry.mask)).or_insert_with_key(
+        let slots = crowds.iter().map(|crowd| i64::from(entry.crowd == Some(*crowd)));
+        *known.entry((entry.request.iter().copied().chain(slots).collect_vec(), entry.mask)).or_insert_with_key(
             |(size, mask)| {
                 let worths =
                     machines.iter().filter(|machine| machine.takes(size, *mask)).map(|machine| machine.worth(size));

@@ -12,7 +12,7 @@ use tonnage_model::{Blocker, Plan, Preemption, Price, Shape, Snapshot, Target, U
 
 use crate::check::{Scheduler, check, launch};
 
-/// A daemon below this priority only keeps room warm. It is Cluster Autoscaler's default cutoff for pods.
+/// A daemon below this priority is only a placeholder. It is Cluster Autoscaler's default cutoff for pods.
 pub const EXPENDABLE: i32 = -10;
 
 /// `pack` plans a snapshot in which every daemon takes its room.

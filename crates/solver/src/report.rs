@@ -136,7 +136,7 @@ fn zones(packing: &Packing, bin: usize, used: &[i64], options: &[usize]) -> Vec<
 
     let listed: crate::problem::Mask = options.iter().map(|&option| offerings.list[option].position).collect();
     let masks = node.loads.iter().map(|load| &load.within).unique_by(|mask| Rc::as_ptr(mask)).collect_vec();
-    let mut verdicts: Vec<(&Name, bool)> = Vec::new();
+    let mut by_zone: Vec<(&Name, bool)> = Vec::new();
     let siblings = &sites.cells[sites.cells.partition_point(|cell| cell.labelling < home.labelling)..];
     for cell in siblings.iter().take_while(|cell| cell.labelling == home.labelling) {
         let Some(first) = cell.offerings.ones().next().map(|offering| &offerings.list[offering]) else { continue };
@@ -145,10 +145,10 @@ fn zones(packing: &Packing, bin: usize, used: &[i64], options: &[usize]) -> Vec<
         if is_sibling && first.offer.zone != home.offer.zone && on_list.peek().is_some() {
             let serves = cell.raised_by_daemons == sites.cells[node.site].raised_by_daemons
                 && on_list.all(|o| fits(used, offerings.room(o)) && masks.iter().all(|mask| mask.contains(o)));
-            verdicts.push((&first.offer.zone, serves && !first.offer.zone.is_empty() && !home.offer.zone.is_empty()));
+            by_zone.push((&first.offer.zone, serves && !first.offer.zone.is_empty() && !home.offer.zone.is_empty()));
         }
     }
-    let serves_throughout = |zone: &&Name| verdicts.iter().all(|(other, serves)| other != zone || *serves);
-    zones.extend(verdicts.iter().map(|(zone, _)| *zone).unique().filter(serves_throughout).cloned());
+    let serves_throughout = |zone: &&Name| by_zone.iter().all(|(other, serves)| other != zone || *serves);
+    zones.extend(by_zone.iter().map(|(zone, _)| *zone).unique().filter(serves_throughout).cloned());
     zones
 }

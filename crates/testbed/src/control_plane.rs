@@ -26,9 +26,9 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
 
 static RUNNING: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
 
-struct Seat;
+struct Permit;
 
-impl Seat {
+impl Permit {
     fn take() -> Self {
         let running = RUNNING.0.lock().unwrap_or_else(PoisonError::into_inner);
         *RUNNING.1.wait_while(running, |count| *count >= MOST_AT_ONCE).unwrap_or_else(PoisonError::into_inner) += 1;
@@ -36,7 +36,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
         *RUNNING.0.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
         RUNNING.1.notify_one();
@@ -52,7 +52,7 @@ pub struct ControlPlane {
     servers: parking_lot::Mutex<BTreeMap<&'static str, (Process, String)>>,
     group: Group,
     _ports: [Port; 3],
-    _seat: Seat,
+    _permit: Permit,
 }
 
 /// `admin` may do anything. `limited` may do what a test grants it.
@@ -116,7 +116,7 @@ impl ControlPlane {
     }
 
     fn try_start(manager_flags: &str) -> Result<Self> {
-        let (seat, group) = (Seat::take(), Group::new()?);
+        let (permit, group) = (Permit::take(), Group::new()?);
         let ports = [Port::reserve()?, Port::reserve()?, Port::reserve()?];
         let [etcd, peer, api] = ports.each_ref().map(|port| port.number);
         write_credentials(&group, api)?;
@@ -129,7 +129,7 @@ impl ControlPlane {
             servers: Default::default(),
             group,
             _ports: ports,
-            _seat: seat,
+            _permit: permit,
         };
 
         let (etcd, peer) = (format!("http://127.0.0.1:{etcd}"), format!("http://127.0.0.1:{peer}"));

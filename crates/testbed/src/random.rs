@@ -173,10 +173,10 @@ impl Dice {
         if has_limits {
             pool = pool.set("spec.limits", self.pick(&["", "cpu: 6", "cpu: 14", "nodes: 2", "nodes: 4, memory: 40Gi"]));
             let variety = json!({"key": "cores", "operator": "Exists", "minValues": 2});
-            if let Some(all) = pool["spec"]["template"]["spec"]["requirements"].as_array_mut() {
-                if self.chance(20) {
-                    all.push(variety);
-                }
+            if let Some(all) = pool["spec"]["template"]["spec"]["requirements"].as_array_mut()
+                && self.chance(20)
+            {
+                all.push(variety);
             }
         }
         pool.set("spec", self.pick(&["", "", "weight: 10"]))

@@ -59,7 +59,7 @@ fn shrink(
     true
 }
 
-/// Returns, for each flock that is capped, words that say so.
+/// Returns, for each autoscaler that is capped, words that say so.
 pub fn to_nodes(
     autoscaled_pods: &[AutoscaledPods],
     all: &mut [Recommendation],

@@ -175,7 +175,7 @@ impl Recommender {
         })
     }
 
-    /// One that has failed goes to the back of the line all the same.
+    /// A failed save also counts as the latest attempt, so that it does not block the others.
     pub fn note_tried(&mut self, save: &Save, is_saved: bool, now: Timestamp) {
         if let Some(record) =
             self.records.get_mut(&save.autoscaler).and_then(|records| records.get_mut(&save.container))

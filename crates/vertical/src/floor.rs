@@ -22,7 +22,7 @@ pub fn memory(autoscaled: &AutoscaledPods, name: &str, is_short: bool) -> i64 {
     each.max().unwrap_or(0)
 }
 
-/// The lower bound passes no running container, so the floor alone makes no pod due at once.
+/// The lower bound stays within what running containers have, so the floor alone evicts no pod at once.
 pub fn apply(autoscaled: &AutoscaledPods, name: &str, is_short: bool, advice: Advice) -> Advice {
     let floor = memory(autoscaled, name, is_short);
     raise(advice, floor, containers(autoscaled, name).map(present).fold(floor, i64::min))

@@ -100,7 +100,7 @@ pub struct Proposal {
 /// By UID of pod, the total that the API server has refused to resize it to.
 pub type Attempts = FxHashMap<Name, Pair>;
 
-struct Judge<'j> {
+struct PodUpdate<'j> {
     rules: &'j UpdateRules,
     autoscaler: &'j Autoscaler,
     sizing: &'j Sizing,
@@ -114,7 +114,7 @@ fn differs(old: i64, new: i64) -> bool {
     old.abs_diff(new) as f64 > LEAST_CHANGE * old as f64
 }
 
-impl Judge<'_> {
+impl PodUpdate<'_> {
     fn has_lasted(&self, since: Timestamp, span: Duration) -> bool {
         since.checked_add(span).is_ok_and(|end| end <= self.now)
     }
@@ -256,7 +256,7 @@ impl Judge<'_> {
     }
 }
 
-/// For the crew's pods, the most urgent first. The tolerance is yet to be applied.
+/// For one controller's pods, the most urgent first. The tolerance is yet to be applied.
 pub fn propose(
     siblings: &ControllerPods,
     cluster: &ClusterState,
@@ -268,32 +268,32 @@ pub fn propose(
         let (sizing, vitals, autoscaler) = (pod.sizing()?, pod.vitals.as_deref()?, &**siblings.autoscaler);
         let settled = Some(cluster.settled(autoscaler, sizing)).filter(|settled| settled.is_admissible)?;
         let next = || cluster.next_total(autoscaler, pod);
-        let mut judge = Judge { rules, autoscaler, sizing, vitals, asks: settled.asks, now };
-        for (new, container) in judge.asks.iter_mut().zip(&sizing.containers) {
+        let mut update = PodUpdate { rules, autoscaler, sizing, vitals, asks: settled.asks, now };
+        for (new, container) in update.asks.iter_mut().zip(&sizing.containers) {
             // The end of a boost changes nothing but CPU.
             if sizing.is_boosted() || (autoscaler.mode == Mode::InPlace && container.is_cut_under_heap(new)) {
                 (new.requests[MEMORY], new.limits[MEMORY]) =
                     (container.ask.requests[MEMORY], container.ask.limits[MEMORY]);
             }
         }
-        let action = judge.action(pod, refused.get(&pod.uid), next).filter(|_| !is_leaving(cluster, pod))?;
+        let action = update.action(pod, refused.get(&pod.uid), next).filter(|_| !is_leaving(cluster, pod))?;
         let disturbs = match &action {
             Action::Evict { .. } => true,
             Action::Resize { restarts, .. } => *restarts || !rules.in_place_skip_disruption_budget,
             Action::Unboost { restarts, .. } => *restarts,
         };
-        let urgency = (judge.changes().any(|(.., old, new)| new > old), judge.difference());
+        let urgency = (update.changes().any(|(.., old, new)| new > old), update.difference());
         let (total, quota_share, obstacle) = if action.evicts() {
             let successor = cluster.successor(autoscaler, pod);
             let lost = cluster
                 .why_not_replaced(pod)
                 .map(|why| format!("might not start again. {}", why.trim_end_matches('.')));
-            let futile = (!successor.as_ref().is_some_and(|next_pod| judge.gains_from(next_pod))).then(|| {
+            let futile = (!successor.as_ref().is_some_and(|next_pod| update.gains_from(next_pod))).then(|| {
                 "would come back no nearer its target, by its template, LimitRanges and ResourceQuotas".into()
             });
             (next(), successor.map_or(0.0, |next_pod| next_pod.quota_share), lost.or(futile))
         } else {
-            (sizing.total(&judge.asks), cluster.quota_share(&key.namespace, sizing, &judge.asks), None)
+            (sizing.total(&update.asks), cluster.quota_share(&key.namespace, sizing, &update.asks), None)
         };
         let (pod, uid) = ((*key).clone(), pod.uid.clone());
         Some(Proposal { pod, uid, action, disturbs, urgency, total, quota_share, obstacle })

@@ -46,7 +46,7 @@ pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
                 demand.workload, nodes[node].name
             )));
         }
-        // Each filter can only turn against a pod as its own replicas pile up, so the first and last say it all.
+        // Filters only get stricter as replicas are added, so checking the first and the last replica covers all.
         for count in [placement.count - 1, 1].into_iter().filter(|count| *count > 0) {
             scheduler.admits(&demand.shape, node).map_err(|misfit| Fault {
                 demand: Some(placement.demand),

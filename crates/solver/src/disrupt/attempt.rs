@@ -55,7 +55,7 @@ impl Reviewer<'_> {
             let (packing, steps) = pack(&problem, tuning(&tenants));
             report::plan(&packing, &steps)
         };
-        // No saving is worth a daemon, but a drifted node has to go.
+        // Only the pods of a drifted node may preempt daemons. Consolidation never does.
         let mut plan = match candidates[removed[0]].reason {
             _ if snapshot.demands.is_empty() => Plan::default(),
             Reason::Drifted => preemption::plan(&snapshot, beside_daemons),

@@ -18,7 +18,7 @@ const FEW_CANDIDATES: usize = 64;
 const GROUP_WORK: usize = 2000;
 const MOST_GROUPS: usize = 12;
 
-/// Groups that come to nothing, each followed by a smaller one.
+/// How many groups may fail. After each failure a smaller group is tried.
 const MOST_FAILURES: usize = 5;
 
 /// The nodes that should go in the end, and the one move that would remove them all.
@@ -69,7 +69,7 @@ impl Reviewer<'_> {
         }
     }
 
-    /// Whether every node that could give or take a pod is from one plan, and as that left it.
+    /// Whether all candidates were launched by one plan, and no other node has gained room since.
     fn nothing_has_changed(&self, open: &[usize]) -> bool {
         let Some(cohort) = &self.standings[self.review.candidates[open[0]].node].cohort else { return false };
         let is_member = |node: usize| self.standings[node].cohort.as_ref().is_some_and(|other| other.id == cohort.id);
@@ -133,7 +133,7 @@ impl Reviewer<'_> {
         }
         let sizes = [most, (least + most) / 2, least].into_iter().dedup();
         let best = self.best_of(sizes.map(|size| &wasteful[..size]));
-        // Some node among them may be beyond moving, or all of them may be too many for the room there is.
+        // One of the nodes may have pods that cannot move, or there may be too little room for all their pods.
         let smaller = std::iter::successors(Some(least.max(most.min(4)) * 3 / 4), |size| Some(size / 2));
         let best = best.or_else(|| {
             smaller.take_while(|size| *size > 1).take(4).find_map(|size| self.best_of([&wasteful[..size]].into_iter()))
@@ -160,7 +160,7 @@ impl Reviewer<'_> {
         None
     }
 
-    /// Without the nodes that it is as good without.
+    /// Drops each node from the trial whose removal adds nothing to its gain.
     fn pruned(&self, mut trial: Trial) -> Trial {
         if trial.removed.len() <= FEW_NODES {
             for kept in trial.removed.clone().into_iter().rev() {

@@ -26,7 +26,7 @@ const IDLE_REVIEWS: usize = 8;
 pub fn review(review: &Review) -> Verdict {
     let mut reviewer = Reviewer::new(review);
     reviewer.find_moves();
-    reviewer.verdict()
+    reviewer.finish()
 }
 
 /// The moves that remove candidates for no new node, whatever that saves. The candidates are tried in order.
@@ -42,7 +42,7 @@ pub fn shed(review: &Review) -> Verdict {
             reviewer.try_alone(at, to_remove);
         }
     }
-    reviewer.verdict()
+    reviewer.finish()
 }
 
 /// The moves that a steady cluster would see, wave after wave of its budgets, until none is left.
@@ -56,7 +56,7 @@ pub fn forecast(review: &Review) -> (Vec<Vec<tonnage_model::Move>>, Verdict) {
             waves.push(std::mem::take(&mut reviewer.moves));
             idle = 0;
         } else if reviewer.next_resume_at == 0 || idle == IDLE_REVIEWS {
-            return (waves, reviewer.verdict());
+            return (waves, reviewer.finish());
         } else {
             idle += 1;
         }
@@ -122,7 +122,7 @@ impl Reviewer<'_> {
         }
     }
 
-    fn verdict(&mut self) -> Verdict {
+    fn finish(&mut self) -> Verdict {
         let stays = (0..self.review.candidates.len()).filter(|&at| !self.is_removed[at]).map(|at| {
             let stay = match self.stays.get(&at) {
                 _ if self.has_received[at] => Stay::TakesPods,

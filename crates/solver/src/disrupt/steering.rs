@@ -13,9 +13,9 @@ use super::Reviewer;
 use super::trial::Trial;
 use crate::check::Scheduler;
 
-/// Each costs two writes, and is closed to every other pod meanwhile.
+/// Holding a node costs two writes, and keeps every other pod off it meanwhile.
 const MOST_HELD: usize = 256;
-/// With so few, luck can carry one order through, so a second is tried.
+/// Up to this many pods, one order can succeed by chance, so the reverse order is simulated too.
 const FEW_PODS: usize = 500;
 
 /// One pod of the move.
@@ -56,8 +56,8 @@ impl Reviewer<'_> {
         let could_take_a_pod = |node: &usize| shapes.iter().any(|shape| would_take(&nodes[*node], shape));
         let to_remove =
             to_remove.iter().map(|&at| self.review.candidates[at].node).filter(could_take_a_pod).collect_vec();
-        // One node that holds them all also holds whichever of them the scheduler puts nowhere else. But pods with
-        // an affinity must follow the first of them, wherever that goes.
+        // If all pods are planned onto one node, it has room for any that the scheduler does not put elsewhere.
+        // That does not hold for pods with an affinity, which must follow the first of them.
         let has_affinity = trial.snapshot.demands.iter().any(|demand| !demand.shape.affinity.is_empty());
         let has_one_target = trial.plan.placements.iter().map(|placement| placement.target).all_equal();
         let is_target = |node: usize| trial.plan.placements[0].target == Target::Existing(node);

@@ -12,7 +12,7 @@ const CHEAPEST_POD: f64 = 0.0025;
 const LEAST_LIFE: f64 = 0.25;
 /// With fewer, each replacement would be a cheaper spot type that is more likely to be taken back.
 const SPOT_TYPES: usize = 15;
-/// So that even the heaviest pods move to room that is already paid for.
+/// The required saving is capped at this share of the node's price, so that deleting a node always qualifies.
 const MOST_OF_PRICE: f64 = 0.9;
 const LEAST_BALANCE: f64 = 0.5;
 
@@ -71,7 +71,7 @@ impl Reviewer<'_> {
         }
     }
 
-    /// The plan that chose these nodes had the same pods, room and prices. A second try finds only its rounding.
+    /// Whether one plan chose these nodes for the same pods, room and prices. Planning again would only add churn.
     fn is_as_planned(&self, trial: &Trial) -> bool {
         let cohorts = trial.removed.iter().map(|&at| &self.standings[self.review.candidates[at].node].cohort);
         let Ok(Some(cohort)) =

@@ -16,7 +16,7 @@ use tonnage_model::{Blocker, Name, Operator, Pool, Requirement, Selector, keys};
 use crate::pack::Packing;
 use crate::problem::{Class, Mask, Mentions, Offerings, Problem, intersect, labellings};
 
-type Verdict = (Blocker, String);
+type Explanation = (Blocker, String);
 
 pub struct Explainer<'e, 'p, 'a> {
     packing: &'e Packing<'p, 'a>,
@@ -32,9 +32,9 @@ fn some_of<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
 }
 
-/// What is left of `open` after `filter`, or the verdict if that is nothing.
-fn narrow(open: &Mask, filter: &Mask, verdict: impl FnOnce() -> Verdict) -> Result<Mask, Verdict> {
-    Some(intersect(open, filter)).filter(|left| !left.is_clear()).ok_or_else(verdict)
+/// What is left of `open` after `filter`, or the explanation if that is nothing.
+fn narrow(open: &Mask, filter: &Mask, explanation: impl FnOnce() -> Explanation) -> Result<Mask, Explanation> {
+    Some(intersect(open, filter)).filter(|left| !left.is_clear()).ok_or_else(explanation)
 }
 
 /// Why the pool offers no machine at all, if that is so.
@@ -62,20 +62,20 @@ impl<'e, 'p, 'a> Explainer<'e, 'p, 'a> {
         Self { packing, problem, affordable: packing.affordable() }
     }
 
-    pub fn explain(&self, class: usize) -> Verdict {
+    pub fn explain(&self, class: usize) -> Explanation {
         let pools = &self.problem.snapshot.pools;
         let selected = self.problem.offerings.selected_by(&self.problem.classes[class].shape.node_rules);
-        let verdict = |pool| self.funnel(class, pool, &selected).unwrap_or_else(|stop| stop);
+        let explanation = |pool| self.funnel(class, pool, &selected).unwrap_or_else(|stop| stop);
         // A pool of which it selects something is nearer than any other, so those need no sentence.
         let mut tried = self.problem.offerings.pools_of(&selected).collect_vec();
         tried.extend(0..if tried.is_empty() { pools.len() } else { 0 });
         let nearest =
-            tried.into_iter().rev().map(|pool| (verdict(pool), pool)).max_by_key(|((blocker, _), pool)| {
+            tried.into_iter().rev().map(|pool| (explanation(pool), pool)).max_by_key(|((blocker, _), pool)| {
                 (self.nearness(class, *pool, *blocker, &selected), pools[*pool].weight)
             });
         let no_pool =
             || (Blocker::NoPool, "No existing node can take it and there is no ready NodePool; create one.".into());
-        nearest.map_or_else(no_pool, |(verdict, _)| verdict)
+        nearest.map_or_else(no_pool, |(explanation, _)| explanation)
     }
 
     /// A pool whose only fault is a taint is nearer than one with no machine that fits; one with both is not.
@@ -89,7 +89,7 @@ impl<'e, 'p, 'a> Explainer<'e, 'p, 'a> {
         }
     }
 
-    fn funnel(&self, index: usize, pool_index: usize, selected: &Mask) -> Result<Verdict, Verdict> {
+    fn funnel(&self, index: usize, pool_index: usize, selected: &Mask) -> Result<Explanation, Explanation> {
         let (offerings, class) = (&self.problem.offerings, &self.problem.classes[index]);
         let (pool, rules) = (&self.problem.snapshot.pools[pool_index], &class.shape.node_rules);
         let open = &offerings.of_pool[pool_index];
@@ -137,7 +137,7 @@ impl<'e, 'p, 'a> Explainer<'e, 'p, 'a> {
         if values.is_empty() { "sets no such label".into() } else { format!("offers only {}", some_of(values)) }
     }
 
-    fn unselected(&self, class: &Class, pool: &Pool, open: &Mask) -> Verdict {
+    fn unselected(&self, class: &Class, pool: &Pool, open: &Mask) -> Explanation {
         let rules = &class.shape.node_rules;
         let terms = rules.terms.iter().map(Some).chain(rules.terms.is_empty().then_some(None));
         let broken = terms.filter_map(|term| self.breaking(std::iter::once(&rules.selector).chain(term), open));
@@ -165,7 +165,7 @@ impl<'e, 'p, 'a> Explainer<'e, 'p, 'a> {
         (Blocker::NodeRule, reason)
     }
 
-    fn out_of_reach(&self, class: &Class, pool: &Pool, open: &Mask) -> Verdict {
+    fn out_of_reach(&self, class: &Class, pool: &Pool, open: &Mask) -> Explanation {
         let volumes = &class.shape.node_rules.volume_terms;
         let lone = volumes.iter().find(|terms| self.problem.offerings.matching_any(terms, open).is_clear());
         let reason = match lone.and_then(|terms| self.breaking(terms.iter().take(1), open)) {

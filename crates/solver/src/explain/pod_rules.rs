@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tonnage_model::{Blocker, Operator, Pool, Requirement, keys};
 
-use super::{Explainer, Verdict, some_of};
+use super::{Explainer, Explanation, some_of};
 use crate::pack::Place;
 use crate::problem::{Class, Mask, NO_DOMAIN, Rule, Subject, Test};
 
@@ -28,7 +28,7 @@ impl Explainer<'_, '_, '_> {
         terms.iter().map(|term| term.selector.to_string()).unique().join(" and ") + &but
     }
 
-    pub(super) fn hostile_daemon(&self, class: &Class, pool: &Pool, open: &Mask) -> Verdict {
+    pub(super) fn hostile_daemon(&self, class: &Class, pool: &Pool, open: &Mask) -> Explanation {
         let (snapshot, counters) = (self.problem.snapshot, &self.problem.counters);
         let present =
             snapshot.daemons.iter().zip(&self.problem.offerings.with_daemon).filter(|(_, on)| !on.is_disjoint(open));
@@ -53,7 +53,7 @@ impl Explainer<'_, '_, '_> {
         (Blocker::Daemon, reason)
     }
 
-    pub(super) fn barred_by_pods(&self, index: usize, pool: &Pool, open: &Mask) -> Verdict {
+    pub(super) fn barred_by_pods(&self, index: usize, pool: &Pool, open: &Mask) -> Explanation {
         let class = &self.problem.classes[index];
         let mut cells = self.packing.cells_of(open);
         for (at, rule) in class.rules.iter().enumerate().filter(|(_, rule)| rule.weight.is_none()) {

@@ -3,11 +3,11 @@
 use itertools::Itertools;
 use tonnage_model::{Blocker, Pool, Resources, keys};
 
-use super::{Explainer, Verdict, some_of};
+use super::{Explainer, Explanation, some_of};
 use crate::problem::{BudgetKind, Class, Dimension, Mask, intersect};
 
 impl Explainer<'_, '_, '_> {
-    pub(super) fn too_large(&self, class: &Class, pool: &Pool, open: &Mask) -> Verdict {
+    pub(super) fn too_large(&self, class: &Class, pool: &Pool, open: &Mask) -> Explanation {
         let offerings = &self.problem.offerings;
         let asked = &class.first_request;
         let share = |offering: usize, at: usize| offerings.room(offering)[at] as f64 / asked[at] as f64;
@@ -57,7 +57,7 @@ impl Explainer<'_, '_, '_> {
         (Blocker::TooLarge, reason)
     }
 
-    pub(super) fn out_of_stock(&self, pool: &Pool, open: &Mask) -> Verdict {
+    pub(super) fn out_of_stock(&self, pool: &Pool, open: &Mask) -> Explanation {
         let offerings = open.ones().map(|offering| &self.problem.offerings.list[offering]);
         let offerings = offerings.sorted_by_key(|offering| offering.offer.price).collect_vec();
         let types = some_of(offerings.iter().map(|offering| &offering.kind.name).unique());
@@ -71,7 +71,7 @@ impl Explainer<'_, '_, '_> {
         (Blocker::StockOut, reason)
     }
 
-    pub(super) fn over_budget(&self, pool: &Pool, open: &Mask) -> Verdict {
+    pub(super) fn over_budget(&self, pool: &Pool, open: &Mask) -> Explanation {
         let (budgets, balance) = (&self.problem.budgets, &self.packing.balance);
         let overdrafts = open.ones().filter_map(|offering| {
             let short = budgets.charges[offering].iter().filter(|&&(budget, amount)| amount > balance[budget]);
@@ -122,7 +122,7 @@ impl Explainer<'_, '_, '_> {
         }
     }
 
-    pub(super) fn too_few_types(&self, index: usize, open: &Mask) -> Verdict {
+    pub(super) fn too_few_types(&self, index: usize, open: &Mask) -> Explanation {
         let (variety, pool) = (&self.problem.variety, &self.problem.snapshot.pools[index]);
         let open = intersect(open, &self.problem.budgets.affordable);
         let in_cells = self.problem.sites.cells.iter().filter(|cell| cell.pool == index);

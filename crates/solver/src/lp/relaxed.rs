@@ -59,8 +59,8 @@ pub fn relax(items: &[Item], bounds: &[u32], room: &[i64]) -> Relaxed {
         if !step.is_finite() {
             break;
         }
-        for row in 0..rows {
-            levels[row] -= step * rate(row);
+        for (row, level) in levels.iter_mut().enumerate() {
+            *level -= step * rate(row);
         }
         let Some(leaving) = leaving else {
             sense[entering] = -sense[entering];

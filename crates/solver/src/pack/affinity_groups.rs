@@ -22,7 +22,7 @@ pub struct Group {
     pub key: usize,
     /// Those that have the affinity. The first has it on `key`.
     followers: Vec<usize>,
-    /// Those too that are only sought.
+    /// The same, and the classes that their affinity selects.
     members: Vec<usize>,
 }
 
@@ -180,7 +180,7 @@ impl Packing<'_, '_> {
             return class.access.open.contains(bin) && self.put(bin, terms, most) > 0;
         }
         let aimed =
-            self.aims[index].clone().map_or(0, |aim| self.squeeze(bin, Terms { within: &aim.ride, ..terms }, most));
+            self.aims[index].clone().map_or(0, |aim| self.squeeze(bin, Terms { within: &aim.may_join, ..terms }, most));
         aimed + self.squeeze(bin, terms, most - aimed) > 0
     }
 }

@@ -58,21 +58,23 @@ impl Packing<'_, '_> {
         self.domains = domains;
     }
 
-    /// With `hopeful`, an affinity counts as met if the pods that it asks for could still be brought along.
-    pub fn take_aim(&mut self, classes: &[usize], hopeful: bool) {
+    /// With `counts_waiting`, an affinity counts as met if the pods that it asks for could still be brought along.
+    pub fn take_aim(&mut self, classes: &[usize], counts_waiting: bool) {
         let affordable = self.affordable();
         let mut known = FxHashMap::default();
         for &index in classes {
-            if self.remaining[index] == 0 || (hopeful && !self.needs_company(index)) {
+            if self.remaining[index] == 0 || (counts_waiting && !self.has_affinity(index)) {
                 continue;
             }
             let class = &self.problem.classes[index];
-            let barred = self.barred_cells(index, |rule| class.rules[rule].weight.is_none(), hopeful);
+            let barred = self.barred_cells(index, |rule| class.rules[rule].weight.is_none(), counts_waiting);
             let is_plain = class.preferences.is_empty();
             let question = (Rc::as_ptr(&class.accepts), Rc::as_ptr(&class.fits), barred, (!is_plain).then_some(index));
             let aim = known
                 .entry(question)
-                .or_insert_with_key(|(_, _, barred, _)| self.aim(index, barred, &affordable, hopeful).map(Rc::new))
+                .or_insert_with_key(|(_, _, barred, _)| {
+                    self.aim(index, barred, &affordable, counts_waiting).map(Rc::new)
+                })
                 .clone();
             self.has_lowered_aim[index] |= self.aims[index].is_some() && self.aims[index] != aim;
             self.aims[index] = aim;
@@ -80,12 +82,12 @@ impl Packing<'_, '_> {
     }
 
     /// The cells in which one of the chosen rules allows no pod on a new node.
-    fn barred_cells(&self, class: usize, chosen: impl Fn(usize) -> bool, hopeful: bool) -> Vec<usize> {
+    fn barred_cells(&self, class: usize, chosen: impl Fn(usize) -> bool, counts_waiting: bool) -> Vec<usize> {
         let rules = self.problem.classes[class].rules.iter().enumerate();
         let binding = rules.filter(|&(at, rule)| {
             let tally = &self.tallies[rule.counter];
             let may_be_met = tally.waiting > 0 || (tally.total > 0 && rule.is_on_host(self.problem));
-            chosen(at) && !(hopeful && rule.test == Test::Near && may_be_met)
+            chosen(at) && !(counts_waiting && rule.test == Test::Near && may_be_met)
         });
         let binding = binding.map(|(at, _)| at).collect_vec();
         if binding.is_empty() && self.confined.is_none() {
@@ -98,7 +100,7 @@ impl Packing<'_, '_> {
         self.problem.classes[class].cells.iter().copied().filter(is_barred).collect()
     }
 
-    fn aim(&self, index: usize, barred: &[usize], affordable: &Mask, hopeful: bool) -> Option<Aim> {
+    fn aim(&self, index: usize, barred: &[usize], affordable: &Mask, counts_waiting: bool) -> Option<Aim> {
         let Problem { classes, offerings, snapshot, sites, masks, .. } = self.problem;
         let class = &classes[index];
         let without = |mask: &Mask, cells: &[usize]| {
@@ -110,21 +112,21 @@ impl Packing<'_, '_> {
         };
         let mut open = self.launchable(index, &without(&class.accepts, barred), affordable);
         let weight = offerings.pools_of(&open).map(|pool| snapshot.pools[pool].weight).max()?;
-        let mut ride = offerings.of_pools(&class.accepts, |pool| pool.weight >= weight);
-        open.intersect_with(&ride);
+        let mut may_join = offerings.of_pools(&class.accepts, |pool| pool.weight >= weight);
+        open.intersect_with(&may_join);
 
         let (mut soft, mut soft_barred) = (Vec::new(), barred.to_vec());
         for preference in &class.preferences {
             match preference {
                 Preference::Offerings(liked) => {
-                    let narrower = intersect(&ride, liked);
+                    let narrower = intersect(&may_join, liked);
                     let left = self.launchable(index, &without(&narrower, &soft_barred), affordable);
                     if !left.is_clear() {
-                        (ride, open) = (narrower, left);
+                        (may_join, open) = (narrower, left);
                     }
                 }
                 Preference::Rule(at) => {
-                    let cells = self.barred_cells(index, |rule| rule == *at, hopeful);
+                    let cells = self.barred_cells(index, |rule| rule == *at, counts_waiting);
                     let left = without(&open, &cells);
                     if !left.is_clear() {
                         open = left;
@@ -135,10 +137,10 @@ impl Packing<'_, '_> {
             }
         }
         let capacity_type = offerings.of_capacity_type.iter().find(|mask| !mask.is_disjoint(&open))?;
-        let mut buy = intersect(&ride, capacity_type);
+        let mut buy = intersect(&may_join, capacity_type);
         if !intersect(&open, capacity_type).is_subset(&self.narrow) {
             buy.difference_with(&self.narrow);
         }
-        Some(Aim { buy: masks.share(buy), ride: masks.share(ride), soft })
+        Some(Aim { buy: masks.share(buy), may_join: masks.share(may_join), soft })
     }
 }

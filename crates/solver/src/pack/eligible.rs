@@ -15,7 +15,7 @@ pub struct Aim {
     /// The offerings that may be launched for the class.
     pub buy: Rc<Mask>,
     /// The offerings whose spare room it may use: any capacity type, and heavier pools too.
-    pub ride: Rc<Mask>,
+    pub may_join: Rc<Mask>,
     /// The preferred rules that it holds to.
     pub soft: Vec<usize>,
 }

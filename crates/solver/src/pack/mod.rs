@@ -3,11 +3,11 @@
 //! Work goes in stages. Each class aims at the best offerings still open to it, by pool weight, preferences and
 //! capacity type, and takes as much of them as it can. What is left aims again, lower.
 
+mod affinity;
 mod affinity_groups;
 mod aim;
 mod batches;
 mod bulk;
-mod company;
 mod eligible;
 mod exact;
 mod fallbacks;
@@ -38,7 +38,7 @@ pub use tuning::Tuning;
 
 use crate::problem::{Class, HOST, Mask, Problem, Rule, Test, intersect};
 
-/// How much dearer a node counts for the share of a pool limit that it takes. The mildest that places the most wins.
+/// Surcharges on a node for the share of a pool limit that it uses. The lowest that places the most pods wins.
 const SCARCITY: [f64; 3] = [1e4, 1.0, 0.1];
 const RETRIES_AFTER_SEQUENCING: usize = 3;
 
@@ -170,7 +170,7 @@ impl Packing<'_, '_> {
             active.retain(|&class| self.remaining[class] > 0);
 
             self.take_aim(&active, true);
-            self.keep_company(&active);
+            self.place_with_affinity(&active);
             self.take_aim(&active, false);
             self.fill_planned(&active);
             self.pack_in_bulk(&active);
@@ -263,10 +263,10 @@ impl Packing<'_, '_> {
         spent.difference_with(&self.affordable());
         let mut waiting = classes.filter(|&class| self.remaining[class] > 0).map(|class| &self.problem.classes[class]);
         // No node helps a pod that must be near pods of which there are none.
-        let is_lonely = |rule: &Rule| self.tallies[rule.counter].total + self.tallies[rule.counter].waiting == 0;
+        let has_no_target = |rule: &Rule| self.tallies[rule.counter].total + self.tallies[rule.counter].waiting == 0;
         !spent.is_clear()
             && waiting.any(|class| {
-                !class.affinities().any(is_lonely) && !intersect(&class.accepts, &class.fits).is_disjoint(&spent)
+                !class.affinities().any(has_no_target) && !intersect(&class.accepts, &class.fits).is_disjoint(&spent)
             })
     }
 }

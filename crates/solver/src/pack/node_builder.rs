@@ -139,7 +139,7 @@ impl Packing<'_, '_> {
         best.is_some_and(|(_, offering)| self.build(round, offering, &[], Some(class)).is_some())
     }
 
-    /// Opens and fills a node. If nothing that it was meant for fits, it leaves no trace.
+    /// Opens and fills a node. If nothing that it was meant for fits, it is rolled back.
     fn build(&mut self, round: &Round, offering: usize, pods: &[(usize, u32)], seed: Option<usize>) -> Option<usize> {
         let mark = self.mark();
         let bin = self.open(offering);
@@ -161,7 +161,7 @@ impl Packing<'_, '_> {
 
     pub fn put_as_aimed(&mut self, bin: usize, class: usize, most: u32) -> u32 {
         let Some(aim) = self.aims[class].clone().filter(|_| self.remaining[class] > 0) else { return 0 };
-        self.put(bin, Terms { class, within: &aim.ride, soft: &aim.soft }, most)
+        self.put(bin, Terms { class, within: &aim.may_join, soft: &aim.soft }, most)
     }
 
     /// Places the pods of a pattern, the most valuable kinds first. Returns whether any were placed.
@@ -186,9 +186,9 @@ impl Packing<'_, '_> {
     fn top_up(&mut self, round: &Round, bin: usize) {
         for _ in 0..TOP_UPS {
             let node = &self.bins[bin];
-            let seats =
+            let slots =
                 round.crowds.iter().map(|c| c.cap.saturating_sub(node.counts.get(&c.counter).copied().unwrap_or(0)));
-            let room = node.free.iter().copied().chain(seats.map(i64::from)).collect_vec();
+            let room = node.free.iter().copied().chain(slots.map(i64::from)).collect_vec();
             let offers = (0..round.kinds.len())
                 .filter_map(|kind| Some((kind, self.offer(round, kind, bin, &room)?)))
                 .collect_vec();
@@ -213,7 +213,7 @@ impl Packing<'_, '_> {
             round.queues_for(self.bins[bin].site)[kind].iter().rev().filter(|&&class| self.remaining[class] > 0);
         for &class in waiting.take(if most > 0 { PATIENCE } else { 0 }) {
             let aim = self.aims[class].as_ref()?;
-            let more = self.room_for(bin, Terms { class, within: &aim.ride, soft: &aim.soft }, most - count);
+            let more = self.room_for(bin, Terms { class, within: &aim.may_join, soft: &aim.soft }, most - count);
             passed_over += usize::from(more == 0);
             (count, value) = (count + more, value + self.values[class] * f64::from(more));
             if count == most {

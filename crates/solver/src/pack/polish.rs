@@ -57,7 +57,7 @@ impl Packing<'_, '_> {
                 |counter: usize| class.rules.iter().any(|rule| rule.test == Test::Near && rule.counter == counter);
             let holds_others =
                 |counter: &usize| pinning.contains(counter) || (sought.contains(counter) && !follows(*counter));
-            self.needs_company(index) || class.raises.iter().any(holds_others)
+            self.has_affinity(index) || class.raises.iter().any(holds_others)
         });
         anchors.collect()
     }
@@ -71,10 +71,10 @@ impl Packing<'_, '_> {
     /// Takes as much of the tail as can be searched in full, and with it the pods planned onto a few existing nodes.
     fn repack_exactly(&mut self, anchors: &[bool]) {
         let classes = &self.problem.classes;
-        let has_no_wishes =
+        let has_no_preferences =
             |bin: &usize| self.bins[*bin].loads.iter().all(|load| !classes[load.class].shape.has_preferences());
         let existing = (0..self.problem.snapshot.nodes.len()).filter(|&bin| !self.bins[bin].loads.is_empty());
-        let existing = existing.filter(|bin| self.is_movable(*bin, anchors) && has_no_wishes(bin)).take(EXISTING);
+        let existing = existing.filter(|bin| self.is_movable(*bin, anchors) && has_no_preferences(bin)).take(EXISTING);
         let (mut victims, mut counts) = (Vec::new(), FxHashMap::default());
         for bin in self.tail(anchors).into_iter().chain(existing) {
             let mut with_it = counts.clone();
@@ -109,7 +109,7 @@ impl Packing<'_, '_> {
     fn merge(&mut self, classes: &[usize], into: usize) {
         for &class in classes {
             let Some(aim) = self.aims[class].clone() else { return };
-            self.squeeze(into, Terms { class, within: &aim.ride, soft: &aim.soft }, u32::MAX);
+            self.squeeze(into, Terms { class, within: &aim.may_join, soft: &aim.soft }, u32::MAX);
             if self.remaining[class] > 0 {
                 return;
             }

@@ -1,6 +1,6 @@
 //! Fills existing nodes with pods that would be moved there.
 //!
-//! Pending pods take the first room that they find, as the scheduler would give it. A move is ours to plan, so it
+//! Pending pods take the first room that they find, as the scheduler would give it. A move chooses its own nodes, so it
 //! fills one node at a time, with the pods that best match the shape of the room left.
 
 use itertools::Itertools;

@@ -46,7 +46,7 @@ impl Packing<'_, '_> {
             Test::Absent if here > 0 => 0,
             Test::Absent if rule.counts_self => 1,
             Test::Absent => u32::MAX,
-            Test::Near if here > 0 || self.may_found(class, rule, place, domain) => u32::MAX,
+            Test::Near if here > 0 || self.may_be_first(class, rule, place, domain) => u32::MAX,
             Test::Near => 0,
             Test::Skew { max, min_domains } if counter.key == HOST => {
                 let floor = self.emptiest_host(class, at, place, min_domains);
@@ -71,7 +71,7 @@ impl Packing<'_, '_> {
     }
 
     /// The first pod of a group that attracts itself may go anywhere. On new nodes it goes where the rest can follow.
-    fn may_found(&self, class: usize, rule: &Rule, place: Place, domain: u32) -> bool {
+    fn may_be_first(&self, class: usize, rule: &Rule, place: Place, domain: u32) -> bool {
         let rules = &self.problem.classes[class].rules;
         let subject = |rule: &Rule| self.problem.counters.list[rule.counter].subject;
         let is_of_set =
@@ -99,7 +99,7 @@ impl Packing<'_, '_> {
         in_scope.map(|(_, bin)| bin.counts.get(&id).copied().unwrap_or(0)).min()
     }
 
-    /// The domains that count for a spread, other than `own`, each with its count.
+    /// The domains that count for a spread, other than `this_domain`, each with its count.
     pub fn other_domains(
         &self,
         class: usize,

@@ -70,7 +70,7 @@ impl Packing<'_, '_> {
             let mut at = bins.len();
             while at > 0 && self.remaining[class] > 0 {
                 at -= 1;
-                self.put(bins[at], Terms { class, within: &aim.ride, soft: &aim.soft }, u32::MAX);
+                self.put(bins[at], Terms { class, within: &aim.may_join, soft: &aim.soft }, u32::MAX);
             }
             let tried = bins.split_off(at);
             bins.extend(tried.into_iter().filter(|&bin| fits(request, &self.bins[bin].free)));
@@ -94,7 +94,7 @@ impl Packing<'_, '_> {
             let is_accepted = |at: &usize| all[class].cells.binary_search(&self.bins[bins[*at].0].site).is_ok();
             let accepted = roomy.iter().copied().filter(is_accepted).collect_vec();
             let (within, mut soft_sets) = match &self.aims[class] {
-                Some(aim) => (aim.ride.clone(), vec![aim.soft.clone()]),
+                Some(aim) => (aim.may_join.clone(), vec![aim.soft.clone()]),
                 None => (all[class].accepts.clone(), vec![self.every_soft_rule(class), Vec::new()]),
             };
             soft_sets.dedup();
@@ -117,7 +117,7 @@ impl Packing<'_, '_> {
         }
     }
 
-    /// The most of each resource that any type within budget would leave free. It spares hopeless pods the search.
+    /// The most of each resource that any type within budget would leave free. Pods that need more skip the search.
     fn headroom(&self, bin: usize) -> Vec<i64> {
         let used = self.used(bin);
         let mut most = vec![0; used.len()];

@@ -9,7 +9,7 @@ pub struct Tuning {
     /// The share of the LP's total cost that is spent before it is solved again.
     pub round_share: f64,
     pub polish_passes: usize,
-    /// The pods are running ones that would be moved, so existing room is theirs only where it suits them.
+    /// The pods are running ones that would be moved, so they take existing room only where they pack well.
     pub repacks: bool,
 }
 

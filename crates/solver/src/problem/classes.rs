@@ -30,7 +30,7 @@ pub struct Access {
     pub open: Mask,
     /// The same, best liked first.
     pub nodes: Vec<usize>,
-    /// Those of them that meet every wish for a node that a new one could.
+    /// Those of them that meet every preference for a node that a new one could.
     pub liked: Mask,
     preferences: Vec<(i32, Rc<Mask>)>,
 }
@@ -157,11 +157,14 @@ fn access(problem: &Problem, rules: &NodeRules, all: &Rc<Mask>) -> Access {
     });
 
     let mut liked = open.clone();
-    // After those of the preferred terms, the list may end with the wish to stay off soft taints.
+    // After those of the preferred terms, the list may end with the preference to stay off soft taints.
     for (at, _) in preferences.iter().enumerate().filter(|(_, (_, offerings))| !offerings.is_clear()) {
         for &index in &nodes {
             let node = &snapshot.nodes[index];
-            if respected.get(at).map_or_else(|| discourages(&node.taints), |wish| !wish.term.matches(&node.labels)) {
+            if respected
+                .get(at)
+                .map_or_else(|| discourages(&node.taints), |preference| !preference.term.matches(&node.labels))
+            {
                 liked.remove(index);
             }
         }

@@ -37,7 +37,7 @@ pub enum Subject<'a> {
         but: Option<(&'a Name, usize)>,
     },
     /// The pods of a `Repelling` counter whose `NotIn` lists this value.
-    Sparing {
+    Exempting {
         repelling: usize,
         value: &'a Name,
     },
@@ -95,7 +95,7 @@ impl Rule {
 
 /// `ScheduleAnyway` has no weight of its own. It outlasts every weighted preference, as in Karpenter.
 const SOFT_SPREAD_WEIGHT: i32 = 101;
-/// Staying away from a pod that would rather be alone is the first preference to go.
+/// Another pod's preferred anti-affinity is the first preference to be dropped.
 const COURTESY_WEIGHT: i32 = 0;
 
 /// One anti-affinity term, as the pods that it selects meet it.
@@ -104,7 +104,7 @@ struct Repulsion<'a> {
     key: &'a Name,
     required: bool,
     but: Option<(&'a Name, usize)>,
-    spared: &'a [Name],
+    exempt: &'a [Name],
 }
 
 #[derive(Default)]
@@ -140,7 +140,7 @@ impl<'a> Counters<'a> {
                     counters.of_matcher[matcher].push(id)
                 }
                 Subject::Binding(port) => counters.of_port.entry(port.port).or_default().push(id),
-                Subject::Mounting(_) | Subject::Sparing { .. } => {}
+                Subject::Mounting(_) | Subject::Exempting { .. } => {}
             }
         }
         counters
@@ -203,20 +203,20 @@ impl<'a> Counters<'a> {
         let preferred = shape.preferred_anti_affinity.iter().filter(move |_| soft).map(|p| (&p.term, false));
         let terms = shape.anti_affinity.iter().map(|term| (term, true)).chain(preferred);
         terms.enumerate().map(|(position, (term, required))| {
-            let (matcher, but, spared) = match Exclusion::of(term) {
+            let (matcher, but, exempt) = match Exclusion::of(term) {
                 Some(Exclusion { wider, key, values }) => (vec![wider].into(), Some((key, position)), values),
                 None => (slice::from_ref(term).into(), None, &[][..]),
             };
-            Repulsion { matcher, key: &term.topology_key, required, but, spared }
+            Repulsion { matcher, key: &term.topology_key, required, but, exempt }
         })
     }
 
     fn define_repelling(&mut self, shape: &'a Shape, soft: bool) {
-        for Repulsion { matcher, key, required, but, spared } in Self::repelling_terms(shape, soft) {
+        for Repulsion { matcher, key, required, but, exempt } in Self::repelling_terms(shape, soft) {
             let matcher = self.matchers.insert_full(matcher).0;
             let repelling = self.counter(Subject::Repelling { matcher, required, but }, key, None);
-            for value in spared.iter() {
-                self.counter(Subject::Sparing { repelling, value }, key, None);
+            for value in exempt.iter() {
+                self.counter(Subject::Exempting { repelling, value }, key, None);
             }
         }
         for port in &shape.host_ports {
@@ -264,11 +264,12 @@ impl<'a> Counters<'a> {
         let of_matched = matched.iter().flat_map(|&matcher| &self.of_matcher[matcher]).copied();
         let selected = of_matched.filter(|&id| matches!(self.list[id].subject, Subject::Selected { .. }));
         let repelling = Self::repelling_terms(shape, true).filter_map(|term| {
-            let Repulsion { matcher, key, required, but, spared } = term;
+            let Repulsion { matcher, key, required, but, exempt } = term;
             let matcher = self.matchers.get_index_of(&matcher)?;
             let repelling = self.find(Subject::Repelling { matcher, required, but }, key)?;
-            let sparing = spared.iter().filter_map(move |value| self.find(Subject::Sparing { repelling, value }, key));
-            Some(sparing.chain([repelling]))
+            let exempting =
+                exempt.iter().filter_map(move |value| self.find(Subject::Exempting { repelling, value }, key));
+            Some(exempting.chain([repelling]))
         });
         let repelling = repelling.flatten();
         let ports = shape.host_ports.iter().filter_map(|port| self.find(Subject::Binding(port), &HOSTNAME));
@@ -289,7 +290,7 @@ impl<'a> Counters<'a> {
                 return None;
             };
             let value = but.and_then(|(label, _)| shape.labels.get(label));
-            let except = value.and_then(|value| self.find(Subject::Sparing { repelling, value }, self.keys[key]));
+            let except = value.and_then(|value| self.find(Subject::Exempting { repelling, value }, self.keys[key]));
             let rule = Rule { except, ..absent(repelling, (!required).then_some(COURTESY_WEIGHT)) };
             (required || !counts_self(&rule)).then_some(rule)
         });

@@ -16,7 +16,7 @@ const MOST_DOMAIN_COMBINATIONS: usize = 256;
 #[derive(Default)]
 pub struct Mentions<'a> {
     /// Each is a set of requirements that one pod would like a node to meet together.
-    wishes: Vec<Vec<&'a Requirement>>,
+    requirement_sets: Vec<Vec<&'a Requirement>>,
     topology_keys: Interner<&'a Name>,
     /// The keys that decide where some daemon runs.
     daemon_keys: Interner<&'a Name>,
@@ -29,21 +29,21 @@ impl<'a> Mentions<'a> {
         let of_daemons = || snapshot.daemons.iter().map(|daemon| &daemon.shape.node_rules);
         let rules: Interner<&NodeRules> = shapes().map(|shape| &shape.node_rules).chain(of_daemons()).collect();
         let daemon_keys = of_daemons().flat_map(NodeRules::required).flat_map(|term| &term.0).map(|rule| &rule.key);
-        let mut wishes = Vec::new();
+        let mut requirement_sets = Vec::new();
         for rules in rules {
             let volumes = rules.volume_terms.iter().filter_map(|terms| terms.first());
             let base: Vec<_> = volumes.chain([&rules.selector]).flat_map(|selector| &selector.0).collect();
             let mut required =
                 rules.terms.iter().map(|term| base.iter().copied().chain(&term.0).collect()).collect_vec();
             required.push(base);
-            for (wish, preference) in required.iter().cartesian_product(&rules.preferred) {
-                wishes.push(wish.iter().copied().chain(&preference.term.0).collect());
+            for (wanted, preference) in required.iter().cartesian_product(&rules.preferred) {
+                requirement_sets.push(wanted.iter().copied().chain(&preference.term.0).collect());
             }
-            wishes.extend(required);
+            requirement_sets.extend(required);
         }
         let terms = shapes().flat_map(Shape::terms).chain(repellers.iter().flat_map(|shape| &shape.anti_affinity));
         Self {
-            wishes,
+            requirement_sets,
             topology_keys: terms.map(|term| &term.topology_key).collect(),
             daemon_keys: daemon_keys.collect(),
         }
@@ -57,9 +57,9 @@ struct Choice<'a> {
 }
 
 impl Choice<'_> {
-    /// Up to `most` of the values that the wish allows, in the choice's own order.
-    fn allowed(&self, wish: &[&Requirement], most: usize) -> Vec<Option<Name>> {
-        let on_key = || wish.iter().filter(|requirement| requirement.key == *self.key);
+    /// Up to `most` of the values that the requirements allow, in the choice's own order.
+    fn allowed(&self, wanted: &[&Requirement], most: usize) -> Vec<Option<Name>> {
+        let on_key = || wanted.iter().filter(|requirement| requirement.key == *self.key);
         let is_allowed = |value: &&Option<Name>| on_key().all(|requirement| requirement.allows(value.as_ref()));
         let listed = on_key().find_map(|requirement| match &requirement.operator {
             Operator::In(values) => Some(values),
@@ -89,25 +89,29 @@ pub fn labellings(pool: &Pool, mentions: &Mentions) -> (Vec<Labels>, bool) {
         return (combine(&|choice| choice.values.iter().cloned().collect()), true);
     }
     let mut found = Interner::default();
-    for wish in std::iter::once(&Vec::new()).chain(&mentions.wishes) {
-        found.extend(combine(&|choice| choice.allowed(wish, if choice.is_topology { usize::MAX } else { 1 })));
+    for wanted in std::iter::once(&Vec::new()).chain(&mentions.requirement_sets) {
+        found.extend(combine(&|choice| choice.allowed(wanted, if choice.is_topology { usize::MAX } else { 1 })));
     }
     // Pods that each name all their values, or none, have no other labelling that they could share.
     let open = choices.iter().filter(|choice| choice.values.len() > 1).collect_vec();
-    let is_decided = |wish: &Vec<&Requirement>| {
+    let is_decided = |wanted: &Vec<&Requirement>| {
         let is_free = |choice: &&Choice| {
-            let mut on_key = wish.iter().filter(|requirement| requirement.key == *choice.key);
+            let mut on_key = wanted.iter().filter(|requirement| requirement.key == *choice.key);
             on_key.all(|requirement| choice.values.iter().all(|value| requirement.allows(value.as_ref())))
         };
-        open.iter().all(|choice| choice.allowed(wish, 2).len() <= 1) || open.iter().all(is_free)
+        open.iter().all(|choice| choice.allowed(wanted, 2).len() <= 1) || open.iter().all(is_free)
     };
     let matters_otherwise = |choice: &&Choice| choice.is_topology || mentions.daemon_keys.contains(choice.key);
-    (found.into_iter().collect(), mentions.wishes.iter().all(is_decided) && !open.iter().any(matters_otherwise))
+    (
+        found.into_iter().collect(),
+        mentions.requirement_sets.iter().all(is_decided) && !open.iter().any(matters_otherwise),
+    )
 }
 
 fn choice<'a>(pool: &Pool, key: &'a Name, mentions: &Mentions) -> Choice<'a> {
     let of_pool = pool.requirements.0.iter().filter(|requirement| requirement.key == *key).collect_vec();
-    let asked = mentions.wishes.iter().flatten().copied().filter(|requirement| requirement.key == *key).collect_vec();
+    let asked =
+        mentions.requirement_sets.iter().flatten().copied().filter(|requirement| requirement.key == *key).collect_vec();
     let is_topology = mentions.topology_keys.contains(key);
 
     let named = |value: &Name| {

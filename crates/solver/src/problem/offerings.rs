@@ -77,9 +77,9 @@ impl<'a> Offerings<'a> {
         let mut of_pool = Vec::new();
         for (index, pool) in snapshot.pools.iter().enumerate() {
             let first = list.len();
-            let (own, has_all) = labellings(pool, mentions);
+            let (pool_labellings, has_all) = labellings(pool, mentions);
             is_complete &= has_all;
-            for labels in own {
+            for labels in pool_labellings {
                 let labelling = all_labellings.len();
                 for (position, kind) in pool.catalog.types.iter().enumerate() {
                     let allowed =

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use rustc_hash::FxHashMap;
 use tonnage_model::{Name, Reason};
 
 use super::{ClaimRecord, ClusterState, Host, NodeRecord};
@@ -13,9 +14,47 @@ use crate::convert::Disruption;
 const TERMINATION_TAKES: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Activity {
+struct PodEvents {
     last_event: Option<Timestamp>,
     last_loss: Option<Timestamp>,
+}
+
+/// The pod events that the watches have shown on each node.
+#[derive(Default)]
+pub(super) struct Activity {
+    watched_since: Option<Timestamp>,
+    by_node: FxHashMap<Name, PodEvents>,
+}
+
+impl Activity {
+    fn note(&mut self, node: &Name, is_loss: bool, now: Timestamp) {
+        if self.watched_since.is_none() {
+            return;
+        }
+        let events = self.by_node.entry(node.clone()).or_default();
+        events.last_event = Some(now);
+        if is_loss {
+            events.last_loss = Some(now);
+        }
+    }
+
+    pub fn forget(&mut self, node: &Name) {
+        self.by_node.remove(node);
+    }
+
+    fn last_event(&self, node: &NodeRecord) -> Option<Timestamp> {
+        self.by_node.get(&node.name)?.last_event
+    }
+
+    pub fn last_loss(&self, node: &NodeRecord) -> Option<Timestamp> {
+        self.by_node.get(&node.name)?.last_loss
+    }
+
+    /// When the node last gained room, in seconds. What happened before the watches began is not known.
+    pub fn room_since(&self, node: &NodeRecord) -> i64 {
+        let Some(watched) = self.watched_since else { return i64::MAX };
+        [self.last_loss(node), node.created].into_iter().flatten().fold(watched, Timestamp::max).as_second()
+    }
 }
 
 /// A pool's initialised nodes, and those of them that are leaving or not Ready.
@@ -38,20 +77,19 @@ impl Allowance {
 impl ClusterState {
     /// From now on, every pod that comes or goes is noted.
     pub fn begin_watching(&mut self) {
-        self.watched_since = Some(self.now);
+        self.activity.watched_since = Some(self.now);
     }
 
     pub(super) fn note_pod_event(&mut self, node: &Name, is_loss: bool) {
-        if self.watched_since.is_some() && self.nodes.contains_key(node) {
-            let (activity, now) = (self.activity.entry(node.clone()).or_default(), Some(self.now));
-            *activity = Activity { last_event: now, last_loss: if is_loss { now } else { activity.last_loss } };
+        if self.nodes.contains_key(node) {
+            self.activity.note(node, is_loss, self.now);
         }
     }
 
     /// When a pod other than a daemon last came to the node or left it.
     pub fn last_pod_event(&self, claim: Option<&ClaimRecord>, node: &NodeRecord) -> Option<Timestamp> {
         let stored = claim.and_then(|claim| claim.object.status.as_ref()?.last_pod_event_time.as_ref()?.parse().ok());
-        stored.max(self.activity.get(&node.name).and_then(|activity| activity.last_event))
+        stored.max(self.activity.last_event(node))
     }
 
     /// Since when the node has been initialised, with the pods that it has.
@@ -59,17 +97,6 @@ impl ClusterState {
         let initialized = claim.and_then(|claim| claim.conditions()?.true_since("Initialized"));
         let newest = self.pods_on(&node.name).filter(|(_, pod)| !pod.is_fixture()).map(|(_, pod)| pod.created).max();
         self.last_pod_event(claim, node).max(initialized).max(newest).unwrap_or(Timestamp::MIN)
-    }
-
-    pub(super) fn last_loss(&self, node: &NodeRecord) -> Option<Timestamp> {
-        self.activity.get(&node.name)?.last_loss
-    }
-
-    /// In seconds. What happened before the watches began is not known.
-    pub(super) fn room_since(&self, node: &NodeRecord) -> i64 {
-        self.watched_since.map_or(i64::MAX, |watched| {
-            [self.last_loss(node), node.created].into_iter().flatten().fold(watched, Timestamp::max).as_second()
-        })
     }
 
     /// A node with no claim, as in a manifest, is taken to be.

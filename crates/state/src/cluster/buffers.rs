@@ -21,10 +21,64 @@ pub struct Blueprint {
     pub replicas: i64,
 }
 
-pub(super) struct Buffer {
-    pub shape: Arc<Shape>,
+struct Buffer {
+    shape: Arc<Shape>,
     count: u32,
-    pub seats: BTreeMap<Host, u32>,
+    /// How many of its pods have room on each machine.
+    nominations: BTreeMap<Host, u32>,
+}
+
+impl Buffer {
+    /// How many of its pods have no room.
+    fn missing(&self) -> u32 {
+        self.count - self.nominations.values().sum::<u32>()
+    }
+
+    /// The fullest machines keep their share, so that the others can be removed.
+    fn resize(&mut self, count: u32) {
+        let mut fullest_first: Vec<_> = std::mem::take(&mut self.nominations).into_iter().collect();
+        fullest_first.sort_by_key(|(_, pods)| std::cmp::Reverse(*pods));
+        let mut left = count;
+        for (host, pods) in fullest_first {
+            if left > 0 {
+                self.nominations.insert(host, pods.min(left));
+            }
+            left = left.saturating_sub(pods);
+        }
+        self.count = count;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Buffers {
+    pub objects: BTreeMap<Key, CapacityBuffer>,
+    /// By workload name, for those whose template has been found.
+    sized: BTreeMap<Name, Buffer>,
+}
+
+impl Buffers {
+    /// Each buffer that has room on the host: its workload name, its pod, and how many of those are there.
+    pub fn on<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = (&'s Name, &'s Arc<Shape>, u32)> {
+        self.sized
+            .iter()
+            .filter_map(|(workload, buffer)| Some((workload, &buffer.shape, *buffer.nominations.get(host)?)))
+    }
+
+    /// Returns whether the workload is a buffer that lacked room.
+    fn nominate(&mut self, workload: &Name, host: &Host, count: u32) -> bool {
+        let Some(buffer) = self.sized.get_mut(workload) else { return false };
+        let count = count.min(buffer.missing());
+        if count > 0 {
+            *buffer.nominations.entry(host.clone()).or_default() += count;
+        }
+        count > 0
+    }
+
+    fn withdraw_one(&mut self, workload: &Name, host: &Host) {
+        let Some(buffer) = self.sized.get_mut(workload) else { return };
+        buffer.nominations.entry(host.clone()).and_modify(|pods| *pods -= 1);
+        buffer.nominations.retain(|_, pods| *pods > 0);
+    }
 }
 
 fn workload(key: &Key) -> Name {
@@ -68,7 +122,7 @@ pub(super) fn clashes(shape: &Shape, other: &Shape) -> bool {
         || shape.host_ports.iter().any(|port| other.host_ports.iter().any(|other| other.clashes_with(port)))
 }
 
-/// Whether a real pod has taken some of the room, or the node has turned against the buffer's pod.
+/// Whether a real pod has taken some of the room, or the node no longer accepts the buffer's pod.
 fn is_crowded_out(shape: &Shape, node: &Node) -> bool {
     let is_overdrawn = |name: &Name| node.residents.requested().get(name) > node.allocatable.get(name);
     node.departing
@@ -80,7 +134,7 @@ fn is_crowded_out(shape: &Shape, node: &Node) -> bool {
 
 impl ClusterState {
     pub fn buffer_objects(&self) -> &BTreeMap<Key, CapacityBuffer> {
-        &self.buffer_objects
+        &self.buffers.objects
     }
 
     /// Makes the buffer demand, and returns its number of pods. After an error it is as it was.
@@ -91,24 +145,20 @@ impl ClusterState {
         let shape = unseen(shape.under("template.spec")?);
         let count = count(buffer, blueprint, &shape)?;
         let known = self.take_buffer(&key).filter(|known| *known.shape == shape);
-        let mut sized = known.unwrap_or_else(|| Buffer { shape: Arc::new(shape), count, seats: BTreeMap::new() });
-        // The fullest machines keep their share, so that the others can go.
-        let mut seats: Vec<_> = std::mem::take(&mut sized.seats).into_iter().collect();
-        seats.sort_by_key(|(_, seats)| std::cmp::Reverse(*seats));
-        let mut left = count;
-        for (host, seats) in seats {
-            if left > 0 {
-                sized.seats.insert(host, seats.min(left));
-            }
-            left = left.saturating_sub(seats);
-        }
-        self.buffers.insert(workload(&key), Buffer { count, ..sized });
+        let mut sized = known.unwrap_or_else(|| Buffer { shape: Arc::new(shape), count, nominations: BTreeMap::new() });
+        sized.resize(count);
+        self.buffers.sized.insert(workload(&key), sized);
         Ok(count)
     }
 
-    pub(super) fn take_buffer(&mut self, key: &Key) -> Option<Buffer> {
-        let buffer = self.buffers.remove(&workload(key))?;
-        for host in buffer.seats.keys() {
+    /// For a buffer that is gone, or no longer active.
+    pub(super) fn drop_buffer(&mut self, key: &Key) {
+        self.take_buffer(key);
+    }
+
+    fn take_buffer(&mut self, key: &Key) -> Option<Buffer> {
+        let buffer = self.buffers.sized.remove(&workload(key))?;
+        for host in buffer.nominations.keys() {
             self.built.remove(host);
         }
         Some(buffer)
@@ -116,37 +166,33 @@ impl ClusterState {
 
     /// Keeps room on the host for pods of this workload, if it is a buffer.
     pub fn keep_room(&mut self, workload: &Name, host: &Host, count: u32) {
-        if let Some(buffer) = self.buffers.get_mut(workload) {
-            let missing = buffer.count - buffer.seats.values().sum::<u32>();
-            if missing.min(count) > 0 {
-                *buffer.seats.entry(host.clone()).or_default() += missing.min(count);
-                self.built.remove(host);
-            }
+        if self.buffers.nominate(workload, host, count) {
+            self.built.remove(host);
         }
     }
 
     /// For how many of the buffer's pods there is room on a machine that has started, and on one that is starting.
     pub fn room_of(&self, buffer: &Key) -> [u32; 2] {
-        let seats = || self.buffers.get(&workload(buffer)).into_iter().flat_map(|buffer| &buffer.seats);
-        [true, false].map(|started| seats().filter(|(host, _)| self.has_started(host) == started).map(|(_, n)| n).sum())
+        let nominations =
+            || self.buffers.sized.get(&workload(buffer)).into_iter().flat_map(|buffer| &buffer.nominations);
+        [true, false]
+            .map(|started| nominations().filter(|(host, _)| self.has_started(host) == started).map(|(_, n)| n).sum())
     }
 
     /// Gives up the room that is no longer there, and returns the buffers' pods that have none.
     pub fn buffer_demands(&mut self) -> Vec<Demand> {
         let mut demands = Vec::new();
-        for name in self.buffers.keys().cloned().collect::<Vec<_>>() {
-            let shape = self.buffers[&name].shape.clone();
-            for host in self.buffers[&name].seats.keys().cloned().collect::<Vec<_>>() {
-                while self.buffers[&name].seats.contains_key(&host) && is_crowded_out(&shape, &self.planned_node(&host))
+        for name in self.buffers.sized.keys().cloned().collect::<Vec<_>>() {
+            let shape = self.buffers.sized[&name].shape.clone();
+            for host in self.buffers.sized[&name].nominations.keys().cloned().collect::<Vec<_>>() {
+                while self.buffers.sized[&name].nominations.contains_key(&host)
+                    && is_crowded_out(&shape, &self.planned_node(&host))
                 {
-                    self.buffers.entry(name.clone()).and_modify(|buffer| {
-                        buffer.seats.entry(host.clone()).and_modify(|seats| *seats -= 1);
-                        buffer.seats.retain(|_, seats| *seats > 0);
-                    });
+                    self.buffers.withdraw_one(&name, &host);
                     self.built.remove(&host);
                 }
             }
-            let count = self.buffers[&name].count - self.buffers[&name].seats.values().sum::<u32>();
+            let count = self.buffers.sized[&name].missing();
             if count > 0 {
                 demands.push(Demand { workload: name, shape, count });
             }

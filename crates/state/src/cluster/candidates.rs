@@ -109,7 +109,7 @@ impl<'s> CandidateFilter<'s> {
         if let Some(pod) = pods().find(|pod| !self.rollouts.is_empty() && self.rollouts.contains(pod.workload())) {
             return Some(format!("{} is being rolled out.", pod.workload()));
         }
-        let loss = self.cluster.last_loss(record);
+        let loss = self.cluster.activity.last_loss(record);
         let was_moved =
             |pod: &PodRecord| pod.is_successor && loss.is_none_or(|loss| loss.as_second() <= pod.created.as_second());
         let replaces = |claim: &&ClaimRecord| claim.annotation(marks::REPLACES).is_some();
@@ -237,10 +237,9 @@ impl ClusterState {
                 Some(key.clone()),
             )
         });
-        let buffers = self.buffers.iter().filter(|(_, buffer)| buffer.seats.contains_key(host));
-        let kept = buffers.flat_map(|(workload, buffer)| {
-            let placeholders =
-                node.residents.iter().enumerate().filter(|(_, other)| Arc::ptr_eq(&other.shape, &buffer.shape));
+
+        let kept = self.buffers.on(host).flat_map(|(workload, shape, _)| {
+            let placeholders = node.residents.iter().enumerate().filter(|(_, other)| Arc::ptr_eq(&other.shape, shape));
             placeholders.map(|(resident, _)| {
                 (Tenant { resident, resized: None, workload: workload.clone(), cost: 0.0, is_steered: true }, None)
             })

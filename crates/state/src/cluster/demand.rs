@@ -120,7 +120,7 @@ impl ClusterState {
             Pending::Unbound => pod.deleted.is_none() && !pod.is_fixture() && !pod.is_gated,
             Pending::Unschedulable { .. } => pod.is_waiting() && !self.is_too_new(pod, now),
         });
-        // One that stands in for a pod that was evicted is owed a place, whatever it names.
+        // One that stands in for a pod that was evicted gets a node, whatever it names.
         let waiting = waiting.filter(|(_, pod)| !self.is_consumer(pod) || pod.is_successor);
         let mut backed_off = self.backed_off(now);
         let waiting = waiting.filter(|(key, pod)| {
@@ -194,7 +194,8 @@ impl ClusterState {
         let all: Vec<_> = pods.chain(wanted).collect();
         let mounting = || all.iter().map(|(_, _, shape, mounts, _, count)| (&**shape, *mounts, *count));
         let mut users = Users::new(self, mounting());
-        let kinds = view.snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).chain(&self.catalog.types);
+        let kinds =
+            view.snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).chain(&self.market.default_catalog().types);
         let has_zones = kinds.flat_map(|kind| &kind.offers).any(|offer| !offer.zone.is_empty());
         let mut binder = Binder::new(&self.storage, &view.snapshot.nodes, mounting());
         for (host, node) in view.hosts.iter().zip(&view.snapshot.nodes) {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 use tonnage_model::Name;
 
-use super::pods::unlist;
+use super::index::unlist;
 use super::{ClusterState, Key, Mount, PodRecord};
 
 #[derive(Default)]
@@ -18,6 +18,26 @@ pub(super) struct Expected {
 
 fn claims<'p>(key: &'p Key, pod: &'p PodRecord) -> impl Iterator<Item = Key> {
     pod.mounts.iter().filter_map(Mount::claim_name).map(|name| Key { name: name.clone(), ..key.clone() })
+}
+
+impl Expected {
+    fn insert(&mut self, key: &Key, pod: &PodRecord) {
+        for claim in claims(key, pod) {
+            self.by_claim.entry(claim).or_default().insert(key.clone());
+        }
+        if let Some(node) = pod.expected_node() {
+            self.by_node.entry(node.clone()).or_default().insert(key.clone());
+        }
+    }
+
+    fn remove(&mut self, key: &Key, pod: &PodRecord) {
+        for claim in claims(key, pod) {
+            unlist(&mut self.by_claim, &claim, key);
+        }
+        if let Some(node) = pod.expected_node() {
+            unlist(&mut self.by_node, node, key);
+        }
+    }
 }
 
 impl PodRecord {
@@ -34,23 +54,17 @@ impl ClusterState {
         if let Some(unbound) = &mut pod.unbound {
             unbound.selected_node = self.storage.selected_node(&key.namespace, &pod.mounts);
         }
-        for claim in claims(key, pod) {
-            self.expected.by_claim.entry(claim).or_default().insert(key.clone());
-        }
-        if let Some(node) = pod.expected_node().cloned() {
-            self.touch_node(&node);
-            self.expected.by_node.entry(node).or_default().insert(key.clone());
+        self.expected.insert(key, pod);
+        if let Some(node) = pod.expected_node() {
+            self.touch_node(node);
             pod.nominated = None;
         }
     }
 
     pub(super) fn unlist_expected(&mut self, key: &Key, pod: &PodRecord) {
-        for claim in claims(key, pod) {
-            unlist(&mut self.expected.by_claim, &claim, key);
-        }
+        self.expected.remove(key, pod);
         if let Some(node) = pod.expected_node() {
             self.touch_node(node);
-            unlist(&mut self.expected.by_node, node, key);
         }
     }
 

@@ -196,7 +196,7 @@ impl ClusterState {
         node.is_protected || self.pods_on(&node.name).any(|(_, pod)| pod.is_protected(self.now))
     }
 
-    /// The end of a sentence about the pod, if it must not be evicted of our own accord.
+    /// The end of a sentence about the pod, if it must not be evicted voluntarily.
     pub fn why_kept(&self, pod: &PodRecord) -> Option<String> {
         let unplannable =
             || Some(format!("might not start again. {}", self.why_unplannable(pod)?.trim_end_matches('.')));

@@ -277,11 +277,8 @@ impl ClusterState {
             has_volumes |= !pod.mounts.is_empty();
             planned.residents.push(Resident { shape: self.whole_next_shape(pod), terminating: false });
         }
-        let vacancies = self.vacancies.get(host).into_iter().flatten().map(|vacancy| &vacancy.shape);
-        let buffers = self.buffers.values().flat_map(|buffer| {
-            std::iter::repeat_n(&buffer.shape, buffer.seats.get(host).map_or(0, |seats| *seats as usize))
-        });
-        for shape in vacancies.chain(buffers).chain(self.seats_on(host)) {
+        let buffers = self.buffers.on(host).flat_map(|(_, shape, count)| std::iter::repeat_n(shape, count as usize));
+        for shape in self.vacancies.shapes_on(host).chain(buffers).chain(self.booked_shapes(host)) {
             planned.residents.push(Resident { shape: shape.clone(), terminating: false });
         }
         let awaits_daemons = !expected.is_empty();

@@ -1,5 +1,6 @@
 //! The catalog as each pool sees it, once overlays are applied.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -14,8 +15,66 @@ use crate::convert::{Overlay, node_labels, overlay};
 
 static NO_POOL: Name = Name::new_static("");
 
+type Pools = BTreeMap<Name, crd::NodePool>;
+
+/// The catalogs, and the overlays that change them.
 #[derive(Default)]
 pub(super) struct Market {
+    /// For pools whose NodeClass kind has none of its own.
+    catalog: Arc<Catalog>,
+    /// By NodeClass kind, where several providers launch machines.
+    class_catalogs: BTreeMap<Name, Arc<Catalog>>,
+    pub overlays: BTreeMap<Name, crd::NodeOverlay>,
+    /// Kept until a catalog, an overlay or a pool's spec changes.
+    overlaid: OnceCell<Overlaid>,
+}
+
+impl Market {
+    pub fn new(catalog: Arc<Catalog>) -> Self {
+        Self { catalog, ..Self::default() }
+    }
+
+    /// For when an overlay or a pool's spec has changed.
+    pub fn invalidate(&mut self) {
+        self.overlaid.take();
+    }
+
+    fn set_catalog(&mut self, catalog: Arc<Catalog>) {
+        if !Arc::ptr_eq(&self.catalog, &catalog) {
+            self.catalog = catalog;
+            self.invalidate();
+        }
+    }
+
+    fn set_class_catalog(&mut self, kind: &str, catalog: Arc<Catalog>) {
+        if self.class_catalogs.get(kind).is_none_or(|known| !Arc::ptr_eq(known, &catalog)) {
+            self.class_catalogs.insert(kind.into(), catalog);
+            self.invalidate();
+        }
+    }
+
+    pub fn default_catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// Before overlays.
+    pub fn class_catalog(&self, kind: &str) -> &Arc<Catalog> {
+        self.class_catalogs.get(kind).unwrap_or(&self.catalog)
+    }
+
+    /// Before overlays.
+    fn pool_catalog(&self, pools: &Pools, pool: &str) -> &Arc<Catalog> {
+        self.class_catalog(pools.get(pool).map_or("", |pool| &pool.spec.template.spec.node_class_ref.kind))
+    }
+
+    fn overlaid(&self, pools: &Pools) -> &Overlaid {
+        self.overlaid.get_or_init(|| Overlaid::new(self, pools))
+    }
+}
+
+/// What the overlays make of the catalogs.
+#[derive(Default)]
+struct Overlaid {
     /// By pool, for those that some overlay changes: the catalog, and those overlays.
     of_pool: BTreeMap<Name, (Arc<Catalog>, Vec<Name>)>,
     /// By overlay: a condition's reason and message.
@@ -46,52 +105,53 @@ fn slots(overlay: &Overlay, pool: &Labels, catalog: &Catalog) -> Vec<(usize, Slo
     slots
 }
 
-impl Market {
-    fn new(cluster: &ClusterState) -> Self {
-        let mut market = Self::default();
+impl Overlaid {
+    fn new(market: &Market, node_pools: &Pools) -> Self {
+        let mut overlaid = Self::default();
         let mut checked = Vec::new();
-        for (name, object) in &cluster.overlays {
+        for (name, object) in &market.overlays {
             match overlay(object) {
                 Ok(overlay) => checked.push(overlay),
                 Err(error) => {
-                    market.rejected.insert(name.clone(), ("RuntimeValidation", error.to_string()));
+                    overlaid.rejected.insert(name.clone(), ("RuntimeValidation", error.to_string()));
                 }
             }
         }
         // Of two that clash, the later name wins.
         let overlays =
             checked.into_iter().sorted_by_key(|overlay| (overlay.weight, overlay.name.clone())).rev().collect_vec();
-        let pools = cluster.pools.iter().take_while(|_| !overlays.is_empty()).map(|(name, pool)| {
+        let pools = node_pools.iter().take_while(|_| !overlays.is_empty()).map(|(name, pool)| {
             let mut labels = node_labels(&pool.spec.template.metadata.labels);
             labels.insert(keys::NODE_POOL, name.clone());
             (name, labels)
         });
         // With no pool, a plan offers the whole catalog under a pool of its own.
-        let implicit = cluster.pools.is_empty().then(|| (&NO_POOL, Labels::default()));
+        let implicit = node_pools.is_empty().then(|| (&NO_POOL, Labels::default()));
         let pools = pools.chain(implicit).collect_vec();
         let mut set_by: FxHashMap<(&Name, (usize, Slot)), &Overlay> = FxHashMap::default();
         for overlay in &overlays {
-            let of_pool = |(name, labels): &(&'_ Name, Labels)| slots(overlay, labels, cluster.base_catalog(name));
+            let of_pool =
+                |(name, labels): &(&'_ Name, Labels)| slots(overlay, labels, market.pool_catalog(node_pools, name));
             let changed =
                 pools.iter().flat_map(|pool| of_pool(pool).into_iter().map(|slot| (pool.0, slot))).collect_vec();
             let rival = changed
                 .iter()
                 .find_map(|slot| Some((slot, set_by.get(slot).filter(|other| other.weight == overlay.weight)?)));
             if let Some(((pool, (kind, _)), rival)) = rival {
-                let kind = &cluster.base_catalog(pool).types[*kind].name;
+                let kind = &market.pool_catalog(node_pools, pool).types[*kind].name;
                 let message = format!("spec.weight: NodeOverlay {} has the same, and also changes {kind}", rival.name);
-                market.rejected.insert(overlay.name.clone(), ("Conflict", message));
+                overlaid.rejected.insert(overlay.name.clone(), ("Conflict", message));
                 continue;
             }
             for slot in changed {
                 if let std::collections::hash_map::Entry::Vacant(free) = set_by.entry(slot) {
                     let (pool, (kind, slot)) = free.key();
-                    market.apply(cluster.base_catalog(pool), pool, *kind, slot, overlay);
+                    overlaid.apply(market.pool_catalog(node_pools, pool), pool, *kind, slot, overlay);
                     free.insert(overlay);
                 }
             }
         }
-        market
+        overlaid
     }
 
     fn apply(&mut self, base: &Arc<Catalog>, pool: &Name, kind: usize, slot: &Slot, overlay: &Overlay) {
@@ -129,60 +189,45 @@ pub fn market_of(snapshot: &Snapshot) -> String {
 }
 
 impl ClusterState {
-    fn market(&self) -> &Market {
-        self.market.get_or_init(|| Market::new(self))
+    fn overlaid(&self) -> &Overlaid {
+        self.market.overlaid(&self.pools)
     }
 
     /// Replaces the catalog of pools whose NodeClass kind has none of its own, as when something goes out of stock.
     pub fn set_catalog(&mut self, catalog: Arc<Catalog>) {
-        if !Arc::ptr_eq(&self.catalog, &catalog) {
-            self.catalog = catalog;
-            self.market.take();
-        }
+        self.market.set_catalog(catalog);
     }
 
     /// The same for the pools of one NodeClass kind.
     pub fn set_class_catalog(&mut self, kind: &str, catalog: Arc<Catalog>) {
-        if self.class_catalogs.get(kind).is_none_or(|known| !Arc::ptr_eq(known, &catalog)) {
-            self.class_catalogs.insert(kind.into(), catalog);
-            self.market.take();
-        }
-    }
-
-    /// Before overlays.
-    pub(super) fn class_catalog(&self, kind: &str) -> &Arc<Catalog> {
-        self.class_catalogs.get(kind).unwrap_or(&self.catalog)
-    }
-
-    fn base_catalog(&self, pool: &str) -> &Arc<Catalog> {
-        self.class_catalog(self.pools.get(pool).map_or("", |pool| &pool.spec.template.spec.node_class_ref.kind))
+        self.market.set_class_catalog(kind, catalog);
     }
 
     /// For a machine of no pool, pass the empty name.
     pub fn catalog_of(&self, pool: &str) -> Arc<Catalog> {
-        let overlaid = self.market().of_pool.get(if self.pools.is_empty() { "" } else { pool });
-        overlaid.map_or(self.base_catalog(pool), |(catalog, _)| catalog).clone()
+        let overlaid = self.overlaid().of_pool.get(if self.pools.is_empty() { "" } else { pool });
+        overlaid.map_or(self.market.pool_catalog(&self.pools, pool), |(catalog, _)| catalog).clone()
     }
 
     /// What a claim's machine is chosen from.
     pub fn catalog_for(&self, claim: &crd::NodeClaim, pool: &str) -> Arc<Catalog> {
-        match self.pools.is_empty() && self.class_catalogs.is_empty() || self.pools.contains_key(pool) {
+        match self.pools.is_empty() && self.market.class_catalogs.is_empty() || self.pools.contains_key(pool) {
             true => self.catalog_of(pool),
-            false => self.class_catalog(&claim.spec.node_class_ref.kind).clone(),
+            false => self.market.class_catalog(&claim.spec.node_class_ref.kind).clone(),
         }
     }
 
     pub fn overlays(&self) -> &BTreeMap<Name, crd::NodeOverlay> {
-        &self.overlays
+        &self.market.overlays
     }
 
     pub fn changes_anything(&self, overlay: &Name) -> bool {
-        self.market().of_pool.values().any(|(_, names)| names.contains(overlay))
+        self.overlaid().of_pool.values().any(|(_, names)| names.contains(overlay))
     }
 
     /// Why the overlay is not in force, as a condition's reason and message.
     pub fn rejection_of(&self, overlay: &str) -> Option<&(&'static str, String)> {
-        self.market().rejected.get(overlay)
+        self.overlaid().rejected.get(overlay)
     }
 
     /// The first of a claim's overlays that has since been rejected. Its machine was chosen at that one's prices.
@@ -192,10 +237,13 @@ impl ClusterState {
 
     /// The annotations that record what overlays did for a machine with these labels.
     pub fn overlay_marks(&self, labels: &Labels) -> Vec<(&'static str, String)> {
-        let Some((catalog, names)) = self.market().of_pool.get(labels.text(keys::NODE_POOL)) else { return Vec::new() };
+        let Some((catalog, names)) = self.overlaid().of_pool.get(labels.text(keys::NODE_POOL)) else {
+            return Vec::new();
+        };
         let mut found = vec![(marks::OVERLAYS, names.join(" "))];
-        if let Some(((kind, offer), (plain_kind, plain))) =
-            catalog.offer_of(labels).zip(self.base_catalog(labels.text(keys::NODE_POOL)).offer_of(labels))
+        if let Some(((kind, offer), (plain_kind, plain))) = catalog
+            .offer_of(labels)
+            .zip(self.market.pool_catalog(&self.pools, labels.text(keys::NODE_POOL)).offer_of(labels))
         {
             if offer.price != plain.price {
                 found.push((marks::PRICE_OVERLAY_APPLIED, "true".into()));

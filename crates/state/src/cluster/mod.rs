@@ -8,8 +8,10 @@ mod buffers;
 mod candidates;
 mod defaults;
 mod demand;
+mod eviction_hints;
 mod expected;
 mod guards;
+mod index;
 mod machines;
 mod market;
 mod members;
@@ -29,7 +31,6 @@ mod survey;
 mod vacancies;
 mod vertical;
 mod volume_objects;
-mod wishes;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -54,7 +55,7 @@ use rustc_hash::FxHashMap;
 pub use scale_down::{Blockers, Controller, Unremovable};
 pub use stored::Stored;
 pub use survey::{Kept, Survey};
-use tonnage_api::crd::{CapacityBuffer, NodeOverlay, NodePool};
+use tonnage_api::crd::NodePool;
 use tonnage_api::objects::PodTemplate;
 use tonnage_model::{Catalog, Daemon, Labels, Name, Price};
 pub use vertical::*;
@@ -72,10 +73,7 @@ pub enum Host {
 pub struct ClusterState {
     /// The time as its owner last set it. Every age and expiry is counted from this.
     now: Timestamp,
-    /// Before overlays.
-    catalog: Arc<Catalog>,
-    /// By NodeClass kind, where several providers launch machines.
-    class_catalogs: BTreeMap<Name, Arc<Catalog>>,
+    market: market::Market,
     namespaces: BTreeMap<Name, Labels>,
     pools: BTreeMap<Name, NodePool>,
     claims: BTreeMap<Name, ClaimRecord>,
@@ -86,12 +84,7 @@ pub struct ClusterState {
     pod_budgets: pod_budgets::PodBudgets,
     expected: expected::Expected,
     refusals: refusals::Refusals,
-    overlays: BTreeMap<Name, NodeOverlay>,
-    /// Kept until the catalog, an overlay or a pool's spec changes.
-    market: OnceCell<market::Market>,
-    buffer_objects: BTreeMap<Key, CapacityBuffer>,
-    /// By workload name, for those whose template has been found.
-    buffers: BTreeMap<Name, buffers::Buffer>,
+    buffers: buffers::Buffers,
     bookings: bookings::Bookings,
     pub vertical: vertical::Vertical,
     replacement: replacement::Replacement,
@@ -99,11 +92,8 @@ pub struct ClusterState {
     device_classes: BTreeMap<Name, Name>,
     /// Whether a pod that names a ProvisioningRequest gets room only through it.
     pub serves_requests: bool,
-    vacancies: BTreeMap<Host, Vec<vacancies::Vacancy>>,
-    /// How many evicted pods are yet to come back, and when the last one left.
-    evicted: FxHashMap<vacancies::Lineage, (u32, Timestamp)>,
-    activity: FxHashMap<Name, activity::Activity>,
-    watched_since: Option<Timestamp>,
+    vacancies: vacancies::Vacancies,
+    activity: activity::Activity,
     /// Set where machines come from node groups.
     pub group_demand: Option<GroupDemand>,
     /// By node group.
@@ -124,7 +114,7 @@ pub struct ClusterState {
 
 impl ClusterState {
     pub fn new(catalog: Arc<Catalog>, now: Timestamp) -> Self {
-        Self { catalog, now, ..Self::default() }
+        Self { market: market::Market::new(catalog), now, ..Self::default() }
     }
 
     pub fn now(&self) -> Timestamp {

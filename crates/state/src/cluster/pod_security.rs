@@ -70,7 +70,7 @@ fn has_unsafe_sysctl(context: &SecurityContext) -> bool {
     !context.sysctls.iter().all(|sysctl| is_safe(&sysctl.name))
 }
 
-fn drops_capabilities(SecurityContext { capabilities: capabilities, .. }: &SecurityContext) -> Option<bool> {
+fn drops_capabilities(SecurityContext { capabilities, .. }: &SecurityContext) -> Option<bool> {
     Some(
         capabilities.drop.iter().any(|name| name == "ALL")
             && capabilities.add.iter().all(|name| name == "NET_BIND_SERVICE"),

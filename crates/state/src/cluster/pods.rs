@@ -13,7 +13,8 @@ use tonnage_api::objects::{Pod, PodSpec, PodStatus, annotation, label};
 use tonnage_model::{Name, Resources, Shape, Taint};
 
 use super::admitted::Admitted;
-use super::wishes::Wishes;
+use super::eviction_hints::EvictionHints;
+use super::index::unlist;
 use super::{ClusterState, Host, Key, Mount, mounts};
 use crate::convert;
 use crate::vertical::{Link, Sizing, Vitals};
@@ -65,7 +66,7 @@ pub struct SharedPodSpec {
     pub is_opaque: bool,
     /// False if it has no owner, or only one that would not bring it back.
     pub is_controlled: bool,
-    pub wishes: Wishes,
+    pub wishes: EvictionHints,
     /// As its required rules write them.
     pub node_label_keys: Vec<Name>,
     /// The ProvisioningRequest that it names.
@@ -214,6 +215,34 @@ impl Pods {
         self.specs.iter().filter(|shared| Arc::strong_count(shared) > 1).map(AsRef::as_ref)
     }
 
+    fn insert(&mut self, key: Key, record: PodRecord) {
+        if record.role == Role::Static {
+            self.statics.insert(key.clone());
+        }
+        match &record.node {
+            Some(node) => self.on_node.entry(node.clone()).or_default().insert(key.clone()),
+            None => self.unbound.insert(key.clone()),
+        };
+        if let Some(set) = record.daemon_set() {
+            self.of_daemon_set.entry(set).or_default().insert((record.created, key.name.clone()));
+        }
+        self.all.insert(key, record);
+    }
+
+    fn remove(&mut self, key: &Key) -> Option<PodRecord> {
+        let record = self.all.swap_remove(key)?;
+        self.statics.remove(key);
+        if let Some(node) = &record.node {
+            unlist(&mut self.on_node, node, key);
+        } else {
+            self.unbound.remove(key);
+        }
+        if let Some(set) = record.daemon_set() {
+            unlist(&mut self.of_daemon_set, &set, &(record.created, key.name.clone()));
+        }
+        Some(record)
+    }
+
     fn share(&mut self, shared: SharedPodSpec) -> Arc<SharedPodSpec> {
         if let Some(known) = self.specs.get(&shared) {
             return known.clone();
@@ -241,12 +270,6 @@ fn protected_until(pod: &Pod) -> Option<Timestamp> {
 fn unbound(status: &PodStatus) -> Unbound {
     let nominated_node = Some(status.nominated_node_name.clone()).filter(|node| !node.is_empty());
     Unbound { failure: status.unschedulable().cloned(), nominated_node, selected_node: None }
-}
-
-pub(super) fn unlist<K: Eq + std::hash::Hash, T: Ord>(lists: &mut FxHashMap<K, BTreeSet<T>>, list: &K, item: &T) {
-    if lists.get_mut(list).is_some_and(|list| list.remove(item) && list.is_empty()) {
-        lists.remove(list);
-    }
 }
 
 fn shared(pod: &Pod, key: &Key, has_groups: bool, is_sized: bool) -> Result<(SharedPodSpec, Role), FieldError> {
@@ -286,7 +309,7 @@ fn shared(pod: &Pod, key: &Key, has_groups: bool, is_sized: bool) -> Result<(Sha
     let is_implied = pod.metadata.uid.is_none() && Link::new("", kind, name).is_built_in();
     let is_controlled = owner.is_some_and(|owner| owner.controller.unwrap_or(is_implied));
     let owner = owner.map(|_| (kind.into(), name.into()));
-    let wishes = Wishes::of(pod);
+    let wishes = EvictionHints::of(pod);
     let node_label_keys = pod.spec.node_label_keys().filter(|_| role != Role::Daemon).unique().cloned().collect();
     let consumes = marks::CONSUMES.iter().find_map(|key| annotation(&pod.metadata, key)).map(Name::from);
     let controller = is_sized.then(|| Link::to_controller_of(&pod.metadata)).flatten();
@@ -363,14 +386,14 @@ impl ClusterState {
             node,
         };
         let inherited = if is_new && record.deleted.is_none() { self.inherit(&key, &record) } else { None };
-        record.is_successor |= is_new && self.succeeds_an_evicted_pod(&key, &record);
+        record.is_successor |= is_new && self.vacancies.take_eviction(&key, &record);
         if let Some(node) = record.node.as_ref().filter(|_| has_arrived && !record.is_fixture()) {
             self.note_pod_event(node, false);
             self.note_scheduled(&record);
         }
         self.put_pod(key.clone(), record);
-        if let Some(host) = &inherited {
-            self.nominate(&key, host);
+        if let Some(host) = inherited {
+            self.nominate(&key, &host);
         }
         Ok(())
     }
@@ -386,47 +409,24 @@ impl ClusterState {
     pub(super) fn put_pod(&mut self, key: Key, mut record: PodRecord) {
         self.touch_pod(&record);
         self.replacement.count_pod(&record.shared, 1);
-        if record.role == Role::Static {
-            self.pods.statics.insert(key.clone());
-        }
         if record.node.is_none() {
             self.list_expected(&key, &mut record);
         }
-        match &record.node {
-            Some(node) => self.pods.on_node.entry(node.clone()).or_default().insert(key.clone()),
-            None => self.pods.unbound.insert(key.clone()),
-        };
-        if let Some(set) = record.daemon_set() {
-            self.pods.of_daemon_set.entry(set).or_default().insert((record.created, key.name.clone()));
-        }
         if let Some(request) = record.request() {
-            if self.bookings().contains_key(&request) {
-                self.bookings.stirred.insert(request.clone());
-            }
-            self.bookings.consumers.entry(request).or_default().insert(key.clone());
+            self.bookings.add_consumer(request, &key);
         }
-        self.pods.all.insert(key, record);
+        self.pods.insert(key, record);
     }
 
     pub(super) fn take_pod(&mut self, key: &Key) -> Option<PodRecord> {
-        let record = self.pods.all.swap_remove(key)?;
+        let record = self.pods.remove(key)?;
         self.replacement.count_pod(&record.shared, -1);
         self.touch_pod(&record);
-        self.pods.statics.remove(key);
         if record.node.is_none() {
             self.unlist_expected(key, &record);
         }
-        match &record.node {
-            Some(node) => unlist(&mut self.pods.on_node, node, key),
-            None => {
-                self.pods.unbound.remove(key);
-            }
-        }
-        if let Some(set) = record.daemon_set() {
-            unlist(&mut self.pods.of_daemon_set, &set, &(record.created, key.name.clone()));
-        }
-        if let Some(request) = &record.request() {
-            unlist(&mut self.bookings.consumers, request, key);
+        if let Some(request) = record.request() {
+            self.bookings.remove_consumer(&request, key);
         }
         Some(record)
     }

@@ -267,8 +267,11 @@ impl ClusterState {
         }
         if record.provider_id().is_some() {
             record.object.spec.requirements = Vec::new();
-            let kind =
-                self.class_catalog(&claim.spec.node_class_ref.kind).offer_of(&record.labels).map(|(kind, _)| kind);
+            let kind = self
+                .market
+                .class_catalog(&claim.spec.node_class_ref.kind)
+                .offer_of(&record.labels)
+                .map(|(kind, _)| kind);
             record.attach_limits = kind.map(|kind| kind.attach_limits.clone()).unwrap_or_default();
         } else if let Some(known) = known.filter(|_| claim.metadata.uid.is_some()) {
             record = ClaimRecord { object: record.object, ..known.clone() };

@@ -90,6 +90,29 @@ pub(super) struct Refusals {
     replanned: FxHashMap<Name, u32>,
 }
 
+impl Refusals {
+    fn note(&mut self, workload: WorkloadId, pod: &PodRecord, node: &Name, now: Timestamp) {
+        let words = pod.scheduler_message().unwrap_or("nothing").into();
+        self.workloads.retain(|_, backoff| now.duration_since(backoff.until) < FORGOTTEN_AFTER);
+        self.workloads.entry(workload).or_default().note(&pod.uid, node, &words, now);
+    }
+
+    /// A back-off that no longer holds any pod is dropped.
+    fn edit(&mut self, workload: &WorkloadId, edit: impl FnOnce(&mut Backoff)) {
+        let Some(backoff) = self.workloads.get_mut(workload) else { return };
+        edit(backoff);
+        if !backoff.holds_all && backoff.pods.is_empty() {
+            self.workloads.remove(workload);
+        }
+    }
+
+    fn end_waits(&mut self, now: Timestamp) {
+        for backoff in self.workloads.values_mut() {
+            backoff.until = backoff.until.min(now);
+        }
+    }
+}
+
 impl ClusterState {
     fn workload_id(&self, pod: &PodRecord) -> WorkloadId {
         let (shape, job) = (pod.shape(), pod.shared.owner.as_ref().filter(|(kind, _)| kind == "Job"));
@@ -103,9 +126,7 @@ impl ClusterState {
     /// For a pod that the scheduler has had time to put on the node.
     pub fn note_refusal(&mut self, key: &Key, node: &Name, now: Timestamp) {
         let Some(pod) = self.pods.all.get(key) else { return };
-        let (workload, words) = (self.workload_id(pod), pod.scheduler_message().unwrap_or("nothing").into());
-        self.refusals.workloads.retain(|_, backoff| now.duration_since(backoff.until) < FORGOTTEN_AFTER);
-        self.refusals.workloads.entry(workload).or_default().note(&pod.uid, node, &words, now);
+        self.refusals.note(self.workload_id(pod), pod, node, now);
     }
 
     pub fn note_replanned(&mut self, key: &Key) {
@@ -131,19 +152,14 @@ impl ClusterState {
 
     fn edit_backoff(&mut self, pod: &PodRecord, edit: impl FnOnce(&mut Backoff)) {
         self.refusals.replanned.remove(&pod.uid);
-        let Some(id) = self.backoff_of(pod).map(|(id, _)| id.clone()) else { return };
-        let Some(backoff) = self.refusals.workloads.get_mut(&id) else { return };
-        edit(backoff);
-        if !backoff.holds_all && backoff.pods.is_empty() {
-            self.refusals.workloads.remove(&id);
+        if let Some(workload) = self.backoff_of(pod).map(|(id, _)| id.clone()) {
+            self.refusals.edit(&workload, edit);
         }
     }
 
     /// For when something has changed that may be the fix.
     pub fn retry_refused_workloads(&mut self, now: Timestamp) {
-        for backoff in self.refusals.workloads.values_mut() {
-            backoff.until = backoff.until.min(now);
-        }
+        self.refusals.end_waits(now);
     }
 
     fn backoff_of(&self, pod: &PodRecord) -> Option<(&WorkloadId, &Backoff)> {

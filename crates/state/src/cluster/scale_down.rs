@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
 use tonnage_model::{Candidate, Name, Price, Reason, Resources};
 
-use super::wishes::Evictability;
+use super::eviction_hints::Evictability;
 use super::{ClusterState, Host, Key, NodeRecord, Obstacle, PodRecord, Role, Survey};
 
 /// A pod that is this far past the end of its grace period no longer counts.

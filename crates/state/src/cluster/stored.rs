@@ -99,12 +99,12 @@ fn ranges_changed(cluster: &mut ClusterState, _: &Key) {
 }
 
 fn market_changed(cluster: &mut ClusterState, _: &Key) {
-    cluster.market.take();
+    cluster.market.invalidate();
 }
 
 fn buffer_changed(cluster: &mut ClusterState, key: &Key) {
-    if !cluster.buffer_objects.get(key).is_some_and(CapacityBuffer::is_active) {
-        cluster.take_buffer(key);
+    if !cluster.buffers.objects.get(key).is_some_and(CapacityBuffer::is_active) {
+        cluster.drop_buffer(key);
     }
 }
 
@@ -135,8 +135,8 @@ in_map!(DaemonSet, daemon_sets, |set| {
     shape(Name::default(), &template.metadata, &template.spec, &PodStatus::default()).under("spec.template.spec")?;
     Ok(template.clone())
 });
-in_map!(NodeOverlay, overlays, |overlay| Ok(overlay.clone()), then market_changed);
-in_map!(CapacityBuffer, buffer_objects, |buffer| Ok(buffer.clone()), then buffer_changed);
+in_map!(NodeOverlay, market.overlays, |overlay| Ok(overlay.clone()), then market_changed);
+in_map!(CapacityBuffer, buffers.objects, |buffer| Ok(buffer.clone()), then buffer_changed);
 in_map!(PodTemplateObject, bookings.templates, |object| Ok(object.template.clone()));
 in_map!(VolumeAttachment, storage.attachments, |attachment| {
     Ok((attachment.spec.node_name.clone(), attachment.spec.source.persistent_volume_name.clone()))
@@ -160,14 +160,14 @@ impl Stored for PodDisruptionBudget {
 impl Stored for NodePool {
     fn store(&self, cluster: &mut ClusterState) -> Result<(), FieldError> {
         if cluster.pools.insert(name_of(&self.metadata), self.clone()).is_none_or(|old| old.spec != self.spec) {
-            cluster.market.take();
+            cluster.market.invalidate();
         }
         Ok(())
     }
 
     fn forget(cluster: &mut ClusterState, key: &Key) {
         cluster.pools.remove(&key.name);
-        cluster.market.take();
+        cluster.market.invalidate();
     }
 
     fn keys(cluster: &ClusterState) -> Vec<Key> {
@@ -222,7 +222,7 @@ impl Stored for Node {
 
     fn forget(cluster: &mut ClusterState, key: &Key) {
         cluster.forget_node(&key.name);
-        cluster.activity.remove(&key.name);
+        cluster.activity.forget(&key.name);
     }
 
     fn keys(cluster: &ClusterState) -> Vec<Key> {

@@ -87,7 +87,7 @@ impl ClusterState {
             let mut pods = record.into_iter().flat_map(|record| self.pods_on(&record.name));
             survey.review.standings.push(Standing {
                 cohort,
-                room_since: record.map_or(i64::MAX, |record| self.room_since(record)),
+                room_since: record.map_or(i64::MAX, |record| self.activity.room_since(record)),
                 can_be_held: is_ours(claim)
                     && record.is_some_and(|record| filter.pool_of(record).or(node.labels.get(keys::GROUP)).is_some()),
                 is_exposed: pods.any(|(_, pod)| pod.shape().priority < highest && pod.role != Role::Static),

@@ -31,6 +31,11 @@ pub fn template_hash(pool: &NodePool) -> String {
     Sha256::digest(covered.to_string())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// The annotations that state a template's hash.
+pub fn hash_annotations(hash: String) -> [(String, String); 2] {
+    [(marks::POOL_HASH.into(), hash), (marks::POOL_HASH_VERSION.into(), HASH_VERSION.into())]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -51,9 +56,4 @@ mod tests {
         assert_ne!(hash(json!({"taints": [a], "startupTaints": [b]})), plain);
         assert_ne!(hash(json!({"taints": [a, b], "expireAfter": "Never"})), plain);
     }
-}
-
-/// The annotations that state a template's hash.
-pub fn hash_annotations(hash: String) -> [(String, String); 2] {
-    [(marks::POOL_HASH.into(), hash), (marks::POOL_HASH_VERSION.into(), HASH_VERSION.into())]
 }

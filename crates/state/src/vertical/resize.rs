@@ -251,7 +251,7 @@ impl Autoscaler {
                 }
                 shrink(&mut slots, &[range, quota], &floors);
             }
-            // Neither a boost nor a recommendation is worth a pod that is refused.
+            // A boost or recommendation that would get the pod refused is dropped.
             let wanted: Vec<_> = slots.iter().map(|slot| slot.new).collect();
             let mut is_admitted_with = |news: &[Option<i64>]| {
                 for ((slot, ask), new) in slots.iter_mut().zip(&mut asks).zip(news) {

@@ -33,7 +33,7 @@ const STATEFUL_ONE_IN: usize = 20;
 const ROWS: u64 = 6;
 
 /// The place of a pod, which one pod after another fills.
-struct Seat {
+struct PodSlot {
     workload: usize,
     machine: usize,
     revision: u64,
@@ -45,7 +45,7 @@ struct Cluster {
     workloads: Vec<Value>,
     /// Each with its generation.
     machines: Vec<(Node, u64)>,
-    seats: Vec<Seat>,
+    slots: Vec<PodSlot>,
 }
 
 fn conditions(all: &[&str], status: &str, reason: &str) -> Value {
@@ -90,7 +90,7 @@ impl Cluster {
     }
 
     fn pod(&self, at: usize, is_bound: bool) -> Value {
-        let Seat { workload, machine, revision, generation } = self.seats[at];
+        let PodSlot { workload, machine, revision, generation } = self.slots[at];
         let (owner, is_stateful) = (&self.workloads[workload], workload % STATEFUL_ONE_IN == STATEFUL_ONE_IN - 1);
         let (revision, mut pod) = (format!("7d9f8c{revision:04x}"), owner["spec"]["template"].clone());
         let pod_name = format!("{}-{revision}-{at:05x}{generation:x}", name(owner));
@@ -137,8 +137,9 @@ impl Cluster {
             )
         });
         let daemons = workloads.iter().positions(|workload| workload["kind"] == "DaemonSet").collect_vec();
-        let seats = placed.sorted().chain(daemons.iter().copied().cartesian_product(0..machines.len()));
-        let seats = seats.map(|(workload, machine)| Seat { workload, machine, revision: 0, generation: 0 }).collect();
+        let slots = placed.sorted().chain(daemons.iter().copied().cartesian_product(0..machines.len()));
+        let slots =
+            slots.map(|(workload, machine)| PodSlot { workload, machine, revision: 0, generation: 0 }).collect();
         // Nothing here would carry a move out.
         let pools = pools.into_iter().map(|pool| pool.set("spec.disruption", "budgets: [{nodes: '0'}]"));
         let sets = daemons.iter().map(|at| workloads[*at].clone().set("metadata", "namespace: default"));
@@ -146,11 +147,11 @@ impl Cluster {
         for object in fixed.map(identified) {
             server.put(object);
         }
-        let cluster = Self { server, workloads, machines, seats };
+        let cluster = Self { server, workloads, machines, slots };
         for object in (0..cluster.machines.len()).flat_map(|at| cluster.machine(at)) {
             cluster.server.put(object);
         }
-        for at in 0..cluster.seats.len() {
+        for at in 0..cluster.slots.len() {
             cluster.server.put(cluster.pod(at, true));
         }
         Ok(cluster)
@@ -158,8 +159,8 @@ impl Cluster {
 
     fn replace_pod(&mut self, at: usize, is_rollout: bool) {
         self.server.delete(self.pod(at, true));
-        self.seats[at].generation += 1;
-        self.seats[at].revision += u64::from(is_rollout);
+        self.slots[at].generation += 1;
+        self.slots[at].revision += u64::from(is_rollout);
         self.server.put(self.pod(at, !is_rollout));
     }
 
@@ -169,8 +170,8 @@ impl Cluster {
         for object in self.machine(at) {
             self.server.put(object);
         }
-        for seat in self.seats.iter().positions(|seat| seat.machine == at).collect_vec() {
-            self.replace_pod(seat, false);
+        for slot in self.slots.iter().positions(|slot| slot.machine == at).collect_vec() {
+            self.replace_pod(slot, false);
         }
         for object in old {
             self.server.delete(object);
@@ -194,7 +195,7 @@ pub fn run(seed: u64, minutes: u64) -> anyhow::Result<()> {
     println!(
         "{} nodes and {} pods were loaded in {:.0?}.\n",
         cluster.machines.len(),
-        cluster.seats.len(),
+        cluster.slots.len(),
         started.elapsed()
     );
 
@@ -220,7 +221,7 @@ pub fn run(seed: u64, minutes: u64) -> anyhow::Result<()> {
         if second % SCRAPE_EVERY_SECONDS == 0 {
             let (_, page) = get(&address, "/metrics").with_context(|| tonnage.process.log_tail(20))?;
             let known = page.lines().filter(|line| line.starts_with("karpenter_pods_state{")).count();
-            ensure!(known.abs_diff(cluster.seats.len()) < cluster.seats.len() / 50, "it knows of {known} pods");
+            ensure!(known.abs_diff(cluster.slots.len()) < cluster.slots.len() / 50, "it knows of {known} pods");
         }
         if second % (minutes * 60 / ROWS) == 0 {
             let figures = [mib(id, "VmRSS")?, mib(id, "VmHWM")?, cpu_seconds(id)?].map(|figure| format!("{figure:.0}"));

@@ -19,9 +19,9 @@ pub struct Consolidation {
     /// Whether the first of them must wait for the nodes that are leaving now.
     #[serde(skip)]
     pub waits_for_drains: bool,
-    pub kept_nodes: Vec<Verdict>,
+    pub kept_nodes: Vec<NodeOutcome>,
     #[serde(skip)]
-    pub removed_nodes: Vec<Verdict>,
+    pub removed_nodes: Vec<NodeOutcome>,
 }
 
 #[derive(Serialize)]
@@ -38,7 +38,7 @@ pub struct Move {
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Verdict {
+pub struct NodeOutcome {
     pub name: String,
     pub price_per_hour: f64,
     pub reason: String,
@@ -92,7 +92,7 @@ pub fn extend(
     let survey = survey(cluster, view, plan, policy);
     let (waves, last) = tonnage_solver::forecast(&survey.review);
     let (nodes, candidates) = (view.snapshot.nodes.clone(), &survey.review.candidates);
-    let verdict = |node: usize, reason: String| Verdict {
+    let outcome_of = |node: usize, reason: String| NodeOutcome {
         name: nodes[node].name.to_string(),
         price_per_hour: survey.prices[node].unwrap_or_default().dollars(),
         reason,
@@ -103,7 +103,7 @@ pub fn extend(
         waves.into_iter().zip(first_wave..).flat_map(|(moves, wave)| moves.into_iter().map(move |one| (wave, one)))
     {
         let (first_demand, first_new) = (view.snapshot.demands.len(), plan.new_nodes.len());
-        let removed = planned.removed.iter().map(|&at| verdict(candidates[at].node, planned.reason.to_string()));
+        let removed = planned.removed.iter().map(|&at| outcome_of(candidates[at].node, planned.reason.to_string()));
         let removed = removed.sorted_by(|a, b| a.name.cmp(&b.name)).collect_vec();
         let price: Price = planned.removed.iter().map(|&at| candidates[at].price).sum();
         moves.push(Move {
@@ -134,9 +134,12 @@ pub fn extend(
     let current: Price = survey.prices.iter().flatten().copied().sum();
     let leaving: Price =
         nodes.iter().zip(&survey.prices).filter_map(|(node, price)| price.filter(|_| node.departing)).sum();
-    let kept =
-        survey.kept.iter().filter(|kept| !nodes[kept.node].departing).map(|kept| verdict(kept.node, kept.why.clone()));
-    let kept = kept.chain(last.stays.iter().map(|(&at, stay)| verdict(candidates[at].node, stay.to_string())));
+    let kept = survey
+        .kept
+        .iter()
+        .filter(|kept| !nodes[kept.node].departing)
+        .map(|kept| outcome_of(kept.node, kept.why.clone()));
+    let kept = kept.chain(last.stays.iter().map(|(&at, stay)| outcome_of(candidates[at].node, stay.to_string())));
     Consolidation {
         current_price_per_hour: current.dollars(),
         final_price_per_hour: [current - removed_price - leaving, plan.price()].into_iter().sum::<Price>().dollars(),

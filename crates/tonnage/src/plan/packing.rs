@@ -42,12 +42,12 @@ impl Tile {
         let mut tile =
             Self { name: node.name.clone(), pool, kind, zone, price, fate, allocatable, tenants: BTreeMap::new() };
         for resident in node.residents.iter() {
-            tile.seat(&resident.shape, 1);
+            tile.add_pods(&resident.shape, 1);
         }
         tile
     }
 
-    fn seat(&mut self, shape: &Shape, count: u32) {
+    fn add_pods(&mut self, shape: &Shape, count: u32) {
         let (pods, shares) = self.tenants.entry(shape.namespace.clone()).or_default();
         *pods += count;
         for (at, share) in shares.iter_mut().enumerate() {
@@ -79,7 +79,7 @@ impl Packing {
         let mut after = before.iter().cloned().chain(launched).collect_vec();
         for placement in &plan.placements {
             after[placement.target.position(before.len())]
-                .seat(&snapshot.demands[placement.demand].shape, placement.count);
+                .add_pods(&snapshot.demands[placement.demand].shape, placement.count);
         }
         after.retain(|tile| tile.fate != Fate::Removed);
         Self { before, after }

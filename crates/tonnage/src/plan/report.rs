@@ -6,7 +6,7 @@ use serde::Serialize;
 use tonnage_model::{Plan, Target};
 use tonnage_state::View;
 
-use super::consolidation::{Consolidation, Verdict};
+use super::consolidation::{Consolidation, NodeOutcome};
 use super::counts::summed;
 use super::requests::Answer;
 use super::rightsizing::Rightsizing;
@@ -22,7 +22,7 @@ pub struct Report<'a> {
     pub scheduled: &'a [Run],
     pub new_nodes: Vec<NewNode<'a>>,
     pub existing_nodes: Vec<ExistingNode<'a>>,
-    pub removed_nodes: &'a [Verdict],
+    pub removed_nodes: &'a [NodeOutcome],
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consolidation: Option<&'a Consolidation>,
     #[serde(skip_serializing_if = "Option::is_none")]

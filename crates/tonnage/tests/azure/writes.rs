@@ -95,14 +95,14 @@ fn a_failed_deletion_is_reported_and_its_marks_are_cleared() {
         let bed = Bed::new([set("a", 2)]);
         bed.arm.service().omits_status_url = omits_status_url;
         let client = bed.start();
-        let doomed = client.members("a", &[1]);
+        let members = client.members("a", &[1]);
         let fail = |code| {
             bed.inject(Call::Delete, Effect::FailOperation(code), 1);
-            client.remove("a", &doomed).unwrap();
+            client.remove("a", &members).unwrap();
             client.list().setbacks.pop().unwrap().1
         };
         assert!(
-            matches!(fail("InternalExecutionError"), Setback::Removal(ids, failure) if ids == [doomed[0].id.clone()] && failure.code == "InternalExecutionError")
+            matches!(fail("InternalExecutionError"), Setback::Removal(ids, failure) if ids == [members[0].id.clone()] && failure.code == "InternalExecutionError")
         );
         assert_eq!((client.target("a"), client.states("a")), (2, vec![State::Running; 2]));
         assert!(matches!([(); 2].map(|()| fail("OperationPreempted")), [Setback::Overtaken(_), Setback::Removal(..)]));
@@ -118,10 +118,10 @@ fn a_deletion_is_repeated_unforced_or_for_the_machines_that_remain() {
         Effect::Refuse(400, "InvalidParameter", "The instanceId 7 is not an active instanceId."),
         1,
     );
-    let doomed = client.members("a", &[0, 1]);
+    let members = client.members("a", &[0, 1]);
     bed.fleet.group("a").machines.remove(0);
     assert_eq!(
-        (client.remove("a", &doomed), bed.count(Call::Delete), bed.fleet.writes()),
+        (client.remove("a", &members), bed.count(Call::Delete), bed.fleet.writes()),
         (Ok(()), 3, vec!["a-1".into()])
     );
 }

@@ -134,7 +134,7 @@ fn kubeflow_jobs_count_every_role() {
     let jobs = "replicatedJobs: [{name: node, template: {spec: {template: POD}}}]";
     let runtime =
         trainer("ClusterTrainingRuntime", &format!("mlPolicy: {{numNodes: 2}}, template: {{spec: {{{jobs}}}}}"));
-    let job = |fields: &str| trainer("TrainJob", &format!("runtimeRef: {{name: w}}, trainer: {{{own}}}"));
+    let job = |fields: &str| trainer("TrainJob", &format!("runtimeRef: {{name: w}}, trainer: {{{fields}}}"));
     assert_eq!(missing(&[runtime.clone(), job("")]), "2×1000/0");
     let larger = job("numNodes: 3, resourcesPerNode: {limits: {cpu: 2}}");
     assert_eq!([missing(&[runtime, larger.clone()]), missing(&[larger])], ["3×2000/0"; 2]);

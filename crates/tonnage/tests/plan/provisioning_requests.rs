@@ -86,7 +86,7 @@ fn the_example_is_answered_in_the_table() {
 }
 
 #[test]
-fn a_record_of_more_seats_than_a_node_has_pods_is_cut_to_those() {
+fn a_booking_on_record_is_cut_to_the_pods_that_its_node_allows() {
     let since = jiff::Timestamp::now().strftime("%FT%TZ");
     let condition = format!("{{type: Provisioned, status: 'True', reason: R, lastTransitionTime: '{since}'}}");
     let status =

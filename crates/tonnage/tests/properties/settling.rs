@@ -41,12 +41,12 @@ impl World {
             self.machines.push((Some(new.launch.price), node.residents.len(), cohort.clone()));
             self.snapshot.nodes.push(Arc::new(node));
         }
-        let seats = plan.placements.iter().flat_map(|placement| {
-            let seat = (&*demands[placement.demand].shape, placement.target.position(first_new));
-            std::iter::repeat_n(seat, placement.count as usize)
+        let bindings = plan.placements.iter().flat_map(|placement| {
+            let binding = (&*demands[placement.demand].shape, placement.target.position(first_new));
+            std::iter::repeat_n(binding, placement.count as usize)
         });
         let nodes = self.snapshot.nodes.iter().map(AsRef::as_ref).collect();
-        assert_eq!(Scheduler::new(&self.snapshot, nodes).seat_all(&seats.collect_vec()), [0; 0]);
+        assert_eq!(Scheduler::new(&self.snapshot, nodes).seat_all(&bindings.collect_vec()), [0; 0]);
         for placement in &plan.placements {
             self.snapshot.settle(
                 placement.target.position(first_new),

@@ -1,4 +1,4 @@
-//! Gives each consumer its seat, and says what a booking still needs room for.
+//! Gives each consumer its nomination, and says what a booking still needs room for.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::cluster::{ClusterState, Host, Key, PodRecord};
 #[derive(Default)]
 pub struct Need {
     pub demands: Vec<Demand>,
-    /// For each demand: the consumers that wait, or none if it is for seats.
+    /// For each demand: the consumers that wait, or none if it is for nominations.
     pub pods: Vec<Vec<Key>>,
     pub sets: Vec<usize>,
     /// Whether one of those consumers asks for more than its template.
@@ -51,6 +51,14 @@ impl Booking {
         let best = || self.sets.iter().position_min_by_key(|set| Reverse(likeness(set))).unwrap_or(0);
         self.arrived.get(&pod.uid).copied().unwrap_or_else(best)
     }
+
+    /// Returns the set that the consumer counts against.
+    fn note_arrival(&mut self, pod: &PodRecord) -> usize {
+        let set = self.set_of(pod);
+        self.arrived.insert(pod.uid.clone(), set);
+        self.sets[set].to_come = self.sets[set].to_come.saturating_sub(1);
+        set
+    }
 }
 
 impl ClusterState {
@@ -66,63 +74,63 @@ impl ClusterState {
         waiting.filter(move |(key, _)| !backed_off.contains_key(key))
     }
 
-    /// Uses up a seat for each consumer that has been bound, and nominates each that the scheduler could not place.
+    /// Uses up a nomination for each consumer that has been bound, and nominates each that the scheduler could not place.
     pub fn seat_consumers(&mut self) {
-        for request in std::mem::take(&mut self.bookings.stirred) {
+        for request in std::mem::take(&mut self.bookings.changed) {
             let Some(booking) = self.bookings.all.get(&request) else { continue };
             let new = self.consumers_of(&request).filter(|(_, pod)| {
                 !booking.arrived.contains_key(&pod.uid) && (pod.node.is_some() || (booking.is_open && pod.is_waiting()))
             });
             let new = new.sorted_by_key(|(_, pod)| pod.node.is_none()).map(|(key, _)| key.clone()).collect_vec();
             for key in new.iter() {
-                self.seat(&request, key);
+                self.admit_consumer(&request, key);
             }
-            self.drop_spare_seats(&request);
+            self.drop_surplus(&request);
         }
     }
 
-    fn seat(&mut self, request: &Key, key: &Key) -> Option<()> {
-        let (booking, pod) = (self.bookings.all.get_mut(request)?, self.pods.all.get(key)?);
-        let (set, bound) = (booking.set_of(pod), pod.node.clone());
-        booking.arrived.insert(pod.uid.clone(), set);
-        booking.sets[set].to_come = booking.sets[set].to_come.saturating_sub(1);
-        if let Some(node) = bound {
+    /// Hands one of the booking's nominations to a consumer that has just arrived.
+    fn admit_consumer(&mut self, request: &Key, key: &Key) {
+        let (Some(booking), Some(pod)) = (self.bookings.all.get_mut(request), self.pods.all.get(key)) else { return };
+        let set = booking.note_arrival(pod);
+        let booking = &self.bookings.all[request];
+        if let Some(node) = pod.node.clone() {
             let hosts = [self.host_of(&node), Host::Node(node)];
-            let host = hosts.iter().find(|host| self.bookings.all[request].seats.contains_key(host))?;
-            self.change_seats(request, host, set, |seats| seats.saturating_sub(1));
-            return None;
+            if let Some(host) = hosts.iter().find(|host| booking.nominations.contains_key(host)) {
+                self.change_nominations(request, host, set, |before| before.saturating_sub(1));
+            }
+            return;
         }
         // The scheduler has just failed it on every open node.
-        let seated =
-            || self.bookings.all[request].seats.iter().filter(|(_, counts)| counts[set] > 0).map(|(host, _)| host);
+        let hosts = || booking.nominations.iter().filter(|(_, counts)| counts[set] > 0).map(|(host, _)| host);
         let is_closed = |host: &&Host| self.parts_of(host).1.is_none_or(|node| node.is_held());
-        let host = seated().find(is_closed).or_else(|| seated().next())?.clone();
-        let shape = self.whole_shape(self.pod(key)?);
-        self.change_seats(request, &host, set, |seats| seats - 1);
+        let Some(host) = hosts().find(is_closed).or_else(|| hosts().next()).cloned() else { return };
+        let shape = self.whole_shape(pod);
+        self.change_nominations(request, &host, set, |before| before - 1);
         let node = self.planned_node(&host);
         if super::upkeep::suits(&shape, &node) && node.has_room_for(&shape.requests) {
             self.nominate(key, &host);
         }
-        None
     }
 
-    /// For consumers that the scheduler has put somewhere else. The seats on bought machines go first, so that those can.
-    pub(super) fn drop_spare_seats(&mut self, request: &Key) {
+    /// For consumers that the scheduler has put somewhere else. Bought machines lose their nominations first,
+    /// so that they can be removed.
+    pub(super) fn drop_surplus(&mut self, request: &Key) {
         for set in 0..self.bookings.all.get(request).map_or(0, |booking| booking.sets.len()) {
             let booking = &self.bookings.all[request];
-            let mut spare = booking.sets[set].seated.saturating_sub(booking.sets[set].to_come);
+            let mut spare = booking.sets[set].nominated.saturating_sub(booking.sets[set].to_come);
             let hosts = booking.hosts().take_while(|_| spare > 0).sorted_by_key(|host| !booking.bought.contains(host));
             for host in hosts.cloned().collect_vec() {
-                self.change_seats(request, &host, set, |seats| {
-                    let dropped = seats.min(spare);
+                self.change_nominations(request, &host, set, |nominations| {
+                    let dropped = nominations.min(spare);
                     spare -= dropped;
-                    seats - dropped
+                    nominations - dropped
                 });
             }
         }
     }
 
-    /// The seats that are missing, and the waiting consumers that have none, up to each set's count.
+    /// The nominations that are missing, and the waiting consumers that have none, up to each set's count.
     pub fn need_of(&self, request: &Key) -> Need {
         let mut need = Need::default();
         let Some(booking) = self.bookings.all.get(request) else { return need };
@@ -156,8 +164,8 @@ impl ClusterState {
             need.demands[at].count += 1;
             need.pods[at].push(key.clone());
         }
-        for (at, set) in booking.sets.iter().enumerate().filter(|(_, set)| set.to_come > set.seated) {
-            need.demands.push(demand(at, set.shape.clone(), set.to_come - set.seated));
+        for (at, set) in booking.sets.iter().enumerate().filter(|(_, set)| set.to_come > set.nominated) {
+            need.demands.push(demand(at, set.shape.clone(), set.to_come - set.nominated));
             need.pods.push(Vec::new());
             need.sets.push(at);
         }

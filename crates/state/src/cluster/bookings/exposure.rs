@@ -1,4 +1,4 @@
-//! Which booked machines must be kept from the scheduler, which knows nothing of seats.
+//! Which booked machines must be kept from the scheduler, which knows nothing of nominations.
 //!
 //! A machine that was bought for a request is kept until its consumers come. A running one serves other pods too, so
 //! it is kept only if the scheduler, taking the consumers in some order, could leave one of them without room.
@@ -96,13 +96,13 @@ impl ClusterState {
             |host: &Host| self.booked_on(host).any(|(_, booking, known_as)| booking.bought.contains(known_as));
         let open = nodes.iter().filter(|(host, _)| !is_bought(host)).map(|(_, node)| &**node).collect_vec();
         let exposed = |booking: &Booking, set: usize| {
-            let seats = booking.seats.iter().filter(|(host, _)| !booking.bought.contains(host));
-            seats.map(|(_, counts)| i64::from(counts[set])).sum::<i64>()
+            let nominations = booking.nominations.iter().filter(|(host, _)| !booking.bought.contains(host));
+            nominations.map(|(_, counts)| i64::from(counts[set])).sum::<i64>()
         };
         // A pod that is meant for a bought machine tries the open nodes first, as any other does.
         let mut coming: FxHashMap<&Resources, i64> = FxHashMap::default();
         for set in self.bookings.all.values().flat_map(|booking| &booking.sets) {
-            *coming.entry(&set.shape.requests).or_default() += i64::from(set.seated);
+            *coming.entry(&set.shape.requests).or_default() += i64::from(set.nominated);
         }
         let open = OpenRoom::new(open, coming.keys().copied());
         let slots: FxHashMap<_, _> = coming.keys().map(|size| (*size, open.slots(size))).collect();
@@ -123,7 +123,7 @@ impl ClusterState {
                 };
                 let mut has_too_few = || {
                     let margin = *margins.entry((&shape.requests, &shape.node_rules)).or_insert_with(margin);
-                    margin + i64::from(set.seated).min(coming[&shape.requests]) - exposed < 0
+                    margin + i64::from(set.nominated).min(coming[&shape.requests]) - exposed < 0
                 };
                 exposed > 0 && (minds_other_pods(shape) || has_too_few())
             });

@@ -1,7 +1,7 @@
 //! Room that is booked for ProvisioningRequests.
 //!
-//! A booking has a *seat* on some machine for each pod that is yet to come. To every plan a seat is a pod that runs
-//! there. A *consumer* is a real pod that names the request, and it uses up one seat as it arrives.
+//! A booking has a *nomination* on some machine for each pod that is yet to come, which every plan counts as a pod
+//! that runs there. A *consumer* is a real pod that names the request. It uses up one nomination as it arrives.
 
 mod consumers;
 mod exposure;
@@ -21,19 +21,20 @@ use tonnage_api::crd::ProvisioningRequest;
 use tonnage_api::objects::PodTemplate;
 use tonnage_model::{Name, Shape};
 
+use super::index::unlist;
 use super::{ClusterState, Host, Key};
 
 pub struct Booking {
     /// Of its request.
     pub uid: Name,
-    /// Whether its request is provisioned, so that waiting consumers may take their seats.
+    /// Whether its request is provisioned, so that waiting consumers may take their nominations.
     pub is_open: bool,
     /// The machines that were launched for it.
     pub bought: BTreeSet<Host>,
     sets: Vec<PodSet>,
     /// On each machine, how many of each set. None is all zeros.
-    seats: BTreeMap<Host, Vec<u32>>,
-    /// By UID, the set of each consumer that has used up a seat.
+    nominations: BTreeMap<Host, Vec<u32>>,
+    /// By UID, the set of each consumer that has used up a nomination.
     arrived: FxHashMap<Name, usize>,
     /// Whether some order of arrival could leave a consumer without room.
     is_tight: bool,
@@ -46,14 +47,14 @@ pub(super) struct Bookings {
     all: BTreeMap<Key, Booking>,
     by_host: FxHashMap<Host, BTreeSet<Key>>,
     /// By request.
-    pub consumers: FxHashMap<Key, BTreeSet<Key>>,
-    /// The requests whose consumers have changed since they were last seated.
-    pub stirred: FxHashSet<Key>,
+    consumers: FxHashMap<Key, BTreeSet<Key>>,
+    /// The requests whose consumers have changed since they were last matched with nominations.
+    changed: FxHashSet<Key>,
 }
 
 impl Booking {
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {
-        self.seats.keys()
+        self.nominations.keys()
     }
 
     pub fn pods(&self) -> u32 {
@@ -61,7 +62,7 @@ impl Booking {
     }
 
     pub fn seats(&self) -> u32 {
-        self.sets.iter().map(|set| set.seated).sum()
+        self.sets.iter().map(|set| set.nominated).sum()
     }
 
     /// Whether every consumer has come.
@@ -72,6 +73,35 @@ impl Booking {
     /// Whether some consumers have come, and others are yet to.
     pub fn is_filling(&self) -> bool {
         self.is_open && !self.arrived.is_empty() && !self.is_spent()
+    }
+}
+
+impl Bookings {
+    pub fn add_consumer(&mut self, request: Key, pod: &Key) {
+        if self.all.contains_key(&request) {
+            self.changed.insert(request.clone());
+        }
+        self.consumers.entry(request).or_default().insert(pod.clone());
+    }
+
+    pub fn remove_consumer(&mut self, request: &Key, pod: &Key) {
+        unlist(&mut self.consumers, request, pod);
+    }
+
+    /// Applies `change` to the number of the set's nominations on the host. Returns false if there is no such set.
+    fn change(&mut self, request: &Key, host: &Host, set: usize, change: impl FnOnce(u32) -> u32) -> bool {
+        let Some(booking) = self.all.get_mut(request).filter(|booking| set < booking.sets.len()) else { return false };
+        let counts = booking.nominations.entry(host.clone()).or_insert_with(|| vec![0; booking.sets.len()]);
+        let (pod_set, before) = (&mut booking.sets[set], counts[set]);
+        counts[set] = change(before).min(pod_set.count - (pod_set.nominated - before));
+        pod_set.nominated = pod_set.nominated - before + counts[set];
+        if counts.iter().all(|count| *count == 0) {
+            booking.nominations.remove(host);
+            unlist(&mut self.by_host, host, request);
+        } else {
+            self.by_host.entry(host.clone()).or_default().insert(request.clone());
+        }
+        true
     }
 }
 
@@ -91,7 +121,7 @@ impl ClusterState {
     pub fn open_booking(&mut self, request: &Key, is_open: bool) {
         if let Some(booking) = self.bookings.all.get_mut(request).filter(|booking| booking.is_open != is_open) {
             booking.is_open = is_open;
-            self.bookings.stirred.insert(request.clone());
+            self.bookings.changed.insert(request.clone());
         }
     }
 
@@ -101,30 +131,24 @@ impl ClusterState {
         }
     }
 
-    /// Makes a booking, with whatever seats the request has on record.
+    /// Makes a booking, with whatever nominations the request has on record.
     pub fn begin_booking(&mut self, request: &ProvisioningRequest, plans_claims: bool) -> Result<(), Unbuildable> {
         let (key, sets) = (Key::namespaced(&request.metadata), self.pod_sets(request, plans_claims)?);
         self.end_booking(&key);
-        let (uid, (bought, seats, arrived)) = (request.uid().into(), Default::default());
-        let booking = Booking { uid, is_open: false, bought, sets, seats, arrived, is_tight: false };
+        let (uid, (bought, nominations, arrived)) = (request.uid().into(), Default::default());
+        let booking = Booking { uid, is_open: false, bought, sets, nominations, arrived, is_tight: false };
         self.bookings.all.insert(key.clone(), booking);
-        self.restore_seats(&key, request);
-        self.bookings.stirred.insert(key);
+        self.restore_nominations(&key, request);
+        self.bookings.changed.insert(key);
         self.seat_consumers();
         Ok(())
     }
 
     pub fn end_booking(&mut self, request: &Key) {
         for host in self.bookings.all.remove(request).iter().flat_map(Booking::hosts) {
-            self.unlist(request, host);
+            unlist(&mut self.bookings.by_host, host, request);
+            self.touch_host(host);
         }
-    }
-
-    fn unlist(&mut self, request: &Key, host: &Host) {
-        if self.bookings.by_host.get_mut(host).is_some_and(|all| all.remove(request) && all.is_empty()) {
-            self.bookings.by_host.remove(host);
-        }
-        self.touch_host(host);
     }
 
     fn touch_host(&mut self, host: &Host) {
@@ -136,29 +160,18 @@ impl ClusterState {
         }
     }
 
-    /// Makes the number of the set's seats on the host what `change` makes of it.
-    fn change_seats(&mut self, request: &Key, host: &Host, set: usize, change: impl FnOnce(u32) -> u32) {
-        let Some(booking) = self.bookings.all.get_mut(request).filter(|booking| set < booking.sets.len()) else {
-            return;
-        };
-        let counts = booking.seats.entry(host.clone()).or_insert_with(|| vec![0; booking.sets.len()]);
-        let (pod_set, before) = (&mut booking.sets[set], counts[set]);
-        counts[set] = change(before).min(pod_set.count - (pod_set.seated - before));
-        pod_set.seated = pod_set.seated - before + counts[set];
-        if counts.iter().all(|count| *count == 0) {
-            booking.seats.remove(host);
-            return self.unlist(request, host);
+    fn change_nominations(&mut self, request: &Key, host: &Host, set: usize, change: impl FnOnce(u32) -> u32) {
+        if self.bookings.change(request, host, set, change) {
+            self.touch_host(host);
         }
-        self.bookings.by_host.entry(host.clone()).or_default().insert(request.clone());
-        self.touch_host(host);
     }
 
     pub fn add_seats(&mut self, request: &Key, host: &Host, set: usize, count: u32) {
-        self.change_seats(request, host, set, |seats| seats.saturating_add(count));
+        self.change_nominations(request, host, set, |before| before.saturating_add(count));
     }
 
     /// Each booking comes with what it calls the machine.
-    /// Seats that were booked on a node before it had a claim go by its name until the next [`Self::check_seats`].
+    /// Nominations that were booked on a node before it had a claim go by its name until the next [`Self::check_seats`].
     fn booked_on(&self, host: &Host) -> impl Iterator<Item = (&Key, &Booking, &Host)> {
         let is_claim = !self.bookings.by_host.is_empty() && matches!(host, Host::Claim(_));
         let node = is_claim.then(|| self.parts_of(host).1).flatten().map(|node| Host::Node(node.name.clone()));
@@ -172,14 +185,14 @@ impl ClusterState {
         self.bookings.by_host.keys()
     }
 
-    /// The requests that have seats on the machine.
+    /// The requests that have nominations on the machine.
     pub fn bookings_on(&self, host: &Host) -> impl Iterator<Item = (&Key, &Booking)> {
         self.booked_on(host).map(|(key, booking, _)| (key, booking))
     }
 
-    pub(super) fn seats_on(&self, host: &Host) -> impl Iterator<Item = &Arc<Shape>> {
+    pub(super) fn booked_shapes(&self, host: &Host) -> impl Iterator<Item = &Arc<Shape>> {
         let sets = self.booked_on(host).flat_map(|(_, booking, known_as)| {
-            booking.sets.iter().zip(booking.seats.get(known_as).into_iter().flatten())
+            booking.sets.iter().zip(booking.nominations.get(known_as).into_iter().flatten())
         });
         sets.flat_map(|(set, count)| std::iter::repeat_n(&set.shape, *count as usize))
     }

@@ -22,7 +22,7 @@ pub(super) struct PodSet {
     pub count: u32,
     /// The consumers that are yet to arrive.
     pub to_come: u32,
-    pub seated: u32,
+    pub nominated: u32,
     /// Whether its pods would wait for a held node, and could be bound there.
     pub is_steerable: bool,
     pub may_preempt: bool,
@@ -100,7 +100,7 @@ impl ClusterState {
                 shape,
                 count: *count,
                 to_come: *count,
-                seated: 0,
+                nominated: 0,
                 is_steerable,
                 may_preempt: *may_preempt,
             })

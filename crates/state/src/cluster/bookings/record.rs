@@ -1,6 +1,6 @@
 //! A booking as text in its request's status, from which a restart restores it.
 //!
-//! Each machine is a word such as `node-a=2,0,1`: its name, and its seats for each pod set. A `+` before the name says
+//! Each machine is a word such as `node-a=2,0,1`: its name, and its nominations for each pod set. A `+` before the name says
 //! that it was bought for the request. A booking whose consumers have all come is the word `spent`.
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use crate::cluster::{ClusterState, Host, Key};
 const SPENT: &str = "spent";
 /// The schema's limit for one value.
 const PAGE: usize = 32_768;
-/// An object must stay well under etcd's limit. Seats past this are found afresh after a restart.
+/// An object must stay well under etcd's limit. Nominations past this are found afresh after a restart.
 const MOST_PAGES: usize = 16;
 
 const MOST_ON_A_NODE: i64 = 1024;
@@ -39,7 +39,7 @@ impl ClusterState {
     /// Empty if there is no booking.
     pub fn record_of(&self, request: &Key) -> BTreeMap<String, String> {
         let Some(booking) = self.bookings.all.get(request) else { return BTreeMap::new() };
-        let words = booking.seats.iter().map(|(host, counts)| {
+        let words = booking.nominations.iter().map(|(host, counts)| {
             let (Host::Claim(name) | Host::Node(name)) = host;
             let name = self.parts_of(host).1.map_or(name, |node| &node.name);
             format!("{}{name}={}", if booking.bought.contains(host) { "+" } else { "" }, counts.iter().join(","))
@@ -50,8 +50,8 @@ impl ClusterState {
         (0..MOST_PAGES).map(page_key).zip(pages).collect()
     }
 
-    /// Gives a booking that has just begun the seats on record, as far as their machines are still there.
-    pub(super) fn restore_seats(&mut self, key: &Key, request: &ProvisioningRequest) {
+    /// Gives a booking that has just begun the nominations on record, as far as their machines are still there.
+    pub(super) fn restore_nominations(&mut self, key: &Key, request: &ProvisioningRequest) {
         let mut unclaimed: BTreeMap<Name, Vec<Host>> = BTreeMap::new();
         let entries = words(request).filter_map(|word| word.rsplit_once('='));
         // A group's machine had no name until it had a Node. Any that nothing else has a use for stands in for it.
@@ -77,7 +77,7 @@ impl ClusterState {
                 .unwrap_or(MOST_ON_A_NODE)
                 .clamp(0, MOST_ON_A_NODE);
             for (set, count) in counts.split(',').enumerate() {
-                let room = (most as u32).saturating_sub(self.seats_on(&host).count() as u32);
+                let room = (most as u32).saturating_sub(self.booked_shapes(&host).count() as u32);
                 self.add_seats(key, &host, set, count.parse().unwrap_or(0).min(room));
             }
         }

@@ -1,4 +1,4 @@
-//! Gives up the seats whose room is no longer there.
+//! Gives up the nominations whose room is no longer there.
 
 use itertools::Itertools;
 use tonnage_model::{Node, Shape};
@@ -17,38 +17,38 @@ pub(super) fn suits(shape: &Shape, node: &Node) -> bool {
 impl ClusterState {
     /// A machine may have gone, turned out smaller than planned, or been given other pods by the scheduler.
     pub fn check_seats(&mut self) {
-        self.check_seats_on(self.bookings.by_host.keys().cloned().collect());
+        self.drop_lost_nominations(self.bookings.by_host.keys().cloned().collect());
     }
 
     pub fn check_seats_of(&mut self, request: &Key) {
-        self.check_seats_on(
+        self.drop_lost_nominations(
             self.bookings.all.get(request).into_iter().flat_map(|booking| booking.hosts()).cloned().collect(),
         );
     }
 
-    fn check_seats_on(&mut self, hosts: Vec<Host>) {
+    fn drop_lost_nominations(&mut self, hosts: Vec<Host>) {
         self.seat_consumers();
         for host in hosts {
             let host = self.follow_claim(host);
-            // The provisioned are the last to lose theirs.
+            // Requests that are provisioned lose their room last.
             let requests = self.bookings_on(&host).sorted_by_key(|(_, booking)| booking.is_open);
             for request in requests.map(|(key, _)| key.clone()).collect_vec() {
                 for set in 0..self.bookings.all[&request].sets.len() {
                     while self.is_lost(&request, &host, set) {
-                        self.change_seats(&request, &host, set, |seats| seats - 1);
+                        self.change_nominations(&request, &host, set, |before| before - 1);
                     }
                 }
             }
         }
     }
 
-    /// Moves a node's seats to its claim, once it has one.
+    /// Moves a node's nominations to its claim, once it has one.
     fn follow_claim(&mut self, host: Host) -> Host {
         let Host::Node(node) = &host else { return host };
         let now = self.host_of(node);
         for request in self.bookings.by_host.get(&host).filter(|_| now != host).cloned().unwrap_or_default() {
-            for (set, count) in self.bookings.all[&request].seats[&host].clone().into_iter().enumerate() {
-                self.change_seats(&request, &host, set, |_| 0);
+            for (set, count) in self.bookings.all[&request].nominations[&host].clone().into_iter().enumerate() {
+                self.change_nominations(&request, &host, set, |_| 0);
                 self.add_seats(&request, &now, set, count);
             }
             if let Some(booking) = self.bookings.all.get_mut(&request).filter(|booking| booking.bought.contains(&host))
@@ -61,12 +61,12 @@ impl ClusterState {
 
     fn is_lost(&mut self, request: &Key, host: &Host, set: usize) -> bool {
         let booking = &self.bookings.all[request];
-        if booking.seats.get(host).is_none_or(|counts| counts[set] == 0) {
+        if booking.nominations.get(host).is_none_or(|counts| counts[set] == 0) {
             return false;
         }
         let shape = booking.sets[set].shape.clone();
         let (planned, actual) = (self.planned_node(host), self.actual_node(host));
-        // What a node reports while it starts is not its last word.
+        // A node that is starting may report less than it will have.
         if !self.has_started(host) {
             return planned.departing;
         }

@@ -13,7 +13,7 @@ use crate::resources::Quantities;
 use crate::resources::{LimitRanges, PodResources};
 use crate::vertical::{Link, Sizing};
 
-/// The next pod gets the defaults of its own day. The note reads `…: cpu, memory request for container a; …`.
+/// Removes LimitRange defaults, since the next pod gets the current ones. The note reads `…: cpu, memory request for container a; …`.
 fn without_defaults(running: &PodResources, admitted: &Admitted) -> PodResources {
     let mut kept = running.clone();
     let entries = admitted.defaulted.split_once(": ").filter(|_| !admitted.is_autoscaled).map_or("", |(_, all)| all);

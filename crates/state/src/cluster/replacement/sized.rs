@@ -211,9 +211,10 @@ impl ClusterState {
             return None;
         }
         let workload = self.workload_of_sized(namespace, sizing);
-        let fellows = self.replacement.specs_in(namespace).filter(|(shared, _)| self.workload_of(shared) == workload);
-        let fullest =
-            fellows.map(|(shared, _)| &shared.admitted.resources).max_by_key(|resources| resources.containers.len())?;
+        let siblings = self.replacement.specs_in(namespace).filter(|(shared, _)| self.workload_of(shared) == workload);
+        let fullest = siblings
+            .map(|(shared, _)| &shared.admitted.resources)
+            .max_by_key(|resources| resources.containers.len())?;
         let mut resources = PodResources::clone(&sizing.resources);
         resources.add_injected(fullest);
         let mut whole = sizing.with_resources(Arc::new(resources))?;

@@ -62,7 +62,7 @@ impl LimitUsage {
         able.fold(0, |sum, missing| missing.each.saturating_mul(missing.count.into()).saturating_add(sum))
     }
 
-    /// What is used or spoken for. A controller that waits for room takes what an eviction gives back.
+    /// What is used or awaited. A controller that waits for room takes what an eviction gives back.
     pub fn claimed(&self, workload: &Link) -> i128 {
         self.used.saturating_add(self.awaited(self.limit.hard - self.used + self.of_workload(workload), |_| true))
     }
@@ -146,8 +146,8 @@ impl ClusterState {
         let namespaces = self.replacement.quotas.keys().map(|key| &key.namespace).dedup();
         let mut found = Vec::new();
         for (namespace, usage) in namespaces.filter_map(|namespace| Some((namespace, self.quota_usage(namespace)?))) {
-            for own @ LimitUsage { limit, used, .. } in &usage.limits {
-                let awaited = own.awaited(i128::MAX, |_| true);
+            for limit_usage @ LimitUsage { limit, used, .. } in &usage.limits {
+                let awaited = limit_usage.awaited(i128::MAX, |_| true);
                 if awaited > 0 && used.saturating_add(awaited) > limit.hard {
                     let [hard, needed] =
                         [limit.hard, used.saturating_add(awaited)].map(|amount| limit.describe(amount));

@@ -1,7 +1,7 @@
 //! Shares out what several pods of one plan could each have by themselves: free volumes and published capacity.
 //!
-//! It picks a node for each pod as well, so that the pod's volumes are where it has room, but leaves the last word
-//! on that to the solver.
+//! It picks a node for each pod as well, so that the pod's volumes are where it has room, but the solver makes
+//! the final choice.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_model::{HostPort, Labels, Name, Node, Resources, Selector, Shape, keys};
 
-use super::capacity::{self, Ledger, Need, STARTED};
+use super::capacity::{self, FreeCapacity, Need, STARTED};
 use super::error::{Cause, VolumeError};
 use super::static_volumes::{Bindings, Unbound};
 use super::{Mount, Source, Storage};
@@ -34,14 +34,14 @@ struct NewDisks<'s> {
 }
 
 /// All that decides whether a node has the volumes and the room for a pod.
-type Wish<'s> = (Vec<(&'s str, &'s Request)>, Vec<Need<'s>>, Resources);
+type NodeQuery<'s> = (Vec<(&'s str, &'s Request)>, Vec<Need<'s>>, Resources);
 
 pub(in crate::cluster) struct Binder<'s> {
     storage: &'s Storage,
     nodes: &'s [Arc<Node>],
     bindings: Bindings<'s>,
     scarce_classes: FxHashSet<&'s str>,
-    ledger: Ledger<'s>,
+    free_capacity: FreeCapacity<'s>,
     /// By claim, the terms that its first pod was given.
     placed: FxHashMap<Key, Vec<Selector>>,
     /// How many pods have been left to new nodes.
@@ -49,7 +49,7 @@ pub(in crate::cluster) struct Binder<'s> {
     /// By position of node.
     added: FxHashMap<usize, Vec<Arc<Shape>>>,
     /// The nodes before this position have run out, for good.
-    first_open: FxHashMap<Wish<'s>, usize>,
+    first_open: FxHashMap<NodeQuery<'s>, usize>,
     /// By namespace, each pod with the position of its node.
     residents: OnceCell<FxHashMap<&'s Name, Vec<(usize, &'s Shape)>>>,
 }
@@ -72,12 +72,24 @@ impl<'s> Binder<'s> {
         }
         wanted.retain(|class, bytes| capacity::is_scarce(storage.published(class), *bytes));
         let published = wanted.keys().flat_map(|class| storage.published(class));
-        let ledger = Ledger::new(published, storage.volumes.values().take_while(|_| !wanted.is_empty()), |key| {
-            storage.is_zone_key(key)
-        });
+        let free_capacity =
+            FreeCapacity::new(published, storage.volumes.values().take_while(|_| !wanted.is_empty()), |key| {
+                storage.is_zone_key(key)
+            });
         let (bindings, scarce_classes) = (Bindings::new(storage), wanted.into_keys().collect());
         let (placed, on_new_nodes, added, first_open, residents) = Default::default();
-        Self { storage, nodes, bindings, scarce_classes, ledger, placed, on_new_nodes, added, first_open, residents }
+        Self {
+            storage,
+            nodes,
+            bindings,
+            scarce_classes,
+            free_capacity,
+            placed,
+            on_new_nodes,
+            added,
+            first_open,
+            residents,
+        }
     }
 
     fn new_disks(&self, namespace: &Name, mounts: &'s [Mount], count: u32) -> Vec<NewDisks<'s>> {
@@ -113,7 +125,7 @@ impl<'s> Binder<'s> {
         }
         let has_capacity = |disk: &NewDisks<'s>| {
             self.terms_of(disk).is_some()
-                || (node.labels.get(STARTED).is_some() && self.ledger.find_on(disk.need, &node.labels).is_some())
+                || (node.labels.get(STARTED).is_some() && self.free_capacity.find_on(disk.need, &node.labels).is_some())
         };
         !node.departing
             && node.has_room_for(&requests)
@@ -154,13 +166,13 @@ impl<'s> Binder<'s> {
     fn pick_node(&mut self, shape: &Shape, claims: &[Unbound<'s>], disks: &[NewDisks<'s>]) -> Option<usize> {
         let is_fresh = !claims.iter().any(|claim| self.bindings.has_bound(claim))
             && disks.iter().all(|disk| self.terms_of(disk).is_none());
-        let wish = is_fresh.then(|| {
+        let query = is_fresh.then(|| {
             let claims = claims.iter().map(|claim| (claim.class, claim.request)).collect();
             (claims, disks.iter().map(|disk| disk.need).collect(), shape.requests.clone())
         });
-        let from = wish.as_ref().and_then(|wish| self.first_open.get(wish)).copied().unwrap_or(0);
+        let from = query.as_ref().and_then(|query| self.first_open.get(query)).copied().unwrap_or(0);
         let first = (from..self.nodes.len()).find(|at| self.could_take(*at, shape, claims, disks));
-        self.first_open.extend(wish.zip(Some(first.unwrap_or(self.nodes.len()))));
+        self.first_open.extend(query.zip(Some(first.unwrap_or(self.nodes.len()))));
 
         let (zone, rivals) = (|at: usize| self.nodes[at].labels.text(keys::ZONE), self.rivals(shape));
         let (in_zone, on_node) = (rivals.iter().counts_by(|at| zone(*at)), rivals.iter().counts());
@@ -187,9 +199,9 @@ impl<'s> Binder<'s> {
             return terms.clone();
         }
         let storage = self.storage;
-        let shared = || self.ledger.find_shared(disks.need, |nodes| storage.suits_zones(nodes, shape));
-        let account = node.and_then(|labels| self.ledger.find_on(disks.need, labels)).or_else(shared);
-        let terms = self.ledger.take(account, disks.need, |key| storage.is_zone_key(key));
+        let shared = || self.free_capacity.find_shared(disks.need, |nodes| storage.suits_zones(nodes, shape));
+        let account = node.and_then(|labels| self.free_capacity.find_on(disks.need, labels)).or_else(shared);
+        let terms = self.free_capacity.take(account, disks.need, |key| storage.is_zone_key(key));
         self.placed.extend(disks.key.clone().map(|key| (key, terms.clone())));
         terms
     }
@@ -197,8 +209,10 @@ impl<'s> Binder<'s> {
     /// A new node publishes no capacity. So that it gets no more of these pods than it will have storage for, they
     /// take turns at so many host ports, which are of no real protocol.
     fn next_slot(&mut self, disks: &NewDisks<'s>) -> Option<HostPort> {
-        let slots =
-            self.ledger.pods_on_a_new_node(disks.need).filter(|slots| *slots <= MOST_SLOTS && !disks.is_shared)?;
+        let slots = self
+            .free_capacity
+            .pods_on_a_new_node(disks.need)
+            .filter(|slots| *slots <= MOST_SLOTS && !disks.is_shared)?;
         let count = self.on_new_nodes.entry(disks.need).or_default();
         *count += 1;
         let protocol = format!("${}/{}", disks.need.class, disks.need.bytes).into();

@@ -93,46 +93,47 @@ type Place<'s> = (&'s str, Option<(&'s str, &'s str)>);
 
 /// What is left of each published capacity while one plan makes volumes. Accounts are known by position.
 #[derive(Default)]
-pub(super) struct Ledger<'s> {
+pub(super) struct FreeCapacity<'s> {
     accounts: Vec<Account<'s>>,
     by_place: FxHashMap<Place<'s>, Vec<usize>>,
     /// By class, the most that one node has, used or not.
     largest_node: FxHashMap<&'s str, i64>,
 }
 
-impl<'s> Ledger<'s> {
+impl<'s> FreeCapacity<'s> {
     pub fn new(
         published: impl Iterator<Item = &'s Capacity>,
         volumes: impl Iterator<Item = &'s Volume>,
         is_zone_key: impl Fn(&str) -> bool,
     ) -> Self {
-        let mut ledger = Self::default();
+        let mut free_capacity = Self::default();
         for (at, capacity) in published.enumerate() {
             let is_shared = capacity.nodes.0.iter().all(|rule| is_zone_key(&rule.key));
             let labels = one_of(&capacity.nodes).filter(|_| !is_shared).into_iter();
             let labels = labels.flat_map(|(key, values)| values.iter().map(|value| Some((&**key, &**value))));
             for label in labels.pad_using(1, |_| None) {
-                ledger.by_place.entry((&capacity.class, label)).or_default().push(at);
+                free_capacity.by_place.entry((&capacity.class, label)).or_default().push(at);
             }
-            ledger.accounts.push(Account { capacity, left: capacity.total, is_shared });
+            free_capacity.accounts.push(Account { capacity, left: capacity.total, is_shared });
         }
-        let mut sizes = ledger.accounts.iter().map(|account| account.left).collect_vec();
+        let mut sizes = free_capacity.accounts.iter().map(|account| account.left).collect_vec();
         for volume in volumes {
             let rules = volume.disk.topology.iter().flatten().flat_map(Selector::anchors);
             let labels = rules.flat_map(|(key, values)| values.iter().map(move |value| Some((&**key, &**value))));
-            if let Some(&at) = labels.filter_map(|label| ledger.by_place.get(&(&*volume.class, label))?.first()).next()
+            if let Some(&at) =
+                labels.filter_map(|label| free_capacity.by_place.get(&(&*volume.class, label))?.first()).next()
             {
                 sizes[at] = sizes[at].saturating_add(volume.bytes);
             }
         }
-        let of_nodes = ledger.accounts.iter().zip(sizes).filter(|(account, _)| !account.is_shared);
-        ledger.largest_node = of_nodes
+        let of_nodes = free_capacity.accounts.iter().zip(sizes).filter(|(account, _)| !account.is_shared);
+        free_capacity.largest_node = of_nodes
             .map(|(account, size)| (&*account.capacity.class, size))
             .into_grouping_map()
             .max()
             .into_iter()
             .collect();
-        ledger
+        free_capacity
     }
 
     /// How many such pods a new node has storage for, if it is like the largest that there is and that has enough.

@@ -7,7 +7,7 @@ use tonnage_model::{Name, Quantity};
 use crate::cluster::{ClusterState, Key};
 use crate::vertical::{Autoscaler, Link, MEMORY, Sizing, kills};
 
-/// A copy that does not recommend keeps them for whichever pass it may come to make, up to these bounds.
+/// A standby replica keeps kills in case it becomes the recommender, up to these bounds.
 const MOST_KEPT: usize = 50_000;
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 

@@ -1,13 +1,13 @@
 //! Which autoscaler each pod belongs to.
 
-mod census;
+mod autoscaled_pods;
 mod kills;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use census::{AutoscaledPods, ControllerPods, Member};
+pub use autoscaled_pods::{AutoscaledPods, ControllerPods, Member};
 pub use kills::Kill;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_model::Name;
@@ -190,7 +190,7 @@ impl ClusterState {
         }
     }
 
-    /// Whether a resize has just taken one of its fellows, so that it must not be taken too.
+    /// Whether a resize has just taken one of its sibling pods, so that it must not be taken too.
     pub fn is_resizing(&self, pod: &PodRecord) -> bool {
         let sizing = pod.sizing().filter(|_| !self.vertical.resizing.is_empty());
         sizing.is_some_and(|sizing| {

@@ -18,7 +18,7 @@ pub enum Evictability {
 }
 
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
-pub struct Wishes {
+pub struct EvictionHints {
     pub evictability: Evictability,
     /// It keeps data on its node's disk, and has not said that the data may go.
     pub has_local_data: bool,
@@ -32,7 +32,7 @@ pub struct Wishes {
     pub daemon_eviction: Option<bool>,
 }
 
-impl Wishes {
+impl EvictionHints {
     pub fn of(pod: &Pod) -> Self {
         let stated = |key| annotation(&pod.metadata, key).unwrap_or_default();
         let is_local = |volume: &&PodVolume| {
@@ -107,7 +107,7 @@ mod tests {
         let container = json!({"volumeMounts": [{"name": "v", "readOnly": is_read_only}]});
         let pod =
             json!({"metadata": {"annotations": annotations}, "spec": {"containers": [container], "volumes": [volume]}});
-        Wishes::of(&serde_json::from_value(pod).unwrap()).keeps_node(has_controller, [].iter()).is_some()
+        EvictionHints::of(&serde_json::from_value(pod).unwrap()).keeps_node(has_controller, [].iter()).is_some()
     }
 
     #[test]

@@ -20,14 +20,14 @@ const CANDIDATES: usize = 8;
 type Raisers = HashMap<usize, Vec<usize>>;
 
 impl Packing<'_, '_> {
-    pub fn needs_company(&self, class: usize) -> bool {
+    pub fn has_affinity(&self, class: usize) -> bool {
         let rules = &self.problem.classes[class].rules;
         rules.iter().any(|rule| rule.test == Test::Near && (!rule.counts_self || rule.is_on_host(self.problem)))
     }
 
-    pub fn keep_company(&mut self, classes: &[usize]) {
+    pub fn place_with_affinity(&mut self, classes: &[usize]) {
         let all = &self.problem.classes;
-        let mut followers = classes.iter().copied().filter(|&class| self.needs_company(class)).collect_vec();
+        let mut followers = classes.iter().copied().filter(|&class| self.has_affinity(class)).collect_vec();
         let sought = followers.iter().flat_map(|&class| &all[class].rules);
         let sought: Mask =
             sought.filter(|rule| rule.test == Test::Near && !rule.counts_self).map(|rule| rule.counter).collect();
@@ -36,22 +36,22 @@ impl Packing<'_, '_> {
         let raisers = raising.flat_map(|&class| all[class].raises.iter().map(move |&c| (c, class))).into_group_map();
         for class in followers {
             if let Some(aim) = self.aims[class].clone() {
-                self.accompany(class, &aim, &raisers);
+                self.add_affinity_targets(class, &aim, &raisers);
             }
         }
     }
 
-    fn accompany(&mut self, class: usize, aim: &Aim, others: &Raisers) {
-        let terms = Terms { class, within: &aim.ride, soft: &aim.soft };
+    fn add_affinity_targets(&mut self, class: usize, aim: &Aim, others: &Raisers) {
+        let terms = Terms { class, within: &aim.may_join, soft: &aim.soft };
         let rules = &self.problem.classes[class].rules;
         let shares_hosts = rules.iter().any(|rule| rule.test == Test::Near && rule.is_on_host(self.problem));
-        let has_no_company = |rule: &Rule| {
+        let lacks_affinity_target = |rule: &Rule| {
             rule.test == Test::Near
                 && rule.weight.is_none()
                 && !rule.counts_self
                 && self.tallies[rule.counter].total == 0
         };
-        if shares_hosts && !rules.iter().any(has_no_company) {
+        if shares_hosts && !rules.iter().any(lacks_affinity_target) {
             for bin in self.planned().collect_vec() {
                 if self.squeeze(bin, terms, u32::MAX) > 0 && self.remaining[class] == 0 {
                     break;
@@ -64,9 +64,9 @@ impl Packing<'_, '_> {
                 return;
             }
             let accepts = &self.problem.classes[class].accepts;
-            let opened = self.open_in_company(&aim.buy, terms, others);
+            let opened = self.open_with_affinity(&aim.buy, terms, others);
             let Some(bin) =
-                opened.or_else(|| self.open_in_company(accepts, Terms { within: accepts, ..terms }, others))
+                opened.or_else(|| self.open_with_affinity(accepts, Terms { within: accepts, ..terms }, others))
             else {
                 return;
             };
@@ -85,7 +85,7 @@ impl Packing<'_, '_> {
     }
 
     /// Opens a node that holds one pod of the class and whatever it must be near.
-    fn open_in_company(&mut self, among: &Mask, terms: Terms, others: &Raisers) -> Option<usize> {
+    fn open_with_affinity(&mut self, among: &Mask, terms: Terms, others: &Raisers) -> Option<usize> {
         for offering in self.cheapest_in_each_cell(terms.class, among) {
             let mark = self.mark();
             let bin = self.open(offering);
