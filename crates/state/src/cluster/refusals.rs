@@ -277,6 +277,7 @@ mod tests {
     fn a_workload_keeps_its_nodes_only_while_a_refused_pod_waits() {
         let mut cluster = ten_refused();
         let is_refused = |cluster: &ClusterState| cluster.is_refused(cluster.pod(&key(19)).unwrap());
+        cluster.set_time(at(60));
         assert!(is_refused(&cluster));
         for number in 0..10 {
             Pod::forget(&mut cluster, &key(number));

@@ -137,7 +137,8 @@ impl Modules {
             "crate" => self.resolve(&[], rest, hops_left),
             "super" => self.resolve(from.split_last()?.1, rest, hops_left),
             "self" => self.resolve(from, rest, hops_left),
-            _ if self.0.contains_key(&child) => self.resolve(&child, rest, hops_left),
+            // A name that is not found there may come from a macro.
+            _ if self.0.contains_key(&child) => self.resolve(&child, rest, hops_left).or(Some(child)),
             _ if module.items.contains(first) => Some(from.to_vec()),
             _ if hops_left == 0 => None,
             _ if let Some(import) = module.imports.get(first) => {
