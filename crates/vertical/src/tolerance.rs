@@ -5,6 +5,7 @@ use std::array::from_fn;
 use tonnage_state::vertical::Resizing;
 use tonnage_state::{ClusterState, ControllerPods, PodRecord};
 
+use crate::update::is_leaving;
 use crate::{Action, UpdateRules};
 
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +19,7 @@ pub struct Tolerance {
 /// What the pod counts as: running and ready for a resize, and the same for an eviction. One that is being resized
 /// still serves, so evicting it is a loss.
 fn shares(pod: &PodRecord) -> [usize; 4] {
-    let is_steady = !pod.vitals.as_ref().is_some_and(|own| matches!(own.resizing, Some(Resizing::InProgress(_))));
+    let is_steady = !pod.vitals.as_ref().is_some_and(|vitals| matches!(vitals.resizing, Some(Resizing::InProgress(_))));
     [is_steady, is_steady && pod.is_ready, true, pod.is_ready].map(|counts| usize::from(counts && pod.is_running))
 }
 
@@ -33,7 +34,8 @@ impl Tolerance {
         let configured = siblings.configured.unwrap_or(0);
         let must_run = configured - ((configured as f64 * rules.eviction_tolerance) as usize).max(1).min(configured);
         let undisturbed = siblings.pods.iter().filter(|(_, pod)| !is_taken(pod) && !is_leaving(cluster, pod));
-        let counts = undisturbed.map(|(_, pod)| shares(pod)).fold([0; 4], |sum, own| from_fn(|at| sum[at] + own[at]));
+        let counts =
+            undisturbed.map(|(_, pod)| shares(pod)).fold([0; 4], |sum, of_pod| from_fn(|at| sum[at] + of_pod[at]));
         let least = siblings.autoscaler.min_replicas.unwrap_or(rules.min_replicas);
         Self {
             left: counts.map(|count| count.saturating_sub(must_run)),
@@ -50,10 +52,4 @@ impl Tolerance {
         }
         is_allowed
     }
-}
-
-pub fn is_leaving(cluster: &ClusterState, pod: &PodRecord) -> bool {
-    pod.node
-        .as_ref()
-        .is_some_and(|node| cluster.nodes().contains_key(node) && cluster.is_departing(&cluster.host_of(node)))
 }

@@ -12,13 +12,19 @@ use tonnage_state::convert::go_duration;
 use tonnage_state::vertical::{Ask, Autoscaler, MEMORY, Mode, Pair, Resizing, Sizing, Vitals};
 use tonnage_state::{ClusterState, ControllerPods, Key, PodRecord, Successor};
 
-use crate::tolerance::is_leaving;
 use crate::tuning::between;
 
 const DEFERRAL_LASTS: Duration = Duration::from_secs(300);
 const RESIZE_TAKES: Duration = Duration::from_secs(3600);
 /// A smaller change may be only the rounding of a limit's ratio.
 const LEAST_CHANGE: f64 = 0.01;
+
+/// Whether the pod's node is being removed.
+pub fn is_leaving(cluster: &ClusterState, pod: &PodRecord) -> bool {
+    pod.node
+        .as_ref()
+        .is_some_and(|node| cluster.nodes().contains_key(node) && cluster.is_departing(&cluster.host_of(node)))
+}
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Resizing pods")]
@@ -94,7 +100,7 @@ pub struct Proposal {
 /// By UID of pod, the total that the API server has refused to resize it to.
 pub type Attempts = FxHashMap<Name, Pair>;
 
-struct Judge<'j> {
+struct PodUpdate<'j> {
     rules: &'j UpdateRules,
     autoscaler: &'j Autoscaler,
     sizing: &'j Sizing,
@@ -108,7 +114,7 @@ fn differs(old: i64, new: i64) -> bool {
     old.abs_diff(new) as f64 > LEAST_CHANGE * old as f64
 }
 
-impl Judge<'_> {
+impl PodUpdate<'_> {
     fn has_lasted(&self, since: Timestamp, span: Duration) -> bool {
         since.checked_add(span).is_ok_and(|end| end <= self.now)
     }
@@ -116,22 +122,20 @@ impl Judge<'_> {
     /// Each request that would change: its container, its resource, and what it is and would be.
     fn changes(&self) -> impl Iterator<Item = (&Name, usize, i64, i64)> {
         let all = self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2);
-        all.map(|((own, new), at)| (&own.name, at, own.ask.request(at), new.request(at)))
+        all.map(|((container, new), at)| (&container.name, at, container.ask.request(at), new.request(at)))
             .filter(|(.., old, new)| differs(*old, *new))
     }
 
     fn difference(&self) -> f64 {
-        let share =
-            |resource: usize| {
-                let advised =
-                    self.sizing.containers.iter().zip(&self.asks).filter(|(own, _)| {
-                        own.is_observed && self.autoscaler.advice_for(&own.name, resource).is_some()
-                    });
-                let (old, new) = advised.fold((0.0, 0.0), |(old, new), (own, ask)| {
-                    (old + own.ask.request(resource) as f64, new + ask.request(resource) as f64)
-                });
-                (new - old).abs() / old.max(1.0)
-            };
+        let share = |resource: usize| {
+            let advised = self.sizing.containers.iter().zip(&self.asks).filter(|(container, _)| {
+                container.is_observed && self.autoscaler.advice_for(&container.name, resource).is_some()
+            });
+            let (old, new) = advised.fold((0.0, 0.0), |(old, new), (container, ask)| {
+                (old + container.ask.request(resource) as f64, new + ask.request(resource) as f64)
+            });
+            (new - old).abs() / old.max(1.0)
+        };
         share(0) + share(1)
     }
 
@@ -160,7 +164,7 @@ impl Judge<'_> {
                 })
             })
         };
-        self.sizing.containers.iter().any(|own| meets(&own.name))
+        self.sizing.containers.iter().any(|container| meets(&container.name))
     }
 
     fn is_stuck(&self) -> bool {
@@ -180,13 +184,14 @@ impl Judge<'_> {
     }
 
     fn restarts(&self) -> bool {
-        self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2).any(|((own, new), at)| {
-            own.restarts[at] && (own.ask.requests[at], own.ask.limits[at]) != (new.requests[at], new.limits[at])
+        self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2).any(|((container, new), at)| {
+            container.restarts[at]
+                && (container.ask.requests[at], container.ask.limits[at]) != (new.requests[at], new.limits[at])
         })
     }
 
     fn cuts_under_heap(&self) -> bool {
-        self.sizing.containers.iter().zip(&self.asks).any(|(own, new)| own.is_cut_under_heap(new))
+        self.sizing.containers.iter().zip(&self.asks).any(|(container, new)| container.is_cut_under_heap(new))
     }
 
     fn resize(&self, uid: &Name) -> Action {
@@ -198,8 +203,8 @@ impl Judge<'_> {
             .sizing
             .containers
             .iter()
-            .filter(|own| own.unboosted.is_some())
-            .map(|own| own.name.clone())
+            .filter(|container| container.unboosted.is_some())
+            .map(|container| container.name.clone())
             .collect_vec();
         let lasts =
             boosted.iter().filter_map(|name| Some(self.autoscaler.policy(name).boost?.lasts)).max().unwrap_or_default();
@@ -212,13 +217,14 @@ impl Judge<'_> {
 
     /// Whether the next pod would be as near its target in each request, and nearer in some.
     fn gains_from(&self, Successor { asks, .. }: &Successor) -> bool {
-        let sized = self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2).filter(|((own, _), at)| {
-            self.autoscaler.advice_for(&own.name, *at).is_some()
-                && !self.autoscaler.leaves_to_horizontal(&own.name, *at)
-        });
-        let each = sized.filter_map(|((own, settled), at)| {
-            let (_, next) = asks.iter().find(|(name, _)| *name == own.name)?;
-            Some((own.ask.request(at), settled.request(at), next.request(at)))
+        let sized =
+            self.sizing.containers.iter().zip(&self.asks).cartesian_product(0..2).filter(|((container, _), at)| {
+                self.autoscaler.advice_for(&container.name, *at).is_some()
+                    && !self.autoscaler.leaves_to_horizontal(&container.name, *at)
+            });
+        let each = sized.filter_map(|((container, settled), at)| {
+            let (_, next) = asks.iter().find(|(name, _)| *name == container.name)?;
+            Some((container.ask.request(at), settled.request(at), next.request(at)))
         });
         let is_starved =
             |(old, settled, next): (i64, i64, i64)| next < old.min(settled) && differs(old.min(settled), next);
@@ -250,7 +256,7 @@ impl Judge<'_> {
     }
 }
 
-/// For the crew's pods, the most urgent first. The tolerance is yet to be applied.
+/// For one controller's pods, the most urgent first. The tolerance is yet to be applied.
 pub fn propose(
     siblings: &ControllerPods,
     cluster: &ClusterState,
@@ -262,31 +268,32 @@ pub fn propose(
         let (sizing, vitals, autoscaler) = (pod.sizing()?, pod.vitals.as_deref()?, &**siblings.autoscaler);
         let settled = Some(cluster.settled(autoscaler, sizing)).filter(|settled| settled.is_admissible)?;
         let next = || cluster.next_total(autoscaler, pod);
-        let mut judge = Judge { rules, autoscaler, sizing, vitals, asks: settled.asks, now };
-        for (new, own) in judge.asks.iter_mut().zip(&sizing.containers) {
+        let mut update = PodUpdate { rules, autoscaler, sizing, vitals, asks: settled.asks, now };
+        for (new, container) in update.asks.iter_mut().zip(&sizing.containers) {
             // The end of a boost changes nothing but CPU.
-            if sizing.is_boosted() || (autoscaler.mode == Mode::InPlace && own.is_cut_under_heap(new)) {
-                (new.requests[MEMORY], new.limits[MEMORY]) = (own.ask.requests[MEMORY], own.ask.limits[MEMORY]);
+            if sizing.is_boosted() || (autoscaler.mode == Mode::InPlace && container.is_cut_under_heap(new)) {
+                (new.requests[MEMORY], new.limits[MEMORY]) =
+                    (container.ask.requests[MEMORY], container.ask.limits[MEMORY]);
             }
         }
-        let action = judge.action(pod, refused.get(&pod.uid), next).filter(|_| !is_leaving(cluster, pod))?;
+        let action = update.action(pod, refused.get(&pod.uid), next).filter(|_| !is_leaving(cluster, pod))?;
         let disturbs = match &action {
             Action::Evict { .. } => true,
             Action::Resize { restarts, .. } => *restarts || !rules.in_place_skip_disruption_budget,
             Action::Unboost { restarts, .. } => *restarts,
         };
-        let urgency = (judge.changes().any(|(.., old, new)| new > old), judge.difference());
+        let urgency = (update.changes().any(|(.., old, new)| new > old), update.difference());
         let (total, quota_share, obstacle) = if action.evicts() {
             let successor = cluster.successor(autoscaler, pod);
             let lost = cluster
                 .why_not_replaced(pod)
                 .map(|why| format!("might not start again. {}", why.trim_end_matches('.')));
-            let futile = (!successor.as_ref().is_some_and(|own| judge.gains_from(own))).then(|| {
+            let futile = (!successor.as_ref().is_some_and(|next_pod| update.gains_from(next_pod))).then(|| {
                 "would come back no nearer its target, by its template, LimitRanges and ResourceQuotas".into()
             });
-            (next(), successor.map_or(0.0, |own| own.quota_share), lost.or(futile))
+            (next(), successor.map_or(0.0, |next_pod| next_pod.quota_share), lost.or(futile))
         } else {
-            (sizing.total(&judge.asks), cluster.quota_share(&key.namespace, sizing, &judge.asks), None)
+            (sizing.total(&update.asks), cluster.quota_share(&key.namespace, sizing, &update.asks), None)
         };
         let (pod, uid) = ((*key).clone(), pod.uid.clone());
         Some(Proposal { pod, uid, action, disturbs, urgency, total, quota_share, obstacle })

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tonnage_api::field::{FieldError, Step};
 
-use super::{json, limits, locate, yaml};
+use super::{limits, locate};
 
 pub enum Body<'a> {
     /// Large dumps are JSON, which goes straight into the slim types with no tree between.
@@ -35,22 +35,6 @@ pub struct SyntaxError {
 
 pub type Sink<'s, 'a> = &'s mut dyn FnMut(Document<'a>) -> ControlFlow<()>;
 
-/// Hands over each object of the file in turn. Lists give their items.
-pub fn split<'a>(name: &str, text: &'a str, sink: Sink<'_, 'a>) -> Result<(), SyntaxError> {
-    // In YAML, a comment of JSON's dialects would pass for text.
-    if !text.trim_start().starts_with(['{', '[', '/']) {
-        return yaml::split(text, sink);
-    }
-    match json::values(text) {
-        Ok(values) => {
-            json::split(text, values, sink);
-            Ok(())
-        }
-        Err(error) if name.to_lowercase().ends_with(".json") => Err(error),
-        Err(_) => yaml::split(text, sink),
-    }
-}
-
 /// What the items of a list of this kind are, or `None` if it is no list.
 pub fn item_kind(kind: &str) -> Option<&str> {
     kind.strip_suffix("List")
@@ -61,11 +45,17 @@ fn normalize(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(normalize);
+            for field in fields.values_mut() {
+                normalize(field);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(normalize),
+        Value::Array(items) => {
+            for item in items {
+                normalize(item);
+            }
+        }
         Value::Number(number) if number.is_f64() => {
-            if let Some(whole) = number.as_f64().filter(|own| own.fract() == 0.0 && own.abs() < 1e15) {
+            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 1e15) {
                 *value = (whole as i64).into();
             }
         }

@@ -3,27 +3,12 @@
 use rustc_hash::FxHashSet;
 
 use super::pricing::Pricer;
-use super::{Covering, Item, how_many};
+use super::{Container, Covering, Item, Pattern, how_many};
 
 /// Value for cost below which a sweep stops looking.
 const WORTH_TRYING: f64 = 0.98;
 /// How far new fills are sought from the best values so far, rather than from the LP's own, which swing widely.
 const SMOOTHING: f64 = 0.7;
-
-/// A type of node, as the LP sees it.
-pub struct Container {
-    pub cost: f64,
-    pub room: Vec<i64>,
-    /// The most pods of each kind that it may take. Zero where the kind may not use it.
-    pub most: Vec<u32>,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Pattern {
-    pub container: usize,
-    /// Kinds with their counts.
-    pub pods: Vec<(usize, u32)>,
-}
 
 pub struct Solution {
     /// Each pattern in use with its number of nodes, the most used first.
@@ -63,8 +48,12 @@ pub fn cheapest_patterns(
     let dearest = containers.iter().map(|container| container.cost).fold(0.0, f64::max);
     let rows: Vec<_> = kinds.iter().map(|kind| (f64::from(kind.count), 2.0 * dearest)).collect();
     let mut master = Master { lp: Covering::new(&rows), containers, patterns: Vec::new(), known: FxHashSet::default() };
-    start.into_iter().for_each(|pattern| master.add(trimmed(pattern, kinds, containers)));
-    (0..kinds.len()).filter_map(|kind| best_alone(kinds, containers, kind)).for_each(|pattern| master.add(pattern));
+    for pattern in start {
+        master.add(trimmed(pattern, kinds, containers));
+    }
+    for pattern in (0..kinds.len()).filter_map(|kind| best_alone(kinds, containers, kind)) {
+        master.add(pattern);
+    }
 
     let pivots = 20 * kinds.len() + 50;
     let priced =
@@ -77,7 +66,9 @@ pub fn cheapest_patterns(
         // Even poor patterns are a better start than those of one kind alone.
         let shares: Vec<_> =
             kinds.iter().enumerate().map(|(index, kind)| share_of_cost(kind, index, containers)).collect();
-        pricer.sweep(&shares, 0.0).0.into_iter().for_each(|pattern| master.add(pattern));
+        for pattern in pricer.sweep(&shares, 0.0).0 {
+            master.add(pattern);
+        }
         first.clone_from(&center);
     }
     master.lp.optimize(pivots);
@@ -138,7 +129,9 @@ fn trimmed(pattern: Pattern, kinds: &[Item], containers: &[Container]) -> Patter
     for (kind, count) in pattern.pods {
         let count = how_many(kinds[kind].size, &room, count.min(container.most[kind]));
         if count > 0 && pods.iter().all(|(taken, _)| *taken != kind) {
-            room.iter_mut().zip(kinds[kind].size).for_each(|(room, size)| *room -= size * i64::from(count));
+            for (room, size) in room.iter_mut().zip(kinds[kind].size) {
+                *room -= size * i64::from(count);
+            }
             pods.push((kind, count));
         }
     }

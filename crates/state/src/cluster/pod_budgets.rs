@@ -4,33 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_api::field::{FieldError, Under, ensure};
-use tonnage_api::objects::{Amount, PodDisruptionBudget, PodStatus};
+use tonnage_api::objects::{Amount, PodDisruptionBudget};
 use tonnage_model::{Name, Selector, Shape};
 
+use super::pods::Health;
 use super::{ClusterState, Key, PodRecord};
 use crate::convert::label_selector;
 use crate::vertical::Link;
-
-/// A pod's state, as far as budgets care.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Health {
-    Pending,
-    Unready,
-    Ready,
-    /// A hand-written manifest does not say.
-    Unstated,
-}
-
-impl Health {
-    pub(super) fn of(status: &PodStatus, is_hand_written: bool) -> Self {
-        match status.condition("Ready") {
-            _ if status.phase == "Pending" => Self::Pending,
-            Some(ready) if ready.status == "True" => Self::Ready,
-            None if is_hand_written => Self::Unstated,
-            _ => Self::Unready,
-        }
-    }
-}
 
 /// What the Eviction API would answer for a pod.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -189,9 +169,9 @@ fn anchors(key: &Key, selector: &Selector) -> Vec<Anchor> {
 impl PodBudgets {
     pub fn insert(&mut self, key: Key, budget: PodBudget) {
         self.remove(&key);
-        anchors(&key, &budget.selector)
-            .into_iter()
-            .for_each(|own| _ = self.by_anchor.entry(own).or_default().insert(key.clone()));
+        for anchor in anchors(&key, &budget.selector) {
+            self.by_anchor.entry(anchor).or_default().insert(key.clone());
+        }
         self.all.insert(key, budget);
     }
 
@@ -232,11 +212,11 @@ impl<'i> Statuses<'i> {
     fn scale_of(cluster: &ClusterState, pod: &PodRecord) -> Option<(Link, Option<i64>)> {
         let (namespace, (kind, name)) =
             (&pod.shape().namespace, pod.shared.owner.as_ref().filter(|_| pod.has_controller())?);
-        let own = Link::new("", kind, name);
+        let controller = Link::new("", kind, name);
         let named = pod.workload().strip_prefix("Deployment/").and_then(|rest| rest.split_once('/'));
-        let parent = cluster.owner(namespace, &own).and_then(|owner| owner.parent.clone());
+        let parent = cluster.owner(namespace, &controller).and_then(|owner| owner.parent.clone());
         let parent = parent.or(named.map(|(_, name)| Link::new("", "Deployment", name)));
-        let top = parent.filter(|parent| parent.kind == "Deployment").unwrap_or(own);
+        let top = parent.filter(|parent| parent.kind == "Deployment").unwrap_or(controller);
         let replicas = cluster.owner(namespace, &top).and_then(|owner| owner.replicas);
         Some((top, replicas))
     }
@@ -331,7 +311,8 @@ mod tests {
         let answers = |policy: &str, healthy, desired| {
             let budget = budget(json!({"unhealthyPodEvictionPolicy": policy})).unwrap();
             let status = Status { allowed: 0, healthy, desired };
-            [Health::Pending, Health::Unready, Health::Ready].map(|own| budget.eviction(own, status) == Eviction::Free)
+            [Health::Pending, Health::Unready, Health::Ready]
+                .map(|health| budget.eviction(health, status) == Eviction::Free)
         };
         assert_eq!(answers("", 2, 2), [true, true, false]);
         assert_eq!(answers("", 1, 2), [true, false, false]);

@@ -90,6 +90,29 @@ pub(super) struct Refusals {
     replanned: FxHashMap<Name, u32>,
 }
 
+impl Refusals {
+    fn note(&mut self, workload: WorkloadId, pod: &PodRecord, node: &Name, now: Timestamp) {
+        let words = pod.scheduler_message().unwrap_or("nothing").into();
+        self.workloads.retain(|_, backoff| now.duration_since(backoff.until) < FORGOTTEN_AFTER);
+        self.workloads.entry(workload).or_default().note(&pod.uid, node, &words, now);
+    }
+
+    /// A back-off that no longer holds any pod is dropped.
+    fn edit(&mut self, workload: &WorkloadId, edit: impl FnOnce(&mut Backoff)) {
+        let Some(backoff) = self.workloads.get_mut(workload) else { return };
+        edit(backoff);
+        if !backoff.holds_all && backoff.pods.is_empty() {
+            self.workloads.remove(workload);
+        }
+    }
+
+    fn end_waits(&mut self, now: Timestamp) {
+        for backoff in self.workloads.values_mut() {
+            backoff.until = backoff.until.min(now);
+        }
+    }
+}
+
 impl ClusterState {
     fn workload_id(&self, pod: &PodRecord) -> WorkloadId {
         let (shape, job) = (pod.shape(), pod.shared.owner.as_ref().filter(|(kind, _)| kind == "Job"));
@@ -103,9 +126,7 @@ impl ClusterState {
     /// For a pod that the scheduler has had time to put on the node.
     pub fn note_refusal(&mut self, key: &Key, node: &Name, now: Timestamp) {
         let Some(pod) = self.pods.all.get(key) else { return };
-        let (workload, words) = (self.workload_id(pod), pod.scheduler_message().unwrap_or("nothing").into());
-        self.refusals.workloads.retain(|_, own| now.duration_since(own.until) < FORGOTTEN_AFTER);
-        self.refusals.workloads.entry(workload).or_default().note(&pod.uid, node, &words, now);
+        self.refusals.note(self.workload_id(pod), pod, node, now);
     }
 
     pub fn note_replanned(&mut self, key: &Key) {
@@ -124,22 +145,21 @@ impl ClusterState {
 
     /// For a pod that is gone.
     pub(super) fn forget_refusals(&mut self, pod: &PodRecord) {
-        self.edit_backoff(pod, |backoff| _ = backoff.pods.remove(&pod.uid));
+        self.edit_backoff(pod, |backoff| {
+            backoff.pods.remove(&pod.uid);
+        });
     }
 
     fn edit_backoff(&mut self, pod: &PodRecord, edit: impl FnOnce(&mut Backoff)) {
         self.refusals.replanned.remove(&pod.uid);
-        let Some(id) = self.backoff_of(pod).map(|(id, _)| id.clone()) else { return };
-        let Some(backoff) = self.refusals.workloads.get_mut(&id) else { return };
-        edit(backoff);
-        if !backoff.holds_all && backoff.pods.is_empty() {
-            self.refusals.workloads.remove(&id);
+        if let Some(workload) = self.backoff_of(pod).map(|(id, _)| id.clone()) {
+            self.refusals.edit(&workload, edit);
         }
     }
 
     /// For when something has changed that may be the fix.
     pub fn retry_refused_workloads(&mut self, now: Timestamp) {
-        self.refusals.workloads.values_mut().for_each(|own| own.until = own.until.min(now));
+        self.refusals.end_waits(now);
     }
 
     fn backoff_of(&self, pod: &PodRecord) -> Option<(&WorkloadId, &Backoff)> {
@@ -230,7 +250,9 @@ mod tests {
                 "spec": {"containers": [{}]}, "status": status});
             serde_json::from_value::<Pod>(pod).unwrap().store(&mut cluster).unwrap();
         }
-        (0..10).for_each(|number| cluster.note_refusal(&key(number), &"n".into(), at(0)));
+        for number in 0..10 {
+            cluster.note_refusal(&key(number), &"n".into(), at(0));
+        }
         cluster
     }
 
@@ -255,8 +277,11 @@ mod tests {
     fn a_workload_keeps_its_nodes_only_while_a_refused_pod_waits() {
         let mut cluster = ten_refused();
         let is_refused = |cluster: &ClusterState| cluster.is_refused(cluster.pod(&key(19)).unwrap());
+        cluster.set_time(at(60));
         assert!(is_refused(&cluster));
-        (0..10).for_each(|number| Pod::forget(&mut cluster, &key(number)));
+        for number in 0..10 {
+            Pod::forget(&mut cluster, &key(number));
+        }
         assert!(!is_refused(&cluster));
     }
 }

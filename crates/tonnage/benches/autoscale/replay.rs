@@ -33,7 +33,7 @@ const STATEFUL_ONE_IN: usize = 20;
 const ROWS: u64 = 6;
 
 /// The place of a pod, which one pod after another fills.
-struct Seat {
+struct PodSlot {
     workload: usize,
     machine: usize,
     revision: u64,
@@ -45,7 +45,7 @@ struct Cluster {
     workloads: Vec<Value>,
     /// Each with its generation.
     machines: Vec<(Node, u64)>,
-    seats: Vec<Seat>,
+    slots: Vec<PodSlot>,
 }
 
 fn conditions(all: &[&str], status: &str, reason: &str) -> Value {
@@ -75,8 +75,8 @@ impl Cluster {
             .iter()
             .filter(|(key, _)| *key != keys::NODE_NAME)
             .map(|(key, value)| (key.as_str(), value.as_str()));
-        let own = [(keys::HOSTNAME, &*name), (keys::REGISTERED, "true"), (keys::INITIALIZED, "true")];
-        let metadata = json!({"name": name, "labels": labels.chain(own).collect::<Value>(), "finalizers": [marks::FINALIZER],
+        let node_labels = [(keys::HOSTNAME, &*name), (keys::REGISTERED, "true"), (keys::INITIALIZED, "true")];
+        let metadata = json!({"name": name, "labels": labels.chain(node_labels).collect::<Value>(), "finalizers": [marks::FINALIZER],
             "annotations": {marks::PROVIDER: "simulated", "kwok.x-k8s.io/node": "fake"}});
         let (id, capacity, allocatable) =
             (format!("kwok://{name}"), Amount::all_of(&node.capacity), Amount::all_of(&node.allocatable));
@@ -90,20 +90,22 @@ impl Cluster {
     }
 
     fn pod(&self, at: usize, is_bound: bool) -> Value {
-        let Seat { workload, machine, revision, generation } = self.seats[at];
+        let PodSlot { workload, machine, revision, generation } = self.slots[at];
         let (owner, is_stateful) = (&self.workloads[workload], workload % STATEFUL_ONE_IN == STATEFUL_ONE_IN - 1);
         let (revision, mut pod) = (format!("7d9f8c{revision:04x}"), owner["spec"]["template"].clone());
-        let own = format!("{}-{revision}-{at:05x}{generation:x}", name(owner));
+        let pod_name = format!("{}-{revision}-{at:05x}{generation:x}", name(owner));
         let (kind, controller, label) = match owner["kind"] == "DaemonSet" {
             true => ("DaemonSet", name(owner).into(), ("pod-template-generation", "1")),
-            false if is_stateful => ("StatefulSet", name(owner).into(), ("statefulset.kubernetes.io/pod-name", &*own)),
+            false if is_stateful => {
+                ("StatefulSet", name(owner).into(), ("statefulset.kubernetes.io/pod-name", &*pod_name))
+            }
             false => ("ReplicaSet", format!("{}-{revision}", name(owner)), ("pod-template-hash", &*revision)),
         };
         pod["metadata"]["labels"][label.0] = label.1.into();
         pod["metadata"]["ownerReferences"] =
             json!([{"apiVersion": "apps/v1", "kind": kind, "name": controller, "controller": true}]);
         (pod["kind"], pod["metadata"]["name"], pod["metadata"]["namespace"]) =
-            ("Pod".into(), own.into(), "default".into());
+            ("Pod".into(), pod_name.into(), "default".into());
         pod["status"] =
             json!({"phase": "Pending", "conditions": conditions(&["PodScheduled"], "False", "Unschedulable")});
         if is_bound {
@@ -125,7 +127,7 @@ impl Cluster {
         let by_name = workloads
             .iter()
             .enumerate()
-            .map(|(at, own)| (format!("Deployment/default/{}", name(own)), at))
+            .map(|(at, workload)| (format!("Deployment/default/{}", name(workload)), at))
             .into_group_map();
         let placed = plan.placements.iter().flat_map(|placement| {
             let (Target::New(machine) | Target::Existing(machine)) = placement.target;
@@ -134,38 +136,46 @@ impl Cluster {
                 placement.count as usize,
             )
         });
-        let daemons = workloads.iter().positions(|own| own["kind"] == "DaemonSet").collect_vec();
-        let seats = placed.sorted().chain(daemons.iter().copied().cartesian_product(0..machines.len()));
-        let seats = seats.map(|(workload, machine)| Seat { workload, machine, revision: 0, generation: 0 }).collect();
+        let daemons = workloads.iter().positions(|workload| workload["kind"] == "DaemonSet").collect_vec();
+        let slots = placed.sorted().chain(daemons.iter().copied().cartesian_product(0..machines.len()));
+        let slots =
+            slots.map(|(workload, machine)| PodSlot { workload, machine, revision: 0, generation: 0 }).collect();
         // Nothing here would carry a move out.
         let pools = pools.into_iter().map(|pool| pool.set("spec.disruption", "budgets: [{nodes: '0'}]"));
         let sets = daemons.iter().map(|at| workloads[*at].clone().set("metadata", "namespace: default"));
         let fixed = pools.chain(sets).chain([node_class("default"), object("v1", "Namespace", "default", "")]);
-        fixed.map(identified).for_each(|object| server.put(object));
-        let cluster = Self { server, workloads, machines, seats };
-        (0..cluster.machines.len()).flat_map(|at| cluster.machine(at)).for_each(|object| cluster.server.put(object));
-        (0..cluster.seats.len()).for_each(|at| cluster.server.put(cluster.pod(at, true)));
+        for object in fixed.map(identified) {
+            server.put(object);
+        }
+        let cluster = Self { server, workloads, machines, slots };
+        for object in (0..cluster.machines.len()).flat_map(|at| cluster.machine(at)) {
+            cluster.server.put(object);
+        }
+        for at in 0..cluster.slots.len() {
+            cluster.server.put(cluster.pod(at, true));
+        }
         Ok(cluster)
     }
 
     fn replace_pod(&mut self, at: usize, is_rollout: bool) {
         self.server.delete(self.pod(at, true));
-        self.seats[at].generation += 1;
-        self.seats[at].revision += u64::from(is_rollout);
+        self.slots[at].generation += 1;
+        self.slots[at].revision += u64::from(is_rollout);
         self.server.put(self.pod(at, !is_rollout));
     }
 
     fn replace_machine(&mut self, at: usize) {
         let old = self.machine(at);
         self.machines[at].1 += 1;
-        self.machine(at).into_iter().for_each(|object| self.server.put(object));
-        self.seats
-            .iter()
-            .positions(|seat| seat.machine == at)
-            .collect_vec()
-            .into_iter()
-            .for_each(|seat| self.replace_pod(seat, false));
-        old.into_iter().for_each(|object| self.server.delete(object));
+        for object in self.machine(at) {
+            self.server.put(object);
+        }
+        for slot in self.slots.iter().positions(|slot| slot.machine == at).collect_vec() {
+            self.replace_pod(slot, false);
+        }
+        for object in old {
+            self.server.delete(object);
+        }
     }
 }
 
@@ -185,7 +195,7 @@ pub fn run(seed: u64, minutes: u64) -> anyhow::Result<()> {
     println!(
         "{} nodes and {} pods were loaded in {:.0?}.\n",
         cluster.machines.len(),
-        cluster.seats.len(),
+        cluster.slots.len(),
         started.elapsed()
     );
 
@@ -205,11 +215,13 @@ pub fn run(seed: u64, minutes: u64) -> anyhow::Result<()> {
             let [_, node] = cluster.machine(random.usize(..NODES));
             cluster.server.put(node);
         }
-        (second % NODE_EVERY_SECONDS == 0).then(|| cluster.replace_machine(random.usize(..NODES)));
+        if second % NODE_EVERY_SECONDS == 0 {
+            cluster.replace_machine(random.usize(..NODES));
+        }
         if second % SCRAPE_EVERY_SECONDS == 0 {
             let (_, page) = get(&address, "/metrics").with_context(|| tonnage.process.log_tail(20))?;
             let known = page.lines().filter(|line| line.starts_with("karpenter_pods_state{")).count();
-            ensure!(known.abs_diff(cluster.seats.len()) < cluster.seats.len() / 50, "it knows of {known} pods");
+            ensure!(known.abs_diff(cluster.slots.len()) < cluster.slots.len() / 50, "it knows of {known} pods");
         }
         if second % (minutes * 60 / ROWS) == 0 {
             let figures = [mib(id, "VmRSS")?, mib(id, "VmHWM")?, cpu_seconds(id)?].map(|figure| format!("{figure:.0}"));

@@ -55,7 +55,7 @@ fn find_pod(cluster: &ClusterState, name: &str, namespace: Option<&Name>) -> any
     match &named.filter(|key| namespace.is_none_or(|wanted| *wanted == key.namespace)).sorted().collect_vec()[..] {
         [] => bail!(
             "there is no pod {name}{}, or it has finished",
-            namespace.map(|own| format!(" in {own}")).unwrap_or_default()
+            namespace.map(|namespace| format!(" in {namespace}")).unwrap_or_default()
         ),
         [only] => Ok((*only).clone()),
         all => bail!(
@@ -78,9 +78,9 @@ fn find_host(cluster: &ClusterState, name: &Name) -> anyhow::Result<Host> {
 fn events(scene: &mut Scene, key: &Key) -> Vec<(Timestamp, String, String)> {
     let escaped = key.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
     let all = scene.find::<Event>(&format!("involvedObject.name={escaped}"));
-    let own =
+    let about_object =
         all.iter().filter(|event| event.involved_object.namespace.as_deref().unwrap_or_default() == key.namespace);
-    let said = own.filter_map(|event| {
+    let said = about_object.filter_map(|event| {
         let time = event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref())?.0;
         let source = event.reporting_component.as_deref().filter(|source| *source != "kubelet")?;
         Some((time, source.to_owned(), event.message.clone()?))
@@ -118,8 +118,12 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     };
     let latest = events.iter().take(MOST_EVENTS);
     let latest = latest.map(|(time, source, words)| format!("{} {source}: {words}", time.strftime("%FT%TZ")));
-    sections.extend((!events.is_empty()).then(|| ("Latest events".into(), latest.collect())));
-    sections.extend((!scene.notes.is_empty()).then(|| ("Notes".into(), scene.notes.clone())));
+    if !events.is_empty() {
+        sections.push(("Latest events".into(), latest.collect()));
+    }
+    if !scene.notes.is_empty() {
+        sections.push(("Notes".into(), scene.notes.clone()));
+    }
     progress.end();
     let mut each = sections.iter().map(|(heading, lines)| {
         let lines: String = lines.iter().map(|line| format!("  {}\n", inert(line))).collect();

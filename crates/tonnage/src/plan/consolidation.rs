@@ -19,9 +19,9 @@ pub struct Consolidation {
     /// Whether the first of them must wait for the nodes that are leaving now.
     #[serde(skip)]
     pub waits_for_drains: bool,
-    pub kept_nodes: Vec<Verdict>,
+    pub kept_nodes: Vec<NodeOutcome>,
     #[serde(skip)]
-    pub removed_nodes: Vec<Verdict>,
+    pub removed_nodes: Vec<NodeOutcome>,
 }
 
 #[derive(Serialize)]
@@ -38,7 +38,7 @@ pub struct Move {
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Verdict {
+pub struct NodeOutcome {
     pub name: String,
     pub price_per_hour: f64,
     pub reason: String,
@@ -46,10 +46,10 @@ pub struct Verdict {
 
 /// The cluster with the plan for its pending pods carried out. The plan's new nodes follow those that exist.
 fn survey(cluster: &ClusterState, view: &View, plan: &Plan, policy: &DisruptionPolicy) -> Survey {
-    let own = View { snapshot: view.snapshot.clone(), hosts: view.hosts.clone(), ..View::default() };
+    let copy = View { snapshot: view.snapshot.clone(), hosts: view.hosts.clone(), ..View::default() };
     let drifted_since = |claim: &ClaimRecord| claim.conditions()?.true_since("Drifted");
     let mut survey =
-        cluster.survey(own, &DisruptionPolicy { looks_past_drains: true, ..policy.clone() }, |_| true, drifted_since);
+        cluster.survey(copy, &DisruptionPolicy { looks_past_drains: true, ..policy.clone() }, |_| true, drifted_since);
     let (review, first_new) = (&mut survey.review, view.snapshot.nodes.len());
     for node in plan.new_nodes.iter().enumerate().flat_map(|(at, new)| tonnage_solver::launch(&view.snapshot, at, new))
     {
@@ -75,7 +75,7 @@ fn waits_for_drains(cluster: &ClusterState, survey: &Survey, moves: &[tonnage_mo
     let removed = || moves.iter().flat_map(|planned| &planned.removed).map(|at| &candidates[*at]);
     let by_pool = removed().counts_by(|candidate| &candidate.pool);
     removed().any(|Candidate { pool, reason, .. }| {
-        let departing = allowances.get(pool).map_or(0, |own| own.departing);
+        let departing = allowances.get(pool).map_or(0, |allowance| allowance.departing);
         departing > 0
             && pools.get(pool).is_some_and(|terms| by_pool[pool] + departing > terms.allowed[*reason as usize])
     })
@@ -92,7 +92,7 @@ pub fn extend(
     let survey = survey(cluster, view, plan, policy);
     let (waves, last) = tonnage_solver::forecast(&survey.review);
     let (nodes, candidates) = (view.snapshot.nodes.clone(), &survey.review.candidates);
-    let verdict = |node: usize, reason: String| Verdict {
+    let outcome_of = |node: usize, reason: String| NodeOutcome {
         name: nodes[node].name.to_string(),
         price_per_hour: survey.prices[node].unwrap_or_default().dollars(),
         reason,
@@ -103,7 +103,7 @@ pub fn extend(
         waves.into_iter().zip(first_wave..).flat_map(|(moves, wave)| moves.into_iter().map(move |one| (wave, one)))
     {
         let (first_demand, first_new) = (view.snapshot.demands.len(), plan.new_nodes.len());
-        let removed = planned.removed.iter().map(|&at| verdict(candidates[at].node, planned.reason.to_string()));
+        let removed = planned.removed.iter().map(|&at| outcome_of(candidates[at].node, planned.reason.to_string()));
         let removed = removed.sorted_by(|a, b| a.name.cmp(&b.name)).collect_vec();
         let price: Price = planned.removed.iter().map(|&at| candidates[at].price).sum();
         moves.push(Move {
@@ -123,18 +123,23 @@ pub fn extend(
 
     let unpriced = survey.prices.iter().filter(|price| price.is_none()).count();
     notes.extend(crate::scene::unpriced_note(unpriced));
-    notes.extend((lost > 0).then(|| {
-        format!("Pods that are safe-to-evict and have no controller would be evicted and not come back: {lost}.")
-    }));
+    if lost > 0 {
+        notes.push(format!(
+            "Pods that are safe-to-evict and have no controller would be evicted and not come back: {lost}."
+        ));
+    }
     if !nodes.is_empty() && policy.assumed_pool.is_none() && nodes.iter().all(|node| node.pool().is_none()) {
         notes.push("No node is in a NodePool. To see what one would save, pass --assume-pool NAME.".into());
     }
     let current: Price = survey.prices.iter().flatten().copied().sum();
     let leaving: Price =
         nodes.iter().zip(&survey.prices).filter_map(|(node, price)| price.filter(|_| node.departing)).sum();
-    let kept =
-        survey.kept.iter().filter(|kept| !nodes[kept.node].departing).map(|kept| verdict(kept.node, kept.why.clone()));
-    let kept = kept.chain(last.stays.iter().map(|(&at, stay)| verdict(candidates[at].node, stay.to_string())));
+    let kept = survey
+        .kept
+        .iter()
+        .filter(|kept| !nodes[kept.node].departing)
+        .map(|kept| outcome_of(kept.node, kept.why.clone()));
+    let kept = kept.chain(last.stays.iter().map(|(&at, stay)| outcome_of(candidates[at].node, stay.to_string())));
     Consolidation {
         current_price_per_hour: current.dollars(),
         final_price_per_hour: [current - removed_price - leaving, plan.price()].into_iter().sum::<Price>().dollars(),

@@ -41,11 +41,13 @@ impl Tile {
         let allocatable = RESOURCES.map(|resource| node.allocatable.get(resource));
         let mut tile =
             Self { name: node.name.clone(), pool, kind, zone, price, fate, allocatable, tenants: BTreeMap::new() };
-        node.residents.iter().for_each(|resident| tile.seat(&resident.shape, 1));
+        for resident in node.residents.iter() {
+            tile.add_pods(&resident.shape, 1);
+        }
         tile
     }
 
-    fn seat(&mut self, shape: &Shape, count: u32) {
+    fn add_pods(&mut self, shape: &Shape, count: u32) {
         let (pods, shares) = self.tenants.entry(shape.namespace.clone()).or_default();
         *pods += count;
         for (at, share) in shares.iter_mut().enumerate() {
@@ -77,7 +79,7 @@ impl Packing {
         let mut after = before.iter().cloned().chain(launched).collect_vec();
         for placement in &plan.placements {
             after[placement.target.position(before.len())]
-                .seat(&snapshot.demands[placement.demand].shape, placement.count);
+                .add_pods(&snapshot.demands[placement.demand].shape, placement.count);
         }
         after.retain(|tile| tile.fate != Fate::Removed);
         Self { before, after }

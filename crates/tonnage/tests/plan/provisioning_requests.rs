@@ -6,9 +6,9 @@ fn template(name: &str, requests: &str) -> Value {
 
 /// Each as its name and its price, or `no`.
 fn answers(plan: &Plan) -> String {
-    let each = items(&plan.0["provisioningRequests"]).iter().map(|own| {
-        let outcome = if own["fits"] == true { own["pricePerHour"].to_string() } else { "no".into() };
-        format!("{}={outcome}", text(&own["name"]).trim_start_matches("default/"))
+    let each = items(&plan.0["provisioningRequests"]).iter().map(|answer| {
+        let outcome = if answer["fits"] == true { answer["pricePerHour"].to_string() } else { "no".into() };
+        format!("{}={outcome}", text(&answer["name"]).trim_start_matches("default/"))
     });
     each.collect_vec().join(" ")
 }
@@ -86,7 +86,7 @@ fn the_example_is_answered_in_the_table() {
 }
 
 #[test]
-fn a_record_of_more_seats_than_a_node_has_pods_is_cut_to_those() {
+fn a_booking_on_record_is_cut_to_the_pods_that_its_node_allows() {
     let since = jiff::Timestamp::now().strftime("%FT%TZ");
     let condition = format!("{{type: Provisioned, status: 'True', reason: R, lastTransitionTime: '{since}'}}");
     let status =

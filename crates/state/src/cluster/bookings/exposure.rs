@@ -1,4 +1,4 @@
-//! Which booked machines must be kept from the scheduler, which knows nothing of seats.
+//! Which booked machines must be kept from the scheduler, which knows nothing of nominations.
 //!
 //! A machine that was bought for a request is kept until its consumers come. A running one serves other pods too, so
 //! it is kept only if the scheduler, taking the consumers in some order, could leave one of them without room.
@@ -31,7 +31,9 @@ impl<'r> OpenRoom<'r> {
     fn slots(&self, size: &Resources) -> Vec<i64> {
         let mut slots = vec![i64::from(u32::MAX); self.nodes.len()];
         for (name, asked) in size.iter().filter(|(_, asked)| *asked > 0) {
-            slots.iter_mut().zip(&self.free[name]).for_each(|(slots, free)| *slots = (free / asked).clamp(0, *slots));
+            for (slots, free) in slots.iter_mut().zip(&self.free[name]) {
+                *slots = (free / asked).clamp(0, *slots);
+            }
         }
         slots
     }
@@ -80,12 +82,9 @@ impl ClusterState {
                 && node.keeping(stays).has_room_for(&shape.requests)
         };
         if nodes.iter().cartesian_product(&shapes).any(preempts) {
-            self.bookings
-                .all
-                .get_mut(request)
-                .into_iter()
-                .flat_map(|own| &mut own.sets)
-                .for_each(|set| set.is_steerable = false);
+            for set in self.bookings.all.get_mut(request).into_iter().flat_map(|booking| &mut booking.sets) {
+                set.is_steerable = false;
+            }
         }
     }
 
@@ -97,17 +96,19 @@ impl ClusterState {
             |host: &Host| self.booked_on(host).any(|(_, booking, known_as)| booking.bought.contains(known_as));
         let open = nodes.iter().filter(|(host, _)| !is_bought(host)).map(|(_, node)| &**node).collect_vec();
         let exposed = |booking: &Booking, set: usize| {
-            let seats = booking.seats.iter().filter(|(host, _)| !booking.bought.contains(host));
-            seats.map(|(_, counts)| i64::from(counts[set])).sum::<i64>()
+            let nominations = booking.nominations.iter().filter(|(host, _)| !booking.bought.contains(host));
+            nominations.map(|(_, counts)| i64::from(counts[set])).sum::<i64>()
         };
         // A pod that is meant for a bought machine tries the open nodes first, as any other does.
         let mut coming: FxHashMap<&Resources, i64> = FxHashMap::default();
         for set in self.bookings.all.values().flat_map(|booking| &booking.sets) {
-            *coming.entry(&set.shape.requests).or_default() += i64::from(set.seated);
+            *coming.entry(&set.shape.requests).or_default() += i64::from(set.nominated);
         }
         let open = OpenRoom::new(open, coming.keys().copied());
         let slots: FxHashMap<_, _> = coming.keys().map(|size| (*size, open.slots(size))).collect();
-        coming.iter_mut().for_each(|(size, count)| *count = (*count).min(slots[size].iter().sum()));
+        for (size, count) in &mut coming {
+            *count = (*count).min(slots[size].iter().sum());
+        }
         let mut margins: FxHashMap<(&Resources, &NodeRules), i64> = FxHashMap::default();
         let mut tight = Vec::new();
         for (key, booking) in self.bookings.all.iter().filter(|(_, booking)| !booking.is_tight) {
@@ -122,14 +123,16 @@ impl ClusterState {
                 };
                 let mut has_too_few = || {
                     let margin = *margins.entry((&shape.requests, &shape.node_rules)).or_insert_with(margin);
-                    margin + i64::from(set.seated).min(coming[&shape.requests]) - exposed < 0
+                    margin + i64::from(set.nominated).min(coming[&shape.requests]) - exposed < 0
                 };
                 exposed > 0 && (minds_other_pods(shape) || has_too_few())
             });
-            tight.extend(is_tight.then(|| key.clone()));
+            if is_tight {
+                tight.push(key.clone());
+            }
         }
-        tight
-            .into_iter()
-            .for_each(|key| _ = self.bookings.all.entry(key).and_modify(|booking| booking.is_tight = true));
+        for key in tight {
+            self.bookings.all.entry(key).and_modify(|booking| booking.is_tight = true);
+        }
     }
 }

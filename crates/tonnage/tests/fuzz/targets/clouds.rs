@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use prost::Message;
-use tonnage_cloud::azure::{Azure, Clock, Config, Discovery};
-use tonnage_cloud::cluster_api::template::template;
-use tonnage_cloud::grpc::{Grpc, convert, wire};
+use tonnage_azure::{Azure, Config, Discovery};
+use tonnage_clusterapi::template::template;
+use tonnage_grpc::{Grpc, convert, wire};
 use tonnage_provider::groups::{GroupProvider, Overrides};
 use tonnage_testbed::clouds::{ArmServer, Call, Effect, Fleet, Group};
+use tonnage_transport::Clock;
 
 use super::*;
 
@@ -82,9 +83,9 @@ pub fn azure_replies() -> Target {
             arm.service().inject(call, Effect::Answer(json!({"value": [answers[at]]})), 1);
         }
         runtime.block_on(clock.sleep(Duration::from_secs(90_000)));
-        runtime
-            .block_on(azure.list(&[]))
-            .is_ok_and(|listing| listing.warnings.is_empty() && listing.groups.iter().any(|own| own.template.is_some()))
+        runtime.block_on(azure.list(&[])).is_ok_and(|listing| {
+            listing.warnings.is_empty() && listing.groups.iter().any(|group| group.template.is_some())
+        })
     })
 }
 
