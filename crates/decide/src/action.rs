@@ -6,32 +6,26 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube_core::DynamicObject;
 use tonnage_api::crd::NodeClaim;
-use tonnage_model::InstanceType;
-use tonnage_model::Labels;
-use tonnage_model::Name;
-use tonnage_model::Offer;
-use tonnage_provider::Launched;
-use tonnage_provider::Machine;
-use tonnage_provider::groups::Error as GroupError;
-use tonnage_provider::groups::Grant;
-use tonnage_provider::groups::Listing;
-use tonnage_provider::groups::Member;
+use tonnage_model::{InstanceType, Labels, Name, Offer};
+use tonnage_provider::groups::{Error as GroupError, Grant, Listing, Member};
+use tonnage_provider::{Launched, Machine};
 
-use crate::api::ApiResult;
-use crate::api::Request;
-use crate::call::Call;
-use crate::call::Reply;
+use crate::api::{ApiResult, Request};
+use crate::call::{Call, Reply};
 use crate::events::KubeEvent;
-use crate::metric::Metric;
-use crate::metric::Sample;
+use crate::metric::{Metric, Sample};
 
 pub enum Event {
     /// Every watched kind has been listed in full. Nothing is decided before this.
     Synced,
     /// One kind has been listed in full.
-    Listed { kind: String },
+    Listed {
+        kind: String,
+    },
     /// Nobody else can lead until then. `Timestamp::MAX` if there is no election.
-    LeaseRenewed { until: Timestamp },
+    LeaseRenewed {
+        until: Timestamp,
+    },
     /// This process has become the leader, after `Synced`. One that loses its Lease must be dropped.
     Elected,
     /// Whether Karpenter is known not to be acting, so that its claims may be taken over.
@@ -39,11 +33,15 @@ pub enum Event {
     /// Whether the role may create `pods/binding`. It is assumed until this says otherwise.
     BindingAllowed(bool),
     /// Until when this process has the updater's Lease.
-    UpdaterLeaseRenewed { until: Timestamp },
+    UpdaterLeaseRenewed {
+        until: Timestamp,
+    },
     /// Another process has taken that Lease over.
     UpdaterLeaseLost,
     /// Until when the admission webhook is known to be alive.
-    WebhookAlive { until: Option<Timestamp> },
+    WebhookAlive {
+        until: Option<Timestamp>,
+    },
     /// The process is to end. It opens the nodes that it has closed, and then returns [`Action::Stopped`].
     Stop,
     Reply(Reply),
@@ -56,13 +54,36 @@ pub enum Action {
     /// [`Solve::run`] gives the reply.
     Solve(Call<Result<Solved, SolverPanic>>, Solve),
     /// `supplier` is a position in [`crate::Suppliers::machines`].
-    Launch { call: Call<Result<Machine, tonnage_provider::Error>>, supplier: usize, order: Box<LaunchOrder> },
-    Terminate { call: Call<Result<(), tonnage_provider::Error>>, supplier: usize, claim: Name, provider_id: Option<String> },
-    MachineExists { call: Call<Result<bool, tonnage_provider::Error>>, supplier: usize, provider_id: String },
-    ListMachines { call: Call<Result<Vec<Launched>, tonnage_provider::Error>>, supplier: usize },
-    ListGroups { call: Call<Result<Listing, GroupError>>, watched: Vec<Name> },
+    Launch {
+        call: Call<Result<Machine, tonnage_provider::Error>>,
+        supplier: usize,
+        order: Box<LaunchOrder>,
+    },
+    Terminate {
+        call: Call<Result<(), tonnage_provider::Error>>,
+        supplier: usize,
+        claim: Name,
+        provider_id: Option<String>,
+    },
+    MachineExists {
+        call: Call<Result<bool, tonnage_provider::Error>>,
+        supplier: usize,
+        provider_id: String,
+    },
+    ListMachines {
+        call: Call<Result<Vec<Launched>, tonnage_provider::Error>>,
+        supplier: usize,
+    },
+    ListGroups {
+        call: Call<Result<Listing, GroupError>>,
+        watched: Vec<Name>,
+    },
     /// The provider asks `may_send` before each of its writes.
-    ChangeGroup { call: Call<GroupChangeResult>, group: Name, change: GroupChange },
+    ChangeGroup {
+        call: Call<GroupChangeResult>,
+        group: Name,
+        change: GroupChange,
+    },
     /// The reply is until when the webhook's Lease is valid.
     CheckWebhook(Call<Option<Timestamp>>),
     /// The answer comes as [`Event::BindingAllowed`].
@@ -92,7 +113,11 @@ pub enum GroupChange {
     Remove(Vec<Member>),
     /// Machines that have no Node. It is refused if the provider counts one of the `unmatched` Nodes as this group's,
     /// since then IDs differ in form and a machine only seems to have no Node.
-    RemoveUnregistered { members: Vec<Member>, ignores_minimum: bool, unmatched: Vec<Member> },
+    RemoveUnregistered {
+        members: Vec<Member>,
+        ignores_minimum: bool,
+        unmatched: Vec<Member>,
+    },
     /// Lowers the target by machines that never came.
     Cancel(u32),
 }
@@ -113,7 +138,7 @@ pub struct Solved(pub(crate) Box<dyn Any + Send>);
 pub struct SolverPanic(pub String);
 
 impl Solve {
-        pub fn run(self) -> Solved {
+    pub fn run(self) -> Solved {
         (self.work)()
     }
 

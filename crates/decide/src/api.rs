@@ -1,13 +1,8 @@
 //! A call to the API server, and its result.
 
 use serde_json::Value;
-use tonnage_api::crd::CapacityBuffer;
-use tonnage_api::crd::NodeClaim;
-use tonnage_api::crd::NodeOverlay;
-use tonnage_api::crd::NodePool;
-use tonnage_api::crd::ProvisioningRequest;
-use tonnage_api::objects::Node;
-use tonnage_api::objects::Pod;
+use tonnage_api::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest};
+use tonnage_api::objects::{Node, Pod};
 use tonnage_model::Name;
 use tonnage_provider::groups::Member;
 use tonnage_state::Key;
@@ -24,9 +19,14 @@ pub enum Kind {
     NodeOverlay,
     NodePool,
     Pod,
-    ProvisioningRequest { version: Name },
+    ProvisioningRequest {
+        version: Name,
+    },
     /// A namespaced kind that a user's object refers to. One that the cluster does not serve gives a 404.
-    Other { group: Name, kind: Name },
+    Other {
+        group: Name,
+        kind: Name,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,10 +38,19 @@ pub enum Verb {
     Patch(Value),
     PatchStatus(Value),
     /// The result is the object while a finalizer or a grace period keeps it, and otherwise null.
-    Delete { uid: Option<Name>, grace_period: Option<u32> },
+    Delete {
+        uid: Option<Name>,
+        grace_period: Option<u32>,
+    },
     /// For pods, as are the others below. Their result is not read.
-    Evict { uid: Name, grace_period: Option<u32> },
-    Bind { uid: Name, node: Name },
+    Evict {
+        uid: Name,
+        grace_period: Option<u32>,
+    },
+    Bind {
+        uid: Name,
+        node: Name,
+    },
     /// A JSON patch of the `resize` subresource.
     Resize(Value),
 }
@@ -54,7 +63,6 @@ pub struct Request {
     /// Whether it also waits for the slower rate limit of vertical autoscaling.
     pub is_vertical: bool,
     pub(crate) guard: Guard,
-    
 }
 
 /// What must still hold when a call's turn comes, which may be long after it was decided.
@@ -65,12 +73,22 @@ pub enum Guard {
     Leader,
     /// A read, which needs no Lease.
     Read,
-    Drain { pod: Key, is_voluntary: bool },
+    Drain {
+        pod: Key,
+        is_voluntary: bool,
+    },
     /// With the pod, if it is to be evicted.
-    Resize { evicts: Option<Key> },
-    GroupChange { group: Name, removes: Vec<Member> },
-/// The node must still be held.
-Bind { node: Name },
+    Resize {
+        evicts: Option<Key>,
+    },
+    GroupChange {
+        group: Name,
+        removes: Vec<Member>,
+    },
+    /// The node must still be held.
+    Bind {
+        node: Name,
+    },
 }
 
 impl Request {

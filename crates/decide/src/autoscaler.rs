@@ -1,61 +1,46 @@
 //! Runs each state machine when it is due.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use kube_core::DynamicObject;
 use strum::VariantNames;
 use tonnage_api::field::FieldError;
 use tonnage_model::Name;
-use tonnage_state::Host;
-use tonnage_state::Key;
-use tonnage_state::View;
+use tonnage_state::{Host, Key, View};
 
-use crate::action::Action;
-use crate::action::Event;
+use crate::action::{Action, Event};
 use crate::buffers::Buffers;
 use crate::call::CallId;
 use crate::context::Context;
-use crate::context::schedule::Next;
-use crate::context::schedule::Task;
-use crate::disruption;
+use crate::context::schedule::{Next, Task};
 use crate::disruption::DisruptionLoop;
 use crate::disruption::execution::Execution;
 use crate::dry_run::DryRun;
-use crate::groups;
 use crate::groups::scan::GroupScan;
 use crate::groups::status::GroupStatus;
 use crate::groups::sync::GroupSync;
-use crate::guard;
-use crate::lifecycle;
 use crate::lifecycle::Lifecycle;
-use crate::ownership;
-use crate::placement;
 use crate::placement::Placement;
 use crate::pool_status::PoolStatus;
-use crate::provisioning;
 use crate::provisioning::Provisioning;
-use crate::replies;
-use crate::requests;
 use crate::requests::Requests;
-use crate::resize;
 use crate::resize::Updater;
-use crate::scale_down;
 use crate::scale_down::ScaleDown;
 use crate::settings::Settings;
-use crate::shutdown;
 use crate::shutdown::Shutdown;
 use crate::state::State;
 use crate::supplier::Suppliers;
-use crate::supply::market::Market;
-use crate::supply::market::Source;
+use crate::supply::market::{Market, Source};
 use crate::upkeep::claim_conditions::ClaimConditions;
 use crate::upkeep::expiry::Expiry;
 use crate::upkeep::static_pools::StaticPools;
 use crate::upkeep::stray_machines::StrayMachines;
-use crate::watched;
 use crate::watched::Watched;
+use crate::{
+    disruption, groups, guard, lifecycle, ownership, placement, provisioning, replies, requests, resize, scale_down,
+    shutdown, watched,
+};
 
 /// Each state machine that writes to the cluster or the cloud, with its phases.
 pub const PHASES: &[(&str, &[&str])] = &[
@@ -214,7 +199,6 @@ impl Autoscaler {
             (Task::Buffers, suppliers.has_nodes()),
             (Task::ClaimConditions, has_machines),
             (Task::Expiry, has_machines),
-            
             (Task::StaticPools, has_machines && settings.gates.static_capacity),
             (Task::GroupScan, suppliers.has_groups()),
             (Task::GroupSync, suppliers.has_groups()),
@@ -228,8 +212,8 @@ impl Autoscaler {
             }
         }
         for supplier in 0..suppliers.machines.len() {
-    context.start(Task::StrayMachines(supplier));
-}
+            context.start(Task::StrayMachines(supplier));
+        }
         lifecycle::wake_all(context, state);
         context.plan_soon();
     }
@@ -261,7 +245,10 @@ impl Autoscaler {
         // A late write could undo what a shutdown writes.
         let is_wanted = self.machines.shutdown.is_none() || call.task == Task::Shutdown;
         let is_allowed = is_wanted && guard::holds(&self.context, &self.state, &call.guard);
-        if is_allowed && !std::mem::replace(&mut call.is_sent, true) && let Some(api) = &mut call.api {
+        if is_allowed
+            && !std::mem::replace(&mut call.is_sent, true)
+            && let Some(api) = &mut call.api
+        {
             api.uid = replies::known_uid(&self.state.cluster, &api.kind, &api.key);
         }
         is_allowed
@@ -340,8 +327,8 @@ impl StateMachines {
             Task::Disruption => self.disruption.run(context, state),
             Task::Command(id) => {
                 if let Some(command) = state.commands.new.remove(id) {
-    self.commands.insert(*id, Execution::new(context, *id, command));
-}
+                    self.commands.insert(*id, Execution::new(context, *id, command));
+                }
                 let next = self.commands.get_mut(id).map_or(Next::Done, |command| command.run(context, state));
                 if next == Next::Done {
                     self.commands.remove(id);
@@ -351,7 +338,9 @@ impl StateMachines {
             Task::StaticPools => self.static_pools.run(context, state),
             Task::Expiry => self.expiry.run(context, state),
             Task::ClaimConditions => self.claim_conditions.run(context, state),
-            Task::StrayMachines(supplier) => self.stray_machines.entry(*supplier).or_default().run(context, state, *supplier),
+            Task::StrayMachines(supplier) => {
+                self.stray_machines.entry(*supplier).or_default().run(context, state, *supplier)
+            }
             Task::PoolStatus => self.pool_status.run(context, state),
             Task::Buffers => self.buffers.run(context, state),
             Task::GroupScan => self.group_scan.run(context, state),

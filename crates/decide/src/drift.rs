@@ -6,19 +6,10 @@ use std::time::Duration;
 use itertools::Itertools;
 use jiff::Timestamp;
 use tonnage_api::marks;
-use tonnage_model::Daemon;
-use tonnage_model::InstanceType;
-use tonnage_model::Name;
-use tonnage_model::Pool;
-use tonnage_model::Resources;
-use tonnage_model::Shape;
-use tonnage_model::keys;
-use tonnage_state::ClaimRecord;
-use tonnage_state::Host;
-use tonnage_state::convert;
+use tonnage_model::{Daemon, InstanceType, Name, Pool, Resources, Shape, keys};
+use tonnage_state::{ClaimRecord, Host, convert};
 
-use crate::conditions::DRIFTED;
-use crate::conditions::LAUNCHED;
+use crate::conditions::{DRIFTED, LAUNCHED};
 use crate::context::Context;
 use crate::ownership;
 use crate::state::State;
@@ -61,9 +52,13 @@ impl ValidPools {
             return Some(("RequirementsDrifted", format!("the pool now requires {rule}")));
         }
         // An adopted machine may come from a catalog that ours does not cover.
-        let is_from_catalog = claim.annotation(marks::PLANNED).is_some() && claim.age(state.cluster.now()) > TYPE_MAY_VANISH_AFTER;
+        let is_from_catalog =
+            claim.annotation(marks::PLANNED).is_some() && claim.age(state.cluster.now()) > TYPE_MAY_VANISH_AFTER;
         if is_from_catalog && pool.catalog.offer_of(&claim.labels).is_none() {
-            return Some(("InstanceTypeNotFound", format!("{} is no longer on sale", claim.labels.text(keys::INSTANCE_TYPE))));
+            return Some((
+                "InstanceTypeNotFound",
+                format!("{} is no longer on sale", claim.labels.text(keys::INSTANCE_TYPE)),
+            ));
         }
         let daemon = state.crowded_out.get(&claim.name)?;
         Some(("DaemonSetDoesNotFit", format!("the node is too full for DaemonSet {daemon}")))

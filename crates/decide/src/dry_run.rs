@@ -5,31 +5,19 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use tonnage_model::Move;
-use tonnage_model::Name;
-use tonnage_model::Plan;
-use tonnage_model::Pool;
-use tonnage_model::Price;
-use tonnage_model::Review;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::Survey;
+use tonnage_model::{Move, Name, Plan, Pool, Price, Review};
+use tonnage_state::{ClusterState, Host, Survey};
 use tonnage_vertical::Attempts;
 
-use crate::conditions::INITIALIZED;
-use crate::conditions::REGISTERED;
-use crate::context::Context;
-use crate::context::PendingSolve;
+use crate::conditions::{INITIALIZED, REGISTERED};
 use crate::context::schedule::Next;
+use crate::context::{Context, PendingSolve};
 use crate::disruption::candidates;
 use crate::metric;
-use crate::planning::planner::Planned;
-use crate::planning::planner::Planner;
-use crate::planning::planner::Zones;
+use crate::planning::planner::{Planned, Planner, Zones};
 use crate::scale_down::unneeded::UnneededSearch;
 use crate::state::State;
-use crate::supply::market::Market;
-use crate::supply::market::Source;
+use crate::supply::market::{Market, Source};
 use crate::supply::spanning::ZonalPools;
 use crate::writes::claim;
 
@@ -79,7 +67,8 @@ impl Launches {
             let pool = &pools[node.pool].name;
             let (count, price) = self.0.entry((pool.clone(), node.launch.instance_type.clone())).or_default();
             // The solver's price for a group has the expanders' ranks in it.
-            (*count, *price) = (*count + 1, *price + cluster.group_prices.get(pool).unwrap_or(&node.launch.price).dollars());
+            (*count, *price) =
+                (*count + 1, *price + cluster.group_prices.get(pool).unwrap_or(&node.launch.price).dollars());
         }
     }
 
@@ -128,7 +117,9 @@ impl DryRun {
             Phase::Forecasting(solve) => {
                 match context.solution(solve) {
                     None => return Next::Reply,
-                    Some(Ok((waves, survey))) => self.forecast.add_moves(&state.cluster, &survey.review, waves.iter().flatten()),
+                    Some(Ok((waves, survey))) => {
+                        self.forecast.add_moves(&state.cluster, &survey.review, waves.iter().flatten())
+                    }
                     Some(Err(error)) => {
                         tracing::error!(%error, "the solver failed");
                         return self.pause(context);
@@ -143,7 +134,10 @@ impl DryRun {
             Phase::FindingUnneeded => self.forecast.add_unneeded(state),
         }
         if let Some(vertical) = context.settings.vertical.as_ref().filter(|vertical| vertical.runs_updater) {
-            let due = |pods| tonnage_vertical::propose(pods, &state.cluster, &vertical.updates, &Attempts::default(), context.now).len();
+            let due = |pods| {
+                tonnage_vertical::propose(pods, &state.cluster, &vertical.updates, &Attempts::default(), context.now)
+                    .len()
+            };
             self.forecast.resized = state.cluster.controller_pods().values().map(due).sum();
         }
         if self.reported.as_ref() != Some(&self.forecast) {
@@ -154,11 +148,18 @@ impl DryRun {
 
     fn pause(&mut self, context: &Context) -> Next {
         self.phase = Phase::Idle;
-        Next::Pause(context.settings.batch_max.max(SHORTEST_PAUSE).max(context.since(self.started) * IDLE_FOR_EACH_BUSY))
+        Next::Pause(
+            context.settings.batch_max.max(SHORTEST_PAUSE).max(context.since(self.started) * IDLE_FOR_EACH_BUSY),
+        )
     }
 
     /// Nothing is nominated, so a further plan is given only the pods that this one has left.
-    fn after_plan(&mut self, context: &Context, state: &mut State, Planned { mut market, plan, zonal }: Planned) -> Phase {
+    fn after_plan(
+        &mut self,
+        context: &Context,
+        state: &mut State,
+        Planned { mut market, plan, zonal }: Planned,
+    ) -> Phase {
         let (snapshot, next_source) = (&mut market.view.snapshot, market.source.next(&context.suppliers));
         self.forecast.launched.add(&state.cluster, &snapshot.pools, &plan);
         for demand in &mut snapshot.demands {
@@ -174,7 +175,9 @@ impl DryRun {
         }
         if snapshot.demands.iter().all(|demand| demand.count == 0) {
             let (survey, _) = candidates::survey(context, state);
-            return Phase::Forecasting(context.solve(candidates::size(&survey), move || (tonnage_solver::forecast(&survey.review).0, survey)));
+            return Phase::Forecasting(
+                context.solve(candidates::size(&survey), move || (tonnage_solver::forecast(&survey.review).0, survey)),
+            );
         }
         snapshot.closed = (0..snapshot.nodes.len()).collect();
         Phase::Planning(match next_source {

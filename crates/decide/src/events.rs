@@ -2,10 +2,8 @@
 
 use kube_core::ObjectMeta;
 use tonnage_model::Name;
-use tonnage_state::ClaimRecord;
-use tonnage_state::Key;
-use tonnage_state::NodeRecord;
 use tonnage_state::vertical::Autoscaler;
+use tonnage_state::{ClaimRecord, Key, NodeRecord};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct KubeEvent {

@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use tonnage_state::ClusterState;
-use tonnage_state::ControllerPods;
-use tonnage_state::Host;
+use tonnage_state::{ClusterState, ControllerPods, Host};
 
 use crate::planning::intent;
 use crate::resize::queue::{COMES_BACK_WITHIN, LONGEST_WAIT};
@@ -42,8 +40,8 @@ pub fn infer_in_flight(cluster: &mut ClusterState, now: Timestamp) {
     if leaving.is_empty() && growing.is_empty() {
         return;
     }
-    let [mut leaving, mut growing] =
-        [&leaving, &growing].map(|pods| intent::candidates(pods.iter().map(|(key, shape)| (&**shape, std::iter::once(key)))));
+    let [mut leaving, mut growing] = [&leaving, &growing]
+        .map(|pods| intent::candidates(pods.iter().map(|(key, shape)| (&**shape, std::iter::once(key)))));
     cluster.daemons();
     for claim in cluster.claims().values().filter(|claim| claim.age(now) < LONGEST_WAIT).cloned().collect_vec() {
         let host = Host::Claim(claim.name.clone());

@@ -25,7 +25,7 @@ pub struct Metric {
 pub struct Sample {
     pub metric: &'static Metric,
     pub labels: Vec<Name>,
-        pub value: f64,
+    pub value: f64,
     /// It is a duration, to which the executor adds the time that the step itself took.
     pub includes_step: bool,
 }

@@ -1,12 +1,10 @@
 //! Which pools and claims are this process's to manage.
 
 use itertools::Itertools;
-use tonnage_api::crd::NodeClassRef;
-use tonnage_api::crd::NodePool;
+use tonnage_api::crd::{NodeClassRef, NodePool};
 use tonnage_api::marks;
 use tonnage_model::Name;
-use tonnage_state::ClaimRecord;
-use tonnage_state::Host;
+use tonnage_state::{ClaimRecord, Host};
 
 use crate::conditions::REGISTERED;
 use crate::context::Context;

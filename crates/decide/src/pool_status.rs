@@ -3,34 +3,23 @@
 use std::time::Duration;
 
 use itertools::Itertools;
-use serde_json::Value;
-use serde_json::json;
-use tonnage_api::crd::Conditions;
-use tonnage_api::crd::NodeOverlay;
-use tonnage_api::crd::NodePool;
-use tonnage_api::crd::NodePoolStatus;
+use serde_json::{Value, json};
+use tonnage_api::crd::{Conditions, NodeOverlay, NodePool, NodePoolStatus};
 use tonnage_api::objects::Amount;
-use tonnage_model::Name;
-use tonnage_model::Resources;
-use tonnage_model::keys;
-use tonnage_state::ClusterState;
-use tonnage_state::convert;
+use tonnage_model::{Name, Resources, keys};
+use tonnage_state::{ClusterState, convert};
 
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
+use crate::api::{Kind, Request, Verb};
 use crate::context::Context;
 use crate::context::schedule::Next;
 use crate::events::Subject;
-use crate::metric;
-use crate::ownership;
 use crate::state::State;
 use crate::state::registrations::Registrations;
 use crate::supply::group_selector::GroupSelector;
 use crate::supply::pools;
 use crate::supply::pools::ClassNotReady;
-use crate::writes::write::Write;
-use crate::writes::write::Writes;
+use crate::writes::write::{Write, Writes};
+use crate::{metric, ownership};
 
 /// Everything that a status depends on wakes this, so the resync is only for warnings that should not expire.
 const RESYNC: Duration = Duration::from_mins(1);
@@ -60,7 +49,11 @@ impl PoolStatus {
                 self.writes.add(context, (Kind::NodePool, name.clone()), write);
             }
             for (name, overlay) in state.cluster.overlays() {
-                self.writes.add(context, (Kind::NodeOverlay, name.clone()), overlay_write(context, &state.cluster, name, overlay));
+                self.writes.add(
+                    context,
+                    (Kind::NodeOverlay, name.clone()),
+                    overlay_write(context, &state.cluster, name, overlay),
+                );
             }
         }
         let Some(errors) = self.writes.take_errors(context, state) else { return Next::Reply };
@@ -86,9 +79,17 @@ fn warn_of_replicas(context: &Context, pool: &NodePool) {
     }
     let subject = Subject::pool(&pool.metadata);
     if context.suppliers.is_group_class(&pool.spec.template.spec.node_class_ref) {
-        context.warning(subject, "Unsupported", "spec.replicas is not supported for node groups, so they are left as they are");
+        context.warning(
+            subject,
+            "Unsupported",
+            "spec.replicas is not supported for node groups, so they are left as they are",
+        );
     } else if !context.settings.gates.static_capacity {
-        context.warning(subject, "FeatureGateOff", "spec.replicas does nothing without --feature-gates StaticCapacity=true");
+        context.warning(
+            subject,
+            "FeatureGateOff",
+            "spec.replicas does nothing without --feature-gates StaticCapacity=true",
+        );
     }
 }
 
@@ -96,7 +97,8 @@ fn warn_of_replicas(context: &Context, pool: &NodePool) {
 fn conditions(context: &Context, state: &State, name: &Name, pool: &NodePool) -> Conditions {
     let (reference, now) = (&pool.spec.template.spec.node_class_ref, context.now);
     let mut conditions = pool.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
-    let catalog = context.suppliers.of_class(reference).map_or(&context.suppliers.catalog, |(_, supplier)| &supplier.catalog);
+    let catalog =
+        context.suppliers.of_class(reference).map_or(&context.suppliers.catalog, |(_, supplier)| &supplier.catalog);
     match convert::pool(pool, catalog.clone()) {
         Ok(_) => conditions.set_true(VALID, now),
         Err(error) => conditions.set(VALID, Some(false), "NodePoolValidationFailed", &error.to_string(), now),
@@ -107,7 +109,10 @@ fn conditions(context: &Context, state: &State, name: &Name, pool: &NodePool) ->
     }
     match pools::ready_class(state, reference) {
         Err(ClassNotReady { reason, message }) => conditions.set(CLASS_READY, Some(false), &reason, &message, now),
-        Ok(class) if context.suppliers.is_group_class(reference) && let Err(error) = GroupSelector::of(class) => {
+        Ok(class)
+            if context.suppliers.is_group_class(reference)
+                && let Err(error) = GroupSelector::of(class) =>
+        {
             conditions.set(CLASS_READY, Some(false), "NodeClassInvalid", &error.to_string(), now);
         }
         Ok(_) => conditions.set_true(CLASS_READY, now),
@@ -140,7 +145,11 @@ fn pool_write(context: &Context, state: &State, name: &Name, pool: &NodePool, mu
     if new == old {
         return None;
     }
-    for kind in NodePool::READY_WHEN.into_iter().chain([DISRUPTION_VALID]).filter(|kind| old.conditions.holds(kind) != Some(false)) {
+    for kind in NodePool::READY_WHEN
+        .into_iter()
+        .chain([DISRUPTION_VALID])
+        .filter(|kind| old.conditions.holds(kind) != Some(false))
+    {
         if let Some(failed) = new.conditions.get(kind).filter(|condition| condition.status == "False") {
             context.warning(Subject::pool(&pool.metadata), kind, &failed.message);
         }
@@ -171,6 +180,7 @@ fn overlay_write(context: &Context, cluster: &ClusterState, name: &Name, overlay
     if let Some((_, message)) = rejection {
         context.warning(Subject::overlay(&overlay.metadata), VALID, message);
     }
-    let patch = json!({"metadata": {"resourceVersion": overlay.metadata.resource_version}, "status": {"conditions": new}});
+    let patch =
+        json!({"metadata": {"resourceVersion": overlay.metadata.resource_version}, "status": {"conditions": new}});
     Some(Write::new(Request::named(Kind::NodeOverlay, name, Verb::PatchStatus(patch))))
 }

@@ -4,25 +4,16 @@
 use kube_core::DynamicObject;
 use serde::Deserialize;
 use serde_json::Value;
-use tonnage_api::crd::NodeClaim;
-use tonnage_api::crd::ProvisioningRequest;
+use tonnage_api::crd::{NodeClaim, ProvisioningRequest};
 use tonnage_api::field::FieldError;
 use tonnage_model::Name;
-use tonnage_state::ClusterState;
-use tonnage_state::Key;
+use tonnage_state::{ClusterState, Key};
 
 use crate::action::Action;
-use crate::api::ApiError;
-use crate::api::ApiResult;
-use crate::api::Guard;
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
-use crate::call::CallId;
-use crate::call::Reply;
+use crate::api::{ApiError, ApiResult, Guard, Kind, Request, Verb};
+use crate::call::{CallId, Reply};
 use crate::context::Context;
-use crate::context::open_calls::ApiCall;
-use crate::context::open_calls::OpenCall;
+use crate::context::open_calls::{ApiCall, OpenCall};
 use crate::state::State;
 use crate::watched::Watched;
 
@@ -30,7 +21,9 @@ pub fn known_uid(cluster: &ClusterState, kind: &Kind, key: &Key) -> Option<Name>
     match kind {
         Kind::Node => cluster.nodes().get(&key.name).map(|node| node.uid.clone()),
         // A reserved claim has none yet.
-Kind::NodeClaim => Some(cluster.claims().get(&key.name)?.object.metadata.uid.as_deref().unwrap_or_default().into()),
+        Kind::NodeClaim => {
+            Some(cluster.claims().get(&key.name)?.object.metadata.uid.as_deref().unwrap_or_default().into())
+        }
         Kind::ProvisioningRequest { .. } => cluster.requests().get(key).map(|request| request.uid().into()),
         _ => None,
     }
@@ -88,8 +81,14 @@ fn store(context: &Context, state: &mut State, api: &ApiCall, result: &ApiResult
 
 /// An older version of the API names some fields otherwise.
 fn observe_request(context: &Context, state: &mut State, key: &Key, object: Option<&Value>) -> Result<(), FieldError> {
-    let object = object.map(DynamicObject::deserialize).transpose().map_err(|error| FieldError::new("", &error.to_string()))?;
-    ProvisioningRequest::observe(context, state, key, object.as_ref().map(ProvisioningRequest::decode).transpose()?.as_ref())
+    let object =
+        object.map(DynamicObject::deserialize).transpose().map_err(|error| FieldError::new("", &error.to_string()))?;
+    ProvisioningRequest::observe(
+        context,
+        state,
+        key,
+        object.as_ref().map(ProvisioningRequest::decode).transpose()?.as_ref(),
+    )
 }
 
 fn observe<K: Watched + serde::de::DeserializeOwned>(

@@ -2,32 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use strum::IntoStaticStr;
-use strum::VariantNames;
+use strum::{IntoStaticStr, VariantNames};
 use tonnage_model::Name;
 
 use crate::action::Action;
-use crate::api::Guard;
-use crate::api::Verb;
+use crate::api::{Guard, Verb};
 use crate::conditions::DISRUPTION_REASON;
 use crate::context::Context;
-use crate::context::schedule::Next;
-use crate::context::schedule::Task;
+use crate::context::schedule::{Next, Task};
 use crate::groups::status;
-use crate::ownership;
-use crate::scale_down;
 use crate::state::State;
-use crate::writes::claim;
 use crate::writes::converge::Converge;
-use crate::writes::hold;
-use crate::writes::node;
-use crate::writes::write::Write;
-use crate::writes::write::Writes;
+use crate::writes::write::{Write, Writes};
+use crate::writes::{claim, hold, node};
+use crate::{ownership, scale_down};
 
 const POLL: Duration = Duration::from_millis(50);
 /// The longest that it waits for the calls that are under way.
@@ -54,7 +46,13 @@ impl Shutdown {
         let has_work = std::mem::take(&mut state.is_leading) && context.suppliers.has_nodes();
         state.may_bind = false;
         context.start(Task::Shutdown);
-        Self { phase: Phase::AwaitingCalls, began: context.now, has_work, writes: Converge::default(), status_deletion: Writes::default() }
+        Self {
+            phase: Phase::AwaitingCalls,
+            began: context.now,
+            has_work,
+            writes: Converge::default(),
+            status_deletion: Writes::default(),
+        }
     }
 
     pub fn phase(&self) -> &'static str {
@@ -73,7 +71,8 @@ impl Shutdown {
 
     fn reopen(&mut self, context: &Context, state: &mut State) -> ControlFlow<Next> {
         if let Phase::AwaitingCalls = self.phase {
-            let has_calls = context.calls.borrow().open.values().any(|call| call.is_sent && !matches!(call.guard, Guard::Read));
+            let has_calls =
+                context.calls.borrow().open.values().any(|call| call.is_sent && !matches!(call.guard, Guard::Read));
             let has_fresh_bindings = state.holds.active.values().any(|hold| !hold.may_release(false, context.now));
             if (has_calls || has_fresh_bindings) && context.since(self.began) < LAST_CALLS {
                 return Break(Next::Pause(POLL));

@@ -3,13 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube_core::ApiResource;
-use kube_core::DynamicObject;
-use tonnage_api::crd::NodeClassRef;
-use tonnage_api::crd::NodeGroupClass;
+use kube_core::{ApiResource, DynamicObject};
+use tonnage_api::crd::{NodeClassRef, NodeGroupClass};
 use tonnage_api::objects::Taint;
-use tonnage_model::Catalog;
-use tonnage_model::Name;
+use tonnage_model::{Catalog, Name};
 
 type CheckClass = dyn Fn(&DynamicObject) -> Result<(), String> + Send + Sync;
 

@@ -1,32 +1,17 @@
 //! Puts each kind of object into the state, and wakes the state machines that it concerns.
 
-use kube_core::DeserializeGuard;
-use kube_core::DynamicObject;
-use tonnage_api::crd::CapacityBuffer;
-use tonnage_api::crd::NodeClaim;
-use tonnage_api::crd::NodeOverlay;
-use tonnage_api::crd::NodePool;
-use tonnage_api::crd::ProvisioningRequest;
-use tonnage_api::crd::VerticalPodAutoscaler;
+use kube_core::{DeserializeGuard, DynamicObject};
+use tonnage_api::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest, VerticalPodAutoscaler};
 use tonnage_api::field::FieldError;
-use tonnage_api::objects::Pod;
-use tonnage_api::objects::PodDisruptionBudget;
-use tonnage_api::objects::PodTemplateObject;
-use tonnage_api::objects::{self, Node};
+use tonnage_api::objects::{self, Node, Pod, PodDisruptionBudget, PodTemplateObject};
 use tonnage_model::Name;
-use tonnage_state::Host;
-use tonnage_state::Key;
-use tonnage_state::PodRecord;
-use tonnage_state::Stored;
+use tonnage_state::{Host, Key, PodRecord, Stored};
 
 use crate::context::Context;
 use crate::context::schedule::Task;
 use crate::lifecycle::drain;
-use crate::metric;
-use crate::placement;
-use crate::provisioning;
-use crate::requests;
 use crate::state::State;
+use crate::{metric, placement, provisioning, requests};
 
 /// A kind that [`crate::Autoscaler::observe`] takes.
 pub trait Watched: Stored + Sized {
@@ -110,7 +95,9 @@ fn pod_changed(context: &Context, state: &mut State, key: &Key, before: Option<&
                 provisioning::report::nominated(context, &state.cluster, key, host);
                 context.wake(Task::Placement);
             }
-            None if state.cluster.is_consumer(pod) && !pod.is_successor => requests::consumer_waits(context, state, key),
+            None if state.cluster.is_consumer(pod) && !pod.is_successor => {
+                requests::consumer_waits(context, state, key)
+            }
             None => context.plan_soon(),
         }
     }

@@ -10,18 +10,13 @@ use serde_json::json;
 use tonnage_api::crd::CapacityBuffer;
 use tonnage_state::Key;
 
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
+use self::source::{BufferSource, InvalidBuffer};
+use crate::api::{Kind, Request, Verb};
 use crate::context::Context;
 use crate::context::schedule::Next;
 use crate::events::Subject;
-use crate::state::BufferProgress;
-use crate::state::State;
-use crate::writes::write::Write;
-use crate::writes::write::Writes;
-use self::source::BufferSource;
-use self::source::InvalidBuffer;
+use crate::state::{BufferProgress, State};
+use crate::writes::write::{Write, Writes};
 
 /// What a buffer refers to may be of any kind, so it is read this often instead of watched.
 const RESYNC: Duration = Duration::from_secs(10);
@@ -48,7 +43,9 @@ impl Buffers {
         let first_pass = *self.first_pass.get_or_insert(context.now);
         if self.calls.is_idle() {
             self.has_unread_source = false;
-            for buffer in state.cluster.buffer_objects().values().filter(|buffer| buffer.is_active()).cloned().collect_vec() {
+            for buffer in
+                state.cluster.buffer_objects().values().filter(|buffer| buffer.is_active()).cloned().collect_vec()
+            {
                 match source::buffer_source_request(&buffer) {
                     Ok(request) => self.calls.add(context, Purpose::ReadSource(buffer.into()), Write::new(request)),
                     Err(invalid) => self.size(context, state, &buffer, Err(invalid)),
@@ -74,7 +71,8 @@ impl Buffers {
             return Next::Reply;
         }
         let has_buffers = !state.cluster.buffer_objects().is_empty();
-        if state.buffers == BufferProgress::Unsized && (!self.has_unread_source || context.since(first_pass) > PATIENCE) {
+        if state.buffers == BufferProgress::Unsized && (!self.has_unread_source || context.since(first_pass) > PATIENCE)
+        {
             state.buffers = if has_buffers { BufferProgress::Sized } else { BufferProgress::Planned };
             context.plan_soon();
         }
@@ -82,7 +80,13 @@ impl Buffers {
     }
 
     /// Sizes the buffer and writes its status. One that has turned invalid keeps the room that it has.
-    fn size(&mut self, context: &Context, state: &mut State, buffer: &CapacityBuffer, source: Result<BufferSource, InvalidBuffer>) {
+    fn size(
+        &mut self,
+        context: &Context,
+        state: &mut State,
+        buffer: &CapacityBuffer,
+        source: Result<BufferSource, InvalidBuffer>,
+    ) {
         let (key, now) = (Key::namespaced(&buffer.metadata), context.now);
         // It may have been deleted while its source was read.
         if !state.cluster.buffer_objects().get(&key).is_some_and(CapacityBuffer::is_active) {
@@ -107,7 +111,8 @@ impl Buffers {
                     _ if started == count => (true, "FitsExistingCapacity"),
                     _ => (false, "RequiresNewCapacity"),
                 };
-                let message = format!("of {count} pods, {started} have room, and {starting} more on nodes that are starting");
+                let message =
+                    format!("of {count} pods, {started} have room, and {starting} more on nodes that are starting");
                 status.conditions.set(READY, Some(true), "Resolved", "", now);
                 status.conditions.set(PROVISIONING, Some(holds), reason, &message, now);
                 status.pod_template_ref = buffer.spec.pod_template_ref.clone();

@@ -2,14 +2,9 @@
 
 use serde::Deserialize;
 use tonnage_api::crd::CapacityBuffer;
-use tonnage_state::Blueprint;
-use tonnage_state::Key;
+use tonnage_state::{Blueprint, Key};
 
-use crate::api::ApiError;
-use crate::api::ApiResult;
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
+use crate::api::{ApiError, ApiResult, Kind, Request, Verb};
 
 pub struct BufferSource {
     pub blueprint: Blueprint,
@@ -43,9 +38,10 @@ impl<'b> Reference<'b> {
                 };
                 Ok(Self { group, kind: &scalable.kind, name: &scalable.name, is_template: false })
             }
-            (None, None) => {
-                Err(InvalidBuffer { reason: "ResolutionFailed", message: "spec: it needs podTemplateRef or scalableRef".into() })
-            }
+            (None, None) => Err(InvalidBuffer {
+                reason: "ResolutionFailed",
+                message: "spec: it needs podTemplateRef or scalableRef".into(),
+            }),
         }
     }
 
@@ -69,7 +65,10 @@ pub fn buffer_source_request(buffer: &CapacityBuffer) -> Result<Request, Invalid
 }
 
 /// The outer error is one that says nothing about the buffer.
-pub fn buffer_source(buffer: &CapacityBuffer, answer: ApiResult) -> Result<Result<BufferSource, InvalidBuffer>, ApiError> {
+pub fn buffer_source(
+    buffer: &CapacityBuffer,
+    answer: ApiResult,
+) -> Result<Result<BufferSource, InvalidBuffer>, ApiError> {
     let reference = match Reference::of(buffer) {
         Ok(reference) => reference,
         Err(invalid) => return Ok(Err(invalid)),
@@ -81,7 +80,12 @@ pub fn buffer_source(buffer: &CapacityBuffer, answer: ApiResult) -> Result<Resul
     };
     let spec = &object["spec"];
     let template = [&object["template"], &spec["template"]].into_iter().find(|template| template.is_object());
-    let Some(Ok(template)) = template.map(Deserialize::deserialize) else { return Ok(Err(reference.invalid("has no pod template"))) };
+    let Some(Ok(template)) = template.map(Deserialize::deserialize) else {
+        return Ok(Err(reference.invalid("has no pod template")));
+    };
     let replicas = spec["replicas"].as_i64().or(spec["parallelism"].as_i64()).unwrap_or(0);
-    Ok(Ok(BufferSource { blueprint: Blueprint { template, replicas }, generation: object["metadata"]["generation"].as_i64() }))
+    Ok(Ok(BufferSource {
+        blueprint: Blueprint { template, replicas },
+        generation: object["metadata"]["generation"].as_i64(),
+    }))
 }

@@ -4,39 +4,25 @@ pub mod batch;
 pub mod open_calls;
 pub mod schedule;
 
-use std::cell::Cell;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tonnage_model::Name;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
+use tonnage_state::{ClusterState, Host};
 
-use crate::action::Action;
-use crate::action::Solve;
-use crate::action::Solved;
-use crate::action::SolverPanic;
-use crate::api::ApiResult;
-use crate::api::Guard;
-use crate::api::Request;
-use crate::api::Verb;
+use self::batch::Batch;
+use self::open_calls::{ApiCall, OpenCalls, Pending};
+use self::schedule::{Next, Schedule, Task};
+use crate::action::{Action, Solve, Solved, SolverPanic};
+use crate::api::{ApiResult, Guard, Request, Verb};
 use crate::call::Call;
-use crate::events::KubeEvent;
-use crate::events::Subject;
-use crate::metric::Metric;
-use crate::metric::Sample;
+use crate::events::{KubeEvent, Subject};
+use crate::metric::{Metric, Sample};
 use crate::settings::Settings;
 use crate::supplier::Suppliers;
 use crate::time;
-use self::batch::Batch;
-use self::open_calls::ApiCall;
-use self::open_calls::OpenCalls;
-use self::open_calls::Pending;
-use self::schedule::Next;
-use self::schedule::Schedule;
-use self::schedule::Task;
 
 /// A loop that polls waits a tenth of the time for which nothing has changed, within these bounds.
 const POLL_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(15)];
@@ -160,7 +146,7 @@ impl Context {
             kind: request.kind.clone(),
             key: request.key.clone(),
             is_deletion: matches!(request.verb, Verb::Delete { .. }),
-            
+
             after_conflict: None,
             uid: None,
         };
@@ -212,13 +198,16 @@ impl Context {
         self.act(Action::Measure(metric.sample(labels, value)));
     }
 
-        pub fn measure_all(&self, samples: Vec<Sample>) {
+    pub fn measure_all(&self, samples: Vec<Sample>) {
         self.actions.borrow_mut().extend(samples.into_iter().map(Action::Measure));
     }
 
     /// For work that began then and ends with this step.
     pub fn measure_work(&self, metric: &'static Metric, labels: &[&str], began: Timestamp) {
-        self.act(Action::Measure(Sample { includes_step: true, ..metric.sample(labels, self.since(began).as_secs_f64()) }));
+        self.act(Action::Measure(Sample {
+            includes_step: true,
+            ..metric.sample(labels, self.since(began).as_secs_f64())
+        }));
     }
 
     /// The subject of events about groups.

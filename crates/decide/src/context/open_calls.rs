@@ -2,20 +2,15 @@
 
 use std::any::Any;
 use std::marker::PhantomData;
-use std::sync::Arc;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 use tonnage_model::Name;
 use tonnage_state::Key;
 
-use crate::api::ApiError;
-use crate::api::Guard;
-use crate::api::Kind;
-use crate::call::Call;
-use crate::call::CallId;
-use crate::call::Reply;
 use super::schedule::Task;
+use crate::api::{ApiError, Guard, Kind};
+use crate::call::{Call, CallId, Reply};
 
 /// A task's side of a call. Dropping it discards the reply.
 pub struct Pending<T> {
@@ -37,7 +32,7 @@ pub struct ApiCall {
     pub kind: Kind,
     pub key: Key,
     pub is_deletion: bool,
-    
+
     /// For a read that follows a conflict: the write, which gets its error once this has shown the newer version.
     pub after_conflict: Option<(CallId, Box<OpenCall>, ApiError)>,
     /// Of the object as it was known when the call was sent.

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use jiff::SignedDuration;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
 use tonnage_state::Host;
 
@@ -47,7 +46,7 @@ pub enum Task {
     StaticPools,
     Expiry,
     ClaimConditions,
-        /// For one machine supplier.
+    /// For one machine supplier.
     StrayMachines(usize),
     PoolStatus,
     GroupStatus,
@@ -105,8 +104,6 @@ pub struct Schedule {
     /// The tasks that wait for any change.
     followers: BTreeSet<Task>,
 }
-
-
 
 impl Schedule {
     pub fn is_running(&self, task: &Task) -> bool {

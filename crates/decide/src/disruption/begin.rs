@@ -7,16 +7,8 @@ use itertools::Itertools;
 use kube_core::ResourceExt;
 use tonnage_api::crd::NodePool;
 use tonnage_api::marks;
-use tonnage_model::Move;
-use tonnage_model::Name;
-use tonnage_model::Price;
-use tonnage_model::Reason;
-use tonnage_model::Target;
-use tonnage_model::keys;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::Key;
-use tonnage_state::Survey;
+use tonnage_model::{Move, Name, Price, Reason, Target, keys};
+use tonnage_state::{ClusterState, Host, Key, Survey};
 
 use crate::context::Context;
 use crate::events::Subject;
@@ -78,7 +70,10 @@ fn destinations<'s>(survey: &'s Survey, planned: &Move, demand: usize) -> Vec<(O
     };
     let mut by_zone: BTreeMap<&str, Vec<Target>> = BTreeMap::new();
     for placement in planned.plan.placements.iter().filter(|placement| placement.demand == demand) {
-        by_zone.entry(zone_of(placement.target)).or_default().extend(std::iter::repeat_n(placement.target, placement.count as usize));
+        by_zone
+            .entry(zone_of(placement.target))
+            .or_default()
+            .extend(std::iter::repeat_n(placement.target, placement.count as usize));
     }
     let (mut found, mut crossing) = (Vec::new(), Vec::new());
     for &(candidate, tenant) in &planned.tenants[demand] {

@@ -3,14 +3,8 @@
 use std::cell::LazyCell;
 
 use tonnage_api::crd::NodePool;
-use tonnage_model::Pool;
-use tonnage_model::Reason;
-use tonnage_model::Review;
-use tonnage_model::keys;
-use tonnage_state::ClaimRecord;
-use tonnage_state::DisruptionPolicy;
-use tonnage_state::Host;
-use tonnage_state::Survey;
+use tonnage_model::{Pool, Reason, Review, keys};
+use tonnage_state::{ClaimRecord, DisruptionPolicy, Host, Survey};
 
 use crate::conditions::DRIFTED;
 use crate::context::Context;
@@ -18,10 +12,8 @@ use crate::drift::ValidPools;
 use crate::groups::removal;
 use crate::ownership;
 use crate::state::State;
-use crate::supply::group_offerings;
-use crate::supply::pools;
-use crate::supply::pools::PoolType;
-use crate::supply::pools::UsablePools;
+use crate::supply::pools::{PoolType, UsablePools};
+use crate::supply::{group_offerings, pools};
 
 /// With this much budget free, a command packs as well as it ever will.
 const ENOUGH_FOR_A_COMMAND: usize = 32;
@@ -38,7 +30,8 @@ pub fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
     if context.suppliers.has_groups() {
         let node_pools = pools::usable(context, state, PoolType::OfGroups);
         let groups = group_offerings::of_all(context, state, &node_pools);
-        let is_selected = |group: &Pool| node_pools.pools.iter().any(|pool| group.labels.get(keys::NODE_POOL) == Some(&pool.name));
+        let is_selected =
+            |group: &Pool| node_pools.pools.iter().any(|pool| group.labels.get(keys::NODE_POOL) == Some(&pool.name));
         pools.extend(groups.pools.into_iter().filter(is_selected));
         quotas = groups.quotas;
     }
@@ -47,13 +40,19 @@ pub fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
 
     let policy = DisruptionPolicy { steers: state.may_bind, ..context.settings.disruption.clone() };
     let valid = LazyCell::new(|| ValidPools::new(context, state));
-    let is_ours = |claim: &ClaimRecord| ownership::is_ours(context, state, claim) && (claim.group().is_none() || claim.pool().is_some());
-    let drifted_since = |claim: &ClaimRecord| if claim.has_reached(DRIFTED) { valid.drifted_since(state, claim) } else { None };
+    let is_ours = |claim: &ClaimRecord| {
+        ownership::is_ours(context, state, claim) && (claim.group().is_none() || claim.pool().is_some())
+    };
+    let drifted_since =
+        |claim: &ClaimRecord| if claim.has_reached(DRIFTED) { valid.drifted_since(state, claim) } else { None };
     let mut survey = state.cluster.survey(view, &policy, |claim| claim.is_some_and(is_ours), drifted_since);
     drop(valid);
     survey.retain(|candidate, host| {
         let (Host::Claim(claim) | Host::Node(claim)) = host;
-        state.commands.is_in_backoff(claim, &candidate.pool, candidate.reason, context.now).then_some("A move has failed a short while ago.")
+        state
+            .commands
+            .is_in_backoff(claim, &candidate.pool, candidate.reason, context.now)
+            .then_some("A move has failed a short while ago.")
     });
     if context.suppliers.has_groups() {
         removal::keep_minimums(context, state, &mut survey);
@@ -71,11 +70,14 @@ pub fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
 fn wait_for_whole_budgets(context: &Context, state: &State, review: &mut Review) {
     let allowances = LazyCell::new(|| state.cluster.allowances(context.now));
     for (pool, terms) in &mut review.pools {
-        if !state.commands.has_begun_recently(pool, context.now) || allowances.get(pool).is_none_or(|now| now.out_of_service == 0) {
+        if !state.commands.has_begun_recently(pool, context.now)
+            || allowances.get(pool).is_none_or(|now| now.out_of_service == 0)
+        {
             continue;
         }
         for reason in [Reason::Drifted, Reason::Underutilized] {
-            let waiting = review.candidates.iter().filter(|candidate| candidate.pool == *pool && candidate.reason == reason);
+            let waiting =
+                review.candidates.iter().filter(|candidate| candidate.pool == *pool && candidate.reason == reason);
             if terms.allowed[reason as usize] < waiting.count().min(ENOUGH_FOR_A_COMMAND) {
                 terms.allowed[reason as usize] = 0;
             }

@@ -3,43 +3,31 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
 use kube_core::ResourceExt;
-use strum::IntoStaticStr;
-use strum::VariantNames;
+use strum::{IntoStaticStr, VariantNames};
 use tonnage_model::Name;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
+use tonnage_state::{ClaimRecord, ClusterState, Host};
 
+use super::validate::ValidationError;
+use super::{resume, roll_back, validate};
 use crate::api::ApiError;
 use crate::conditions::DISRUPTION_REASON;
 use crate::context::Context;
-use crate::context::schedule::Next;
-use crate::context::schedule::Task;
+use crate::context::schedule::{Next, Task};
 use crate::events::Subject;
 use crate::planning::purchase;
-use crate::state::State;
-use crate::state::commands::Command;
-use crate::state::commands::StoredCommand;
-use crate::state::commands::StoredPhase;
+use crate::state::commands::{Command, StoredCommand, StoredPhase};
 use crate::state::holds::HoldOwner;
-use crate::state::scheduler;
-use crate::writes::claim;
+use crate::state::{State, scheduler};
 use crate::writes::converge::Converge;
-use crate::writes::hold;
 use crate::writes::hold::HoldKind;
-use crate::writes::node;
 use crate::writes::write::Write;
-use super::resume;
-use super::roll_back;
-use super::validate;
-use super::validate::ValidationError;
+use crate::writes::{claim, hold, node};
 
 const POLL: Duration = Duration::from_millis(500);
 /// How long a command whose replacements are ready waits for a budget or a destination.
@@ -217,7 +205,10 @@ impl Execution {
         let failures = self.writes.run(context, state, |state| {
             let mut writes = marks_on_nodes(context, &state.cluster, command, &stored);
             for node in command.held.iter().filter_map(|host| state.cluster.parts_of(host).1) {
-                writes.extend(hold::close(context, &mut state.holds, node, HoldKind::Taint).map(|write| (node.name.clone(), write)));
+                writes.extend(
+                    hold::close(context, &mut state.holds, node, HoldKind::Taint)
+                        .map(|write| (node.name.clone(), write)),
+                );
             }
             writes
         })?;
@@ -251,8 +242,11 @@ impl Execution {
         let command = &self.command;
         let failures = self.writes.run(context, state, |state| {
             // A group's drain that has been given up is no longer chosen.
-            let claims = validate::remaining(&state.cluster, command).filter(|claim| claim.is_chosen).cloned().collect_vec();
-            let delete = |claim: ClaimRecord| Some((claim.name.clone(), claim::disrupt(context, &mut state.cluster, &claim, command.labels()[1])?));
+            let claims =
+                validate::remaining(&state.cluster, command).filter(|claim| claim.is_chosen).cloned().collect_vec();
+            let delete = |claim: ClaimRecord| {
+                Some((claim.name.clone(), claim::disrupt(context, &mut state.cluster, &claim, command.labels()[1])?))
+            };
             claims.into_iter().filter_map(delete).collect()
         })?;
         let message = format!("Disrupting: {}", command.reason);
@@ -273,7 +267,10 @@ impl Execution {
             return Break(Next::Pause(POLL / 2));
         }
         if left > 0 {
-            tracing::info!(nodeclaims = self.command.removed.join(", "), "a drain is slow, so its pods are left to the scheduler");
+            tracing::info!(
+                nodeclaims = self.command.removed.join(", "),
+                "a drain is slow, so its pods are left to the scheduler"
+            );
         }
         self.release_holds(context, state, &[]);
         self.failure.take().map_or(Break(Next::Done), |error| Continue(Err(error)))
@@ -284,7 +281,9 @@ impl Execution {
         if self.to_delete.iter().any(|claim| state.to_create.contains_key(claim)) {
             return Break(Next::Pause(POLL));
         }
-        let failures = self.writes.run(context, state, |state| roll_back::delete_unused(context, &mut state.cluster, &self.to_delete))?;
+        let failures = self
+            .writes
+            .run(context, state, |state| roll_back::delete_unused(context, &mut state.cluster, &self.to_delete))?;
         for (claim, error) in failures {
             tracing::warn!(nodeclaim = %claim, %error, "cannot delete the replacement of a move that was rolled back");
         }
@@ -293,9 +292,15 @@ impl Execution {
 }
 
 /// The taint and the stored command, by claim, for the nodes that lack either.
-fn marks_on_nodes(context: &Context, cluster: &ClusterState, command: &Command, stored: &StoredCommand) -> Vec<(Name, Write)> {
+fn marks_on_nodes(
+    context: &Context,
+    cluster: &ClusterState,
+    command: &Command,
+    stored: &StoredCommand,
+) -> Vec<(Name, Write)> {
     let mark = |claim: &ClaimRecord| {
-        let write = node::taint_for_removal(context, cluster.nodes_of(claim).next()?, claim.group().is_some(), Some(stored))?;
+        let write =
+            node::taint_for_removal(context, cluster.nodes_of(claim).next()?, claim.group().is_some(), Some(stored))?;
         Some((claim.name.clone(), write))
     };
     validate::remaining(cluster, command).filter_map(mark).collect()

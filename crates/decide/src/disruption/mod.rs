@@ -8,23 +8,19 @@ mod resume;
 mod roll_back;
 mod validate;
 
-use std::hash::Hash;
-use std::hash::Hasher;
+use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use strum::IntoStaticStr;
-use strum::VariantNames;
+use strum::{IntoStaticStr, VariantNames};
 use tonnage_api::crd::NodePool;
-use tonnage_model::Review;
-use tonnage_model::Verdict;
+use tonnage_model::{Review, Verdict};
 use tonnage_state::Survey;
 
-use crate::context::Context;
-use crate::context::PendingSolve;
-use crate::context::schedule::Next;
-use crate::state::State;
 use self::report::NodeReporter;
+use crate::context::schedule::Next;
+use crate::context::{Context, PendingSolve};
+use crate::state::State;
 
 /// In a large cluster, reviews take no more than this share of the time.
 const IDLE_FOR_EACH_BUSY: u32 = 4;
@@ -99,7 +95,9 @@ impl DisruptionLoop {
                 }
                 // Each was planned on what the ones before it leave.
                 for planned in &verdict.moves {
-                    if state.promises != reviewing.promises || !begin::planned(context, state, &survey, &reviewing.objects, planned) {
+                    if state.promises != reviewing.promises
+                        || !begin::planned(context, state, &survey, &reviewing.objects, planned)
+                    {
                         break;
                     }
                 }
@@ -124,14 +122,17 @@ impl DisruptionLoop {
             return context.poll(Duration::ZERO);
         }
         let fingerprint = fingerprint(&survey.review);
-        let is_same = |last: &EmptyReview| last.fingerprint == fingerprint && context.since(last.ended) < RESYNC && last.resume_at == 0;
+        let is_same = |last: &EmptyReview| {
+            last.fingerprint == fingerprint && context.since(last.ended) < RESYNC && last.resume_at == 0
+        };
         if self.empty_review.as_ref().is_some_and(is_same) {
             return context.poll(Duration::ZERO);
         }
         survey.review.resume_at = self.empty_review.take().map_or(0, |last| last.resume_at);
         let solve = context.solve(candidates::size(&survey), move || (tonnage_solver::review(&survey.review), survey));
         let promises = state.promises;
-        self.phase = Phase::Reviewing(Box::new(Reviewing { solve, objects, started: context.now, fingerprint, promises }));
+        self.phase =
+            Phase::Reviewing(Box::new(Reviewing { solve, objects, started: context.now, fingerprint, promises }));
         Next::Reply
     }
 }

@@ -6,18 +6,13 @@ use std::time::Duration;
 use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
-use tonnage_model::Reason;
-use tonnage_model::Stay;
-use tonnage_model::Verdict;
-use tonnage_state::Host;
-use tonnage_state::KeepCause;
-use tonnage_state::Survey;
+use tonnage_model::{Reason, Stay, Verdict};
+use tonnage_state::{Host, KeepCause, Survey};
 
 use crate::context::Context;
 use crate::events::Subject;
 use crate::metric;
-use crate::state::State;
-use crate::state::commands;
+use crate::state::{State, commands};
 
 /// The API server keeps an event for an hour.
 const REPEAT_AFTER: Duration = Duration::from_mins(30);
@@ -46,10 +41,15 @@ impl NodeReporter {
         let cluster = &state.cluster;
         for kept in &survey.kept {
             let (host, node) = (&survey.hosts[kept.node], &survey.review.snapshot.nodes[kept.node]);
-            let is_managed = survey.review.standings[kept.node].can_be_held && cluster.is_initialized(host) && !node.departing;
+            let is_managed =
+                survey.review.standings[kept.node].can_be_held && cluster.is_initialized(host) && !node.departing;
             match kept.kind {
-                KeepCause::Blocked if is_managed => self.current.insert(host.clone(), ("DisruptionBlocked", kept.why.clone())),
-                KeepCause::Lasting if is_managed => self.current.insert(host.clone(), ("Unconsolidatable", kept.why.clone())),
+                KeepCause::Blocked if is_managed => {
+                    self.current.insert(host.clone(), ("DisruptionBlocked", kept.why.clone()))
+                }
+                KeepCause::Lasting if is_managed => {
+                    self.current.insert(host.clone(), ("Unconsolidatable", kept.why.clone()))
+                }
                 _ => self.current.remove(host),
             };
         }
@@ -58,7 +58,8 @@ impl NodeReporter {
         let is_news = |host: &Host, message: &str| {
             self.said.get(host).is_none_or(|(said, since)| said != message && context.since(*since) > QUIET_FOR)
         };
-        let news = self.current.iter().filter(|(host, (_, message))| is_news(host, message)).take(MOST_AT_ONCE).collect_vec();
+        let news =
+            self.current.iter().filter(|(host, (_, message))| is_news(host, message)).take(MOST_AT_ONCE).collect_vec();
         for (host, (reason, message)) in news {
             context.on_machine(cluster, host, reason, message);
             self.said.insert(host.clone(), (message.clone(), context.now));
@@ -66,17 +67,23 @@ impl NodeReporter {
     }
 
     pub fn reviewed(&mut self, context: &Context, state: &State, survey: &Survey, verdict: &Verdict, took: Duration) {
-        let (reason, nodes) = verdict.moves.first().map_or((Reason::Underutilized, 0), |first| (first.reason, first.removed.len()));
+        let (reason, nodes) =
+            verdict.moves.first().map_or((Reason::Underutilized, 0), |first| (first.reason, first.removed.len()));
         let labels = [commands::reason_label(reason), commands::consolidation_type(reason, nodes)];
         context.measure(&metric::EVALUATION, &labels, took.as_secs_f64());
         for (&at, stay) in &verdict.stays {
             let candidate = &survey.review.candidates[at];
             let reason = match stay {
                 Stay::Untried | Stay::TakesPods | Stay::Unsettled => continue,
-                Stay::Budget if state.commands.has_begun_recently(&candidate.pool, context.now) || !verdict.moves.is_empty() => continue,
+                Stay::Budget
+                    if state.commands.has_begun_recently(&candidate.pool, context.now) || !verdict.moves.is_empty() =>
+                {
+                    continue;
+                }
                 Stay::Budget => {
                     if let Some(pool) = state.cluster.pools().get(&candidate.pool) {
-                        let message = format!("Its budgets let no more nodes leave for the reason {}", candidate.reason);
+                        let message =
+                            format!("Its budgets let no more nodes leave for the reason {}", candidate.reason);
                         context.normal(Subject::pool(&pool.metadata), "DisruptionBlocked", message);
                     }
                     "DisruptionBlocked"

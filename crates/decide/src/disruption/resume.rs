@@ -4,20 +4,16 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tonnage_model::Reason;
-use tonnage_model::Snapshot;
-use tonnage_model::keys;
+use tonnage_model::{Reason, Snapshot, keys};
 use tonnage_solver::Scheduler;
-use tonnage_state::Host;
-use tonnage_state::PodRecord;
-use tonnage_state::Role;
+use tonnage_state::{Host, PodRecord, Role};
 
+use super::validate;
+use super::validate::ValidationError;
 use crate::context::Context;
 use crate::ownership;
 use crate::state::State;
 use crate::state::commands::Command;
-use super::validate;
-use super::validate::ValidationError;
 
 /// Provisioning does this for a drifted node, which must go even if that takes a new one.
 pub fn find_destinations(context: &Context, state: &mut State, command: &mut Command) -> Result<(), ValidationError> {
@@ -30,13 +26,16 @@ pub fn find_destinations(context: &Context, state: &mut State, command: &mut Com
     // A pod that finds its destination held would preempt any pod of a lower priority.
     let others = cluster.all_pods().filter(|(_, pod)| pod.role != Role::Static);
     let lowest = others.map(|(_, pod)| pod.shape().priority).min();
-    let is_unsteerable = |pod: &PodRecord| !state.may_bind || !cluster.can_steer(pod) || Some(pod.shape().priority) > lowest;
+    let is_unsteerable =
+        |pod: &PodRecord| !state.may_bind || !cluster.can_steer(pod) || Some(pod.shape().priority) > lowest;
     if let Some((key, _)) = pods.iter().find(|(_, pod)| command.reason == Reason::Empty || is_unsteerable(pod)) {
         return Err(ValidationError::Outdated(format!("the leader has changed, and pod {key} needs a new plan")));
     }
     command.pods = pods.iter().map(|(_, pod)| pod.uid.clone()).collect();
     let pods = pods.into_iter().map(|(key, pod)| (key.clone(), cluster.whole_next_shape(pod)));
-    let pods = pods.sorted_by_key(|(_, shape)| Reverse((shape.requests.get(keys::CPU), shape.requests.get(keys::MEMORY)))).collect_vec();
+    let pods = pods
+        .sorted_by_key(|(_, shape)| Reverse((shape.requests.get(keys::CPU), shape.requests.get(keys::MEMORY))))
+        .collect_vec();
     let hosts = cluster.hosts();
     let is_open = |host: &Host| match cluster.parts_of(host) {
         (Some(claim), Some(node)) => {
@@ -56,7 +55,9 @@ pub fn find_destinations(context: &Context, state: &mut State, command: &mut Com
     let mut scheduler = Scheduler::new(&snapshot, machines.iter().map(Arc::as_ref).collect());
     for (key, shape) in &pods {
         let Some(&node) = open.iter().find(|node| scheduler.admits(shape, **node).is_ok()) else {
-            return Err(ValidationError::Outdated(format!("the leader has changed, and no running node takes pod {key}")));
+            return Err(ValidationError::Outdated(format!(
+                "the leader has changed, and no running node takes pod {key}"
+            )));
         };
         scheduler.add(shape, node, 1);
         cluster.nominate(key, &hosts[node]);

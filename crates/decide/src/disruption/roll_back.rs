@@ -2,9 +2,9 @@
 
 use kube_core::ResourceExt;
 use tonnage_model::Name;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
+use tonnage_state::{ClusterState, Host};
 
+use super::validate::ValidationError;
 use crate::context::Context;
 use crate::events::Subject;
 use crate::metric;
@@ -12,7 +12,6 @@ use crate::state::State;
 use crate::state::commands::Command;
 use crate::writes::claim;
 use crate::writes::write::Write;
-use super::validate::ValidationError;
 
 /// Returns the replacements that are to be deleted.
 pub fn roll_back(context: &Context, state: &mut State, command: &Command, error: &ValidationError) -> Vec<Name> {
@@ -25,7 +24,9 @@ pub fn roll_back(context: &Context, state: &mut State, command: &Command, error:
     match error {
         _ if command.is_resumed => state.commands.note_failure(&command.removed, &[], context.now),
         ValidationError::Outdated(_) if command.replacements.is_empty() => {}
-        ValidationError::Refused(claim, _) => state.commands.note_failure(std::slice::from_ref(claim), &command.pools, context.now),
+        ValidationError::Refused(claim, _) => {
+            state.commands.note_failure(std::slice::from_ref(claim), &command.pools, context.now)
+        }
         _ => state.commands.note_failure(&command.removed, &command.pools, context.now),
     }
 
@@ -45,7 +46,8 @@ pub fn roll_back(context: &Context, state: &mut State, command: &Command, error:
         cluster.withdraw_pods_on(&node.name.clone());
     }
     // One that is late is left to its own timeouts, so that it shows what it waits for.
-    let is_late = |name: &Name| *error == ValidationError::Starting && !cluster.is_initialized(&Host::Claim(name.clone()));
+    let is_late =
+        |name: &Name| *error == ValidationError::Starting && !cluster.is_initialized(&Host::Claim(name.clone()));
     command.replacements.iter().filter(|name| !is_late(name)).cloned().collect()
 }
 
@@ -54,7 +56,8 @@ pub fn delete_unused(context: &Context, cluster: &mut ClusterState, replacements
     let mut writes = Vec::new();
     for name in replacements {
         let Some(claim) = cluster.claims().get(name).filter(|claim| !claim.is_deleting()).cloned() else { continue };
-        let has_pods = cluster.nodes_of(&claim).flat_map(|node| cluster.pods_on(&node.name)).any(|(_, pod)| !pod.is_fixture());
+        let has_pods =
+            cluster.nodes_of(&claim).flat_map(|node| cluster.pods_on(&node.name)).any(|(_, pod)| !pod.is_fixture());
         if !has_pods && !cluster.is_awaited(&Host::Claim(name.clone())) {
             writes.extend(claim::delete(context, cluster, &claim).map(|write| (name.clone(), write)));
         }

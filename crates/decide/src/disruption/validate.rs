@@ -4,19 +4,13 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tonnage_model::Name;
-use tonnage_model::Reason;
-use tonnage_model::Snapshot;
+use tonnage_model::{Name, Reason, Snapshot};
 use tonnage_solver::Scheduler;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::Obstacle;
 use tonnage_state::convert::Consolidation;
+use tonnage_state::{ClaimRecord, ClusterState, Host, Obstacle};
 
 use crate::context::Context;
-use crate::drift::ValidPool;
-use crate::drift::ValidPools;
+use crate::drift::{ValidPool, ValidPools};
 use crate::groups::removal;
 use crate::state::State;
 use crate::state::commands::Command;
@@ -41,11 +35,16 @@ pub enum ValidationError {
 
 pub fn validate(context: &Context, state: &mut State, command: &Command) -> Result<(), ValidationError> {
     let claims = remaining(&state.cluster, command).collect_vec();
-    let errors = [replacements(&state.cluster, command), permission(context, state, command, &claims), pods(&state.cluster, command, &claims)];
+    let errors = [
+        replacements(&state.cluster, command),
+        permission(context, state, command, &claims),
+        pods(&state.cluster, command, &claims),
+    ];
     if let Some(error) = errors.into_iter().flatten().max() {
         return Err(error);
     }
-    let nodes = claims.iter().filter_map(|claim| Some(state.cluster.nodes_of(claim).next()?.name.clone())).collect_vec();
+    let nodes =
+        claims.iter().filter_map(|claim| Some(state.cluster.nodes_of(claim).next()?.name.clone())).collect_vec();
     destinations(&mut state.cluster, command, &nodes)
 }
 
@@ -59,7 +58,9 @@ fn replacements(cluster: &ClusterState, command: &Command) -> Option<ValidationE
         let host = Host::Claim(name.clone());
         match cluster.parts_of(&host) {
             (None, _) => Some(ValidationError::Failed(format!("its replacement {name} gave no node"))),
-            _ if cluster.is_departing(&host) => Some(ValidationError::Failed(format!("its replacement {name} is leaving"))),
+            _ if cluster.is_departing(&host) => {
+                Some(ValidationError::Failed(format!("its replacement {name} is leaving")))
+            }
             (_, Some(node)) if cluster.is_initialized(&host) && node.is_ready == Some(true) => None,
             _ => Some(ValidationError::Starting),
         }
@@ -77,7 +78,8 @@ fn permission(context: &Context, state: &State, command: &Command, claims: &[&Cl
             return Some(ValidationError::Outdated(why));
         }
         if claim.group().is_some() && claim.pool().is_none() {
-            return obstacle.map(|(Obstacle::Protected(why) | Obstacle::PodBudget(why))| ValidationError::Outdated(why));
+            return obstacle
+                .map(|(Obstacle::Protected(why) | Obstacle::PodBudget(why))| ValidationError::Outdated(why));
         }
         let Some((pool, ValidPool { disruption: rules, .. })) = claim.pool().zip(valid.of(claim)) else {
             return Some(ValidationError::Outdated("its NodePool is gone or invalid".into()));
@@ -91,10 +93,13 @@ fn permission(context: &Context, state: &State, command: &Command, claims: &[&Cl
         let allowed = rules.allowed(reason, allowance.nodes, context.now);
         let leaving = claims.iter().filter(|other| other.pool() == Some(pool)).count();
         let committed = state.commands.committed.iter().filter_map(|name| cluster.claims().get(name));
-        let committed = committed.filter(|other| other.is_chosen && !other.is_deleting() && other.pool() == Some(pool)).count();
+        let committed =
+            committed.filter(|other| other.is_chosen && !other.is_deleting() && other.pool() == Some(pool)).count();
         match obstacle {
             _ if !is_due => Some(ValidationError::Outdated(format!("NodePool {pool} has changed"))),
-            _ if allowed < leaving => Some(ValidationError::Outdated(format!("the budget of NodePool {pool} has shrunk"))),
+            _ if allowed < leaving => {
+                Some(ValidationError::Outdated(format!("the budget of NodePool {pool} has shrunk")))
+            }
             Some(Obstacle::Protected(why)) => Some(ValidationError::Outdated(why)),
             Some(Obstacle::PodBudget(why)) => Some(ValidationError::Blocked(why)),
             None if allowance.out_of_service - allowance.chosen + committed + leaving > allowed => {
@@ -112,7 +117,9 @@ fn pods(cluster: &ClusterState, command: &Command, claims: &[&ClaimRecord]) -> O
     let nodes = claims.iter().filter_map(|claim| cluster.nodes_of(claim).next());
     let pods = nodes.flat_map(|node| cluster.pods_on(&node.name)).filter(|(_, pod)| pod.comes_back());
     let each = pods.filter_map(|(key, pod)| match pod.nominated.as_ref().filter(|host| !cluster.is_departing(host)) {
-        _ if !must_go && !command.pods.contains(&pod.uid) => Some(ValidationError::Outdated(format!("Pod {key} has landed on it"))),
+        _ if !must_go && !command.pods.contains(&pod.uid) => {
+            Some(ValidationError::Outdated(format!("Pod {key} has landed on it")))
+        }
         Some(host) => (!cluster.is_initialized(host)).then_some(ValidationError::Starting),
         // It is no demand, and the node's deadline removes it all the same.
         None if must_go && !cluster.will_move(pod) => None,
@@ -125,7 +132,9 @@ fn pods(cluster: &ClusterState, command: &Command, claims: &[&ClaimRecord]) -> O
 /// Replays the pods onto their destinations, through the scheduler's filters. One that fails loses its nomination.
 fn destinations(cluster: &mut ClusterState, command: &Command, nodes: &[Name]) -> Result<(), ValidationError> {
     let pods = nodes.iter().flat_map(|node| cluster.pods_on(node));
-    let pods = pods.filter_map(|(key, pod)| Some((key.clone(), pod.nominated.clone()?, cluster.whole_next_shape(pod)))).collect_vec();
+    let pods = pods
+        .filter_map(|(key, pod)| Some((key.clone(), pod.nominated.clone()?, cluster.whole_next_shape(pod))))
+        .collect_vec();
     if pods.is_empty() {
         return Ok(());
     }

@@ -5,22 +5,16 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use tonnage_api::crd::NodeClaim;
 use tonnage_model::Name;
-use tonnage_provider::groups::Failure;
-use tonnage_provider::groups::Member;
-use tonnage_provider::groups::State as InstanceState;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::NodeRecord;
+use tonnage_provider::groups::{Failure, Member, State as InstanceState};
+use tonnage_state::{ClaimRecord, ClusterState, Host, NodeRecord};
 
+use super::removal::CLEANUP_PAUSE;
 use crate::action::GroupChange;
-use crate::conditions::REMOVED;
-use crate::conditions::TERMINATING;
+use crate::conditions::{REMOVED, TERMINATING};
 use crate::context::Context;
 use crate::state::groups::group::NodeGroupState;
 use crate::supply::limits;
 use crate::writes::claim;
-use super::removal::CLEANUP_PAUSE;
 
 /// In one change.
 const MOST_FOR_A_MINIMUM: u32 = 1000;
@@ -39,7 +33,12 @@ fn within_limits(context: &Context, cluster: &mut ClusterState, group: &NodeGrou
     each.min().unwrap_or(0).clamp(0, u32::MAX.into()) as u32
 }
 
-fn growth(context: &Context, cluster: &mut ClusterState, group: &mut NodeGroupState, is_healthy: bool) -> Option<GroupChange> {
+fn growth(
+    context: &Context,
+    cluster: &mut ClusterState,
+    group: &mut NodeGroupState,
+    is_healthy: bool,
+) -> Option<GroupChange> {
     let (rules, short) = (&context.settings.groups, group.listed.min.saturating_sub(group.target()));
     if rules.enforce_node_group_min_size
         && short > 0
@@ -55,7 +54,8 @@ fn growth(context: &Context, cluster: &mut ClusterState, group: &mut NodeGroupSt
     let count = Some(group.pending.ordered.len() as u32).filter(|count| *count > 0)?;
     let rest = if group.is_all_or_nothing() { group.listed.max.saturating_sub(group.target()) } else { 0 };
     if rest > 0 && rest > within_limits(context, cluster, group) {
-        let failure = Failure::new("ResourceLimitReached", "it grows only as a whole, which would pass the cluster's limits");
+        let failure =
+            Failure::new("ResourceLimitReached", "it grows only as a whole, which would pass the cluster's limits");
         group.backoff.pause(failure, context.after(CLEANUP_PAUSE));
         claim::forget_all(context, cluster, std::mem::take(&mut group.pending.ordered));
         return None;
@@ -66,7 +66,9 @@ fn growth(context: &Context, cluster: &mut ClusterState, group: &mut NodeGroupSt
 
 fn removal_of_drained(context: &Context, cluster: &ClusterState, group: &mut NodeGroupState) -> Option<GroupChange> {
     let drained = group.members.iter().filter_map(|(id, name)| match cluster.parts_of(&Host::Claim(name.clone())) {
-        (Some(claim), Some(node)) if !claim.has_reached(REMOVED) => Some((claim.conditions()?.true_since(TERMINATING)?, member(id, node))),
+        (Some(claim), Some(node)) if !claim.has_reached(REMOVED) => {
+            Some((claim.conditions()?.true_since(TERMINATING)?, member(id, node)))
+        }
         _ => None,
     });
     let (since, members): (Vec<_>, Vec<_>) = drained.unzip();
@@ -84,7 +86,9 @@ fn removal_of_drained(context: &Context, cluster: &ClusterState, group: &mut Nod
 fn cleanup(context: &Context, cluster: &ClusterState, group: &NodeGroupState) -> Option<GroupChange> {
     let (rules, size) = (&context.settings.groups, group.size().filter(|_| group.listed.keeps_machines.is_none())?);
     let above_minimum = |count: u32| count.saturating_sub(group.listed.min) as usize;
-    for (are_failed, ignores_minimum) in [(true, rules.force_delete_failed_nodes), (false, rules.force_delete_unregistered_nodes)] {
+    for (are_failed, ignores_minimum) in
+        [(true, rules.force_delete_failed_nodes), (false, rules.force_delete_unregistered_nodes)]
+    {
         let dead = size.instances.iter().filter(|instance| {
             let machine = group.unregistered.get(&instance.id).filter(|_| !group.removals.contains_key(&instance.id));
             machine.filter(|machine| machine.is_absent).is_some_and(|machine| match instance.state {
@@ -98,7 +102,8 @@ fn cleanup(context: &Context, cluster: &ClusterState, group: &NodeGroupState) ->
         let dead = dead.take(if ignores_minimum { usize::MAX } else { above_minimum(size.living()) });
         let members = dead.map(|instance| Member { id: instance.id.clone(), ..Member::default() }).collect_vec();
         if !members.is_empty() {
-            let unmatched = cluster.nodes().values().filter(|node| node.is_ready == Some(true) && cluster.claim_of(node).is_none());
+            let unmatched =
+                cluster.nodes().values().filter(|node| node.is_ready == Some(true) && cluster.claim_of(node).is_none());
             let unmatched = unmatched.map(|node| member(&node.provider_id, node)).collect();
             return Some(GroupChange::RemoveUnregistered { members, ignores_minimum, unmatched });
         }
@@ -108,7 +113,12 @@ fn cleanup(context: &Context, cluster: &ClusterState, group: &NodeGroupState) ->
 }
 
 /// `is_healthy` is of the whole cluster.
-pub fn next(context: &Context, cluster: &mut ClusterState, group: &mut NodeGroupState, is_healthy: bool) -> Option<GroupChange> {
+pub fn next(
+    context: &Context,
+    cluster: &mut ClusterState,
+    group: &mut NodeGroupState,
+    is_healthy: bool,
+) -> Option<GroupChange> {
     if group.not_before.growth <= context.now
         && let Some(change) = growth(context, cluster, group, is_healthy)
     {
@@ -120,5 +130,9 @@ pub fn next(context: &Context, cluster: &mut ClusterState, group: &mut NodeGroup
         return Some(change);
     }
     let is_ours_to_clean = context.settings.groups.scale_down_enabled || group.history.growth.is_some();
-    if group.not_before.cleanup <= context.now && is_healthy && is_ours_to_clean { cleanup(context, cluster, group) } else { None }
+    if group.not_before.cleanup <= context.now && is_healthy && is_ours_to_clean {
+        cleanup(context, cluster, group)
+    } else {
+        None
+    }
 }

@@ -4,35 +4,24 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_api::crd::NodeClaim;
 use tonnage_api::marks;
 use tonnage_api::objects::Node;
-use tonnage_model::Name;
-use tonnage_model::keys;
-use tonnage_provider::groups::Failure;
-use tonnage_provider::groups::Instance;
-use tonnage_provider::groups::State as InstanceState;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::NodeRecord;
+use tonnage_model::{Name, keys};
+use tonnage_provider::groups::{Failure, Instance, State as InstanceState};
+use tonnage_state::{ClaimRecord, ClusterState, Host, NodeRecord};
 
-use crate::conditions::REMOVED;
-use crate::conditions::TERMINATING;
+use super::{removal, report, selection};
+use crate::conditions::{REMOVED, TERMINATING};
 use crate::context::Context;
 use crate::events::Subject;
 use crate::state::State;
-use crate::state::groups::group::NodeGroupState;
-use crate::state::groups::group::Unregistered;
-use crate::state::leftovers::Leftover;
-use crate::state::leftovers::Leftovers;
+use crate::state::groups::group::{NodeGroupState, Unregistered};
+use crate::state::leftovers::{Leftover, Leftovers};
 use crate::supplier::GroupSupplier;
 use crate::supply::group_offerings;
 use crate::writes::claim;
-use super::selection;
-use super::{removal, report};
 
 /// So that an absurd target cannot exhaust memory.
 const MOST_AWAITED: usize = 5000;
@@ -117,9 +106,13 @@ impl Membership<'_> {
                 presence => {
                     // A Node may get its provider ID a while after it registers.
                     let is_absent = matches!(presence, Presence::Absent);
-                    let is_awaited = !unmatched.contains_key(&instance.id) && (is_absent || !self.group.pending.awaited.is_empty());
+                    let is_awaited =
+                        !unmatched.contains_key(&instance.id) && (is_absent || !self.group.pending.awaited.is_empty());
                     let new = Unregistered { since: self.context.now, is_awaited, is_absent };
-                    self.await_node(instance, Unregistered { is_absent, ..earlier.remove(&instance.id).unwrap_or(new) });
+                    self.await_node(
+                        instance,
+                        Unregistered { is_absent, ..earlier.remove(&instance.id).unwrap_or(new) },
+                    );
                 }
             }
         }
@@ -149,7 +142,8 @@ impl Membership<'_> {
     /// The awaited claim that a new node takes: one planned for its zone, and one with pods before one without.
     fn claim_for(&mut self, node: &NodeRecord) -> Name {
         let suits = |name: &&Name| {
-            let zone = self.cluster.claims().get(*name).and_then(|claim| claim.annotation(marks::PLANNED)?.rsplit(' ').next());
+            let zone =
+                self.cluster.claims().get(*name).and_then(|claim| claim.annotation(marks::PLANNED)?.rsplit(' ').next());
             (zone == Some(node.labels.text(keys::ZONE)), zone.is_some())
         };
         let awaited = &mut self.group.pending.awaited;
@@ -162,7 +156,9 @@ impl Membership<'_> {
     fn match_node(&mut self, instance: &Instance, node: &Name, unmatched: &mut BTreeMap<Name, Name>) {
         let node = &self.cluster.nodes()[node];
         let name = match self.cluster.claim_of(node).map(|claim| &claim.name) {
-            Some(name) if unmatched.get(&instance.id) == Some(name) => unmatched.remove(&instance.id).unwrap_or_default(),
+            Some(name) if unmatched.get(&instance.id) == Some(name) => {
+                unmatched.remove(&instance.id).unwrap_or_default()
+            }
             // It is another autoscaler's, or another group lists it too.
             Some(_) => return,
             None => {
@@ -187,7 +183,8 @@ impl Membership<'_> {
         let (Some(claim), Some(node)) = self.cluster.parts_of(&Host::Claim(name.clone())) else { return };
         let is_going = instance.state == InstanceState::Deleting || self.group.removals.contains_key(&instance.id);
         // A node that is Ready runs pods, whatever its provider says.
-        let is_evicted = instance.state == InstanceState::Evicted && node.is_ready != Some(true) && !claim.has_reached(TERMINATING);
+        let is_evicted =
+            instance.state == InstanceState::Evicted && node.is_ready != Some(true) && !claim.has_reached(TERMINATING);
         let may_remove = || {
             context.settings.groups.scale_down_enabled
                 && !node.is_scale_down_disabled
@@ -213,7 +210,9 @@ impl Membership<'_> {
 
     fn await_node(&mut self, instance: &Instance, mut machine: Unregistered) {
         let is_overdue = self.context.since(machine.since) >= self.provision_time();
-        if machine.is_awaited && (is_overdue || !matches!(instance.state, InstanceState::Creating | InstanceState::Running)) {
+        if machine.is_awaited
+            && (is_overdue || !matches!(instance.state, InstanceState::Creating | InstanceState::Running))
+        {
             machine.is_awaited = false;
             match &instance.state {
                 InstanceState::Failed(failure) => report::growth_failed(self.context, self.group, failure.clone()),
@@ -257,7 +256,8 @@ impl Membership<'_> {
     }
 
     fn match_awaited(&mut self) {
-        let wanted = self.group.missing.len() + self.group.unregistered.values().filter(|machine| machine.is_awaited).count();
+        let wanted =
+            self.group.missing.len() + self.group.unregistered.values().filter(|machine| machine.is_awaited).count();
         while self.group.pending.awaited.len() < wanted {
             let name = self.group.add_claim(self.context, self.cluster, NodeClaim::default());
             self.group.pending.awaited.push(name);

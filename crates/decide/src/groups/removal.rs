@@ -7,24 +7,11 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 use tonnage_api::marks;
-use tonnage_model::Name;
-use tonnage_model::Taint;
-use tonnage_model::keys;
+use tonnage_model::{Name, Taint, keys};
 use tonnage_provider::groups::Member;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::Key;
-use tonnage_state::Obstacle;
-use tonnage_state::PodRecord;
-use tonnage_state::Role;
-use tonnage_state::Survey;
+use tonnage_state::{ClaimRecord, ClusterState, Host, Key, Obstacle, PodRecord, Role, Survey};
 
-use crate::conditions::DISRUPTION_REASON;
-use crate::conditions::DRAINED;
-use crate::conditions::OCCUPIED;
-use crate::conditions::REMOVED;
-use crate::conditions::TERMINATING;
+use crate::conditions::{DISRUPTION_REASON, DRAINED, OCCUPIED, REMOVED, TERMINATING};
 use crate::context::Context;
 use crate::events::Subject;
 use crate::metric;
@@ -69,7 +56,8 @@ pub fn remaining_pods<'c>(
     claim: &'c ClaimRecord,
 ) -> impl Iterator<Item = (&'c Key, &'c PodRecord)> + use<'c> {
     let (taint, began) = (Taint::no_schedule(marks::TO_BE_DELETED), drain_began(context, claim));
-    let is_back = move |pod: &PodRecord| pod.created > began && pod.has_controller() && pod.shape().node_rules.tolerates(&taint);
+    let is_back =
+        move |pod: &PodRecord| pod.created > began && pod.has_controller() && pod.shape().node_rules.tolerates(&taint);
     let pods = cluster.nodes_of(claim).flat_map(|node| cluster.pods_on(&node.name));
     pods.filter(move |(_, pod)| pod.role != Role::Static && !pod.is_long_gone(cluster.now()) && !is_back(pod))
 }
@@ -78,7 +66,11 @@ pub fn remaining_pods<'c>(
 pub fn objection_to_removal(context: &Context, state: &State, claim: &ClaimRecord) -> Option<String> {
     // Only a machine that the cloud has taken back is removed without a drain.
     if !claim.has_reached(DRAINED) {
-        return state.cluster.nodes_of(claim).any(|node| node.is_ready == Some(true)).then(|| "It is Ready again".into());
+        return state
+            .cluster
+            .nodes_of(claim)
+            .any(|node| node.is_ready == Some(true))
+            .then(|| "It is Ready again".into());
     }
     let landed = remaining_pods(context, &state.cluster, claim).find(|(_, pod)| pod.role != Role::Daemon);
     landed.map(|(key, _)| format!("Pod {key} has landed on it")).or_else(|| objection_to_drain(context, state, claim))

@@ -1,8 +1,7 @@
 //! Cluster Autoscaler's events, and the logs and counts that go with them.
 
 use tonnage_provider::groups::Failure;
-use tonnage_state::ClaimRecord;
-use tonnage_state::NodeRecord;
+use tonnage_state::{ClaimRecord, NodeRecord};
 
 use crate::conditions::OCCUPIED;
 use crate::context::Context;
@@ -24,7 +23,8 @@ fn device_labels(group: &NodeGroupState) -> [&str; 3] {
 
 pub fn grown(context: &Context, group: &mut NodeGroupState, count: u32) {
     let (id, size) = (group.id(), group.size().map_or(count, |size| size.target));
-    let message = format!("Scale-up: group {id} size set to {size} instead of {} (max: {})", size - count, group.listed.max);
+    let message =
+        format!("Scale-up: group {id} size set to {size} instead of {} (max: {})", size - count, group.listed.max);
     tracing::info!(group = %id, added = count, size, "scaled up a group");
     context.normal(context.status_map(), "ScaledUpGroup", message);
     context.measure(&metric::SCALED_UP, &device_labels(group), count.into());
@@ -49,7 +49,8 @@ pub fn spot_eviction(context: &Context, group: &NodeGroupState, node: Option<&No
 }
 
 pub fn removed(context: &Context, group: &NodeGroupState, claim: &ClaimRecord, node: &NodeRecord) {
-    let (event, reason) = if claim.has_reached(OCCUPIED) { ("ScaleDown", "underutilized") } else { ("ScaleDownEmpty", "empty") };
+    let (event, reason) =
+        if claim.has_reached(OCCUPIED) { ("ScaleDown", "underutilized") } else { ("ScaleDownEmpty", "empty") };
     let reason = if node.is_ready == Some(true) { reason } else { "unready" };
     tracing::info!(group = %group.id(), node = %node.name, reason, "removed a node");
     context.normal(context.status_map(), event, format!("Scale-down: node {} removed from {}", node.name, group.id()));

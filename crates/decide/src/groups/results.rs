@@ -4,27 +4,19 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use tonnage_model::Name;
-use tonnage_provider::groups::Error as GroupError;
-use tonnage_provider::groups::Failure;
-use tonnage_provider::groups::Grant;
-use tonnage_provider::groups::Member;
-use tonnage_provider::groups::State as InstanceState;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
+use tonnage_provider::groups::{Error as GroupError, Failure, Grant, Member, State as InstanceState};
+use tonnage_state::{ClusterState, Host};
 
-use crate::action::GroupChange;
-use crate::action::GroupChangeResult;
+use super::removal::{self, CLEANUP_PAUSE};
+use super::report;
+use crate::action::{GroupChange, GroupChangeResult};
 use crate::conditions::TERMINATING;
 use crate::context::Context;
 use crate::metric;
 use crate::state::State;
-use crate::state::groups::group::NodeGroupState;
-use crate::state::groups::group::Removal;
-use crate::state::groups::group::UnansweredGrowth;
+use crate::state::groups::group::{NodeGroupState, Removal, UnansweredGrowth};
 use crate::state::leftovers::Leftover;
 use crate::writes::claim;
-use super::removal::{self, CLEANUP_PAUSE};
-use super::report;
 
 /// How long a scale-up that got no answer has to show in the target.
 const ANSWER_MAY_LAG: Duration = Duration::from_secs(45);
@@ -63,7 +55,13 @@ pub fn apply(context: &Context, state: &mut State, id: &Name, change: &GroupChan
 }
 
 /// Returns how many machines the target has gained.
-fn growth(context: &Context, cluster: &mut ClusterState, group: &mut NodeGroupState, asked: u32, result: GroupChangeResult) -> u32 {
+fn growth(
+    context: &Context,
+    cluster: &mut ClusterState,
+    group: &mut NodeGroupState,
+    asked: u32,
+    result: GroupChangeResult,
+) -> u32 {
     let mut sent = std::mem::take(&mut group.pending.sending);
     let is_certain = result.is_ok();
     let (count, failure) = match result {
@@ -139,7 +137,9 @@ fn removal_of_drained(
             Ok(()) => report::removed(context, group, claim, node),
             Err(GroupError::Unknown(_)) => {}
             Err(GroupError::Later(..)) if since.is_none_or(|since| context.since(since) < REMOVAL_PATIENCE) => {}
-            Err(error) => removal::give_up(context, cluster, group, &name, &format!("Its machine cannot be removed: {error}")),
+            Err(error) => {
+                removal::give_up(context, cluster, group, &name, &format!("Its machine cannot be removed: {error}"))
+            }
         }
     }
 }

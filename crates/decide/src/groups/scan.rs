@@ -6,28 +6,21 @@ use std::time::Duration;
 use itertools::Itertools;
 use jiff::Timestamp;
 use tonnage_model::Name;
-use tonnage_provider::groups::Error as GroupError;
-use tonnage_provider::groups::Failure;
-use tonnage_provider::groups::Group;
-use tonnage_provider::groups::Listing;
-use tonnage_provider::groups::Setback;
-use tonnage_state::ClusterState;
-use tonnage_state::NodeRecord;
+use tonnage_provider::groups::{Error as GroupError, Failure, Group, Listing, Setback};
+use tonnage_state::{ClusterState, NodeRecord};
 
+use super::{membership, removal, report};
 use crate::action::Action;
 use crate::api::Guard;
 use crate::conditions::REMOVED;
 use crate::context::Context;
 use crate::context::open_calls::Pending;
-use crate::context::schedule::Next;
-use crate::context::schedule::Task;
+use crate::context::schedule::{Next, Task};
 use crate::metric;
 use crate::state::State;
 use crate::state::groups::group::NodeGroupState;
 use crate::state::leftovers::Leftover;
 use crate::writes::claim;
-use super::membership;
-use super::{removal, report};
 
 /// The pause after a change. It doubles with each scan, up to the scan interval.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
@@ -162,7 +155,11 @@ fn warnings_of(context: &Context, group: &NodeGroupState) -> Vec<String> {
         warnings.push(format!("{id} is not scaled while its size is unknown: {cause}"));
     }
     let limit = group.provision_time(&context.settings.groups);
-    let lost = group.unregistered.values().filter(|machine| !machine.is_absent && context.since(machine.since) > limit).count();
+    let lost = group
+        .unregistered
+        .values()
+        .filter(|machine| !machine.is_absent && context.since(machine.since) > limit)
+        .count();
     if lost > 0 {
         warnings.push(format!("{id} has {lost} machines that match no Node by provider ID, and are left alone"));
     }
@@ -184,8 +181,11 @@ fn store_setback(context: &Context, cluster: &mut ClusterState, group: &mut Node
     group.removals.retain(|id, _| !ids.contains(id));
     for name in ids.iter().filter_map(|id| group.members.get(id).cloned()).collect_vec() {
         match &failure {
-            Some(failure) => removal::give_up(context, cluster, group, &name, &format!("Its machine was not removed: {failure}")),
-            None => cluster.edit_member(&name, |claim| claim.object.status.get_or_insert_default().conditions.remove(REMOVED)),
+            Some(failure) => {
+                removal::give_up(context, cluster, group, &name, &format!("Its machine was not removed: {failure}"))
+            }
+            None => cluster
+                .edit_member(&name, |claim| claim.object.status.get_or_insert_default().conditions.remove(REMOVED)),
         }
         context.wake_claim(&name);
     }

@@ -4,9 +4,7 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 use tonnage_api::crd::NodePool;
-use tonnage_model::Labels;
-use tonnage_model::Name;
-use tonnage_model::keys;
+use tonnage_model::{Labels, Name, keys};
 use tonnage_state::convert;
 
 use crate::context::Context;
@@ -48,7 +46,9 @@ pub fn select_pools(context: &Context, state: &mut State) {
         let had = |name: &Name| {
             group.pool.as_ref() == Some(name) || group.nodes(&state.cluster).any(|(_, node)| node.pool() == Some(name))
         };
-        let first = pools.iter().find(|(name, pool, selector)| selects(group, name, pool, selector.as_ref()).unwrap_or_else(|| had(name)));
+        let first = pools
+            .iter()
+            .find(|(name, pool, selector)| selects(group, name, pool, selector.as_ref()).unwrap_or_else(|| had(name)));
         let pool = first.map(|(name, ..)| (*name).clone());
         if group.pool != pool {
             tracing::info!(group = %group.id(), nodepool = pool.as_deref(), "a group has changed its NodePool");

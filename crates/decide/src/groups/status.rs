@@ -4,15 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use itertools::Itertools;
-use serde_json::Value;
-use serde_json::json;
+use serde_json::{Value, json};
 use tonnage_state::Key;
 
-use crate::api::ApiError;
-use crate::api::ApiResult;
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
+use crate::api::{ApiError, ApiResult, Kind, Request, Verb};
 use crate::conditions::INITIALIZED;
 use crate::context::Context;
 use crate::context::open_calls::Pending;
@@ -20,8 +15,7 @@ use crate::context::schedule::Next;
 use crate::settings::groups::GroupRules;
 use crate::state::State;
 use crate::state::groups::group::NodeGroupState;
-use crate::state::groups::health::NodeCounts;
-use crate::state::groups::health::Readiness;
+use crate::state::groups::health::{NodeCounts, Readiness};
 
 const UPDATED: &str = "cluster-autoscaler.kubernetes.io/last-updated";
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -109,8 +103,10 @@ struct Transitions {
 impl Transitions {
     fn part(&mut self, context: &Context, path: String, status: &'static str, mut fields: Value) -> Value {
         let now = context.now.strftime("%FT%TZ").to_string();
-        let since = self.earlier.remove(&path).filter(|(old, _)| *old == status).map_or(now.clone(), |(_, since)| since);
-        (fields["status"], fields["lastProbeTime"], fields["lastTransitionTime"]) = (status.into(), now.into(), since.as_str().into());
+        let since =
+            self.earlier.remove(&path).filter(|(old, _)| *old == status).map_or(now.clone(), |(_, since)| since);
+        (fields["status"], fields["lastProbeTime"], fields["lastTransitionTime"]) =
+            (status.into(), now.into(), since.as_str().into());
         self.current.insert(path, (status, since));
         fields
     }
@@ -130,12 +126,16 @@ impl Transitions {
             health["cloudProviderTarget"] = group.target().into();
             (health["minSize"], health["maxSize"]) = (group.listed.min.into(), group.listed.max.into());
             if let Some(failure) = group.backoff_cause(context.now) {
-                (scale_up, growth["backoffInfo"]) = ("Backoff", json!({"errorCode": failure.code, "errorMessage": failure.message}));
+                (scale_up, growth["backoffInfo"]) =
+                    ("Backoff", json!({"errorCode": failure.code, "errorMessage": failure.message}));
             } else if !counts.is_healthy(rules) {
                 scale_up = "Unhealthy";
             }
         }
-        let candidates = covered().flat_map(|group| group.members.values()).filter(|claim| groups.unneeded.contains_key(*claim)).count();
+        let candidates = covered()
+            .flat_map(|group| group.members.values())
+            .filter(|claim| groups.unneeded.contains_key(*claim))
+            .count();
         let scale_down = if candidates > 0 { "CandidatesPresent" } else { "NoCandidates" };
         let healthy = if counts.is_healthy(rules) { "Healthy" } else { "Unhealthy" };
         json!({

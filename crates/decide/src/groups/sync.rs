@@ -4,23 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use itertools::Itertools;
-use strum::IntoStaticStr;
-use strum::VariantNames;
+use strum::{IntoStaticStr, VariantNames};
 use tonnage_model::Name;
 
-use crate::action::Action;
-use crate::action::GroupChange;
-use crate::action::GroupChangeResult;
+use super::{changes, membership, results};
+use crate::action::{Action, GroupChange, GroupChangeResult};
 use crate::api::Guard;
 use crate::context::Context;
 use crate::context::open_calls::Pending;
-use crate::context::schedule::Next;
-use crate::context::schedule::Task;
+use crate::context::schedule::{Next, Task};
 use crate::state::State;
 use crate::state::groups::group::NodeGroupState;
-use super::changes;
-use super::membership;
-use super::results;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -71,7 +65,8 @@ impl GroupSync {
                 GroupChange::Grow(_) | GroupChange::Cancel(_) => Vec::new(),
             };
             let guard = Guard::GroupChange { group: id.clone(), removes: members };
-            let pending = context.call(guard, |call| Action::ChangeGroup { call, group: id.clone(), change: change.clone() });
+            let pending =
+                context.call(guard, |call| Action::ChangeGroup { call, group: id.clone(), change: change.clone() });
             self.under_way.insert(id.clone(), (change, pending));
         }
         let is_busy = |group: &NodeGroupState| {

@@ -1,34 +1,21 @@
 //! Evicts a node's pods. Every drain goes through here, whoever supplies the machine and whatever began it.
 
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
 use tonnage_api::marks;
-use tonnage_state::ClusterState;
-use tonnage_state::Key;
-use tonnage_state::NodeRecord;
-use tonnage_state::PodRecord;
-use tonnage_state::Role;
+use tonnage_state::{ClusterState, Key, NodeRecord, PodRecord, Role};
 
-use crate::api::ApiError;
-use crate::api::Guard;
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
+use super::step::{Flow, PodRemoval, Round, Step};
+use crate::api::{ApiError, Guard, Kind, Request, Verb};
 use crate::context::Context;
 use crate::events::Subject;
-use crate::metric;
 use crate::state::State;
 use crate::state::evictions::EvictionAnswer;
-use crate::time;
 use crate::writes::write::Write;
-use super::step::Flow;
-use super::step::PodRemoval;
-use super::step::Round;
-use super::step::Step;
+use crate::{metric, time};
 
 /// A pod that its kubelet has not finished by then never will be.
 const STUCK_AFTER: Duration = Duration::from_mins(1);
@@ -60,7 +47,8 @@ pub fn announce_protection(context: &Context, key: &Key, pod: &PodRecord) {
     let subject = Subject::pod(key, &pod.uid);
     match pod.protected_until {
         Some(until) if until == Timestamp::MIN => {
-            let message = format!("{} is ignored, since it is neither true nor a duration such as 30m", marks::DO_NOT_DISRUPT);
+            let message =
+                format!("{} is ignored, since it is neither true nor a duration such as 30m", marks::DO_NOT_DISRUPT);
             context.warning(subject, "InvalidDoNotDisruptAnnotation", message);
         }
         Some(until) if until != Timestamp::MAX && pod.is_protected(context.now) => {
@@ -106,8 +94,14 @@ impl Drain<'_> {
         let mut removals = Vec::new();
         for (node, key, pod) in pods {
             let (node_subject, is_in_group) = (Subject::node(node), self.is_in_group);
-            let removal =
-                PodRemoval { key: key.clone(), uid: pod.uid.clone(), node: node_subject, is_eviction: false, is_in_group, canary_of: None };
+            let removal = PodRemoval {
+                key: key.clone(),
+                uid: pod.uid.clone(),
+                node: node_subject,
+                is_eviction: false,
+                is_in_group,
+                canary_of: None,
+            };
             if let Some(write) = self.deletion(context, node, key, pod) {
                 removals.push((removal, write));
                 continue;
@@ -119,7 +113,8 @@ impl Drain<'_> {
                 note_failure(context, &removal, &format!("it {why}"));
                 continue;
             }
-            let canary_of = Some(pod.workload()).filter(|_| self.is_voluntary && pod.has_controller() && !pod.is_fixture());
+            let canary_of =
+                Some(pod.workload()).filter(|_| self.is_voluntary && pod.has_controller() && !pod.is_fixture());
             if cluster.is_resizing(pod)
                 || canary_of.is_some_and(|workload| !canaries.allow_eviction(workload, context.now))
                 || !evictions.begin(&pod.uid, &node.name, cluster.budget_state(pod), context.now)
@@ -139,12 +134,14 @@ impl Drain<'_> {
     fn deletion(&self, context: &Context, node: &NodeRecord, key: &Key, pod: &PodRecord) -> Option<Write> {
         let deadline = self.deadline?;
         let seconds_left = deadline.duration_since(context.now).as_secs();
-        let ends_in_time = pod.deleted.is_some_and(|end| time::since(deadline.max(context.now), end) <= Duration::from_secs(2));
+        let ends_in_time =
+            pod.deleted.is_some_and(|end| time::since(deadline.max(context.now), end) <= Duration::from_secs(2));
         if ends_in_time || (seconds_left >= pod.grace_period.into() && seconds_left > 0) {
             return None;
         }
         let grace_period = Some((seconds_left.max(1) as u32).min(pod.grace_period.max(1)));
-        let write = Write::new(Request::new(Kind::Pod, key.clone(), Verb::Delete { uid: Some(pod.uid.clone()), grace_period }));
+        let write =
+            Write::new(Request::new(Kind::Pod, key.clone(), Verb::Delete { uid: Some(pod.uid.clone()), grace_period }));
         if pod.deleted.is_some() {
             return Some(write);
         }
@@ -159,7 +156,8 @@ impl Drain<'_> {
         if pod.protected_until.is_some_and(|until| until != Timestamp::MIN) {
             context.normal(subject.clone(), "DoNotDisruptGracePeriodElapsed", "Its protection has run out");
         }
-        let verb = Verb::Evict { uid: pod.uid.clone(), grace_period: self.most_grace.filter(|most| *most < pod.grace_period) };
+        let verb =
+            Verb::Evict { uid: pod.uid.clone(), grace_period: self.most_grace.filter(|most| *most < pod.grace_period) };
         let guard = Guard::Drain { pod: key.clone(), is_voluntary: self.is_voluntary };
         let event = if self.is_in_group { "ScaleDown" } else { "Evicted" };
         let message = format!("Evicted from node {}: {}", node.name, self.reason);
@@ -183,7 +181,9 @@ pub fn note_answer(context: &Context, state: &mut State, removal: &PodRemoval, e
     let answer = match &error {
         None => EvictionAnswer::Evicted,
         Some(ApiError::NotSent) => EvictionAnswer::NotSent,
-        Some(ApiError::Refused { code: 429, message }) if message.contains("disruption budget") => EvictionAnswer::RefusedByBudget,
+        Some(ApiError::Refused { code: 429, message }) if message.contains("disruption budget") => {
+            EvictionAnswer::RefusedByBudget
+        }
         Some(_) => EvictionAnswer::Failed,
     };
     state.evictions.finish(&removal.uid, answer, context.now);

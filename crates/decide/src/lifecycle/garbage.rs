@@ -1,42 +1,35 @@
 //! Clears away a claim or a Node that has lost its other half. Nothing counts as gone until the API server or the
 //! provider says so.
 
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use serde_json::json;
 use tonnage_api::marks;
-use tonnage_model::Name;
-use tonnage_model::keys;
-use tonnage_state::ClaimRecord;
-use tonnage_state::NodeRecord;
+use tonnage_model::{Name, keys};
+use tonnage_state::{ClaimRecord, NodeRecord};
 
-use crate::conditions::INITIALIZED;
-use crate::conditions::REGISTERED;
+use super::step::{DRAIN_POLL, Flow, Memory, RESYNC, Round, Step, send};
+use super::timeouts::{GiveUp, Replan};
+use super::{drain, termination, timeouts};
+use crate::conditions::{INITIALIZED, REGISTERED};
 use crate::context::Context;
 use crate::state::State;
 use crate::state::leftovers::Leftover;
 use crate::supplier::MachineSupplier;
 use crate::writes::node;
-use super::drain;
-use super::step::DRAIN_POLL;
-use super::step::Flow;
-use super::step::Memory;
-use super::step::RESYNC;
-use super::step::Round;
-use super::step::Step;
-use super::step::send;
-use super::termination;
-use super::timeouts;
-use super::timeouts::GiveUp;
-use super::timeouts::Replan;
 
 /// Between two checks on the machine of a node that is not Ready.
 const CHECK_INTERVAL: Duration = Duration::from_secs(15);
 
 /// Returns the time until the next check.
-pub fn claim_without_machine(context: &Context, state: &mut State, claim: &ClaimRecord, nodes: &[NodeRecord], round: &Round) -> Flow<Duration> {
+pub fn claim_without_machine(
+    context: &Context,
+    state: &mut State,
+    claim: &ClaimRecord,
+    nodes: &[NodeRecord],
+    round: &Round,
+) -> Flow<Duration> {
     let give_up = |detail| GiveUp::new("garbage_collected", detail, Replan::NextBatch);
     let is_down = |node: &NodeRecord| node.is_ready == Some(false);
     match nodes {
@@ -48,7 +41,11 @@ pub fn claim_without_machine(context: &Context, state: &mut State, claim: &Claim
         },
         // A Ready node has a machine, whatever the provider says. One that is starting and has no pods has a timeout.
         [node, others @ ..] if is_down(node) => {
-            let is_checked = if claim.has_reached(INITIALIZED) { others.is_empty() } else { timeouts::runs_pods(&state.cluster, claim) };
+            let is_checked = if claim.has_reached(INITIALIZED) {
+                others.is_empty()
+            } else {
+                timeouts::runs_pods(&state.cluster, claim)
+            };
             if is_checked && !round.machine_exists(context, claim)? {
                 return give_up("its machine is gone").delete(context, state, claim);
             }
@@ -69,7 +66,9 @@ pub fn adopt_node(node: &NodeRecord, supplier: &MachineSupplier) -> Flow {
 fn empty(context: &Context, state: &mut State, node: &NodeRecord, round: &Round) -> Flow<bool> {
     send(node::close_for_drain(context, node, false))?;
     let is_drained = termination::evict_pods(context, state, None, std::slice::from_ref(node), round)?;
-    Continue(is_drained && state.cluster.attached_volumes(&node.name, |pod| !drain::awaits(pod, context.now)).is_empty())
+    Continue(
+        is_drained && state.cluster.attached_volumes(&node.name, |pod| !drain::awaits(pod, context.now)).is_empty(),
+    )
 }
 
 /// Drains and releases a deleted Node whose machine has another, and leaves the machine alone.
@@ -82,7 +81,13 @@ pub fn duplicate_node(context: &Context, state: &mut State, node: &NodeRecord, r
 
 /// Finishes what is left to do for a group's former node, or removes the machine of a deleted Node whose claim was
 /// removed by force.
-pub fn node_without_claim(context: &Context, state: &mut State, name: &Name, round: &mut Round, memory: &mut Memory) -> Flow<Duration> {
+pub fn node_without_claim(
+    context: &Context,
+    state: &mut State,
+    name: &Name,
+    round: &mut Round,
+    memory: &mut Memory,
+) -> Flow<Duration> {
     let node = state.cluster.nodes().get(name).filter(|node| state.cluster.claim_of(node).is_none()).cloned();
     if let Some(error) = round.failure.take() {
         return Break(Step::Fail(error.into()));
@@ -94,9 +99,12 @@ pub fn node_without_claim(context: &Context, state: &mut State, name: &Name, rou
     }
     state.leftovers.remove(name);
 
-    let Some(node) = node.filter(|node| node.is_deleting && node::has_finalizer(node)) else { return Break(Step::Done) };
+    let Some(node) = node.filter(|node| node.is_deleting && node::has_finalizer(node)) else {
+        return Break(Step::Done);
+    };
     let found = context.suppliers.machines.iter().enumerate().find(|(_, supplier)| {
-        node.provider == supplier.name || (node.provider.is_empty() && state.may_adopt && (supplier.recognizes)(&node.provider_id))
+        node.provider == supplier.name
+            || (node.provider.is_empty() && state.may_adopt && (supplier.recognizes)(&node.provider_id))
     });
     let Some((position, supplier)) = found else { return Break(Step::Done) };
     adopt_node(&node, supplier)?;
@@ -105,7 +113,11 @@ pub fn node_without_claim(context: &Context, state: &mut State, name: &Name, rou
     // An empty node is looked at twice, for a pod that lands as it is closed.
     } else if context.since(*memory.empty_since.get_or_insert(context.now)) >= DRAIN_POLL {
         if !round.is_terminated {
-            return Break(Step::Terminate { supplier: position, claim: name.clone(), provider_id: Some(node.provider_id.into()) });
+            return Break(Step::Terminate {
+                supplier: position,
+                claim: name.clone(),
+                provider_id: Some(node.provider_id.into()),
+            });
         }
         send(node::remove(&node))?;
     }

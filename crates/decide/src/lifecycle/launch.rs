@@ -1,8 +1,7 @@
 //! Creates a reserved claim, and gets it a machine, one offering at a time.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -10,25 +9,16 @@ use kube_core::ResourceExt;
 use serde_json::json;
 use tonnage_api::marks;
 use tonnage_api::objects::Amount;
-use tonnage_model::CapacityType;
-use tonnage_model::Name;
-use tonnage_model::Offer;
-use tonnage_model::keys;
-use tonnage_provider::Error as ProviderError;
-use tonnage_provider::Machine;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::convert;
+use tonnage_model::{CapacityType, Name, Offer, keys};
+use tonnage_provider::{Error as ProviderError, Machine};
 use tonnage_state::convert::Choice;
+use tonnage_state::{ClaimRecord, ClusterState, Host, convert};
 
+use super::step::{Flow, Memory, RESYNC, Round, Step, send};
+use super::timeouts::{GiveUp, Replan};
 use crate::action::LaunchOrder;
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
-use crate::conditions::INITIALIZED;
-use crate::conditions::LAUNCHED;
-use crate::conditions::REGISTERED;
+use crate::api::{Kind, Request, Verb};
+use crate::conditions::{INITIALIZED, LAUNCHED, REGISTERED};
 use crate::context::Context;
 use crate::events::Subject;
 use crate::metric;
@@ -36,14 +26,6 @@ use crate::state::State;
 use crate::supply::pools;
 use crate::writes::claim;
 use crate::writes::write::Write;
-use super::step::Flow;
-use super::step::Memory;
-use super::step::RESYNC;
-use super::step::Round;
-use super::step::Step;
-use super::step::send;
-use super::timeouts::GiveUp;
-use super::timeouts::Replan;
 
 const CREATE_ATTEMPTS: u32 = 3;
 const CREATE_PAUSE: Duration = Duration::from_millis(250);
@@ -65,7 +47,11 @@ pub fn create_claim(
         return Continue(RESYNC);
     }
     let Some(error) = round.failure.take() else {
-        return Break(Step::Write(Write::new(Request::named(Kind::NodeClaim, &claim.name, Verb::Create(json!(claim.object))))));
+        return Break(Step::Write(Write::new(Request::named(
+            Kind::NodeClaim,
+            &claim.name,
+            Verb::Create(json!(claim.object)),
+        ))));
     };
     memory.failed_creations += 1;
     if error.is_transient() && memory.failed_creations < CREATE_ATTEMPTS {
@@ -101,7 +87,13 @@ pub struct Attempt {
     pub offer: Offer,
 }
 
-pub fn note_answer(context: &Context, state: &mut State, round: &mut Round, attempt: &Attempt, answer: Result<Machine, ProviderError>) {
+pub fn note_answer(
+    context: &Context,
+    state: &mut State,
+    round: &mut Round,
+    attempt: &Attempt,
+    answer: Result<Machine, ProviderError>,
+) {
     let Attempt { supplier, kind, offer } = attempt;
     if let Err(ProviderError::OutOfStock) = answer {
         tracing::warn!(instance_type = %kind, zone = %offer.zone, capacity_type = %offer.capacity_type, "out of stock");
@@ -140,9 +132,11 @@ pub fn launch(context: &Context, state: &mut State, claim: &ClaimRecord, round: 
     };
     let is_out = |state: &State, choice: &Choice| {
         let was_tried = |(kind, offer): &(Name, Offer)| {
-            *kind == choice.kind.name && (&offer.zone, offer.capacity_type) == (&choice.offer.zone, choice.offer.capacity_type)
+            *kind == choice.kind.name
+                && (&offer.zone, offer.capacity_type) == (&choice.offer.zone, choice.offer.capacity_type)
         };
-        state.unavailable[supplier].contains(choice.kind, choice.offer, context.now) || round.out_of_stock.iter().any(was_tried)
+        state.unavailable[supplier].contains(choice.kind, choice.offer, context.now)
+            || round.out_of_stock.iter().any(was_tried)
     };
     let planned = choices.first().filter(|_| claim.annotation(marks::PLANNED).is_some());
     let ceiling = planned.map_or(f64::INFINITY, |planned| planned.offer.price.dollars() * FALLBACK_MARKUP);
@@ -161,9 +155,10 @@ pub fn launch(context: &Context, state: &mut State, claim: &ClaimRecord, round: 
         }
     }
     // Only then would a new plan choose otherwise.
-    let is_planned_out = choices.iter().find(|choice| choice.is_planned).is_some_and(|planned| {
-        state.unavailable[supplier].contains(planned.kind, planned.offer, context.now)
-    });
+    let is_planned_out = choices
+        .iter()
+        .find(|choice| choice.is_planned)
+        .is_some_and(|planned| state.unavailable[supplier].contains(planned.kind, planned.offer, context.now));
     let message = "no offering that suits it is in stock, within its pool's limits and near the planned price";
     out_of_capacity(context, state, claim, message.into(), if is_planned_out { Replan::Now } else { Replan::NextBatch })
 }
@@ -179,7 +174,13 @@ fn report_failure(context: &Context, state: &mut State, claim: &ClaimRecord, mes
     }))
 }
 
-fn out_of_capacity(context: &Context, state: &mut State, claim: &ClaimRecord, message: String, replan: Replan) -> Flow<Duration> {
+fn out_of_capacity(
+    context: &Context,
+    state: &mut State,
+    claim: &ClaimRecord,
+    message: String,
+    replan: Replan,
+) -> Flow<Duration> {
     context.warning(Subject::claim(claim), "InsufficientCapacityError", &message);
     GiveUp::new("insufficient_capacity", message, replan).delete(context, state, claim)
 }
@@ -193,7 +194,9 @@ fn is_within_limits(cluster: &mut ClusterState, claim: &ClaimRecord, choice: &Ch
     if choice.offer.capacity_type == CapacityType::Reserved && choice.kind.reserved_count.is_some() {
         return false;
     }
-    let Some((name, pool)) = claim.pool().and_then(|name| Some((name, cluster.pools().get(name)?))) else { return true };
+    let Some((name, pool)) = claim.pool().and_then(|name| Some((name, cluster.pools().get(name)?))) else {
+        return true;
+    };
     // The pool's status tells what is wrong with its limits.
     let Ok(limits) = convert::resources("", &pool.spec.limits) else { return false };
     let mut used = cluster.usage().remove(name).unwrap_or_default();
@@ -213,7 +216,8 @@ fn record(context: &Context, state: &mut State, claim: &ClaimRecord, machine: &M
     }
     let write = claim::update_status(context, &mut state.cluster, claim, |status| {
         status.provider_id = Some(machine.provider_id.clone());
-        (status.capacity, status.allocatable) = (Amount::all_of(&machine.capacity), Amount::all_of(&machine.allocatable));
+        (status.capacity, status.allocatable) =
+            (Amount::all_of(&machine.capacity), Amount::all_of(&machine.allocatable));
         status.conditions.set_true(LAUNCHED, context.now);
         for next in [REGISTERED, INITIALIZED] {
             status.conditions.set(next, None, "NodeNotFound", "the node has not joined the cluster", context.now);

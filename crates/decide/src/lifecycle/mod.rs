@@ -15,32 +15,19 @@ mod timeouts;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use strum::IntoStaticStr;
-use strum::VariantNames;
-use tonnage_provider::Error as ProviderError;
-use tonnage_provider::Machine;
+use strum::{IntoStaticStr, VariantNames};
+use tonnage_provider::{Error as ProviderError, Machine};
 use tonnage_state::Host;
 
+use self::step::{LifecycleError, Memory, PodRemoval, Round, Step};
 use crate::action::Action;
-use crate::api::ApiResult;
-use crate::api::Guard;
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
-use crate::conditions::INITIALIZED;
-use crate::conditions::REGISTERED;
-use crate::conditions::TERMINATING;
+use crate::api::{ApiResult, Guard, Kind, Request, Verb};
+use crate::conditions::{INITIALIZED, REGISTERED, TERMINATING};
 use crate::context::Context;
 use crate::context::open_calls::Pending;
 use crate::context::schedule::Next;
 use crate::state::State;
-use crate::writes::write::Write;
-use crate::writes::write::Writes;
-use self::step::LifecycleError;
-use self::step::Memory;
-use self::step::PodRemoval;
-use self::step::Round;
-use self::step::Step;
+use crate::writes::write::{Write, Writes};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
@@ -133,10 +120,19 @@ impl Lifecycle {
                 Waiting::Launch(context.call(Guard::Leader, |call| Action::Launch { call, supplier, order }), attempt)
             }
             Step::Terminate { supplier, claim, provider_id } => {
-                Waiting::Termination(context.call(Guard::Leader, |call| Action::Terminate { call, supplier, claim, provider_id }))
+                Waiting::Termination(context.call(Guard::Leader, |call| Action::Terminate {
+                    call,
+                    supplier,
+                    claim,
+                    provider_id,
+                }))
             }
             Step::CheckMachine { supplier, provider_id } => {
-                Waiting::MachineCheck(context.call(Guard::Read, |call| Action::MachineExists { call, supplier, provider_id }))
+                Waiting::MachineCheck(context.call(Guard::Read, |call| Action::MachineExists {
+                    call,
+                    supplier,
+                    provider_id,
+                }))
             }
         });
         Next::Reply
@@ -182,7 +178,9 @@ impl Lifecycle {
     /// Lets the round go on after an error that the next step can do something about.
     fn recover(&mut self, error: LifecycleError) -> Result<(), LifecycleError> {
         match error {
-            LifecycleError::Api(error) if error.is_outdated() && self.round.conflicts < MOST_CONFLICTS => self.round.conflicts += 1,
+            LifecycleError::Api(error) if error.is_outdated() && self.round.conflicts < MOST_CONFLICTS => {
+                self.round.conflicts += 1
+            }
             LifecycleError::Api(error) if !error.is_outdated() && !self.round.has_failed => {
                 (self.round.has_failed, self.round.failure) = (true, Some(error));
             }

@@ -1,42 +1,33 @@
 //! Finds which phase a machine is in, and takes that phase's next step.
 
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use itertools::Itertools;
 use serde_json::json;
 use tonnage_api::marks;
-use tonnage_state::ClaimRecord;
-use tonnage_state::Host;
-use tonnage_state::NodeRecord;
+use tonnage_state::{ClaimRecord, Host, NodeRecord};
 
-use crate::conditions::DISRUPTION_REASON;
-use crate::conditions::REGISTERED;
+use super::step::{Flow, Memory, RESYNC, Round, Step, send};
+use super::{garbage, launch, registration, termination, timeouts};
+use crate::conditions::{DISRUPTION_REASON, REGISTERED};
 use crate::context::Context;
 use crate::events::Subject;
 use crate::ownership;
 use crate::state::State;
-use crate::state::commands::StoredCommand;
-use crate::state::commands::StoredPhase;
-use crate::writes::claim;
-use crate::writes::node;
-use super::garbage;
-use super::launch;
-use super::registration;
-use super::step::Flow;
-use super::step::Memory;
-use super::step::RESYNC;
-use super::step::Round;
-use super::step::Step;
-use super::step::send;
-use super::termination;
-use super::timeouts;
+use crate::state::commands::{StoredCommand, StoredPhase};
+use crate::writes::{claim, node};
 
 /// The process that drained a group's node may have asked for its removal, which a listing shows only after a moment.
 const REMOVAL_SHOWS_AFTER: Duration = Duration::from_secs(20);
 
-pub fn step(context: &Context, state: &mut State, host: &Host, round: &mut Round, memory: &mut Memory) -> Flow<Duration> {
+pub fn step(
+    context: &Context,
+    state: &mut State,
+    host: &Host,
+    round: &mut Round,
+    memory: &mut Memory,
+) -> Flow<Duration> {
     let name = match host {
         Host::Claim(name) => name,
         Host::Node(name) => return garbage::node_without_claim(context, state, name, round, memory),
@@ -93,7 +84,9 @@ pub fn step(context: &Context, state: &mut State, host: &Host, round: &mut Round
 
 /// Marks a claim and its node as ours. The finalizer comes before the machine, so that no deletion can leave one behind.
 fn adopt(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord]) -> Flow {
-    let Some((_, supplier)) = context.suppliers.of_class(&claim.object.spec.node_class_ref) else { return Continue(()) };
+    let Some((_, supplier)) = context.suppliers.of_class(&claim.object.spec.node_class_ref) else {
+        return Continue(());
+    };
     if claim.annotation(marks::PROVIDER).is_none() || (!ownership::has_finalizer(claim) && !claim.is_deleting()) {
         let mut patch = json!({"metadata": {"annotations": {marks::PROVIDER: supplier.name}}});
         if !claim.is_deleting() {
@@ -114,11 +107,20 @@ fn adopt(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord]) -> Flow {
 
 /// For a node with the marks of a command that this process is not carrying out. A command that an earlier leader had
 /// begun to drain is taken up again, and any other is rolled back. Returns how long to wait if it is too early to say.
-fn clear_stale_command(context: &Context, state: &mut State, claim: &ClaimRecord, node: &NodeRecord) -> Flow<Option<Duration>> {
+fn clear_stale_command(
+    context: &Context,
+    state: &mut State,
+    claim: &ClaimRecord,
+    node: &NodeRecord,
+) -> Flow<Option<Duration>> {
     let is_in_group = claim.group().is_some();
     if node::is_marked_for_removal(node, is_in_group) {
         let wait = REMOVAL_SHOWS_AFTER.saturating_sub(claim.age(context.now));
-        if is_in_group && !claim.has_reached(REGISTERED) && !wait.is_zero() && !timeouts::runs_pods(&state.cluster, claim) {
+        if is_in_group
+            && !claim.has_reached(REGISTERED)
+            && !wait.is_zero()
+            && !timeouts::runs_pods(&state.cluster, claim)
+        {
             return Continue(Some(wait));
         }
         let stored = StoredCommand::on(node).filter(|stored| stored.phase == StoredPhase::Draining);
@@ -136,7 +138,9 @@ fn clear_stale_command(context: &Context, state: &mut State, claim: &ClaimRecord
         }))?;
     }
     if claim.has_reached(DISRUPTION_REASON) {
-        send(claim::update_status(context, &mut state.cluster, claim, |status| status.conditions.remove(DISRUPTION_REASON)))?;
+        send(claim::update_status(context, &mut state.cluster, claim, |status| {
+            status.conditions.remove(DISRUPTION_REASON)
+        }))?;
     }
     Continue(None)
 }

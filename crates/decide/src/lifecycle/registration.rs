@@ -5,21 +5,17 @@ use std::ops::ControlFlow::Continue;
 use std::time::Duration;
 
 use itertools::Itertools;
-use kube_core::Resource;
-use kube_core::ResourceExt;
-use serde_json::Value;
-use serde_json::json;
+use kube_core::{Resource, ResourceExt};
+use serde_json::{Value, json};
 use tonnage_api::marks;
 use tonnage_api::objects::Taint;
-use tonnage_model::Labels;
-use tonnage_model::keys;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::NodeRecord;
-use tonnage_state::convert;
+use tonnage_model::{Labels, keys};
+use tonnage_state::{ClaimRecord, ClusterState, NodeRecord, convert};
 
-use crate::conditions::INITIALIZED;
-use crate::conditions::REGISTERED;
+use super::step::{Flow, RESYNC, send};
+use super::timeouts;
+use super::timeouts::{GiveUp, Replan};
+use crate::conditions::{INITIALIZED, REGISTERED};
 use crate::context::Context;
 use crate::context::schedule::Task;
 use crate::events::Subject;
@@ -27,16 +23,8 @@ use crate::metric;
 use crate::state::State;
 use crate::state::groups::group::NodeGroupState;
 use crate::state::groups::health::Readiness;
-use crate::writes::claim;
-use crate::writes::hold;
 use crate::writes::hold::HoldKind;
-use crate::writes::node;
-use super::step::Flow;
-use super::step::RESYNC;
-use super::step::send;
-use super::timeouts;
-use super::timeouts::GiveUp;
-use super::timeouts::Replan;
+use crate::writes::{claim, hold, node};
 
 /// `nodes` are those with the claim's provider ID.
 pub fn start_up(context: &Context, state: &mut State, claim: &ClaimRecord, nodes: &[NodeRecord]) -> Flow<Duration> {
@@ -75,7 +63,11 @@ fn await_node(context: &Context, state: &mut State, claim: &ClaimRecord, nodes: 
 fn register(context: &Context, state: &mut State, claim: &ClaimRecord, node: &NodeRecord) -> Flow {
     if node.labels.get(keys::REGISTERED).is_none() {
         if !node.has_taint(marks::UNREGISTERED) {
-            let message = format!("node {} joined without the {} taint, so pods may have landed early", node.name, marks::UNREGISTERED);
+            let message = format!(
+                "node {} joined without the {} taint, so pods may have landed early",
+                node.name,
+                marks::UNREGISTERED
+            );
             context.warning(Subject::claim(claim), "UnregisteredTaintMissing", message);
         }
         let (kind, (patch, taints)) = (hold::begin(context, state, claim, node), from_claim(claim, node));
@@ -111,11 +103,14 @@ fn from_claim(claim: &ClaimRecord, node: &NodeRecord) -> (Value, Vec<Taint>) {
     labels.insert(keys::REGISTERED.into(), "true".into());
     labels.insert(spec.node_class_ref.label_key(), spec.node_class_ref.name.clone());
     let mut annotations = claim.object.annotations().clone();
-    annotations.retain(|key, _| ![marks::PLANNED, marks::PLANNED_PODS, marks::COHORT, marks::REPLACES].contains(&key.as_str()));
+    annotations.retain(|key, _| {
+        ![marks::PLANNED, marks::PLANNED_PODS, marks::COHORT, marks::REPLACES].contains(&key.as_str())
+    });
     let mut owner = json!(claim.object.owner_ref(&()));
     owner["blockOwnerDeletion"] = true.into();
     let finalizers = node::with_finalizer(node.finalizers.iter());
-    let metadata = json!({"labels": labels, "annotations": annotations, "finalizers": finalizers, "ownerReferences": [owner]});
+    let metadata =
+        json!({"labels": labels, "annotations": annotations, "finalizers": finalizers, "ownerReferences": [owner]});
     (json!({"metadata": metadata}), taints)
 }
 
@@ -149,13 +144,15 @@ fn register_member(context: &Context, state: &mut State, claim: &ClaimRecord, no
 /// Adds the labels that the node lacks, and takes back a pool's name that we gave it.
 fn pool_labels_patch(context: &Context, node: &NodeRecord, labels: &Labels) -> Option<Value> {
     let provider = context.suppliers.groups.as_ref()?.name;
-    let is_due = |key: &str, value| node.labels.get(key).is_none_or(|present| key == keys::NODE_POOL && present != value);
+    let is_due =
+        |key: &str, value| node.labels.get(key).is_none_or(|present| key == keys::NODE_POOL && present != value);
     let due: BTreeMap<_, _> = labels.iter().filter(|(key, value)| is_due(key, *value)).collect();
     if !due.is_empty() {
         return Some(json!({"metadata": {"labels": due, "annotations": {marks::PROVIDER: provider}}}));
     }
     let is_released = labels.get(keys::NODE_POOL).is_none() && node.provider == provider;
-    is_released.then(|| json!({"metadata": {"labels": {keys::NODE_POOL: null}, "annotations": {marks::PROVIDER: null}}}))
+    is_released
+        .then(|| json!({"metadata": {"labels": {keys::NODE_POOL: null}, "annotations": {marks::PROVIDER: null}}}))
 }
 
 /// What the node still waits for, as a condition's reason and message.
@@ -164,7 +161,9 @@ fn outstanding(cluster: &ClusterState, claim: &ClaimRecord, node: &NodeRecord) -
     if node.is_ready != Some(true) {
         return Some(("NodeNotReady", "the node is not Ready".into()));
     }
-    if let Some(taint) = spec.startup_taints.iter().find(|taint| node.taints.iter().any(|present| present.replaces(taint))) {
+    if let Some(taint) =
+        spec.startup_taints.iter().find(|taint| node.taints.iter().any(|present| present.replaces(taint)))
+    {
         return Some(("StartupTaintsExist", format!("the node still has the taint {}:{}", taint.key, taint.effect)));
     }
     if let Some(taint) = node.ephemeral_taint() {
@@ -180,7 +179,8 @@ fn outstanding(cluster: &ClusterState, claim: &ClaimRecord, node: &NodeRecord) -
 fn initialize(context: &Context, state: &mut State, claim: &ClaimRecord, node: &NodeRecord) -> Flow<Duration> {
     if let Some((reason, message)) = outstanding(&state.cluster, claim, node).filter(|_| !node.is_initialized()) {
         let registered = claim.conditions().and_then(|conditions| conditions.true_since(REGISTERED));
-        let left = context.settings.initialization_timeout.saturating_sub(context.since(registered.unwrap_or(context.now)));
+        let left =
+            context.settings.initialization_timeout.saturating_sub(context.since(registered.unwrap_or(context.now)));
         if left.is_zero() {
             if !timeouts::runs_pods(&state.cluster, claim) {
                 return GiveUp::new("initialization_timeout", message, Replan::Now).delete(context, state, claim);
@@ -197,7 +197,11 @@ fn initialize(context: &Context, state: &mut State, claim: &ClaimRecord, node: &
     }
     let (name, node) = (claim.name.clone(), node.name.clone());
     let write = claim::set_true(context, &mut state.cluster, claim, INITIALIZED);
-    send(write.map(|write| write.on_success(move |_, _| tracing::info!(nodeclaim = %name, %node, "initialized nodeclaim"))))?;
+    send(
+        write.map(|write| {
+            write.on_success(move |_, _| tracing::info!(nodeclaim = %name, %node, "initialized nodeclaim"))
+        }),
+    )?;
     Continue(RESYNC)
 }
 
@@ -209,7 +213,8 @@ fn initialize_member(context: &Context, state: &mut State, claim: &ClaimRecord, 
     let is_starting = |group: &&NodeGroupState| {
         group.readiness(node, rules, context.now) == Readiness::NotStarted || node.ephemeral_taint().is_some()
     };
-    let left = state.groups.of(claim).filter(is_starting).map(|group| group.startup_time_left(node, rules, context.now));
+    let left =
+        state.groups.of(claim).filter(is_starting).map(|group| group.startup_time_left(node, rules, context.now));
     if let Some(left) = left.filter(|left| !left.is_zero()) {
         return Continue(left);
     }

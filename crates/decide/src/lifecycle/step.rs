@@ -1,18 +1,14 @@
 //! What one step of a lifecycle knows, and how it ends.
 
 use std::ops::ControlFlow;
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tonnage_api::field::FieldError;
-use tonnage_model::Name;
-use tonnage_model::Offer;
-use tonnage_provider::Error as ProviderError;
-use tonnage_provider::Machine;
-use tonnage_state::ClaimRecord;
-use tonnage_state::Key;
+use tonnage_model::{Name, Offer};
+use tonnage_provider::{Error as ProviderError, Machine};
+use tonnage_state::{ClaimRecord, Key};
 
 use crate::action::LaunchOrder;
 use crate::api::ApiError;
@@ -53,9 +49,19 @@ pub enum Step {
     Write(Write),
     RemovePods(Vec<(PodRemoval, Write)>),
     ReadNode(Name),
-    Launch { supplier: usize, order: Box<LaunchOrder> },
-    Terminate { supplier: usize, claim: Name, provider_id: Option<String> },
-    CheckMachine { supplier: usize, provider_id: String },
+    Launch {
+        supplier: usize,
+        order: Box<LaunchOrder>,
+    },
+    Terminate {
+        supplier: usize,
+        claim: Name,
+        provider_id: Option<String>,
+    },
+    CheckMachine {
+        supplier: usize,
+        provider_id: String,
+    },
     Fail(LifecycleError),
     /// The machine is gone, or is not ours.
     Done,
@@ -88,7 +94,8 @@ pub struct Round {
 impl Round {
     /// False only on proof that it is gone.
     pub fn machine_exists(&self, context: &Context, claim: &ClaimRecord) -> Flow<bool> {
-        match (self.machine_exists, context.suppliers.of_class(&claim.object.spec.node_class_ref), claim.provider_id()) {
+        match (self.machine_exists, context.suppliers.of_class(&claim.object.spec.node_class_ref), claim.provider_id())
+        {
             (None, Some((supplier, _)), Some(id)) => Break(Step::CheckMachine { supplier, provider_id: id.into() }),
             (known, ..) => Continue(known.unwrap_or(true)),
         }

@@ -3,8 +3,7 @@
 //! The peers' rules differ in how long that may take. A pool's drain waits for ever or until its deadline, and a
 //! group's is given up if a pod will not go.
 
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -12,41 +11,32 @@ use jiff::Timestamp;
 use serde_json::json;
 use tonnage_api::marks;
 use tonnage_model::keys;
-use tonnage_state::ClaimRecord;
-use tonnage_state::Host;
-use tonnage_state::NodeRecord;
-use tonnage_state::PodRecord;
-use tonnage_state::Role;
+use tonnage_state::{ClaimRecord, Host, NodeRecord, PodRecord, Role};
 
-use crate::conditions::DISRUPTION_REASON;
-use crate::conditions::DRAINED;
-use crate::conditions::OCCUPIED;
-use crate::conditions::REMOVED;
-use crate::conditions::TERMINATING;
+use super::drain;
+use super::drain::Drain;
+use super::step::{DRAIN_POLL, Flow, RESYNC, Round, Step, send};
+use crate::conditions::{DISRUPTION_REASON, DRAINED, OCCUPIED, REMOVED, TERMINATING};
 use crate::context::Context;
 use crate::context::schedule::Task;
 use crate::events::Subject;
 use crate::groups::removal;
-use crate::metric;
 use crate::metric::Metric;
-use crate::ownership;
 use crate::state::State;
-use crate::writes::claim;
-use crate::writes::node;
-use super::drain;
-use super::drain::Drain;
-use super::step::DRAIN_POLL;
-use super::step::Flow;
-use super::step::RESYNC;
-use super::step::Round;
-use super::step::Step;
-use super::step::send;
+use crate::writes::{claim, node};
+use crate::{metric, ownership};
 
 /// The scheduler may have chosen the node just before it was tainted, so an empty one is looked at again.
 const SHORTEST_DRAIN: Duration = Duration::from_secs(5);
 
 /// `nodes` are those with the claim's provider ID.
-pub fn terminate(context: &Context, state: &mut State, claim: &ClaimRecord, nodes: &[NodeRecord], round: &Round) -> Flow<Duration> {
+pub fn terminate(
+    context: &Context,
+    state: &mut State,
+    claim: &ClaimRecord,
+    nodes: &[NodeRecord],
+    round: &Round,
+) -> Flow<Duration> {
     let is_in_group = claim.group().is_some();
     if !is_in_group && !ownership::has_finalizer(claim) {
         return Continue(RESYNC);
@@ -68,7 +58,11 @@ pub fn terminate(context: &Context, state: &mut State, claim: &ClaimRecord, node
         context.wake(Task::GroupSync);
         return Continue(DRAIN_POLL);
     }
-    if is_in_group { Continue(await_removal(context, state, claim, &nodes[0])) } else { finalize(context, claim, nodes, round) }
+    if is_in_group {
+        Continue(await_removal(context, state, claim, &nodes[0]))
+    } else {
+        finalize(context, claim, nodes, round)
+    }
 }
 
 /// When the drain ends whatever the pods say.
@@ -79,7 +73,13 @@ fn deadline(claim: &ClaimRecord) -> Option<Timestamp> {
 }
 
 /// Returns whether the nodes have no pod left that a pool's drain waits for.
-pub fn evict_pods(context: &Context, state: &mut State, claim: Option<&ClaimRecord>, nodes: &[NodeRecord], round: &Round) -> Flow<bool> {
+pub fn evict_pods(
+    context: &Context,
+    state: &mut State,
+    claim: Option<&ClaimRecord>,
+    nodes: &[NodeRecord],
+    round: &Round,
+) -> Flow<bool> {
     let chosen_for = claim.and_then(|claim| claim.conditions()?.get(DISRUPTION_REASON));
     let drain = Drain {
         reason: chosen_for.map_or("Forceful", |condition| &condition.reason),
@@ -107,10 +107,17 @@ pub fn evict_pods(context: &Context, state: &mut State, claim: Option<&ClaimReco
 }
 
 /// Gets the pods and then the volumes off a pool's machine. Returns how long to wait if some are left.
-fn drain(context: &Context, state: &mut State, claim: &ClaimRecord, nodes: &[NodeRecord], round: &Round) -> Flow<Option<Duration>> {
+fn drain(
+    context: &Context,
+    state: &mut State,
+    claim: &ClaimRecord,
+    nodes: &[NodeRecord],
+    round: &Round,
+) -> Flow<Option<Duration>> {
     let deadline = deadline(claim);
     if let Some(deadline) = deadline.filter(|_| claim.annotation(marks::DRAIN_DEADLINE).is_none()) {
-        let (host, message) = (Host::Claim(claim.name.clone()), format!("All pods will be deleted by {}", deadline.strftime("%FT%TZ")));
+        let (host, message) =
+            (Host::Claim(claim.name.clone()), format!("All pods will be deleted by {}", deadline.strftime("%FT%TZ")));
         send(claim::set_drain_deadline(claim, deadline).on_success(move |context, state| {
             context.on_machine(&state.cluster, &host, "TerminationGracePeriodExpiring", &message);
         }))?;
@@ -121,8 +128,9 @@ fn drain(context: &Context, state: &mut State, claim: &ClaimRecord, nodes: &[Nod
     }
     let is_empty = evict_pods(context, state, Some(claim), nodes, round)?;
     let drained = claim.conditions().and_then(|conditions| conditions.get(DRAINED));
-    let has_looked_again =
-        drained.is_some_and(|drained| drained.status == "True" || context.since(drained.last_transition_time.0) >= SHORTEST_DRAIN);
+    let has_looked_again = drained.is_some_and(|drained| {
+        drained.status == "True" || context.since(drained.last_transition_time.0) >= SHORTEST_DRAIN
+    });
     if !is_empty || !has_looked_again {
         send(claim::update_status(context, &mut state.cluster, claim, |status| {
             status.conditions.set(DRAINED, None, "Draining", "the node's pods are being evicted", context.now);
@@ -130,7 +138,9 @@ fn drain(context: &Context, state: &mut State, claim: &ClaimRecord, nodes: &[Nod
         return Continue(Some(DRAIN_POLL));
     }
 
-    let attached = nodes.iter().flat_map(|node| state.cluster.attached_volumes(&node.name, |pod| !drain::awaits(pod, context.now)));
+    let attached = nodes
+        .iter()
+        .flat_map(|node| state.cluster.attached_volumes(&node.name, |pod| !drain::awaits(pod, context.now)));
     let attached = attached.sorted().join(", ");
     let is_overdue = deadline.is_some_and(|deadline| deadline <= context.now);
     let message = format!("Volumes are still attached: {attached}");
@@ -139,11 +149,14 @@ fn drain(context: &Context, state: &mut State, claim: &ClaimRecord, nodes: &[Nod
         conditions.set_true(DRAINED, now);
         match (attached.is_empty(), is_overdue) {
             (true, _) => conditions.set_true("VolumesDetached", now),
-            (false, true) => conditions.set("VolumesDetached", Some(false), "TerminationGracePeriodElapsed", &message, now),
+            (false, true) => {
+                conditions.set("VolumesDetached", Some(false), "TerminationGracePeriodElapsed", &message, now)
+            }
             (false, false) => conditions.set("VolumesDetached", None, "AwaitingVolumeDetachment", &message, now),
         }
     });
-    let sample = (!claim.has_reached(DRAINED)).then(|| metric::NODES_DRAINED.sample(&[claim.labels.text(keys::NODE_POOL)], 1.0));
+    let sample =
+        (!claim.has_reached(DRAINED)).then(|| metric::NODES_DRAINED.sample(&[claim.labels.text(keys::NODE_POOL)], 1.0));
     send(write.map(|write| write.with_samples(Vec::from_iter(sample))))?;
     if attached.is_empty() || is_overdue {
         return Continue(None);
@@ -156,19 +169,30 @@ fn drain(context: &Context, state: &mut State, claim: &ClaimRecord, nodes: &[Nod
 
 /// Terminates a pool's machine, and lets its Node and then its claim go.
 fn finalize(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord], round: &Round) -> Flow<Duration> {
-    let Some((supplier, _)) = context.suppliers.of_class(&claim.object.spec.node_class_ref) else { return Break(Step::Done) };
+    let Some((supplier, _)) = context.suppliers.of_class(&claim.object.spec.node_class_ref) else {
+        return Break(Step::Done);
+    };
     if !round.is_terminated {
-        return Break(Step::Terminate { supplier, claim: claim.name.clone(), provider_id: claim.provider_id().map(Into::into) });
+        return Break(Step::Terminate {
+            supplier,
+            claim: claim.name.clone(),
+            provider_id: claim.provider_id().map(Into::into),
+        });
     }
-    let [pool, capacity_type, zone] = [keys::NODE_POOL, keys::CAPACITY_TYPE, keys::ZONE].map(|key| claim.labels.text(key));
+    let [pool, capacity_type, zone] =
+        [keys::NODE_POOL, keys::CAPACITY_TYPE, keys::ZONE].map(|key| claim.labels.text(key));
     let deleted = claim.object.metadata.deletion_timestamp.as_ref().map(|time| time.0);
-    let seconds = |metric: &'static Metric, since: Option<Timestamp>| since.map(|since| metric.sample(&[pool], context.since(since).as_secs_f64()));
-    let finalized = |subject| move |context: &Context, _: &mut State| context.normal(subject, "Finalized", "Its machine is gone");
+    let seconds = |metric: &'static Metric, since: Option<Timestamp>| {
+        since.map(|since| metric.sample(&[pool], context.since(since).as_secs_f64()))
+    };
+    let finalized =
+        |subject| move |context: &Context, _: &mut State| context.normal(subject, "Finalized", "Its machine is gone");
     for node in nodes {
         let Some(mut write) = node::remove(node) else { continue };
         let is_last_call = node.is_deleting || !node::has_finalizer(node);
         if is_last_call {
-            let durations = [seconds(&metric::NODE_TERMINATION, deleted), seconds(&metric::NODE_LIFETIME, node.created)];
+            let durations =
+                [seconds(&metric::NODE_TERMINATION, deleted), seconds(&metric::NODE_LIFETIME, node.created)];
             let samples = durations.into_iter().flatten().chain([metric::NODES_TERMINATED.sample(&[pool, zone], 1.0)]);
             write = write.with_samples(samples.collect()).on_success(finalized(Subject::node(node)));
         }
@@ -180,15 +204,23 @@ fn finalize(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord], round:
     }
     let terminating = claim.conditions().and_then(|conditions| conditions.true_since(TERMINATING));
     let durations = [seconds(&metric::CLAIM_TERMINATION, deleted), seconds(&metric::INSTANCE_TERMINATION, terminating)];
-    let samples = durations.into_iter().flatten().chain([metric::CLAIMS_TERMINATED.sample(&[pool, capacity_type, zone], 1.0)]);
-    let (name, finalizers) = (claim.name.clone(), node::without_finalizer(claim.object.metadata.finalizers.iter().flatten()));
+    let samples =
+        durations.into_iter().flatten().chain([metric::CLAIMS_TERMINATED.sample(&[pool, capacity_type, zone], 1.0)]);
+    let (name, finalizers) =
+        (claim.name.clone(), node::without_finalizer(claim.object.metadata.finalizers.iter().flatten()));
     let write = claim::patch(claim, json!({"metadata": {"finalizers": finalizers}})).with_samples(samples.collect());
     let write = write.on_success(finalized(Subject::claim(claim)));
     Break(Step::Write(write.on_success(move |_, _| tracing::info!(nodeclaim = %name, "terminated nodeclaim"))))
 }
 
 /// Gets the pods, the volumes and then the daemons off a group's machine. Returns how long to wait if some are left.
-fn drain_member(context: &Context, state: &mut State, claim: &ClaimRecord, node: &NodeRecord, round: &Round) -> Flow<Option<Duration>> {
+fn drain_member(
+    context: &Context,
+    state: &mut State,
+    claim: &ClaimRecord,
+    node: &NodeRecord,
+    round: &Round,
+) -> Flow<Option<Duration>> {
     let rules = &context.settings.groups;
     if let Some(why) = removal::objection_to_drain(context, state, claim) {
         return Continue(Some(keep_member(context, state, claim, &why)));
@@ -233,7 +265,8 @@ fn drain_member(context: &Context, state: &mut State, claim: &ClaimRecord, node:
         true => rules.daemonset_eviction_for_occupied_nodes,
         false => rules.daemonset_eviction_for_empty_nodes,
     };
-    let daemons = daemons.into_iter().filter(|(_, pod)| pod.created <= drained && pod.daemon_eviction().unwrap_or(by_default));
+    let daemons =
+        daemons.into_iter().filter(|(_, pod)| pod.created <= drained && pod.daemon_eviction().unwrap_or(by_default));
     let is_ending = |pod: &PodRecord| match pod.deleted {
         Some(_) => node.is_ready == Some(true),
         None => state.evictions.is_evicted(&pod.uid),
@@ -246,7 +279,8 @@ fn drain_member(context: &Context, state: &mut State, claim: &ClaimRecord, node:
 /// Its group's next change removes a drained machine, unless something turns against that first.
 fn await_removal(context: &Context, state: &mut State, claim: &ClaimRecord, node: &NodeRecord) -> Duration {
     let group = state.groups.of(claim);
-    let is_unsent = || group.is_some_and(|group| group.unremoved_nodes(&state.cluster).any(|other| other.name == node.name));
+    let is_unsent =
+        || group.is_some_and(|group| group.unremoved_nodes(&state.cluster).any(|other| other.name == node.name));
     match removal::objection_to_removal(context, state, claim).filter(|_| is_unsent()) {
         Some(why) => keep_member(context, state, claim, &why),
         None if claim.has_reached(REMOVED) => RESYNC,

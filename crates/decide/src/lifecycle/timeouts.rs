@@ -1,23 +1,18 @@
 //! Gives up on a claim that will not give a working node.
 
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use tonnage_model::Name;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
+use tonnage_state::{ClaimRecord, ClusterState};
 
+use super::step::{Flow, RESYNC, Step, send};
 use crate::api::ApiError;
 use crate::conditions::REGISTERED;
 use crate::context::Context;
 use crate::context::schedule::Task;
 use crate::state::State;
 use crate::writes::claim;
-use super::step::Flow;
-use super::step::RESYNC;
-use super::step::Step;
-use super::step::send;
 
 /// Whether the machine has any pod but its daemons. Such a machine is never removed for failing to start.
 pub fn runs_pods(cluster: &ClusterState, claim: &ClaimRecord) -> bool {
@@ -65,7 +60,12 @@ impl GiveUp {
 }
 
 /// `failure` is a condition's reason and message.
-pub fn note_registration(context: &Context, state: &mut State, pool: Option<Name>, failure: Option<(&'static str, String)>) {
+pub fn note_registration(
+    context: &Context,
+    state: &mut State,
+    pool: Option<Name>,
+    failure: Option<(&'static str, String)>,
+) {
     if let Some(pool) = pool {
         state.registrations.entry(pool).or_default().record(failure);
         context.wake(Task::PoolStatus);
@@ -73,7 +73,12 @@ pub fn note_registration(context: &Context, state: &mut State, pool: Option<Name
 }
 
 /// The timeouts hold for a step that the API server keeps refusing, too.
-pub fn after_failed_write(context: &Context, state: &mut State, claim: &ClaimRecord, error: ApiError) -> Flow<Duration> {
+pub fn after_failed_write(
+    context: &Context,
+    state: &mut State,
+    claim: &ClaimRecord,
+    error: ApiError,
+) -> Flow<Duration> {
     let (timeout, reason) = match claim.provider_id() {
         None => (context.settings.launch_timeout, "launch_timeout"),
         Some(_) => (context.settings.registration_timeout, "registration_timeout"),

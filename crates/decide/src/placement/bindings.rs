@@ -5,14 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
-use rustc_hash::FxHashSet;
-use tonnage_model::Name;
-use tonnage_model::PodTerm;
-use tonnage_model::Shape;
-use tonnage_model::Snapshot;
-use tonnage_solver::Misfit;
-use tonnage_solver::Scheduler;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tonnage_model::{Name, PodTerm, Shape, Snapshot};
+use tonnage_solver::{Misfit, Scheduler};
 use tonnage_state::Key;
 
 /// Bindings for one snapshot. Few enough that it is still fresh for the last.
@@ -54,7 +49,9 @@ pub fn choose(cluster: &Snapshot, candidates: &[BindingCandidate]) -> Choices {
     let mut open = candidates.iter().map(|candidate| (candidate, positions[&candidate.binding.node])).collect_vec();
     // As in the plan, pods that test a count go before those that only add to it. Then replicas go together, since
     // their controller rewrites its status after every few that start.
-    open.sort_by_key(|(candidate, node)| (ordered_terms(&candidate.shape).next().is_none(), node / NODES_TOGETHER, &candidate.binding.pod));
+    open.sort_by_key(|(candidate, node)| {
+        (ordered_terms(&candidate.shape).next().is_none(), node / NODES_TOGETHER, &candidate.binding.pod)
+    });
     let (mut chosen, mut taken) = (Vec::new(), FxHashMap::<*const Shape, usize>::default());
     let mut put_off: FxHashSet<&PodTerm> = FxHashSet::default();
     loop {
@@ -94,7 +91,8 @@ fn lanes(cluster: &Snapshot, chosen: &[&BindingCandidate]) -> Vec<Vec<Binding>> 
     for (index, candidate) in chosen.iter().enumerate() {
         for term in ordered_terms(&candidate.shape) {
             let first = *first_with.entry(term).or_insert(index);
-            let counted = (0..chosen.len()).filter(|&other| first == index && cluster.term_selects(term, &chosen[other].shape));
+            let counted =
+                (0..chosen.len()).filter(|&other| first == index && cluster.term_selects(term, &chosen[other].shape));
             let joined: FxHashSet<usize> = counted.chain([index]).map(|other| lane_of[other]).collect();
             let target = lane_of[first];
             for lane in lane_of.iter_mut().filter(|lane| joined.contains(lane)) {

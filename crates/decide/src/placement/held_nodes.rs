@@ -5,23 +5,15 @@ use std::time::Duration;
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use tonnage_api::marks;
-use tonnage_model::Name;
-use tonnage_model::Snapshot;
-use tonnage_model::Taint;
-use tonnage_state::Binding as Bindable;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::PodRecord;
+use tonnage_model::{Name, Snapshot, Taint};
+use tonnage_state::{Binding as Bindable, ClusterState, Host, PodRecord};
 
+use super::bindings::{Binding, BindingCandidate, Choices};
+use super::{bindings, nominations};
 use crate::context::Context;
 use crate::state::State;
 use crate::state::holds::Exposure;
 use crate::writes::hold::HoldKind;
-use super::bindings;
-use super::bindings::Binding;
-use super::bindings::BindingCandidate;
-use super::bindings::Choices;
-use super::nominations;
 
 /// A node is held this long for its daemons too, so that no stray pod takes the room that was kept for them.
 const DAEMON_GRACE: Duration = Duration::from_secs(20);
@@ -63,7 +55,8 @@ impl HeldNodes {
             }
             state.may_bind && !hold.is_over(context.settings.hold_timeout, now)
         });
-        let held = state.cluster.nodes().values().filter(|node| node.is_held()).map(|node| node.name.clone()).collect_vec();
+        let held =
+            state.cluster.nodes().values().filter(|node| node.is_held()).map(|node| node.name.clone()).collect_vec();
         if held.is_empty() {
             return (found, Vec::new());
         }
@@ -80,7 +73,9 @@ impl HeldNodes {
                 found.expects_more |= cluster.nominees(&host).next().is_some();
                 continue;
             }
-            for (key, pod) in cluster.nominees(&host).filter(|(_, pod)| pod.node.is_none() && !refused.contains(&pod.uid)) {
+            for (key, pod) in
+                cluster.nominees(&host).filter(|(_, pod)| pod.node.is_none() && !refused.contains(&pod.uid))
+            {
                 if cluster.binding(pod, node) == Bindable::Possible
                     && let Some(shape) = cluster.bindable_shape(pod)
                 {
@@ -89,7 +84,8 @@ impl HeldNodes {
                 }
             }
         }
-        found.expects_more |= nominations::awaits_machines(cluster) || cluster.bookings().values().any(|booking| booking.is_filling());
+        found.expects_more |=
+            nominations::awaits_machines(cluster) || cluster.bookings().values().any(|booking| booking.is_filling());
         (found, candidates)
     }
 
@@ -106,7 +102,9 @@ impl HeldNodes {
             return;
         }
         if !cluster.has_come_up(&host) {
-            if HoldKind::on(node) == Some(HoldKind::Taint) && HoldKind::for_daemons(&mut state.cluster, &host) == HoldKind::Cordon {
+            if HoldKind::on(node) == Some(HoldKind::Taint)
+                && HoldKind::for_daemons(&mut state.cluster, &host) == HoldKind::Cordon
+            {
                 self.needing_cordon.push(name);
             }
             return;
@@ -132,7 +130,10 @@ impl HeldNodes {
 }
 
 /// The choice among the candidates, on the nodes as the scheduler would see them.
-pub fn chooser(cluster: &mut ClusterState, candidates: Vec<BindingCandidate>) -> impl FnOnce() -> Choices + Send + use<> {
+pub fn chooser(
+    cluster: &mut ClusterState,
+    candidates: Vec<BindingCandidate>,
+) -> impl FnOnce() -> Choices + Send + use<> {
     let nodes = cluster.actual_nodes().into_iter().map(|(_, node)| node).collect();
     let snapshot = Snapshot { nodes, namespaces: cluster.namespace_labels(), ..Snapshot::default() };
     move || bindings::choose(&snapshot, &candidates)

@@ -12,22 +12,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
-use strum::IntoStaticStr;
-use strum::VariantNames;
+use strum::{IntoStaticStr, VariantNames};
 use tonnage_model::Name;
-use tonnage_state::ClusterState;
-use tonnage_state::NodeRecord;
-use tonnage_state::PodRecord;
+use tonnage_state::{ClusterState, NodeRecord, PodRecord};
 
+use self::bindings::{Binding, Choices};
+use self::held_nodes::HeldNodes;
 use crate::action::Action;
-use crate::api::ApiError;
-use crate::api::Guard;
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
-use crate::context::Context;
-use crate::context::PendingSolve;
+use crate::api::{ApiError, Guard, Kind, Request, Verb};
 use crate::context::schedule::Next;
+use crate::context::{Context, PendingSolve};
 use crate::metric;
 use crate::metric::Metric;
 use crate::state::State;
@@ -35,11 +29,7 @@ use crate::state::holds::Holds;
 use crate::state::scheduler::SchedulerActivity;
 use crate::writes::hold;
 use crate::writes::hold::HoldKind;
-use crate::writes::write::Write;
-use crate::writes::write::Writes;
-use self::bindings::Binding;
-use self::bindings::Choices;
-use self::held_nodes::HeldNodes;
+use crate::writes::write::{Write, Writes};
 
 /// While some node is held, since what it waits for is often just time.
 const TICK: Duration = Duration::from_millis(250);
@@ -171,7 +161,12 @@ impl Pass {
             pass.writes.add(context, Purpose::ChangeHold(node), write);
         }
         for node in held.needing_cordon {
-            let write = state.cluster.nodes().get(&node).filter(|node| node.is_held()).map(|node| hold::set(node, Some(HoldKind::Cordon)));
+            let write = state
+                .cluster
+                .nodes()
+                .get(&node)
+                .filter(|node| node.is_held())
+                .map(|node| hold::set(node, Some(HoldKind::Cordon)));
             pass.writes.add(context, Purpose::ChangeHold(node), write);
         }
         state.is_binding = !lanes.is_empty();
@@ -209,7 +204,13 @@ pub fn measure_wait(context: &Context, metrics: [&'static Metric; 2], pod: &PodR
 }
 
 /// Follows each binding as the watch shows it.
-pub fn note_pod(scheduler: &mut SchedulerActivity, holds: &mut Holds, cluster: &ClusterState, before: Option<&PodRecord>, pod: &PodRecord) {
+pub fn note_pod(
+    scheduler: &mut SchedulerActivity,
+    holds: &mut Holds,
+    cluster: &ClusterState,
+    before: Option<&PodRecord>,
+    pod: &PodRecord,
+) {
     let now = cluster.now();
     match (before, &pod.node) {
         (None, None) => scheduler.note_arrival(&pod.uid, now),

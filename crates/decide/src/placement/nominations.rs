@@ -6,10 +6,8 @@ use std::time::Duration;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tonnage_model::Snapshot;
-use tonnage_solver::Misfit;
-use tonnage_solver::Scheduler;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
+use tonnage_solver::{Misfit, Scheduler};
+use tonnage_state::{ClusterState, Host};
 
 use crate::context::Context;
 use crate::state::State;
@@ -93,7 +91,8 @@ pub fn expire(context: &Context, state: &mut State) {
     let (hosts, nodes): (Vec<_>, Vec<_>) = cluster.actual_nodes().into_iter().unzip();
     let positions: FxHashMap<_, _> = hosts.iter().zip(0..).collect();
     let snapshot = Snapshot { namespaces: cluster.namespace_labels(), ..Snapshot::default() };
-    let waiting = due.into_iter().filter_map(|(host, since)| Some((host, *positions.get(host)?, context.since(*since))));
+    let waiting =
+        due.into_iter().filter_map(|(host, since)| Some((host, *positions.get(host)?, context.since(*since))));
     let waiting = waiting.flat_map(|(host, at, waited)| {
         let unbound = cluster.nominees(host).filter(|(_, pod)| pod.node.is_none());
         unbound.map(|(key, pod)| (key, pod, cluster.whole_shape(pod), at, waited)).collect_vec()

@@ -7,17 +7,10 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 use itertools::Itertools;
-use rustc_hash::FxBuildHasher;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use tonnage_api::marks;
-use tonnage_model::Demand;
-use tonnage_model::Plan;
-use tonnage_model::Shape;
-use tonnage_model::Target;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Key;
-use tonnage_state::View;
+use tonnage_model::{Demand, Plan, Shape, Target};
+use tonnage_state::{ClaimRecord, ClusterState, Key, View};
 
 /// Claims store it, so it covers these fields in this order, whatever a shape may gain.
 fn fingerprint(shape: &Shape) -> String {
@@ -58,7 +51,7 @@ fn entries(intent: &str) -> impl Iterator<Item = (&str, usize)> {
 /// How many pods of this shape, or of any, the claim was planned for. `None` if Tonnage did not plan it.
 pub fn planned_count(claim: &ClaimRecord, shape: Option<&Shape>) -> Option<usize> {
     let (all, wanted) = (entries(claim.annotation(marks::PLANNED_PODS)?), shape.map(fingerprint));
-        let matching = all.filter(|(planned, _)| wanted.as_ref().is_none_or(|wanted| wanted == planned));
+    let matching = all.filter(|(planned, _)| wanted.as_ref().is_none_or(|wanted| wanted == planned));
     Some(matching.map(|(_, count)| count).fold(0, usize::saturating_add))
 }
 
@@ -68,13 +61,17 @@ pub type Candidates<'k> = FxHashMap<String, Vec<&'k Key>>;
 pub fn candidates<'k, 's>(pods: impl Iterator<Item = (&'s Shape, impl Iterator<Item = &'k Key>)>) -> Candidates<'k> {
     let mut found = Candidates::default();
     for (shape, keys) in pods {
-    found.entry(fingerprint(shape)).or_default().extend(keys);
-}
+        found.entry(fingerprint(shape)).or_default().extend(keys);
+    }
     found
 }
 
 /// Takes the pods that the claim was planned for, and that its machine lacks, out of the candidates.
-pub fn missing<'k>(claim: &ClaimRecord, machine: &tonnage_model::Node, candidates: &mut Candidates<'k>) -> Vec<&'k Key> {
+pub fn missing<'k>(
+    claim: &ClaimRecord,
+    machine: &tonnage_model::Node,
+    candidates: &mut Candidates<'k>,
+) -> Vec<&'k Key> {
     let planned = entries(claim.annotation(marks::PLANNED_PODS).unwrap_or_default());
     let planned = planned.filter(|(shape, _)| candidates.contains_key(*shape)).collect_vec();
     let residents = machine.residents.iter().take_while(|_| !planned.is_empty());
@@ -94,8 +91,8 @@ pub fn restore(cluster: &mut ClusterState, view: &View) {
         let (Some(claim), node) = cluster.parts_of(host) else { continue };
         if !cluster.has_started(host) || node.is_some_and(|node| node.is_held()) {
             for pod in missing(claim, machine, &mut waiting) {
-    cluster.nominate(pod, host);
-}
+                cluster.nominate(pod, host);
+            }
         }
     }
 }

@@ -1,18 +1,10 @@
 //! A planned node as a NodeClaim.
 
-use kube_core::ObjectMeta;
-use kube_core::Resource;
-use tonnage_api::crd::NodeClaim;
-use tonnage_api::crd::NodeClaimSpec;
-use tonnage_api::crd::NodePool;
-use tonnage_api::crd::NodeRequirement;
-use tonnage_api::crd::ResourceRequests;
+use kube_core::{ObjectMeta, Resource};
+use tonnage_api::crd::{NodeClaim, NodeClaimSpec, NodePool, NodeRequirement, ResourceRequests};
 use tonnage_api::marks;
 use tonnage_api::objects::Amount;
-use tonnage_model::Name;
-use tonnage_model::NewNode;
-use tonnage_model::Pool;
-use tonnage_model::keys;
+use tonnage_model::{Name, NewNode, Pool, keys};
 
 /// The schema's limit.
 const MOST_REQUIREMENTS: usize = 100;
@@ -30,7 +22,8 @@ pub fn is_relaxed(pool: &Pool, node: &NewNode) -> bool {
 
 pub fn for_node(name: &str, object: &NodePool, pool: &Pool, node: &NewNode, provider: &str) -> NodeClaim {
     let template = &object.spec.template;
-    let labels = pool.labels.iter().chain(node.custom_labels.iter()).map(|(key, value)| (key.to_string(), value.to_string()));
+    let labels =
+        pool.labels.iter().chain(node.custom_labels.iter()).map(|(key, value)| (key.to_string(), value.to_string()));
     let marks = [
         (marks::PLANNED, format!("{} {}", node.launch.instance_type, node.launch.zone)),
         (marks::PROVIDER, provider.into()),
@@ -45,7 +38,13 @@ pub fn for_node(name: &str, object: &NodePool, pool: &Pool, node: &NewNode, prov
             name: Some(name.into()),
             labels: Some(template.metadata.labels.clone().into_iter().chain(labels).collect()),
             annotations: Some(
-                template.metadata.annotations.clone().into_iter().chain(marks.map(|(key, value)| (key.into(), value))).collect(),
+                template
+                    .metadata
+                    .annotations
+                    .clone()
+                    .into_iter()
+                    .chain(marks.map(|(key, value)| (key.into(), value)))
+                    .collect(),
             ),
             finalizers: Some(vec![marks::FINALIZER.into()]),
             owner_references: owner,
@@ -73,15 +72,18 @@ fn requirements(of_pool: &[NodeRequirement], pool: &Pool, node: &NewNode) -> Vec
     let mut all = vec![one_of(keys::INSTANCE_TYPE, types.collect())];
     all.push(one_of(keys::CAPACITY_TYPE, vec![node.launch.capacity_type.as_str().into()]));
     if !node.launch.zone.is_empty() {
-    all.push(one_of(keys::ZONE, node.zones.to_vec()));
-}
+        all.push(one_of(keys::ZONE, node.zones.to_vec()));
+    }
 
     let settled = all.iter().map(|requirement| requirement.key.clone()).collect::<Vec<_>>();
     for given in of_pool {
         let key = keys::stable(&given.key);
         if !settled.iter().any(|settled| settled == key) && node.custom_labels.get(key).is_none() {
-            let min_values =
-                given.min_values.zip(least(key)).map(|(asked, found)| asked.min(found as i64)).filter(|least| *least > 0);
+            let min_values = given
+                .min_values
+                .zip(least(key))
+                .map(|(asked, found)| asked.min(found as i64))
+                .filter(|least| *least > 0);
             all.push(inclusive(NodeRequirement { key: key.into(), min_values, ..given.clone() }));
         }
     }

@@ -1,23 +1,19 @@
 //! One solve of a market: the expanders first if it is of groups, then the solver and its check.
 
-use tonnage_model::Plan;
-use tonnage_model::Pool;
+use tonnage_model::{Plan, Pool};
 
 use crate::action::SolverPanic;
 use crate::api::ApiResult;
-use crate::context::Context;
-use crate::context::PendingSolve;
 use crate::context::open_calls::Pending;
+use crate::context::{Context, PendingSolve};
 use crate::provisioning::Solving;
 use crate::settings::groups::GroupRules;
 use crate::state::State;
 use crate::state::groups::group::NodeGroupState;
-use crate::supply::balance;
-use crate::supply::expanders;
 use crate::supply::expanders::Priorities;
-use crate::supply::market::Market;
-use crate::supply::market::Source;
+use crate::supply::market::{Market, Source};
 use crate::supply::spanning::ZonalPools;
+use crate::supply::{balance, expanders};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
@@ -53,12 +49,20 @@ impl Planner {
             return Self::solve(context, market, ZonalPools::default(), None);
         }
         match expanders::priorities_request(&context.settings.groups) {
-            Some(request) => Self::ReadingPriorities { market: Some(market.into()), zones, read: context.send(request) },
+            Some(request) => {
+                Self::ReadingPriorities { market: Some(market.into()), zones, read: context.send(request) }
+            }
             None => Self::solve_groups(context, state, market, zones, &Priorities::new()),
         }
     }
 
-    fn solve_groups(context: &Context, state: &State, mut market: Market, zones: Zones, priorities: &Priorities) -> Self {
+    fn solve_groups(
+        context: &Context,
+        state: &State,
+        mut market: Market,
+        zones: Zones,
+        priorities: &Priorities,
+    ) -> Self {
         let (rules, snapshot) = (&context.settings.groups, &mut market.view.snapshot);
         expanders::apply(context, &state.groups, snapshot, priorities);
         let zonal = ZonalPools::new(&snapshot.pools, state);
@@ -70,12 +74,18 @@ impl Planner {
             return Self::solve(context, market, ZonalPools::default(), None);
         }
         let size = |pool: &Pool| state.groups.by_id.get(&pool.name).map_or(0, NodeGroupState::target);
-        let balancing = rules.balance_similar_node_groups.then(|| (snapshot.pools.iter().map(size).collect(), rules.clone()));
+        let balancing =
+            rules.balance_similar_node_groups.then(|| (snapshot.pools.iter().map(size).collect(), rules.clone()));
         Self::solve(context, market, zonal, balancing)
     }
 
     /// `balancing` has each pool's size.
-    pub fn solve(context: &Context, market: Market, zonal: ZonalPools, balancing: Option<(Vec<u32>, GroupRules)>) -> Self {
+    pub fn solve(
+        context: &Context,
+        market: Market,
+        zonal: ZonalPools,
+        balancing: Option<(Vec<u32>, GroupRules)>,
+    ) -> Self {
         let snapshot = &market.view.snapshot;
         let size = snapshot.nodes.len() + snapshot.demands.iter().map(|demand| demand.count as usize).sum::<usize>();
         Self::Solving(context.solve(size, move || {

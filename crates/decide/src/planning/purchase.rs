@@ -1,26 +1,17 @@
 //! Turns the new nodes of a plan into claims.
 
 use kube_core::ResourceExt;
-use tonnage_api::crd::NodeClaim;
-use tonnage_api::crd::NodePool;
-use tonnage_api::crd::ResourceRequests;
+use tonnage_api::crd::{NodeClaim, NodePool, ResourceRequests};
 use tonnage_api::marks;
 use tonnage_api::objects::Amount;
-use tonnage_model::Demand;
-use tonnage_model::Name;
-use tonnage_model::NewNode;
-use tonnage_model::Plan;
-use tonnage_model::Pool;
-use tonnage_model::Resources;
+use tonnage_model::{Demand, Name, NewNode, Plan, Pool, Resources};
 use tonnage_state::Stored;
 
+use super::{intent, node_claim};
 use crate::context::Context;
 use crate::context::schedule::Task;
 use crate::state::State;
-use crate::supply::group_offerings;
-use crate::supply::pools;
-use super::intent;
-use super::node_claim;
+use crate::supply::{group_offerings, pools};
 
 pub struct Purchase<'p> {
     pub plan: &'p Plan,
@@ -36,7 +27,12 @@ pub struct Purchase<'p> {
 impl Purchase<'_> {
     /// Puts each claim into the state before it is created, so that no later plan buys its pods a second node. A node
     /// that `is_wanted` declines, or that its pool or group no longer allows, gets `None`.
-    pub fn reserve(&self, context: &Context, state: &mut State, is_wanted: impl Fn(usize) -> bool) -> Vec<Option<Name>> {
+    pub fn reserve(
+        &self,
+        context: &Context,
+        state: &mut State,
+        is_wanted: impl Fn(usize) -> bool,
+    ) -> Vec<Option<Name>> {
         if self.plan.new_nodes.is_empty() {
             return Vec::new();
         }
@@ -45,7 +41,9 @@ impl Purchase<'_> {
         let claims = nodes.map(|(at, (node, planned_pods))| match &self.pools[node.pool] {
             _ if !is_wanted(at) => None,
             pool if group_offerings::is_group(pool) => self.reserve_in_group(context, state, node),
-            pool => self.reserve_in_pool(context, state, node, planned_pods, usage.entry(pool.name.clone()).or_default()),
+            pool => {
+                self.reserve_in_pool(context, state, node, planned_pods, usage.entry(pool.name.clone()).or_default())
+            }
         });
         claims.collect()
     }
@@ -73,7 +71,8 @@ impl Purchase<'_> {
     ) -> Option<Name> {
         let pool = &self.pools[node.pool];
         let object = self.objects.iter().find(|object| object.metadata.name.as_deref() == Some(&pool.name))?;
-        let version = |pool: &NodePool| (pool.uid(), pool.metadata.generation, pool.metadata.deletion_timestamp.is_some());
+        let version =
+            |pool: &NodePool| (pool.uid(), pool.metadata.generation, pool.metadata.deletion_timestamp.is_some());
         if state.cluster.pools().get(&pool.name).map(version) != Some(version(object)) {
             context.plan_soon();
             return None;
@@ -85,8 +84,10 @@ impl Purchase<'_> {
             return None;
         }
         used.add_machines(&kind.capacity, 1);
-        let is_free = |name: &Name| !state.cluster.claims().contains_key(name) && !state.cluster.nodes().contains_key(name);
-        let name = std::iter::repeat_with(|| node_claim::random_name(&pool.name, &mut context.random())).find(is_free)?;
+        let is_free =
+            |name: &Name| !state.cluster.claims().contains_key(name) && !state.cluster.nodes().contains_key(name);
+        let name =
+            std::iter::repeat_with(|| node_claim::random_name(&pool.name, &mut context.random())).find(is_free)?;
         let mut claim = node_claim::for_node(&name, object, pool, node, supplier.name);
         self.annotate(&mut claim, marks::PLANNED_PODS, planned_pods);
         if let Err(error) = claim.store(&mut state.cluster) {
@@ -119,7 +120,12 @@ pub fn unreserve<'c>(state: &mut State, claims: impl IntoIterator<Item = &'c Nam
 }
 
 /// Lets reserved claims be created, or their groups grow. `reason` is the label of the metric.
-pub fn order<'c>(context: &Context, state: &mut State, claims: impl IntoIterator<Item = &'c Name>, reason: &'static str) {
+pub fn order<'c>(
+    context: &Context,
+    state: &mut State,
+    claims: impl IntoIterator<Item = &'c Name>,
+    reason: &'static str,
+) {
     for name in claims {
         let Some(claim) = state.cluster.claims().get(name) else { continue };
         match claim.group().map(|id| state.groups.by_id.get_mut(id)) {

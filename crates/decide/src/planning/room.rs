@@ -1,20 +1,13 @@
 //! Plans room for some demand by itself, for those who want all of it or none.
 
-use tonnage_model::Demand;
-use tonnage_model::Name;
-use tonnage_model::Plan;
-use tonnage_model::Target;
+use tonnage_model::{Demand, Name, Plan, Target};
 use tonnage_state::Host;
 
+use super::planner::{PlanError, Planned, Planner, Zones};
+use super::purchase::Purchase;
 use crate::context::Context;
 use crate::state::State;
-use crate::supply::market::Market;
-use crate::supply::market::Source;
-use super::planner::PlanError;
-use super::planner::Planned;
-use super::planner::Planner;
-use super::planner::Zones;
-use super::purchase::Purchase;
+use crate::supply::market::{Market, Source};
 
 /// The caller must have the turn to plan until it has reserved the room.
 pub struct RoomSearch(Planner);

@@ -6,31 +6,20 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use strum::IntoStaticStr;
-use strum::VariantNames;
+use strum::{IntoStaticStr, VariantNames};
 use tonnage_api::marks;
-use tonnage_model::Name;
-use tonnage_model::Plan;
-use tonnage_model::Target;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::View;
+use tonnage_model::{Name, Plan, Target};
+use tonnage_state::{ClusterState, Host, View};
 
-use crate::context::Context;
-use crate::context::schedule::Next;
-use crate::context::schedule::Task;
-use crate::metric;
-use crate::planning::intent;
-use crate::planning::planner::Planned;
-use crate::planning::planner::Planner;
-use crate::planning::planner::Zones;
-use crate::planning::purchase;
-use crate::planning::purchase::Purchase;
-use crate::state::BufferProgress;
-use crate::state::State;
-use crate::supply::market::Market;
-use crate::supply::market::Source;
 use self::report::PlanReporter;
+use crate::context::Context;
+use crate::context::schedule::{Next, Task};
+use crate::metric;
+use crate::planning::planner::{Planned, Planner, Zones};
+use crate::planning::purchase::Purchase;
+use crate::planning::{intent, purchase};
+use crate::state::{BufferProgress, State};
+use crate::supply::market::{Market, Source};
 
 /// Pods that are still pending are looked at again this often.
 const RETRY: Duration = Duration::from_secs(10);
@@ -67,7 +56,9 @@ impl Provisioning {
         match &mut self.phase {
             Phase::Batching => {
                 let left = match context.batch.get() {
-                    Some(batch) => batch.time_left(context.settings.batch_idle, context.settings.batch_max, context.now),
+                    Some(batch) => {
+                        batch.time_left(context.settings.batch_idle, context.settings.batch_max, context.now)
+                    }
                     None => RETRY.saturating_sub(context.now.duration_since(self.last_round).unsigned_abs()),
                 };
                 if !left.is_zero() {
@@ -139,7 +130,8 @@ impl Provisioning {
     ) -> Option<(Source, Zones)> {
         let (demands, pools) = (&market.view.snapshot.demands, &market.view.snapshot.pools);
         let next_source = market.source.next(&context.suppliers).filter(|_| state.groups.scanned.is_some());
-        let passed_on = plan.unplaced.extract_if(.., |left| next_source.is_some() || zonal.suit(&demands[left.demand].shape));
+        let passed_on =
+            plan.unplaced.extract_if(.., |left| next_source.is_some() || zonal.suit(&demands[left.demand].shape));
         let further = match (passed_on.count(), next_source) {
             (0, _) => None,
             (_, Some(source)) => Some((source, Zones::Unknown)),
@@ -148,7 +140,13 @@ impl Provisioning {
         self.reporter.planned(context, state, &market, &mut plan, took);
 
         let needed = needed_nodes(&state.cluster, &market.view, &plan);
-        let purchase = Purchase { plan: &plan, demands, pools, objects: &market.objects, annotations: vec![(marks::COHORT, cohort)] };
+        let purchase = Purchase {
+            plan: &plan,
+            demands,
+            pools,
+            objects: &market.objects,
+            annotations: vec![(marks::COHORT, cohort)],
+        };
         let claims = purchase.reserve(context, state, |node| needed[node]);
         nominate(context, state, &market, &plan, &claims);
         purchase::order(context, state, claims.iter().flatten(), "provisioned");

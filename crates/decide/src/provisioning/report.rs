@@ -7,18 +7,8 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tonnage_api::marks;
-use tonnage_model::Operator;
-use tonnage_model::Plan;
-use tonnage_model::Pool;
-use tonnage_model::PreferencePolicy;
-use tonnage_model::Shape;
-use tonnage_model::Snapshot;
-use tonnage_model::keys;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::Key;
-use tonnage_state::View;
-use tonnage_state::WhyIgnored;
+use tonnage_model::{Operator, Plan, Pool, PreferencePolicy, Shape, Snapshot, keys};
+use tonnage_state::{ClusterState, Host, Key, View, WhyIgnored};
 
 use crate::action::Action;
 use crate::context::Context;
@@ -26,8 +16,7 @@ use crate::events::Subject;
 use crate::metric;
 use crate::state::State;
 use crate::supply::group_offerings;
-use crate::supply::market::Market;
-use crate::supply::market::Source;
+use crate::supply::market::{Market, Source};
 
 const MINUTE: Duration = Duration::from_mins(1);
 const HOUR: Duration = Duration::from_hours(1);
@@ -54,7 +43,8 @@ pub fn nominated(context: &Context, cluster: &ClusterState, key: &Key, host: &Ho
             context.normal(subject, "TriggeredScaleUp", format!("pod triggered scale-up: [{{{group}}}]"));
         }
         Some((_, group)) => {
-            let message = format!("pod didn't trigger scale-up: it waits for a machine of {group} that has no Node yet");
+            let message =
+                format!("pod didn't trigger scale-up: it waits for a machine of {group} that has no Node yet");
             context.normal(subject, "NotTriggerScaleUp", message);
         }
         None if context.suppliers.has_pools() => {
@@ -70,7 +60,8 @@ pub fn nominated(context: &Context, cluster: &ClusterState, key: &Key, host: &Ho
 fn effective_zone(shape: &Shape) -> &str {
     let rules = &shape.node_rules;
     let lone_terms = rules.volume_terms.iter().chain([&rules.terms]).filter(|terms| terms.len() == 1).flatten();
-    let mut on_zone = lone_terms.chain([&rules.selector]).flat_map(|term| &term.0).filter(|rule| rule.key == keys::ZONE);
+    let mut on_zone =
+        lone_terms.chain([&rules.selector]).flat_map(|term| &term.0).filter(|rule| rule.key == keys::ZONE);
     let pinned = on_zone.find_map(|rule| match &rule.operator {
         Operator::In(zones) if zones.len() == 1 => Some(zones[0].as_str()),
         _ => None,
@@ -170,7 +161,11 @@ impl PlanReporter {
         self.idle_with = None;
         context.measure(&metric::SCHEDULING, PROVISIONER, took.as_secs_f64());
         context.measure(&metric::IGNORED, &[], market.view.ignored.len() as f64);
-        context.measure(&metric::UNSCHEDULABLE, PROVISIONER, plan.unplaced.iter().map(|left| left.count).sum::<u32>().into());
+        context.measure(
+            &metric::UNSCHEDULABLE,
+            PROVISIONER,
+            plan.unplaced.iter().map(|left| left.count).sum::<u32>().into(),
+        );
         context.act(Action::Reset(&metric::PENDING_BY_ZONE));
         let mut by_zone = BTreeMap::<_, f64>::new();
         for demand in demands {
@@ -196,7 +191,8 @@ impl PlanReporter {
         for first in plan.unplaced.iter().unique_by(|unplaced| &unplaced.reason).take(PODS_IN_LOG) {
             let (reason, workload) = (&first.reason, &demands[first.demand].workload);
             if self.is_due(context, format!("unplaced {reason}"), MINUTE) {
-                let pods: u32 = plan.unplaced.iter().filter(|other| other.reason == *reason).map(|other| other.count).sum();
+                let pods: u32 =
+                    plan.unplaced.iter().filter(|other| other.reason == *reason).map(|other| other.count).sum();
                 tracing::warn!(pods, %workload, reason, "cannot place pods");
             }
         }
@@ -220,9 +216,11 @@ fn explain_scale_up(context: &Context, state: &State, snapshot: &Snapshot, plan:
         );
     }
     for quota in quotas {
-        let left = plan.new_nodes.iter().fold(quota.left, |left, node| left.saturating_sub(quota.charge(&pools[node.pool])));
+        let left =
+            plan.new_nodes.iter().fold(quota.left, |left, node| left.saturating_sub(quota.charge(&pools[node.pool])));
         let is_barred = |pool: &Pool| {
-            quota.charge(pool) > left.max(0) && demands.iter().any(|demand| group_offerings::accepts(pool, &demand.shape))
+            quota.charge(pool) > left.max(0)
+                && demands.iter().any(|demand| group_offerings::accepts(pool, &demand.shape))
         };
         if let Some(reason) = quota.event.filter(|_| pools.iter().any(is_barred)) {
             context.warning(context.status_map(), reason, quota.reason.clone());

@@ -3,21 +3,14 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::Map;
-use serde_json::Value;
-use serde_json::json;
-use tonnage_api::crd::Conditions;
-use tonnage_api::crd::ProvisioningRequest;
+use serde_json::{Map, Value, json};
+use tonnage_api::crd::{Conditions, ProvisioningRequest};
 use tonnage_api::marks;
-use tonnage_api::requests::Class;
-use tonnage_api::requests::Stage;
-use tonnage_api::requests::{ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED, PROVISIONING};
+use tonnage_api::requests::{ACCEPTED, BOOKING_EXPIRED, Class, FAILED, PROVISIONED, PROVISIONING, Stage};
 use tonnage_model::Name;
 use tonnage_state::Key;
 
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
+use crate::api::{Kind, Request, Verb};
 use crate::context::Context;
 use crate::metric;
 use crate::provisioning::Provisioning;
@@ -43,7 +36,10 @@ pub enum Outcome {
     SolverFailed,
     Failed(&'static str, String),
     BookingChanged,
-    BookingExpired { stranded: usize, are_oversized: bool },
+    BookingExpired {
+        stranded: usize,
+        are_oversized: bool,
+    },
     /// It has ended long ago, and is deleted.
     Obsolete,
 }
@@ -64,10 +60,17 @@ impl Outcome {
             Self::Provisioned(reason, message) => vec![(PROVISIONED, true, reason, message.clone())],
             Self::Provisioning(message, _) => vec![(PROVISIONED, false, PROVISIONING, message.clone())],
             Self::Refused(why) => vec![(PROVISIONED, false, NOT_FOUND, why.clone())],
-            Self::SolverFailed => vec![(PROVISIONED, false, "FailedToCheckCapacity", "The solver has failed; see Tonnage's log.".into())],
+            Self::SolverFailed => {
+                vec![(PROVISIONED, false, "FailedToCheckCapacity", "The solver has failed; see Tonnage's log.".into())]
+            }
             Self::Failed(reason, why) => vec![(FAILED, true, reason, why.clone())],
             Self::BookingExpired { stranded, are_oversized } => {
-                let mut all = vec![(BOOKING_EXPIRED, true, "CapacityReservationTimeExpired", "Its room is no longer kept.".into())];
+                let mut all = vec![(
+                    BOOKING_EXPIRED,
+                    true,
+                    "CapacityReservationTimeExpired",
+                    "Its room is no longer kept.".into(),
+                )];
                 // A failure makes Kueue queue the job again, which would otherwise wait for ever.
                 if *stranded > 0 {
                     let hint = if *are_oversized { " Some ask for more than their PodTemplate." } else { "" };
@@ -106,12 +109,19 @@ impl Answer {
     /// For the version that was decided on. Details of other programs stay.
     pub fn write(&self, context: &Context, state: &State) -> Write {
         let Served { key, request, .. } = &self.served;
-        let call = |verb| Write::new(Request::new(Kind::ProvisioningRequest { version: state.request_version.clone() }, key.clone(), verb));
+        let call = |verb| {
+            Write::new(Request::new(
+                Kind::ProvisioningRequest { version: state.request_version.clone() },
+                key.clone(),
+                verb,
+            ))
+        };
         if let Outcome::Obsolete = self.outcome {
             return call(Verb::Delete { uid: Some(request.uid().into()), grace_period: None });
         }
         let before = request.status.iter().flat_map(|status| status.provisioning_class_details.keys());
-        let mut details: Map<_, _> = before.filter(|key| key.starts_with(marks::BOOKING)).map(|key| (key.clone(), Value::Null)).collect();
+        let mut details: Map<_, _> =
+            before.filter(|key| key.starts_with(marks::BOOKING)).map(|key| (key.clone(), Value::Null)).collect();
         if matches!(self.outcome, Outcome::Provisioned(..) | Outcome::Provisioning(..) | Outcome::BookingChanged) {
             details.extend(state.cluster.record_of(key).into_iter().map(|(key, page)| (key, page.into())));
         }
@@ -119,7 +129,9 @@ impl Answer {
         if !details.is_empty() {
             status["provisioningClassDetails"] = details.into();
         }
-        call(Verb::PatchStatus(json!({"metadata": {"resourceVersion": request.metadata.resource_version}, "status": status})))
+        call(Verb::PatchStatus(
+            json!({"metadata": {"resourceVersion": request.metadata.resource_version}, "status": status}),
+        ))
     }
 
     /// For an answer that has been written.

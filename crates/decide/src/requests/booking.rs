@@ -5,22 +5,16 @@ use std::time::Duration;
 use itertools::Itertools;
 use tonnage_api::marks;
 use tonnage_model::Name;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::Key;
-use tonnage_state::Need;
-use tonnage_state::Unbuildable;
+use tonnage_state::{ClusterState, Host, Key, Need, Unbuildable};
 
+use super::answer;
+use super::answer::{Outcome, Served};
+use super::memory::RequestMemory;
 use crate::context::Context;
 use crate::context::schedule::Task;
 use crate::events::Subject;
-use crate::planning::room::Reservation;
-use crate::planning::room::Room;
+use crate::planning::room::{Reservation, Room};
 use crate::state::State;
-use super::answer;
-use super::answer::Outcome;
-use super::answer::Served;
-use super::memory::RequestMemory;
 
 /// The label of the metrics for its claims.
 pub const REASON: &str = "provisioning_request";
@@ -29,7 +23,12 @@ const TEMPLATE_COMES_WITHIN: Duration = Duration::from_secs(10);
 const MOST_TOLD: usize = 50;
 
 /// `None` while a missing template may still come.
-pub fn begin(context: &Context, state: &mut State, memory: &mut RequestMemory, served: &Served) -> Option<Result<(), Unbuildable>> {
+pub fn begin(
+    context: &Context,
+    state: &mut State,
+    memory: &mut RequestMemory,
+    served: &Served,
+) -> Option<Result<(), Unbuildable>> {
     let result = state.cluster.begin_booking(&served.request, context.settings.plans_resource_claims);
     let missing_since = &mut memory.note(served).template_missing_since;
     if !matches!(result, Err(Unbuildable::Missing(_))) {
@@ -83,7 +82,8 @@ pub fn provision_if_whole(state: &mut State, memory: &mut RequestMemory, served:
     cluster.rule_out_preemption(key);
     memory.provisioned.push(key.clone());
     let Some(booking) = cluster.bookings().get(key) else { return };
-    let room = format!("There is room for all pods, {} in all, on {}", booking.pods(), answer::nodes(booking.hosts().count()));
+    let room =
+        format!("There is room for all pods, {} in all, on {}", booking.pods(), answer::nodes(booking.hosts().count()));
     let outcome = match booking.hosts().filter(|host| booking.bought.contains(host)).count() {
         0 => Outcome::Provisioned("CapacityIsFound", format!("{room}.")),
         new => Outcome::Provisioned("CapacityIsProvisioned", format!("{room}, {new} of them new.")),
@@ -93,7 +93,8 @@ pub fn provision_if_whole(state: &mut State, memory: &mut RequestMemory, served:
 
 pub fn tell_stranded_consumers(context: &Context, cluster: &ClusterState, request: &Key) {
     for (key, pod) in cluster.stranded_consumers(request).take(MOST_TOLD) {
-        let message = format!("It gets no node of its own, and ProvisioningRequest {} has no room left for it", request.name);
+        let message =
+            format!("It gets no node of its own, and ProvisioningRequest {} has no room left for it", request.name);
         context.normal(Subject::pod(key, &pod.uid), "", message);
     }
 }

@@ -6,6 +6,7 @@ use std::ops::ControlFlow::Continue;
 use itertools::Itertools;
 use tonnage_model::Name;
 
+use super::memory::RequestMemory;
 use crate::context::Context;
 use crate::context::schedule::Next;
 use crate::ownership;
@@ -14,13 +15,14 @@ use crate::state::holds::HoldOwner;
 use crate::writes::converge::Converge;
 use crate::writes::hold;
 use crate::writes::hold::HoldKind;
-use super::memory::RequestMemory;
 
 /// Takes over the holds that an earlier process has left on booked machines.
 pub fn resume(context: &Context, state: &mut State) {
     let cluster = &mut state.cluster;
     cluster.find_tight_bookings();
-    for node in cluster.nodes().values().filter(|node| node.is_held() && cluster.is_fenced(&cluster.host_of(&node.name))) {
+    for node in
+        cluster.nodes().values().filter(|node| node.is_held() && cluster.is_fenced(&cluster.host_of(&node.name)))
+    {
         state.holds.renew(&node.name, context.now);
     }
 }

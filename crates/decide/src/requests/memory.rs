@@ -1,21 +1,16 @@
 //! What is remembered of requests between rounds. A new leader rebuilds what matters from their status.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tonnage_model::Name;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::Key;
+use tonnage_state::{ClusterState, Host, Key};
 
+use super::answer::{Answer, Outcome, Served};
+use super::backoff::Backoffs;
 use crate::context::Context;
 use crate::settings::requests::RequestRules;
-use super::answer::Answer;
-use super::answer::Outcome;
-use super::answer::Served;
-use super::backoff::Backoffs;
 
 /// The longest that others wait for a purchase's machines to be launched.
 const TURN: Duration = Duration::from_secs(30);
@@ -57,7 +52,8 @@ impl PurchaseProgress {
     /// Machines can fail long after their launch. Two requests that have failed together so do not try together again.
     pub fn holds_up(&self, context: &Context, is_retry: bool) -> bool {
         let age = context.since(self.began);
-        self.has_several_machines && ((self.is_launching && age < TURN) || (self.is_retry && is_retry && age < RETRY_TURN))
+        self.has_several_machines
+            && ((self.is_launching && age < TURN) || (self.is_retry && is_retry && age < RETRY_TURN))
     }
 }
 

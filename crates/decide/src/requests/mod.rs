@@ -16,34 +16,28 @@ mod review;
 mod search;
 
 use std::ops::ControlFlow;
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use strum::IntoStaticStr;
-use strum::VariantNames;
+use strum::{IntoStaticStr, VariantNames};
 use tonnage_state::Key;
 
-use crate::api::ApiError;
-use crate::context::Context;
-use crate::context::schedule::Next;
-use crate::context::schedule::Task;
-use crate::events::Subject;
-use crate::metric;
-use crate::state::State;
-use crate::writes::write::Writes;
-use self::answer::Answer;
-use self::answer::Outcome;
-use self::answer::Served;
+use self::answer::{Answer, Outcome, Served};
 use self::holds::HoldChanges;
 use self::memory::RequestMemory;
 use self::queue::Queue;
 use self::release::Release;
 use self::review::Agenda;
-use self::search::Search;
-use self::search::SearchPurpose;
+use self::search::{Search, SearchPurpose};
+use crate::api::ApiError;
+use crate::context::Context;
+use crate::context::schedule::{Next, Task};
+use crate::events::Subject;
+use crate::metric;
+use crate::state::State;
+use crate::writes::write::Writes;
 
 const TICK: Duration = Duration::from_secs(1);
 /// While nodes are on their way.
@@ -122,7 +116,9 @@ impl Requests {
             Phase::AwaitingTurn => {
                 self.started = context.now;
                 let mut checks = std::mem::take(&mut self.next_checks);
-                checks.retain(|check| state.cluster.requests().get(&check.key).is_some_and(|now| Arc::ptr_eq(now, &check.request)));
+                checks.retain(|check| {
+                    state.cluster.requests().get(&check.key).is_some_and(|now| Arc::ptr_eq(now, &check.request))
+                });
                 let agenda = match checks.is_empty() {
                     true => review::review(context, state, memory),
                     false => Agenda { queue: Queue::new(checks), ..Agenda::default() },
@@ -181,7 +177,9 @@ fn plan(
             let Some(room) = search.room.poll(context, state) else { return Break(Next::Reply) };
             let Search { served, need, purpose, .. } = &**search;
             match *purpose {
-                SearchPurpose::Purchase { is_first } => purchase::finish(context, state, memory, served, need, room.ok(), is_first),
+                SearchPurpose::Purchase { is_first } => {
+                    purchase::finish(context, state, memory, served, need, room.ok(), is_first)
+                }
                 SearchPurpose::Repair => repair::finish(context, state, memory, served, need, room.ok()),
                 SearchPurpose::Check => queue::finish_check(context, state, memory, served, need, room.ok()),
             }
@@ -198,7 +196,13 @@ fn plan(
     }
 }
 
-fn after_write(context: &Context, state: &mut State, memory: &mut RequestMemory, answer: Answer, error: Option<ApiError>) {
+fn after_write(
+    context: &Context,
+    state: &mut State,
+    memory: &mut RequestMemory,
+    answer: Answer,
+    error: Option<ApiError>,
+) {
     let claims = if let Outcome::Provisioning(_, claims) = &answer.outcome { &claims[..] } else { &[] };
     let pause = match error {
         None => {
@@ -230,6 +234,7 @@ pub fn consumer_waits(context: &Context, state: &State, key: &Key) {
         _ if state.cluster.requests().contains_key(&request) => "has no room booked",
         _ => "does not exist",
     };
-    let message = format!("It gets no node of its own, since it consumes ProvisioningRequest {}, which {cause}", request.name);
+    let message =
+        format!("It gets no node of its own, since it consumes ProvisioningRequest {}, which {cause}", request.name);
     context.normal(Subject::pod(key, &pod.uid), "", message);
 }

@@ -3,24 +3,17 @@
 use std::collections::VecDeque;
 
 use jiff::Timestamp;
-use tonnage_api::requests::Class;
-use tonnage_api::requests::Stage;
-use tonnage_state::Need;
-use tonnage_state::Unbuildable;
+use tonnage_api::requests::{Class, Stage};
+use tonnage_state::{Need, Unbuildable};
 
+use super::answer::{Outcome, Served};
+use super::memory::{PurchaseProgress, RequestMemory};
+use super::search::{Search, SearchPurpose};
+use super::{answer, booking, purchase};
 use crate::context::Context;
 use crate::events::Subject;
 use crate::planning::room::Room;
 use crate::state::State;
-use super::answer;
-use super::answer::Outcome;
-use super::answer::Served;
-use super::booking;
-use super::memory::PurchaseProgress;
-use super::memory::RequestMemory;
-use super::purchase;
-use super::search::Search;
-use super::search::SearchPurpose;
 
 /// Requests that fail at sight take no place in a batch. This many end a round all the same.
 const MOST_ANSWERS: usize = 1000;
@@ -46,7 +39,10 @@ impl Queue {
     /// Whether any request is left, and the checks that come next.
     pub fn into_rest(self) -> (bool, Vec<Served>) {
         let has_more = !self.waiting.is_empty();
-        (has_more, self.waiting.into_iter().take_while(|served| served.class == Class::Check).take(MOST_CARRIED).collect())
+        (
+            has_more,
+            self.waiting.into_iter().take_while(|served| served.class == Class::Check).take(MOST_CARRIED).collect(),
+        )
     }
 
     /// `None` once this round has taken enough.
@@ -57,7 +53,8 @@ impl Queue {
             && self.searched < rules.batch_size
             && context.since(started) < rules.batch_time
             && [self.last_class, Some(self.waiting.front()?.class)] == [Some(Class::Check); 2];
-        if (self.searched > 0 && !is_batch_open) || (self.last_class.is_some() && memory.answers.len() >= MOST_ANSWERS) {
+        if (self.searched > 0 && !is_batch_open) || (self.last_class.is_some() && memory.answers.len() >= MOST_ANSWERS)
+        {
             return None;
         }
         loop {
@@ -66,14 +63,22 @@ impl Queue {
                 return Some(served);
             }
             let (priority, is_retry) = (Some(state.cluster.request_priority(&served.request)), is_retry(&served));
-            if priority >= self.waiting_priority && !memory.purchases.values().any(|other| other.holds_up(context, is_retry)) {
+            if priority >= self.waiting_priority
+                && !memory.purchases.values().any(|other| other.holds_up(context, is_retry))
+            {
                 return Some(served);
             }
             self.waiting_priority = self.waiting_priority.max(priority);
         }
     }
 
-    pub fn decide(&mut self, context: &Context, state: &mut State, memory: &mut RequestMemory, served: &Served) -> Option<Box<Search>> {
+    pub fn decide(
+        &mut self,
+        context: &Context,
+        state: &mut State,
+        memory: &mut RequestMemory,
+        served: &Served,
+    ) -> Option<Box<Search>> {
         let begun = booking::begin(context, state, memory, served)?;
         (self.searched, self.last_class) = (self.searched + usize::from(begun.is_ok()), Some(served.class));
         if is_retry(served) {
@@ -102,10 +107,21 @@ fn is_retry(served: &Served) -> bool {
 }
 
 fn refusal(served: &Served, why: String) -> Outcome {
-    if served.class == Class::Check && served.request.is_tried_once() { Outcome::Failed(answer::NOT_FOUND, why) } else { Outcome::Refused(why) }
+    if served.class == Class::Check && served.request.is_tried_once() {
+        Outcome::Failed(answer::NOT_FOUND, why)
+    } else {
+        Outcome::Refused(why)
+    }
 }
 
-pub fn finish_check(context: &Context, state: &mut State, memory: &mut RequestMemory, served: &Served, need: &Need, room: Option<Room>) {
+pub fn finish_check(
+    context: &Context,
+    state: &mut State,
+    memory: &mut RequestMemory,
+    served: &Served,
+    need: &Need,
+    room: Option<Room>,
+) {
     let outcome = match room.map(|room| (room.shortfall(), room)) {
         None => Outcome::SolverFailed,
         Some((Some(why), _)) => refusal(served, why),

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -12,30 +11,27 @@ use rustc_hash::FxHashSet;
 use tonnage_api::marks;
 use tonnage_api::requests::PROVISIONED;
 use tonnage_model::Name;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::Key;
+use tonnage_state::{ClaimRecord, ClusterState, Host, Key};
 
+use super::booking;
+use super::memory::RequestMemory;
 use crate::api::ApiError;
 use crate::context::Context;
 use crate::context::schedule::Next;
 use crate::ownership;
-use crate::state::State;
-use crate::state::scheduler;
-use crate::writes::claim;
+use crate::state::{State, scheduler};
 use crate::writes::converge::Converge;
-use crate::writes::node;
 use crate::writes::write::Write;
-use super::booking;
-use super::memory::RequestMemory;
+use crate::writes::{claim, node};
 
 /// An older machine has been kept by its pool's own rules.
 const ORPHANED_WITHIN: Duration = Duration::from_hours(24);
 
 fn is_in_use(cluster: &ClusterState, claim: &ClaimRecord) -> bool {
     cluster.nodes_of(claim).any(|node| {
-        node.is_protected || node.is_scale_down_disabled || cluster.pods_on(&node.name).any(|(_, pod)| !pod.is_fixture())
+        node.is_protected
+            || node.is_scale_down_disabled
+            || cluster.pods_on(&node.name).any(|(_, pod)| !pod.is_fixture())
     })
 }
 
@@ -63,7 +59,12 @@ pub fn choose_surplus(context: &Context, state: &mut State, memory: &mut Request
             return false;
         }
         let may_go = match state.groups.of(claim) {
-            _ if claim.is_chosen || cluster.is_awaited(&host) || state.commands.has_failed_recently(name, context.now) => false,
+            _ if claim.is_chosen
+                || cluster.is_awaited(&host)
+                || state.commands.has_failed_recently(name, context.now) =>
+            {
+                false
+            }
             None => claim.object.metadata.uid.is_some(),
             // A group's machine can be named only once it has a Node.
             Some(_) if claim.provider_id().is_none() => state.groups.can_cancel(claim),
@@ -97,19 +98,28 @@ impl Release {
         let claims = &self.claims;
         let with_nodes = |cluster: &ClusterState| {
             let parts = claims.iter().map(|name| cluster.parts_of(&Host::Claim(name.clone())));
-            parts.filter_map(|(claim, node)| Some((claim?.name.clone(), node::taint_for_removal(context, node?, claim?.group().is_some(), None)))).collect_vec()
+            parts
+                .filter_map(|(claim, node)| {
+                    Some((claim?.name.clone(), node::taint_for_removal(context, node?, claim?.group().is_some(), None)))
+                })
+                .collect_vec()
         };
         if self.delete_at.is_none() {
-            let taints = |state: &mut State| with_nodes(&state.cluster).into_iter().filter_map(|(name, write)| Some((name, write?))).collect();
+            let taints = |state: &mut State| {
+                with_nodes(&state.cluster).into_iter().filter_map(|(name, write)| Some((name, write?))).collect()
+            };
             self.failures = self.writes.run(context, state, taints)?;
-            self.delete_at = Some(if with_nodes(&state.cluster).is_empty() { context.now } else { context.after(scheduler::LAG) });
+            self.delete_at =
+                Some(if with_nodes(&state.cluster).is_empty() { context.now } else { context.after(scheduler::LAG) });
         }
         if let Some(later) = self.delete_at.filter(|at| context.now < *at) {
             return Break(Next::Pause(context.until(later)));
         }
         let mut failures = self.writes.run(context, state, |state| {
             let tainted = claims.iter().filter(|name| !self.failures.contains_key(*name));
-            tainted.filter_map(|name| Some((name.clone(), delete_if_unused(context, &mut state.cluster, name)?))).collect()
+            tainted
+                .filter_map(|name| Some((name.clone(), delete_if_unused(context, &mut state.cluster, name)?)))
+                .collect()
         })?;
         failures.append(&mut self.failures);
         for claim in claims {
@@ -127,6 +137,10 @@ impl Release {
 }
 
 fn delete_if_unused(context: &Context, cluster: &mut ClusterState, name: &Name) -> Option<Write> {
-    let claim = cluster.claims().get(name).filter(|claim| claim.is_chosen && !claim.is_deleting() && !is_in_use(cluster, claim))?.clone();
+    let claim = cluster
+        .claims()
+        .get(name)
+        .filter(|claim| claim.is_chosen && !claim.is_deleting() && !is_in_use(cluster, claim))?
+        .clone();
     claim::disrupt(context, cluster, &claim, booking::REASON)
 }

@@ -5,17 +5,14 @@ use std::time::Duration;
 use tonnage_api::requests::Class;
 use tonnage_state::Need;
 
+use super::answer::{Outcome, Served};
+use super::memory::RequestMemory;
+use super::search::{Search, SearchPurpose};
+use super::{answer, booking};
 use crate::context::Context;
 use crate::events::Subject;
 use crate::planning::room::Room;
 use crate::state::State;
-use super::answer;
-use super::answer::Outcome;
-use super::answer::Served;
-use super::booking;
-use super::memory::RequestMemory;
-use super::search::Search;
-use super::search::SearchPurpose;
 
 /// Between two repairs of one booking: after one that cost nothing, and after any other.
 const SHORT_PAUSE: Duration = Duration::from_secs(1);
@@ -28,7 +25,14 @@ pub fn start(context: &Context, state: &mut State, served: &Served) -> Box<Searc
     Search::start(context, state, served, need, SearchPurpose::Repair, may_buy)
 }
 
-pub fn finish(context: &Context, state: &mut State, memory: &mut RequestMemory, served: &Served, need: &Need, room: Option<Room>) {
+pub fn finish(
+    context: &Context,
+    state: &mut State,
+    memory: &mut RequestMemory,
+    served: &Served,
+    need: &Need,
+    room: Option<Room>,
+) {
     let mut pause = LONG_PAUSE;
     if let Some(room) = room {
         let claims = booking::book(context, state, &served.key, need, &room).unwrap_or_default();

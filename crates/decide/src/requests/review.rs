@@ -7,23 +7,16 @@ use std::time::Duration;
 use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
-use tonnage_api::requests::Class;
-use tonnage_api::requests::Foreign;
-use tonnage_api::requests::Stage;
-use tonnage_api::requests::{FAILED, PROVISIONED};
-use tonnage_state::ClusterState;
-use tonnage_state::Unbuildable;
+use tonnage_api::requests::{Class, FAILED, Foreign, PROVISIONED, Stage};
+use tonnage_state::{ClusterState, Unbuildable};
 
+use super::answer::{Outcome, Served};
+use super::memory::{PurchaseProgress, RequestMemory};
+use super::queue::Queue;
+use super::{booking, release};
 use crate::context::Context;
 use crate::planning::purchase::Purchase;
 use crate::state::State;
-use super::answer::Outcome;
-use super::answer::Served;
-use super::booking;
-use super::memory::PurchaseProgress;
-use super::memory::RequestMemory;
-use super::queue::Queue;
-use super::release;
 
 /// For this long a request is tried, and for as long again it is kept once it has ended.
 const LIFETIME: Duration = Duration::from_hours(7 * 24);
@@ -101,7 +94,8 @@ fn forget_deleted(context: &Context, state: &mut State, memory: &mut RequestMemo
         memory.backoffs.forget(&uid);
     }
     let bookings = state.cluster.bookings().iter();
-    let deleted = bookings.filter(|(key, booking)| requests.get(*key).is_none_or(|request| request.uid() != booking.uid));
+    let deleted =
+        bookings.filter(|(key, booking)| requests.get(*key).is_none_or(|request| request.uid() != booking.uid));
     for key in deleted.map(|(key, _)| key.clone()).collect_vec() {
         booking::end(context, state, memory, &key);
     }
@@ -116,7 +110,8 @@ fn align_booking(context: &Context, state: &mut State, memory: &mut RequestMemor
             memory.purchases.remove(key);
             let is_missing = !has_booking && context.since(since) < context.settings.requests.booking_time;
             if is_missing
-                && let Some(Err(error @ (Unbuildable::Missing(_) | Unbuildable::Invalid(_)))) = booking::begin(context, state, memory, served)
+                && let Some(Err(error @ (Unbuildable::Missing(_) | Unbuildable::Invalid(_)))) =
+                    booking::begin(context, state, memory, served)
                 && !tonnage_state::is_spent(&served.request)
             {
                 memory.answer(served, Outcome::Failed("FailedToBookCapacity", error.to_string()));
@@ -126,11 +121,16 @@ fn align_booking(context: &Context, state: &mut State, memory: &mut RequestMemor
                 state.cluster.rule_out_preemption(key);
             }
         }
-        Stage::New | Stage::Refused(_) | Stage::Provisioning if memory.purchases.contains_key(key) => state.cluster.open_booking(key, false),
+        Stage::New | Stage::Refused(_) | Stage::Provisioning if memory.purchases.contains_key(key) => {
+            state.cluster.open_booking(key, false)
+        }
         Stage::Provisioning if served.class == Class::Atomic => {
             // Until every machine is known, it keeps those that it can name.
             let knows_all = state.knows_all_machines(context);
-            if (knows_all || !has_booking) && booking::begin(context, state, memory, served) == Some(Ok(())) && knows_all {
+            if (knows_all || !has_booking)
+                && booking::begin(context, state, memory, served) == Some(Ok(()))
+                && knows_all
+            {
                 memory.purchases.insert(key.clone(), PurchaseProgress::new(context, false));
                 memory.note_provisional(&state.cluster, key);
             }
@@ -170,12 +170,21 @@ fn fail_if_stuck(context: &Context, cluster: &ClusterState, memory: &mut Request
     let (patience, since) = (context.settings.requests.booking_time, &mut memory.note(served).stranded_since);
     *since = is_short.then(|| since.unwrap_or(context.now));
     if since.is_some_and(|since| context.since(since) >= patience) {
-        let why = format!("Its booking has expired, and {stranded} of its consumers have had no room for {} s.", patience.as_secs());
+        let why = format!(
+            "Its booking has expired, and {stranded} of its consumers have had no room for {} s.",
+            patience.as_secs()
+        );
         memory.answer(served, Outcome::Failed("FailedToBookCapacity", why));
     }
 }
 
-fn follow_booking(context: &Context, cluster: &ClusterState, memory: &mut RequestMemory, served: &Served, since: Timestamp) -> Option<Due> {
+fn follow_booking(
+    context: &Context,
+    cluster: &ClusterState,
+    memory: &mut RequestMemory,
+    served: &Served,
+    since: Timestamp,
+) -> Option<Due> {
     let need = cluster.need_of(&served.key);
     let is_spent = cluster.bookings().get(&served.key).is_some_and(|booking| booking.is_spent());
     if context.since(since) >= context.settings.requests.booking_time {
@@ -186,7 +195,8 @@ fn follow_booking(context: &Context, cluster: &ClusterState, memory: &mut Reques
     } else if need.demands.is_empty() {
         booking::tell_stranded_consumers(context, cluster, &served.key);
     } else {
-        let is_due = |(at, had_consumers): (Timestamp, bool)| at <= context.now || (need.has_consumers() && !had_consumers);
+        let is_due =
+            |(at, had_consumers): (Timestamp, bool)| at <= context.now || (need.has_consumers() && !had_consumers);
         return memory.note(served).next_repair.is_none_or(is_due).then_some(Due::Repair);
     }
     None

@@ -2,11 +2,11 @@
 
 use tonnage_state::Need;
 
+use super::answer::Served;
 use crate::context::Context;
 use crate::planning::purchase::Purchase;
 use crate::planning::room::RoomSearch;
 use crate::state::State;
-use super::answer::Served;
 
 #[derive(Clone, Copy)]
 pub enum SearchPurpose {
@@ -23,7 +23,14 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn start(context: &Context, state: &mut State, served: &Served, need: Need, purpose: SearchPurpose, may_buy: bool) -> Box<Self> {
+    pub fn start(
+        context: &Context,
+        state: &mut State,
+        served: &Served,
+        need: Need,
+        purpose: SearchPurpose,
+        may_buy: bool,
+    ) -> Box<Self> {
         let room = RoomSearch::start(context, state, need.demands.clone(), may_buy);
         Box::new(Self { served: served.clone(), need, purpose, room })
     }

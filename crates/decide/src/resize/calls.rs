@@ -1,26 +1,18 @@
 //! The calls that evict or resize pods.
 
-use serde_json::Value;
-use serde_json::json;
+use serde_json::{Value, json};
 use tonnage_api::marks;
 use tonnage_state::Key;
-use tonnage_vertical::Action;
-use tonnage_vertical::Proposal;
+use tonnage_vertical::{Action, Proposal};
 
-use crate::api::ApiError;
-use crate::api::Guard;
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
+use super::queue;
+use super::queue::{Change, ChangeQueue};
+use crate::api::{ApiError, Guard, Kind, Request, Verb};
 use crate::context::Context;
 use crate::events::Subject;
 use crate::metric;
 use crate::state::State;
-use crate::writes::write::Write;
-use crate::writes::write::Writes;
-use super::queue;
-use super::queue::Change;
-use super::queue::ChangeQueue;
+use crate::writes::write::{Write, Writes};
 
 enum Purpose {
     Change(Box<Change>),

@@ -3,28 +3,26 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
-use tonnage_state::ClusterState;
-use tonnage_state::ControllerPods;
-use tonnage_state::PodRecord;
 use tonnage_state::vertical::Mode;
-use tonnage_vertical::Action;
-use tonnage_vertical::Proposal;
-use tonnage_vertical::Tolerance;
+use tonnage_state::{ClusterState, ControllerPods, PodRecord};
+use tonnage_vertical::{Action, Proposal, Tolerance};
 
+use super::queue;
+use super::queue::{BeforeEviction, Change, ChangeQueue, ControllerId};
 use crate::context::Context;
 use crate::events::Subject;
 use crate::settings::VerticalSettings;
-use super::queue;
-use super::queue::BeforeEviction;
-use super::queue::Change;
-use super::queue::ChangeQueue;
-use super::queue::ControllerId;
 
 /// After an eviction that has changed nothing.
 const PAUSE_AFTER_NO_EFFECT: Duration = Duration::from_hours(1);
 
 /// Returns the changes that need room first, which are not queued.
-pub fn choose(context: &Context, cluster: &ClusterState, settings: &VerticalSettings, queue: &mut ChangeQueue) -> Vec<Change> {
+pub fn choose(
+    context: &Context,
+    cluster: &ClusterState,
+    settings: &VerticalSettings,
+    queue: &mut ChangeQueue,
+) -> Vec<Change> {
     for autoscaler in cluster.autoscalers().values() {
         if let Some(conflict) = autoscaler.conflict() {
             context.warning(Subject::autoscaler(autoscaler), "HorizontalConflict", conflict);
@@ -39,8 +37,10 @@ pub fn choose(context: &Context, cluster: &ClusterState, settings: &VerticalSett
 
     let (mut changes, mut refused_and_alive) = (Vec::new(), FxHashSet::default());
     for (id, siblings) in cluster.controller_pods() {
-        refused_and_alive.extend(siblings.pods.iter().map(|(_, pod)| &pod.uid).filter(|uid| queue.refused.contains_key(*uid)));
-        let sizing = siblings.pods.iter().find_map(|(_, pod)| pod.sizing()).filter(|_| siblings.autoscaler.mode != Mode::Off);
+        refused_and_alive
+            .extend(siblings.pods.iter().map(|(_, pod)| &pod.uid).filter(|uid| queue.refused.contains_key(*uid)));
+        let sizing =
+            siblings.pods.iter().find_map(|(_, pod)| pod.sizing()).filter(|_| siblings.autoscaler.mode != Mode::Off);
         if let Some(why) = sizing.and_then(|sizing| cluster.why_capped(siblings.autoscaler, sizing)) {
             queue::report_blocked(context, siblings.autoscaler, why);
         }
@@ -48,7 +48,9 @@ pub fn choose(context: &Context, cluster: &ClusterState, settings: &VerticalSett
         if proposals.is_empty() {
             continue;
         }
-        if came_back_unchanged(queue, &id, &siblings, &proposals) && queue.paused.insert(id.clone(), context.now).is_none() {
+        if came_back_unchanged(queue, &id, &siblings, &proposals)
+            && queue.paused.insert(id.clone(), context.now).is_none()
+        {
             let why = "A pod came back without its new size, so no other is evicted for an hour. Check that the API server reaches the webhook";
             queue::report_blocked(context, siblings.autoscaler, format!("{}: {why}", id.1));
         }
@@ -57,7 +59,8 @@ pub fn choose(context: &Context, cluster: &ClusterState, settings: &VerticalSett
         for proposal in proposals {
             let Some(pod) = cluster.pod(&proposal.pod).filter(|pod| !is_busy(pod)) else { continue };
             let action = &proposal.action;
-            let fails_job = (id.1.kind == "Job" && action.evicts()).then(|| "belongs to a Job, which would count it as failed".into());
+            let fails_job = (id.1.kind == "Job" && action.evicts())
+                .then(|| "belongs to a Job, which would count it as failed".into());
             let too_few = tolerance.lacks_replicas.filter(|_| proposal.disturbs && siblings.configured.is_some());
             let too_few = too_few.map(|least| format!("is one of fewer than {least}; see updatePolicy.minReplicas"));
             let kept = cluster.why_kept(pod).filter(|_| action.restarts());
@@ -68,7 +71,8 @@ pub fn choose(context: &Context, cluster: &ClusterState, settings: &VerticalSett
                 && (!proposal.disturbs || tolerance.take(pod, action))
             {
                 let autoscaler = siblings.autoscaler.clone();
-                let change = Change { proposal, controller: id.clone(), autoscaler, destination: None, queued: context.now };
+                let change =
+                    Change { proposal, controller: id.clone(), autoscaler, destination: None, queued: context.now };
                 headroom.take_budget(change.budget(cluster));
                 changes.push(change);
             }
@@ -87,8 +91,14 @@ pub fn choose(context: &Context, cluster: &ClusterState, settings: &VerticalSett
 }
 
 /// Whether a pod that we evicted has come back as it was, as when the API server cannot reach the webhook.
-fn came_back_unchanged(queue: &ChangeQueue, id: &ControllerId, siblings: &ControllerPods, proposals: &[Proposal]) -> bool {
-    let is_due = |pod: &PodRecord| proposals.iter().any(|proposal| proposal.uid == pod.uid && proposal.obstacle.is_none());
+fn came_back_unchanged(
+    queue: &ChangeQueue,
+    id: &ControllerId,
+    siblings: &ControllerPods,
+    proposals: &[Proposal],
+) -> bool {
+    let is_due =
+        |pod: &PodRecord| proposals.iter().any(|proposal| proposal.uid == pod.uid && proposal.obstacle.is_none());
     let mut evicted = queue.recent.values().filter(|change| change.controller == *id).flat_map(|change| &change.before);
     evicted.any(|BeforeEviction { asks, newest: (time, uids) }| {
         let mut successors = siblings.pods.iter().filter(|(_, pod)| pod.created >= *time && !uids.contains(&pod.uid));

@@ -2,25 +2,16 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tonnage_state::ClusterState;
-use tonnage_state::ControllerPods;
-use tonnage_state::PodRecord;
-use tonnage_state::Role;
 use tonnage_state::vertical::RESOURCES;
-use tonnage_vertical::Action;
-use tonnage_vertical::Proposal;
-use tonnage_vertical::Tolerance;
+use tonnage_state::{ClusterState, ControllerPods, PodRecord, Role};
+use tonnage_vertical::{Action, Proposal, Tolerance};
 
+use super::headroom::Growth;
+use super::queue::{BeforeEviction, COMES_BACK_WITHIN, Change, ChangeQueue, LONGEST_WAIT, RecentChange};
 use crate::context::Context;
 use crate::settings::VerticalSettings;
 use crate::state::State;
 use crate::state::holds::HoldOwner;
-use super::headroom::Growth;
-use super::queue::BeforeEviction;
-use super::queue::Change;
-use super::queue::ChangeQueue;
-use super::queue::RecentChange;
-use super::queue::{COMES_BACK_WITHIN, LONGEST_WAIT};
 
 /// Few enough that the judgement is still fresh for the last.
 pub const MOST_AT_ONCE: usize = 16;
@@ -39,7 +30,8 @@ pub fn take(context: &Context, state: &mut State, settings: &VerticalSettings, q
 /// Whether its destination is up. `None` if it never will be.
 fn is_ready(context: &Context, cluster: &ClusterState, change: &Change, pod: &PodRecord) -> Option<bool> {
     let Some(host) = &change.destination else { return Some(true) };
-    let is_up = cluster.is_initialized(host) && cluster.parts_of(host).1.is_some_and(|node| node.is_ready != Some(false));
+    let is_up =
+        cluster.is_initialized(host) && cluster.parts_of(host).1.is_some_and(|node| node.is_ready != Some(false));
     let is_kept = pod.nominated.as_ref() == Some(host) && !cluster.is_departing(host);
     (is_kept && context.since(change.queued) < LONGEST_WAIT).then_some(is_up)
 }
@@ -52,7 +44,12 @@ fn growth_of(cluster: &ClusterState, change: &Change, pod: &PodRecord) -> Option
         None => return None,
     };
     let grows = RESOURCES.into_iter().zip(total).any(|(resource, total)| *total > pod.shape().requests.get(resource));
-    (grows || change.destination.is_some()).then(|| Growth { node: node.clone(), uid: uid.clone(), total: *total, is_for_successor: action.evicts() })
+    (grows || change.destination.is_some()).then(|| Growth {
+        node: node.clone(),
+        uid: uid.clone(),
+        total: *total,
+        is_for_successor: action.evicts(),
+    })
 }
 
 /// The pod's present proposal, if it is still the change that was queued.
@@ -67,17 +64,26 @@ fn still_proposed<'p>(change: &Change, siblings: &ControllerPods, proposals: &'p
     (is_alike && !is_outgrown).then_some(now)
 }
 
-fn judge_all(context: &Context, state: &mut State, settings: &VerticalSettings, queue: &mut ChangeQueue) -> Vec<Change> {
+fn judge_all(
+    context: &Context,
+    state: &mut State,
+    settings: &VerticalSettings,
+    queue: &mut ChangeQueue,
+) -> Vec<Change> {
     let (may_resize, cluster, now) = (state.may_resize(), &state.cluster, context.now);
     let (controller_pods, mut judged) = (cluster.controller_pods(), FxHashMap::default());
     for change in queue.recent.values_mut().filter(|change| !change.is_fresh(now)) {
-        let is_whole = |siblings: &ControllerPods| Some(siblings.pods.iter().filter(|(_, pod)| pod.is_ready).count()) >= siblings.configured;
+        let is_whole = |siblings: &ControllerPods| {
+            Some(siblings.pods.iter().filter(|(_, pod)| pod.is_ready).count()) >= siblings.configured
+        };
         change.is_back |= controller_pods.get(&change.controller).is_some_and(is_whole);
     }
     let (mut due, mut dropped, mut headroom) = (Vec::new(), Vec::new(), queue.headroom(now));
     for mut change in std::mem::take(&mut queue.waiting) {
         let pod = cluster.pod(&change.proposal.pod).filter(|pod| pod.uid == change.proposal.uid && may_resize);
-        let found = pod.and_then(|pod| Some((pod, controller_pods.get(&change.controller)?, is_ready(context, cluster, &change, pod)?)));
+        let found = pod.and_then(|pod| {
+            Some((pod, controller_pods.get(&change.controller)?, is_ready(context, cluster, &change, pod)?))
+        });
         let Some((pod, siblings, is_ready)) = found else {
             dropped.push(change);
             continue;
@@ -99,7 +105,8 @@ fn judge_all(context: &Context, state: &mut State, settings: &VerticalSettings, 
         let crowded = growth.as_ref().filter(|growth| !headroom.has_room(cluster, growth));
         let is_over_budget = action.restarts() && !headroom.may_restart(cluster, pod);
         // Room that was made for it is worth keeping while a budget recovers.
-        let is_kept = action.restarts() && cluster.why_kept(pod).is_some() && !(is_over_budget && change.destination.is_some());
+        let is_kept =
+            action.restarts() && cluster.why_kept(pod).is_some() && !(is_over_budget && change.destination.is_some());
         if !headroom.has_quota(&change.controller.0, proposal.quota_share) {
             queue.waiting.push(change);
         } else if is_kept
@@ -137,7 +144,13 @@ fn judge_all(context: &Context, state: &mut State, settings: &VerticalSettings, 
     due
 }
 
-fn record_of(cluster: &ClusterState, change: &Change, pod: &PodRecord, siblings: &ControllerPods, growth: Option<Growth>) -> RecentChange {
+fn record_of(
+    cluster: &ClusterState,
+    change: &Change,
+    pod: &PodRecord,
+    siblings: &ControllerPods,
+    growth: Option<Growth>,
+) -> RecentChange {
     let Proposal { action, disturbs, quota_share, .. } = &change.proposal;
     let before = pod.sizing().filter(|_| action.evicts()).map(|sizing| {
         let newest = siblings.pods.iter().max_set_by_key(|(_, pod)| pod.created);

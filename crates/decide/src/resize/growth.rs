@@ -4,20 +4,16 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 use tonnage_model::Demand;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::Key;
-use tonnage_state::Role;
 use tonnage_state::vertical::RESOURCES;
+use tonnage_state::{ClusterState, Host, Key, Role};
 
+use super::queue;
+use super::queue::{Change, ChangeQueue};
 use crate::context::Context;
 use crate::planning::purchase;
 use crate::planning::room::Room;
 use crate::state::State;
 use crate::state::holds::HoldOwner;
-use super::queue;
-use super::queue::Change;
-use super::queue::ChangeQueue;
 
 /// Whether the pod could come back larger on the node that it leaves.
 fn fits_on_its_node(cluster: &mut ClusterState, key: &Key) -> bool {
@@ -25,12 +21,18 @@ fn fits_on_its_node(cluster: &mut ClusterState, key: &Key) -> bool {
     let (host, now, next) = (cluster.host_of(node), pod.shape().clone(), cluster.next_shape(pod));
     let node = cluster.planned_node(&host);
     RESOURCES.into_iter().all(|resource| {
-        next.requests.get(resource) - now.requests.get(resource) <= node.allocatable.get(resource) - node.residents.requested().get(resource)
+        next.requests.get(resource) - now.requests.get(resource)
+            <= node.allocatable.get(resource) - node.residents.requested().get(resource)
     })
 }
 
 /// Returns the demands, and the changes of each. A daemon can only come back on its node, so it is no demand.
-pub fn demands(context: &Context, cluster: &mut ClusterState, queue: &mut ChangeQueue, growing: Vec<Change>) -> (Vec<Vec<Change>>, Vec<Demand>) {
+pub fn demands(
+    context: &Context,
+    cluster: &mut ClusterState,
+    queue: &mut ChangeQueue,
+    growing: Vec<Change>,
+) -> (Vec<Vec<Change>>, Vec<Demand>) {
     let mut by_shape: IndexMap<_, Vec<Change>, FxBuildHasher> = IndexMap::default();
     for change in growing {
         let Some(pod) = cluster.pod(&change.proposal.pod) else { continue };
@@ -46,21 +48,30 @@ pub fn demands(context: &Context, cluster: &mut ClusterState, queue: &mut Change
     for change in by_shape.values().flatten() {
         cluster.outgrow(&change.proposal.pod, true);
     }
-    let each = by_shape.into_iter().sorted_by_key(|((workload, _), _)| workload.clone()).map(|((workload, shape), changes)| {
-        let demand = Demand { workload, shape, count: changes.len() as u32 };
-        (changes, demand)
-    });
+    let each = by_shape.into_iter().sorted_by_key(|((workload, _), _)| workload.clone()).map(
+        |((workload, shape), changes)| {
+            let demand = Demand { workload, shape, count: changes.len() as u32 };
+            (changes, demand)
+        },
+    );
     each.unzip()
 }
 
 /// Queues the changes that have a destination, and orders the nodes for them.
-pub fn book(context: &Context, state: &mut State, queue: &mut ChangeQueue, mut growing: Vec<Vec<Change>>, room: Option<Room>) {
+pub fn book(
+    context: &Context,
+    state: &mut State,
+    queue: &mut ChangeQueue,
+    mut growing: Vec<Vec<Change>>,
+    room: Option<Room>,
+) {
     let reservation = room.as_ref().and_then(|room| room.reserve(context, state, Vec::new()));
     let (claims, places) = reservation.map(|reservation| (reservation.claims, reservation.places)).unwrap_or_default();
     // A pod that may stay on its node does, or two could each wait for the other's room.
     let staying = places.iter().map(|(demand, host, count)| {
         let node = state.cluster.parts_of(host).1.map(|node| &node.name);
-        let is_there = |change: &mut Change| state.cluster.pod(&change.proposal.pod).is_some_and(|pod| pod.node.as_ref() == node);
+        let is_there =
+            |change: &mut Change| state.cluster.pod(&change.proposal.pod).is_some_and(|pod| pod.node.as_ref() == node);
         growing[*demand].extract_if(.., is_there).take(*count as usize).collect_vec()
     });
     for (staying, (demand, host, count)) in staying.collect_vec().into_iter().zip(places) {
@@ -77,7 +88,11 @@ pub fn book(context: &Context, state: &mut State, queue: &mut ChangeQueue, mut g
     for (demand, changes) in growing.into_iter().enumerate() {
         let left = room.iter().flat_map(|room| &room.plan.unplaced).find(|left| left.demand == demand);
         if let Some((change, left)) = changes.first().zip(left) {
-            let why = if context.suppliers.has_nodes() { &left.reason } else { "No node has room, and there is no --provider to add one." };
+            let why = if context.suppliers.has_nodes() {
+                &left.reason
+            } else {
+                "No node has room, and there is no --provider to add one."
+            };
             let why = format!("Its pods are not evicted, since they would have no place at their new size. {why}");
             queue::report_blocked(context, &change.autoscaler, why);
         }

@@ -2,11 +2,8 @@
 
 use rustc_hash::FxHashMap;
 use tonnage_model::Name;
-use tonnage_state::ClusterState;
-use tonnage_state::Key;
-use tonnage_state::PodRecord;
-use tonnage_state::vertical::Pair;
-use tonnage_state::vertical::RESOURCES;
+use tonnage_state::vertical::{Pair, RESOURCES};
+use tonnage_state::{ClusterState, Key, PodRecord};
 
 /// Room that a change is about to fill.
 #[derive(Clone)]

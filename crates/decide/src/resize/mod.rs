@@ -11,23 +11,20 @@ pub mod queue;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use strum::IntoStaticStr;
-use strum::VariantNames;
+use strum::{IntoStaticStr, VariantNames};
 
+use self::calls::Calls;
+use self::queue::{Change, ChangeQueue};
 use crate::action::Action;
 use crate::api::Guard;
 use crate::context::Context;
 use crate::context::open_calls::Pending;
-use crate::context::schedule::Next;
-use crate::context::schedule::Task;
+use crate::context::schedule::{Next, Task};
 use crate::metric;
 use crate::planning::room::RoomSearch;
 use crate::settings::VerticalSettings;
 use crate::state::State;
 use crate::state::holds::HoldOwner;
-use self::calls::Calls;
-use self::queue::Change;
-use self::queue::ChangeQueue;
 
 const TICK: Duration = Duration::from_millis(500);
 
@@ -51,7 +48,12 @@ pub struct Updater {
 
 impl Updater {
     pub fn new(settings: &VerticalSettings) -> Self {
-        Self { settings: settings.clone(), phase: Phase::Idle, next_pass: Timestamp::MIN, queue: ChangeQueue::new(settings) }
+        Self {
+            settings: settings.clone(),
+            phase: Phase::Idle,
+            next_pass: Timestamp::MIN,
+            queue: ChangeQueue::new(settings),
+        }
     }
 
     pub fn phase(&self) -> &'static str {
@@ -70,7 +72,9 @@ impl Updater {
 
     pub fn run(&mut self, context: &Context, state: &mut State) -> Next {
         match &mut self.phase {
-            Phase::Idle if state.updater_lease_until <= context.now => return Next::After(self.settings.updater_interval),
+            Phase::Idle if state.updater_lease_until <= context.now => {
+                return Next::After(self.settings.updater_interval);
+            }
             Phase::Idle if self.next_pass <= context.now => {
                 self.next_pass = context.after(self.settings.updater_interval);
                 self.phase = Phase::CheckingWebhook(context.call(Guard::Read, Action::CheckWebhook));

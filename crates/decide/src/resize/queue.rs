@@ -6,22 +6,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tonnage_model::Name;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::Key;
-use tonnage_state::PodRecord;
-use tonnage_state::vertical::Ask;
-use tonnage_state::vertical::Link;
-use tonnage_vertical::Attempts;
-use tonnage_vertical::Proposal;
+use tonnage_state::vertical::{Ask, Link};
+use tonnage_state::{ClusterState, Host, Key, PodRecord};
+use tonnage_vertical::{Attempts, Proposal};
 
+use super::headroom::{Growth, Headroom};
 use crate::context::Context;
 use crate::events::Subject;
 use crate::rate_limit::RateLimiter;
 use crate::settings::VerticalSettings;
 use crate::time;
-use super::headroom::Growth;
-use super::headroom::Headroom;
 
 /// Longer than a node may take to start.
 pub const LONGEST_WAIT: Duration = Duration::from_mins(30);
@@ -106,7 +100,13 @@ pub fn report_blocked(context: &Context, autoscaler: &tonnage_state::vertical::A
 impl ChangeQueue {
     pub fn new(settings: &VerticalSettings) -> Self {
         let rate = RateLimiter::per_second(settings.eviction_rate_limit, settings.eviction_rate_burst);
-        Self { waiting: Vec::new(), recent: BTreeMap::new(), refused: Attempts::default(), paused: BTreeMap::new(), rate }
+        Self {
+            waiting: Vec::new(),
+            recent: BTreeMap::new(),
+            refused: Attempts::default(),
+            paused: BTreeMap::new(),
+            rate,
+        }
     }
 
     pub fn is_idle(&self, now: Timestamp) -> bool {

@@ -6,13 +6,10 @@ use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tonnage_state::Controller;
 
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
+use crate::api::{Kind, Request, Verb};
 use crate::context::Context;
 use crate::state::State;
-use crate::writes::write::Write;
-use crate::writes::write::Writes;
+use crate::writes::write::{Write, Writes};
 
 const CACHED_FOR: Duration = Duration::from_mins(1);
 const CALLS_AT_ONCE: usize = 8;
@@ -31,7 +28,10 @@ impl Default for ControllerReads {
 impl ControllerReads {
     pub fn start(&mut self, context: &Context, state: &mut State, wanted: Vec<Controller>) {
         self.last_read.retain(|_, since| context.since(*since) < CACHED_FOR);
-        state.groups.controllers.retain(|controller, _| self.last_read.contains_key(controller) || wanted.contains(controller));
+        state
+            .groups
+            .controllers
+            .retain(|controller, _| self.last_read.contains_key(controller) || wanted.contains(controller));
         for controller in wanted.into_iter().filter(|controller| !self.last_read.contains_key(controller)) {
             let group = match controller.kind.as_str() {
                 "ReplicationController" => "",
@@ -49,7 +49,12 @@ impl ControllerReads {
         for (controller, answer) in self.reads.take_answered(context, state) {
             let replicas = match answer {
                 // Only a ReplicaSet and a ReplicationController are held to a number of replicas.
-                Ok(object) => Some(object["spec"]["replicas"].as_i64().filter(|_| controller.kind.starts_with("Replica")).unwrap_or(i64::MAX)),
+                Ok(object) => Some(
+                    object["spec"]["replicas"]
+                        .as_i64()
+                        .filter(|_| controller.kind.starts_with("Replica"))
+                        .unwrap_or(i64::MAX),
+                ),
                 Err(error) if error.code() == Some(404) => None,
                 Err(error) => {
                     tracing::warn!(kind = %controller.kind, name = %controller.key, %error, "cannot read a controller");

@@ -7,20 +7,14 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use strum::IntoStaticStr;
-use strum::VariantNames;
-use tonnage_model::Name;
-use tonnage_model::Reason;
-use tonnage_model::Verdict;
-use tonnage_state::ClaimRecord;
-use tonnage_state::Host;
-use tonnage_state::NodeRecord;
-use tonnage_state::Survey;
+use strum::{IntoStaticStr, VariantNames};
+use tonnage_model::{Name, Reason, Verdict};
+use tonnage_state::{ClaimRecord, Host, NodeRecord, Survey};
 
+use self::unneeded::UnneededSearch;
 use crate::conditions::OCCUPIED;
-use crate::context::Context;
-use crate::context::PendingSolve;
 use crate::context::schedule::Next;
+use crate::context::{Context, PendingSolve};
 use crate::disruption::begin;
 use crate::metric;
 use crate::state::State;
@@ -30,9 +24,7 @@ use crate::state::groups::health::Readiness;
 use crate::supply::limits;
 use crate::supply::limits::Limit;
 use crate::writes::node;
-use crate::writes::write::Write;
-use crate::writes::write::Writes;
-use self::unneeded::UnneededSearch;
+use crate::writes::write::{Write, Writes};
 
 const SHORTEST_SCAN: Duration = Duration::from_millis(200);
 
@@ -66,7 +58,11 @@ impl ScaleDown {
                 self.started = context.now;
                 let counts = state.groups.counts(&state.cluster, rules);
                 if !counts.is_healthy(rules) {
-                    let message = format!("{} of {} nodes are unready, so no group is scaled", counts.unready(), counts.registered());
+                    let message = format!(
+                        "{} of {} nodes are unready, so no group is scaled",
+                        counts.unready(),
+                        counts.registered()
+                    );
                     context.warning(context.status_map(), "ClusterUnhealthy", message);
                     state.groups.unneeded.clear();
                     state.groups.unremovable.clear();
@@ -112,7 +108,10 @@ impl ScaleDown {
 pub fn soft_taint_changes(context: &Context, state: &State) -> impl Iterator<Item = (Name, Write)> {
     let nodes = state.groups.by_id.values().flat_map(|group| group.nodes(&state.cluster));
     nodes.filter(|(claim, node)| !node.has_removal_taint() && !claim.is_chosen).filter_map(|(claim, node)| {
-        Some((node.name.clone(), node::set_deletion_candidate(context, node, state.groups.unneeded.contains_key(&claim.name))?))
+        Some((
+            node.name.clone(),
+            node::set_deletion_candidate(context, node, state.groups.unneeded.contains_key(&claim.name))?,
+        ))
     })
 }
 
@@ -121,7 +120,9 @@ fn due(context: &Context, state: &mut State) -> Vec<Name> {
     let rules = &context.settings.groups;
     let mut limits = limits::cluster_limits(&mut state.cluster, rules);
     let State { cluster, groups, .. } = &*state;
-    let has_pods = |claim: &ClaimRecord| cluster.nodes_of(claim).any(|node| cluster.pods_on(&node.name).any(|(_, pod)| pod.comes_back()));
+    let has_pods = |claim: &ClaimRecord| {
+        cluster.nodes_of(claim).any(|node| cluster.pods_on(&node.name).any(|(_, pod)| pod.comes_back()))
+    };
     let plain = groups.by_id.values().filter(|group| group.pool.is_none());
     let leaving = plain.flat_map(|group| group.claims(cluster)).filter(|claim| group::is_leaving(claim)).collect_vec();
     let mut under_way = leaving.len();
@@ -139,7 +140,8 @@ fn due(context: &Context, state: &mut State) -> Vec<Name> {
         let (Some(claim), Some(node)) = cluster.parts_of(&Host::Claim(name.clone())) else { continue };
         let Some(group) = groups.of(claim) else { continue };
         let may_go = if group.is_all_or_nothing() {
-            group.target() as usize == group.members.len() && group.nodes(cluster).all(|(claim, node)| is_due(group, claim, node))
+            group.target() as usize == group.members.len()
+                && group.nodes(cluster).all(|(claim, node)| is_due(group, claim, node))
         } else {
             under_way < rules.max_scale_down_parallelism && (!has_pods(claim) || draining < rules.max_drain_parallelism)
         };
@@ -173,7 +175,8 @@ fn survey_of_due(context: &Context, state: &mut State) -> Option<Survey> {
 }
 
 fn remove(context: &Context, state: &mut State, verdict: Verdict, survey: &Survey) {
-    let groups = verdict.moves.iter().flat_map(|planned| &planned.removed).map(|at| &survey.review.candidates[*at].pool);
+    let groups =
+        verdict.moves.iter().flat_map(|planned| &planned.removed).map(|at| &survey.review.candidates[*at].pool);
     let splits_a_whole = |(count, id): (usize, &Name)| {
         state.groups.by_id.get(id).is_some_and(|group| group.is_all_or_nothing() && count < group.members.len())
     };

@@ -5,22 +5,11 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
-use tonnage_model::Name;
-use tonnage_model::PoolTerms;
-use tonnage_model::Stay;
-use tonnage_model::Verdict;
-use tonnage_model::keys;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::DisruptionPolicy;
-use tonnage_state::Host;
-use tonnage_state::NodeRecord;
-use tonnage_state::Role;
-use tonnage_state::Survey;
-use tonnage_state::Unremovable;
+use tonnage_model::{Name, PoolTerms, Stay, Verdict, keys};
+use tonnage_state::{ClaimRecord, ClusterState, DisruptionPolicy, Host, NodeRecord, Role, Survey, Unremovable};
 
-use crate::context::Context;
-use crate::context::PendingSolve;
+use super::controllers::ControllerReads;
+use crate::context::{Context, PendingSolve};
 use crate::disruption::candidates;
 use crate::provisioning::Solving;
 use crate::settings::groups::GroupRules;
@@ -28,7 +17,6 @@ use crate::state::State;
 use crate::state::groups::accelerators;
 use crate::state::groups::group::NodeGroupState;
 use crate::state::groups::health::Readiness;
-use super::controllers::ControllerReads;
 
 #[derive(Default)]
 enum Phase {
@@ -53,7 +41,12 @@ pub struct UnneededSearch {
 }
 
 /// The node's utilization, or the metric's label for why it is not even tried.
-fn utilization(group: &NodeGroupState, cluster: &ClusterState, node: &NodeRecord, rules: &GroupRules) -> Result<f64, &'static str> {
+fn utilization(
+    group: &NodeGroupState,
+    cluster: &ClusterState,
+    node: &NodeRecord,
+    rules: &GroupRules,
+) -> Result<f64, &'static str> {
     let overrides = &group.listed.overrides;
     let is_ignored = |role| match role {
         Role::Daemon => overrides.ignores_daemons.unwrap_or(rules.ignore_daemonsets_utilization),
@@ -61,14 +54,20 @@ fn utilization(group: &NodeGroupState, cluster: &ClusterState, node: &NodeRecord
         Role::Ordinary | Role::Stateful => false,
     };
     let share = |resource: &str| cluster.utilization(node, resource, is_ignored);
-    let gpu = accelerators::gpu_of(&node.allocatable).or_else(|| accelerators::gpu_of(&group.learned.template.as_ref()?.allocatable));
+    let gpu = accelerators::gpu_of(&node.allocatable)
+        .or_else(|| accelerators::gpu_of(&group.learned.template.as_ref()?.allocatable));
     let (used, threshold) = match gpu {
         Some(gpu) => (share(gpu), overrides.gpu_threshold.unwrap_or(rules.scale_down_gpu_utilization_threshold)),
-        None => (share(keys::CPU).max(share(keys::MEMORY)), overrides.threshold.unwrap_or(rules.scale_down_utilization_threshold)),
+        None => (
+            share(keys::CPU).max(share(keys::MEMORY)),
+            overrides.threshold.unwrap_or(rules.scale_down_utilization_threshold),
+        ),
     };
     match group.readiness(node, rules, cluster.now()) {
         Readiness::BeingDeleted => Err("CurrentlyBeingDeleted"),
-        Readiness::Unready | Readiness::ResourceUnready if !rules.scale_down_unready_enabled => Err("ScaleDownUnreadyDisabled"),
+        Readiness::Unready | Readiness::ResourceUnready if !rules.scale_down_unready_enabled => {
+            Err("ScaleDownUnreadyDisabled")
+        }
         _ if used > threshold => Err("NotUnderutilized"),
         _ => Ok(used),
     }
@@ -77,7 +76,8 @@ fn utilization(group: &NodeGroupState, cluster: &ClusterState, node: &NodeRecord
 /// The question of whether these claims' nodes could go, in this order, and those of them that something keeps.
 pub fn survey(context: &Context, state: &mut State, claims: &[Name]) -> (Survey, Vec<(Name, Unremovable)>) {
     let view = state.cluster.view(context.settings.pending(), Vec::new(), context.settings.policy);
-    let (cluster, policy) = (&state.cluster, DisruptionPolicy { steers: state.may_bind, ..DisruptionPolicy::default() });
+    let (cluster, policy) =
+        (&state.cluster, DisruptionPolicy { steers: state.may_bind, ..DisruptionPolicy::default() });
     let mut survey = cluster.survey(view, &policy, |claim| claim.and_then(ClaimRecord::group).is_some(), |_| None);
     let blockers = context.settings.groups.blockers(&state.groups.controllers);
     let positions: FxHashMap<_, _> = survey.hosts.iter().cloned().zip(0..).collect();
@@ -89,7 +89,10 @@ pub fn survey(context: &Context, state: &mut State, claims: &[Name]) -> (Survey,
             kept.push((name.clone(), cause));
         }
     }
-    let terms = |group: &NodeGroupState| PoolTerms { allowed: [group.room_to_shrink(cluster).max(0) as usize; 3], balance: None };
+    let terms = |group: &NodeGroupState| PoolTerms {
+        allowed: [group.room_to_shrink(cluster).max(0) as usize; 3],
+        balance: None,
+    };
     survey.review.pools = state.groups.by_id.iter().map(|(id, group)| (id.clone(), terms(group))).collect();
     (survey, kept)
 }
@@ -134,8 +137,12 @@ impl UnneededSearch {
                     unneeded.extend(removed.map(|at| claim_of(&survey, *at).clone()));
                     for (at, stay) in &verdict.stays {
                         let (reason, why) = match stay {
-                            Stay::Budget => ("NodeGroupMinSizeReached", "Its group is at its minimum, or cannot shrink now.".into()),
-                            Stay::Unplaceable { workload, .. } => ("NoPlaceToMovePods", format!("No other node can take {workload}.")),
+                            Stay::Budget => {
+                                ("NodeGroupMinSizeReached", "Its group is at its minimum, or cannot shrink now.".into())
+                            }
+                            Stay::Unplaceable { workload, .. } => {
+                                ("NoPlaceToMovePods", format!("No other node can take {workload}."))
+                            }
                             other => ("NoPlaceToMovePods", other.to_string()),
                         };
                         self.note(claim_of(&survey, *at).clone(), reason, why);
@@ -169,10 +176,17 @@ impl UnneededSearch {
                 let host = Host::Claim(claim.name.clone());
                 match utilization(group, cluster, node, &context.settings.groups) {
                     _ if !cluster.is_initialized(&host) => {}
-                    Ok(_) if cluster.is_departing(&host) || state.commands.has_failed_recently(&claim.name, context.now) => {
+                    Ok(_)
+                        if cluster.is_departing(&host)
+                            || state.commands.has_failed_recently(&claim.name, context.now) =>
+                    {
                         *self.unremovable.entry("RecentlyUnremovable").or_default() += 1;
                     }
-                    Ok(used) => found.push((state.groups.unneeded.get(&claim.name).copied().unwrap_or(Timestamp::MAX), used, &claim.name)),
+                    Ok(used) => found.push((
+                        state.groups.unneeded.get(&claim.name).copied().unwrap_or(Timestamp::MAX),
+                        used,
+                        &claim.name,
+                    )),
                     Err(reason) => *self.unremovable.entry(reason).or_default() += 1,
                 }
             }
@@ -183,7 +197,8 @@ impl UnneededSearch {
 
     /// Leaves only so many candidates with pods, beside those already unneeded.
     fn limit_tries(&mut self, context: &Context, state: &State, survey: &mut Survey) {
-        let is_new = |at: &usize| !survey.pods[*at].is_empty() && !state.groups.unneeded.contains_key(claim_of(survey, *at));
+        let is_new =
+            |at: &usize| !survey.pods[*at].is_empty() && !state.groups.unneeded.contains_key(claim_of(survey, *at));
         let new = (0..survey.pods.len()).filter(is_new).map(|at| survey.review.candidates[at].node).collect_vec();
         let most = match context.settings.groups.scale_down_non_empty_candidates_count {
             count @ 1.. => count as usize,
@@ -192,6 +207,8 @@ impl UnneededSearch {
         let start = if self.resume_at < new.len() && new.len() > most { self.resume_at } else { 0 };
         self.resume_at = start.saturating_add(most);
         let tried = &new[start..new.len().min(self.resume_at)];
-        survey.retain(|candidate, _| (new.contains(&candidate.node) && !tried.contains(&candidate.node)).then_some("It waits for its try."));
+        survey.retain(|candidate, _| {
+            (new.contains(&candidate.node) && !tried.contains(&candidate.node)).then_some("It waits for its try.")
+        });
     }
 }

@@ -1,6 +1,5 @@
 //! Parsers that several flags share.
 
-
 use clap::{Args, Command};
 
 /// A boolean as Go reads it.

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum};
-use tonnage_model::Price;
-use tonnage_model::{Name, Taint};
+use tonnage_model::{Name, Price, Taint};
 use tonnage_provider::groups::Overrides;
 use tonnage_state::convert::go_duration;
 use tonnage_state::{Blockers, Controller, GroupDemand};
@@ -31,8 +30,6 @@ pub struct Range {
     pub max: i64,
 }
 
-
-
 fn range(text: &str) -> Result<Range, String> {
     let (min, max) = text.split_once(':').ok_or("write min:max")?;
     let count = |text: &str| {
@@ -53,8 +50,6 @@ fn up_to<const MOST: u32>(text: &str) -> Result<f64, String> {
         .filter(|number| (0.0..=MOST.into()).contains(number))
         .ok_or_else(|| format!("write a number from 0 to {MOST}"))
 }
-
-
 
 macro_rules! rules {
     (

@@ -1,6 +1,5 @@
 //! The flags for ProvisioningRequests.
 
-
 use std::num::NonZeroUsize;
 use std::time::Duration;
 

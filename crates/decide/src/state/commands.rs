@@ -1,21 +1,14 @@
 //! The disruptions that are under way, and what is remembered of earlier ones.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rustc_hash::FxHashMap;
-use rustc_hash::FxHashSet;
-use serde::Deserialize;
-use serde::Serialize;
-use tonnage_model::Name;
-use tonnage_model::Reason;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::NodeRecord;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+use tonnage_model::{Name, Reason};
+use tonnage_state::{ClaimRecord, ClusterState, Host, NodeRecord};
 
 use crate::context::Context;
 use crate::context::schedule::Task;
@@ -147,14 +140,23 @@ impl Commands {
         !stored.id.starts_with(&self.prefix) && !self.node_backoffs.contains_key(claim)
     }
 
-    pub(crate) fn resume(&mut self, context: &Context, cluster: &mut ClusterState, claim: &ClaimRecord, reason: Reason) {
+    pub(crate) fn resume(
+        &mut self,
+        context: &Context,
+        cluster: &mut ClusterState,
+        claim: &ClaimRecord,
+        reason: Reason,
+    ) {
         cluster.choose(&claim.name, true);
         if reason != Reason::Drifted {
             // No node is bought to finish a consolidation.
             cluster.limit_move(&claim.name, Arc::default());
         }
         let pools = Vec::from_iter(claim.pool().or(claim.group()).cloned());
-        self.start(context, Command { is_resumed: true, ..Command::new(reason, vec![claim.name.clone()], pools, Vec::new()) });
+        self.start(
+            context,
+            Command { is_resumed: true, ..Command::new(reason, vec![claim.name.clone()], pools, Vec::new()) },
+        );
     }
 
     pub fn has_begun_recently(&self, pool: &Name, now: Timestamp) -> bool {
@@ -176,6 +178,7 @@ impl Commands {
     }
 
     pub fn is_in_backoff(&self, claim: &Name, pool: &Name, reason: Reason, now: Timestamp) -> bool {
-        self.has_failed_recently(claim, now) || (reason != Reason::Empty && self.pool_backoffs.get(pool).is_some_and(|end| now < *end))
+        self.has_failed_recently(claim, now)
+            || (reason != Reason::Empty && self.pool_backoffs.get(pool).is_some_and(|end| now < *end))
     }
 }

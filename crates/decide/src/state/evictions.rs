@@ -101,8 +101,10 @@ impl Evictions {
 
     /// The nodes whose drains wait for this budget.
     pub fn nodes_awaiting(&self, budget: &Key) -> impl Iterator<Item = &Name> {
-        let waiting =
-            self.attempts.values().filter(move |attempt| attempt.awaited_budget().is_some_and(|awaited| awaited.key == *budget));
+        let waiting = self
+            .attempts
+            .values()
+            .filter(move |attempt| attempt.awaited_budget().is_some_and(|awaited| awaited.key == *budget));
         waiting.map(|attempt| &attempt.node)
     }
 

@@ -1,17 +1,15 @@
 //! The nodes that are closed to the scheduler, so that planned pods can be bound there, and who wants each so.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tonnage_model::Name;
 use tonnage_state::Host;
 
-use crate::time;
 use super::commands::Command;
-use super::scheduler::LAG;
-use super::scheduler::SchedulerActivity;
+use super::scheduler::{LAG, SchedulerActivity};
+use crate::time;
 
 /// However many bindings go through elsewhere, a hold ends after this many timeouts.
 const MOST_TIMEOUTS: u32 = 5;
@@ -50,7 +48,7 @@ impl Holds {
         });
     }
 
-        pub fn has_owner(&self, owner: HoldOwner) -> bool {
+    pub fn has_owner(&self, owner: HoldOwner) -> bool {
         self.wanted.values().any(|owners| owners.contains(&owner))
     }
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use tonnage_model::Name;
-use tonnage_state::Host;
-use tonnage_state::NodeRecord;
+use tonnage_state::{Host, NodeRecord};
 
 use crate::context::Context;
 

@@ -18,12 +18,8 @@ use kube_core::DynamicObject;
 use rustc_hash::FxHashMap;
 use tonnage_api::crd::NodeClassRef;
 use tonnage_model::Name;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::Key;
+use tonnage_state::{ClusterState, Host, Key};
 
-use crate::context::Context;
-use crate::planning::planner::Planned;
 use self::canaries::Canaries;
 use self::commands::Commands;
 use self::evictions::Evictions;
@@ -34,6 +30,8 @@ use self::planning_queue::PlanningQueue;
 use self::registrations::Registrations;
 use self::scheduler::SchedulerActivity;
 use self::unavailable::UnavailableOfferings;
+use crate::context::Context;
+use crate::planning::planner::Planned;
 
 /// Until the buffers have their room, a node that should hold it looks empty.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,8 +41,6 @@ pub enum BufferProgress {
     Planning,
     Planned,
 }
-
-
 
 pub struct State {
     pub cluster: ClusterState,
@@ -105,7 +101,11 @@ impl State {
         let mut state = Self {
             cluster,
             classes: BTreeMap::new(),
-            unavailable: suppliers.machines.iter().map(|supplier| UnavailableOfferings::new(supplier.catalog.clone())).collect(),
+            unavailable: suppliers
+                .machines
+                .iter()
+                .map(|supplier| UnavailableOfferings::new(supplier.catalog.clone()))
+                .collect(),
             groups: NodeGroups::default(),
             is_synced: false,
             is_leading: false,
@@ -151,7 +151,7 @@ impl State {
         !context.suppliers.has_groups() || self.groups.listed.is_some()
     }
 
-        /// Until the buffers and bookings have their room, a node that should keep it looks unused.
+    /// Until the buffers and bookings have their room, a node that should keep it looks unused.
     pub(crate) fn knows_all_demand(&self) -> bool {
         self.buffers == BufferProgress::Planned && self.are_bookings_restored
     }

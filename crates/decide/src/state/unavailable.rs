@@ -5,11 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
-use tonnage_model::CapacityType;
-use tonnage_model::Catalog;
-use tonnage_model::InstanceType;
-use tonnage_model::Name;
-use tonnage_model::Offer;
+use tonnage_model::{CapacityType, Catalog, InstanceType, Name, Offer};
 
 use crate::time;
 

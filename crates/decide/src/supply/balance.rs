@@ -1,27 +1,28 @@
 //! Gives each new node of a plan to the smallest of the groups that are alike.
 
 use itertools::Itertools;
-use tonnage_model::NewNode;
-use tonnage_model::Offer;
-use tonnage_model::Plan;
-use tonnage_model::Pool;
-use tonnage_model::Price;
-use tonnage_model::Quota;
-use tonnage_model::Resources;
-use tonnage_model::Shape;
-use tonnage_model::Snapshot;
-use tonnage_model::Target;
-use tonnage_model::keys;
+use tonnage_model::{NewNode, Offer, Plan, Pool, Price, Quota, Resources, Shape, Snapshot, Target, keys};
 
+use super::group_offerings::{accepts, machine};
 use crate::settings::groups::GroupRules;
 use crate::state::groups::template;
-use super::group_offerings::{accepts, machine};
 
 /// The ends of the keys by which providers name a group, or one of its nodes.
 const NAMES_A_GROUP: [&str; 14] = [
-    keys::GROUP, keys::REGION, "agentpool", "poolName", "creationSource", "resourceNameSuffix", "aksEngineVersion",
-    "kubernetes.azure.com/node-image-version", "kubernetes.azure.com/consolidated-additional-properties", "nodegroup",
-    "nodegroup-name", "instance-id", "eniConfig", "gke-nodepool",
+    keys::GROUP,
+    keys::REGION,
+    "agentpool",
+    "poolName",
+    "creationSource",
+    "resourceNameSuffix",
+    "aksEngineVersion",
+    "kubernetes.azure.com/node-image-version",
+    "kubernetes.azure.com/consolidated-additional-properties",
+    "nodegroup",
+    "nodegroup-name",
+    "instance-id",
+    "eniConfig",
+    "gke-nodepool",
 ];
 
 fn are_close(first: &Resources, second: &Resources, ratio: impl Fn(&str) -> f64) -> bool {
@@ -73,7 +74,9 @@ fn alternatives(snapshot: &Snapshot, plan: &Plan, rules: &GroupRules) -> Vec<Vec
             let keeps_rules = |shape: &Shape| {
                 let mut preferred = shape.node_rules.preferred.iter();
                 preferred.all(|liked| liked.term.matches(&planned.labels) <= liked.term.matches(&kind.labels))
-                    && shape.terms().all(|term| planned.labels.get(&term.topology_key) == kind.labels.get(&term.topology_key))
+                    && shape
+                        .terms()
+                        .all(|term| planned.labels.get(&term.topology_key) == kind.labels.get(&term.topology_key))
             };
             node.requests.iter().all(|(name, asked)| asked <= kind.allocatable.get(name))
                 && shapes.iter().all(|shape| accepts(&pools[*other], shape) && keeps_rules(shape))
@@ -92,7 +95,8 @@ pub fn balance(snapshot: &Snapshot, plan: &mut Plan, mut sizes: Vec<u32>, rules:
     let mut balanced = Plan { lower_bound: Price(0), ..plan.clone() };
     for at in (0..choices.len()).sorted_by_key(|at| choices[*at].len()) {
         let from = plan.new_nodes[at].pool;
-        let extra = |to: usize| snapshot.quotas.iter().map(move |quota| quota.charge(&pools[to]) - quota.charge(&pools[from]));
+        let extra =
+            |to: usize| snapshot.quotas.iter().map(move |quota| quota.charge(&pools[to]) - quota.charge(&pools[from]));
         let is_affordable = |to: &usize| extra(*to).zip(&left).all(|(extra, left)| extra <= 0 || extra <= *left);
         let to = choices[at].iter().copied().filter(is_affordable).min_by_key(|to| sizes[*to]).unwrap_or(from);
         for (left, extra) in left.iter_mut().zip(extra(to)) {
@@ -101,7 +105,8 @@ pub fn balance(snapshot: &Snapshot, plan: &mut Plan, mut sizes: Vec<u32>, rules:
         sizes[to] += 1;
         let kind = machine(&pools[to]);
         let Offer { zone, capacity_type, price, .. } = kind.offers[0].clone();
-        let launch = tonnage_model::Launch { instance_type: kind.name.clone(), zone: zone.clone(), capacity_type, price };
+        let launch =
+            tonnage_model::Launch { instance_type: kind.name.clone(), zone: zone.clone(), capacity_type, price };
         balanced.new_nodes[at] = NewNode { pool: to, launch, zones: vec![zone], ..plan.new_nodes[at].clone() };
     }
     if tonnage_solver::check(snapshot, &balanced).is_ok() {

@@ -6,24 +6,16 @@ use std::sync::Arc;
 use itertools::Itertools;
 use regex::RegexSet;
 use serde_json::Value;
-use tonnage_model::Name;
-use tonnage_model::Pool;
-use tonnage_model::Price;
-use tonnage_model::Resources;
-use tonnage_model::Snapshot;
+use tonnage_model::{Name, Pool, Price, Resources, Snapshot};
 use tonnage_state::Key;
 
-use crate::api::ApiResult;
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
+use super::group_offerings::{accepts, cores_gib_gpus, machine};
+use crate::api::{ApiResult, Kind, Request, Verb};
 use crate::context::Context;
 use crate::events::Subject;
-use crate::settings::groups::Expander;
-use crate::settings::groups::GroupRules;
+use crate::settings::groups::{Expander, GroupRules};
 use crate::state::groups::NodeGroups;
 use crate::state::groups::group::NodeGroupState;
-use super::group_offerings::{accepts, cores_gib_gpus, machine};
 
 const PRIORITY_MAP: &str = "cluster-autoscaler-priority-expander";
 /// An expander that follows one which sets prices changes them by at most this share, so it only breaks ties.
@@ -116,7 +108,8 @@ fn scores(context: &Context, expander: Expander, snapshot: &Snapshot, priorities
 
 /// For each, how many distinct values are below it.
 fn ranks<T: PartialOrd>(values: &[T]) -> Vec<usize> {
-    let distinct = values.iter().sorted_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal)).dedup().collect_vec();
+    let distinct =
+        values.iter().sorted_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal)).dedup().collect_vec();
     values.iter().map(|value| distinct.partition_point(|other| *other < value)).collect()
 }
 
@@ -136,7 +129,8 @@ pub fn apply(context: &Context, groups: &NodeGroups, snapshot: &mut Snapshot, pr
     let order = pools.clone().map(|(at, pool)| (-pool.weight, scores_of(at, &scores[..measure]), is_last_resort(pool)));
     let order = ranks(&order.collect_vec());
     let ties = ranks(&pools.map(|(at, _)| scores_of(at, &scores[measure + 1..])).collect_vec());
-    let unit = if chain[measure] == Expander::Price { 1.0 } else { scores[measure].iter().copied().fold(1e-9, f64::max) };
+    let unit =
+        if chain[measure] == Expander::Price { 1.0 } else { scores[measure].iter().copied().fold(1e-9, f64::max) };
     for (at, pool) in snapshot.pools.iter_mut().enumerate() {
         pool.weight = -(order[at] as i32);
         let price = scores[measure][at] / unit * (1.0 + TIE_BREAK * ties[at] as f64 / ties.len() as f64);

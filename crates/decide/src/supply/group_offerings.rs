@@ -4,27 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tonnage_model::CapacityType;
-use tonnage_model::Catalog;
-use tonnage_model::InstanceType;
-use tonnage_model::Name;
-use tonnage_model::Offer;
-use tonnage_model::Pool;
-use tonnage_model::Price;
-use tonnage_model::Quota;
-use tonnage_model::Resources;
-use tonnage_model::Shape;
-use tonnage_model::keys;
-use tonnage_state::ClusterState;
-use tonnage_state::Template;
+use tonnage_model::{CapacityType, Catalog, InstanceType, Name, Offer, Pool, Price, Quota, Resources, Shape, keys};
+use tonnage_state::{ClusterState, Template};
 
-use crate::context::Context;
-use crate::state::State;
-use crate::state::groups::NodeGroups;
-use crate::state::groups::accelerators;
-use crate::state::groups::group::NodeGroupState;
 use super::limits;
 use super::pools::UsablePools;
+use crate::context::Context;
+use crate::state::State;
+use crate::state::groups::group::NodeGroupState;
+use crate::state::groups::{NodeGroups, accelerators};
 
 /// In dollars an hour, for a core, a GiB and a GPU. Only their ratios matter.
 const TYPICAL_PRICES: [f64; 3] = [0.03, 0.004, 0.8];
@@ -49,7 +37,8 @@ pub fn accepts(pool: &Pool, shape: &Shape) -> bool {
     rules.selects(&kind.labels)
         && rules.reaches_volumes(&kind.labels)
         && rules.repelled_by(&pool.taints).is_none()
-        && tonnage_model::Node { allocatable: kind.allocatable.clone(), ..Default::default() }.has_room_for(&shape.requests)
+        && tonnage_model::Node { allocatable: kind.allocatable.clone(), ..Default::default() }
+            .has_room_for(&shape.requests)
 }
 
 pub fn cores_gib_gpus(resources: &Resources) -> [f64; 3] {
@@ -75,11 +64,13 @@ pub fn update_prices(state: &mut State) {
         let amounts = cores_gib_gpus(&group.learned.template.as_ref()?.capacity);
         Some(amounts.iter().zip(TYPICAL_PRICES).map(|(amount, price)| amount * price).sum::<f64>())
     };
-    let all = state.groups.by_id.values().map(|group| (group, known_price(group, &state.cluster), size(group))).collect_vec();
+    let all =
+        state.groups.by_id.values().map(|group| (group, known_price(group, &state.cluster), size(group))).collect_vec();
     let rates = all.iter().filter_map(|(_, price, size)| Some((*price)?.dollars() / size.filter(|size| *size > 0.0)?));
     let rate = rates.reduce(f64::max);
     let guess = |size: Option<f64>| Some(Price::from_dollars(size? * rate.map_or(1.0, |rate| rate * 1.001)));
-    let prices = all.iter().filter_map(|(group, price, size)| Some((group.id().clone(), price.or_else(|| guess(*size))?)));
+    let prices =
+        all.iter().filter_map(|(group, price, size)| Some((group.id().clone(), price.or_else(|| guess(*size))?)));
     (state.cluster.group_prices, state.groups.is_priced) = (prices.collect(), rate.is_some());
 }
 

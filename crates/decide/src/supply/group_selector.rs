@@ -1,14 +1,11 @@
 //! What a NodeGroupClass selects.
 
 use itertools::Itertools;
-use kube_core::DynamicObject;
-use kube_core::ResourceExt;
+use kube_core::{DynamicObject, ResourceExt};
 use regex::RegexSet;
 use tonnage_api::crd::NodeGroupClassSpec;
 use tonnage_api::field::FieldError;
-use tonnage_model::Requirement;
-use tonnage_model::Selector;
-use tonnage_model::keys;
+use tonnage_model::{Requirement, Selector, keys};
 
 pub struct GroupSelector {
     /// Empty selects every name.
@@ -25,8 +22,10 @@ pub struct InvalidGroupClass {
 
 impl GroupSelector {
     pub fn of(class: &DynamicObject) -> Result<Self, InvalidGroupClass> {
-        let invalid =
-            |field: &str, cause: String| InvalidGroupClass { class: class.name_any(), source: FieldError::new(field, &cause) };
+        let invalid = |field: &str, cause: String| InvalidGroupClass {
+            class: class.name_any(),
+            source: FieldError::new(field, &cause),
+        };
         let spec: Option<NodeGroupClassSpec> =
             serde_json::from_value(class.data["spec"].clone()).map_err(|error| invalid("spec", error.to_string()))?;
         let NodeGroupClassSpec { names, match_labels } = spec.unwrap_or_default();
@@ -36,7 +35,9 @@ impl GroupSelector {
         let names = RegexSet::new(names.iter().map(|name| format!("^(?:{name})$")));
         Ok(Self {
             names: names.map_err(|error| invalid("spec.names", error.to_string()))?,
-            labels: Selector(match_labels.iter().map(|(key, value)| Requirement::equals(keys::stable(key), value)).collect()),
+            labels: Selector(
+                match_labels.iter().map(|(key, value)| Requirement::equals(keys::stable(key), value)).collect(),
+            ),
         })
     }
 }

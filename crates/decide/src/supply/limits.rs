@@ -1,14 +1,10 @@
 //! Cluster Autoscaler's bounds on the whole cluster: nodes, cores, memory and GPUs.
 
-use tonnage_model::Labels;
-use tonnage_model::Name;
-use tonnage_model::Resources;
-use tonnage_model::keys;
+use tonnage_model::{Labels, Name, Resources, keys};
 use tonnage_state::ClusterState;
 
 use crate::conditions::REMOVED;
-use crate::settings::groups::GroupRules;
-use crate::settings::groups::Range;
+use crate::settings::groups::{GroupRules, Range};
 use crate::state::groups::accelerators;
 
 pub const NODES_FLAG: &str = "--max-nodes-total";

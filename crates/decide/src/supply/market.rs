@@ -1,21 +1,16 @@
 //! A snapshot of the cluster, with what one plan may launch.
 
 use tonnage_api::crd::NodePool;
-use tonnage_model::Name;
-use tonnage_model::Pool;
-use tonnage_state::ClusterState;
-use tonnage_state::View;
+use tonnage_model::{Name, Pool};
+use tonnage_state::{ClusterState, View};
 
+use super::group_offerings::GroupOfferings;
+use super::pools::{PoolSkipped, PoolType, UsablePools};
+use super::{group_offerings, pools};
 use crate::context::Context;
 use crate::ownership;
 use crate::state::State;
 use crate::supplier::Suppliers;
-use super::group_offerings;
-use super::group_offerings::GroupOfferings;
-use super::pools;
-use super::pools::PoolSkipped;
-use super::pools::PoolType;
-use super::pools::UsablePools;
 
 /// Where a plan's new nodes may come from. Pools and groups are planned apart, since expanders rank groups by other
 /// measures than price.

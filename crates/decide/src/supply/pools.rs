@@ -2,21 +2,16 @@
 
 use kube_core::DynamicObject;
 use serde_json::Value;
-use tonnage_api::crd::NodeClassRef;
-use tonnage_api::crd::NodePool;
+use tonnage_api::crd::{NodeClassRef, NodePool};
 use tonnage_api::field::FieldError;
 use tonnage_api::requests::Class;
-use tonnage_model::Name;
-use tonnage_model::Pool;
-use tonnage_model::Resources;
-use tonnage_state::ClaimRecord;
-use tonnage_state::NodeRecord;
-use tonnage_state::convert;
+use tonnage_model::{Name, Pool, Resources};
+use tonnage_state::{ClaimRecord, NodeRecord, convert};
 
+use super::group_selector::GroupSelector;
 use crate::context::Context;
 use crate::ownership;
 use crate::state::State;
-use super::group_selector::GroupSelector;
 
 /// Why a NodeClass cannot be launched from. It is a condition's reason and message.
 #[derive(Debug, thiserror::Error)]
@@ -118,7 +113,8 @@ pub fn usable(context: &Context, state: &mut State, wanted: PoolType) -> UsableP
             object.status = stored.status.clone();
         }
         let spec = &mut object.spec.template.spec;
-        for taint in context.suppliers.of_class(&spec.node_class_ref).iter().flat_map(|(_, supplier)| &supplier.taints) {
+        for taint in context.suppliers.of_class(&spec.node_class_ref).iter().flat_map(|(_, supplier)| &supplier.taints)
+        {
             if !spec.taints.iter().any(|written| written.replaces(taint)) {
                 spec.taints.push(taint.clone());
             }

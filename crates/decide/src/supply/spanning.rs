@@ -6,14 +6,11 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tonnage_model::Name;
-use tonnage_model::Pool;
-use tonnage_model::Shape;
-use tonnage_model::keys;
+use tonnage_model::{Name, Pool, Shape, keys};
 use tonnage_state::Host;
 
-use crate::state::State;
 use super::group_offerings;
+use crate::state::State;
 
 /// Each group that spans zones, as one pool for each zone.
 #[derive(Clone, Default)]
@@ -48,7 +45,8 @@ impl ZonalPools {
         let rules = &shape.node_rules;
         let selectors = rules.required().chain(rules.volume_terms.iter().flatten());
         let label_keys = selectors.flat_map(|term| &term.0).map(|rule| &rule.key);
-        let looks_at_zones = label_keys.chain(shape.terms().map(|term| &term.topology_key)).any(|key| key == keys::ZONE);
+        let looks_at_zones =
+            label_keys.chain(shape.terms().map(|term| &term.topology_key)).any(|key| key == keys::ZONE);
         let is_selected = |pool: &Pool| {
             let labels = &group_offerings::machine(pool).labels;
             rules.selects(labels) && rules.reaches_volumes(labels)

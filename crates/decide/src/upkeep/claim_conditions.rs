@@ -5,36 +5,23 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
-use serde_json::Value;
-use serde_json::json;
+use serde_json::{Value, json};
 use tonnage_api::crd::NodeClaimStatus;
-use tonnage_api::marks;
-use tonnage_api::objects;
-use tonnage_model::Name;
-use tonnage_model::Pool;
-use tonnage_model::Resources;
-use tonnage_state::ClaimRecord;
-use tonnage_state::NodeRecord;
-use tonnage_state::convert;
+use tonnage_api::{marks, objects};
+use tonnage_model::{Name, Pool, Resources};
 use tonnage_state::convert::HASH_VERSION;
+use tonnage_state::{ClaimRecord, NodeRecord, convert};
 
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
-use crate::conditions::DRIFTED;
-use crate::conditions::INITIALIZED;
-use crate::conditions::LAUNCHED;
+use crate::api::{Kind, Request, Verb};
+use crate::conditions::{DRIFTED, INITIALIZED, LAUNCHED};
 use crate::context::Context;
 use crate::context::schedule::Next;
-use crate::drift::ValidPool;
-use crate::drift::ValidPools;
+use crate::drift::{ValidPool, ValidPools};
 use crate::events::Subject;
-use crate::ownership;
 use crate::state::State;
-use crate::time;
 use crate::writes::claim;
-use crate::writes::write::Write;
-use crate::writes::write::Writes;
+use crate::writes::write::{Write, Writes};
+use crate::{ownership, time};
 
 /// How far `lastPodEventTime` may lag.
 const EVENT_GRAIN: Duration = Duration::from_secs(10);
@@ -82,13 +69,18 @@ impl ClaimConditions {
         // A pool keeps the other program's hash for as long as any claim must be compared with it.
         let is_foreign = |version: Option<&str>| version.is_some_and(|version| version != HASH_VERSION);
         let claims = state.cluster.claims().values();
-        let claims = claims.filter(|claim| !claim.is_deleting() && is_foreign(claim.annotation(marks::POOL_HASH_VERSION)));
+        let claims =
+            claims.filter(|claim| !claim.is_deleting() && is_foreign(claim.annotation(marks::POOL_HASH_VERSION)));
         let compared: FxHashSet<_> = claims.filter_map(ClaimRecord::pool).collect();
         for (name, ValidPool { hash, .. }) in valid.0.iter().filter(|(name, _)| !compared.contains(name)) {
             let pool = &state.cluster.pools()[name];
-            let stated = [marks::POOL_HASH, marks::POOL_HASH_VERSION].map(|key| objects::annotation(&pool.metadata, key));
+            let stated =
+                [marks::POOL_HASH, marks::POOL_HASH_VERSION].map(|key| objects::annotation(&pool.metadata, key));
             let has_claims = context.suppliers.of_class(&pool.spec.template.spec.node_class_ref).is_some();
-            if has_claims && (state.may_adopt || !is_foreign(stated[1])) && stated != [Some(hash.as_str()), Some(HASH_VERSION)] {
+            if has_claims
+                && (state.may_adopt || !is_foreign(stated[1]))
+                && stated != [Some(hash.as_str()), Some(HASH_VERSION)]
+            {
                 let mut patch = hash_patch(hash);
                 patch["metadata"]["resourceVersion"] = json!(pool.metadata.resource_version);
                 let write = Write::new(Request::named(Kind::NodePool, name, Verb::Patch(patch)));
@@ -98,7 +90,8 @@ impl ClaimConditions {
         for claim in ownership::live_claims(context, state).filter(|claim| claim.has_reached(LAUNCHED)) {
             let write = match valid.of(claim).and_then(|pool| new_hash(state, claim, &pool.hash)) {
                 Some(hash) => Some(claim::patch(claim, hash_patch(hash))),
-                None => status(context, state, &valid, claim).and_then(|status| claim::replace_status(context, claim, status)),
+                None => status(context, state, &valid, claim)
+                    .and_then(|status| claim::replace_status(context, claim, status)),
             };
             self.writes.add(context, Written::Claim(claim.name.clone()), write);
         }
@@ -118,7 +111,8 @@ fn new_hash<'a>(state: &State, claim: &'a ClaimRecord, of_pool: &'a str) -> Opti
     let pool = &state.cluster.pools().get(claim.pool()?)?.metadata;
     let was_behind = version == objects::annotation(pool, marks::POOL_HASH_VERSION)
         && claim.annotation(marks::POOL_HASH) != objects::annotation(pool, marks::POOL_HASH);
-    let drifted = claim.conditions().and_then(|conditions| conditions.get(DRIFTED)).filter(|found| found.status == "True");
+    let drifted =
+        claim.conditions().and_then(|conditions| conditions.get(DRIFTED)).filter(|found| found.status == "True");
     // The other reasons that we know are judged afresh.
     let has_drifted = drifted.is_some_and(|found| found.reason != "RequirementsDrifted");
     Some(claim.annotation(marks::POOL_HASH).filter(|_| was_behind || has_drifted).unwrap_or(of_pool))
@@ -126,7 +120,9 @@ fn new_hash<'a>(state: &State, claim: &'a ClaimRecord, of_pool: &'a str) -> Opti
 
 fn shortfall(claim: &ClaimRecord, node: &NodeRecord) -> Option<String> {
     let asked = &claim.object.spec.resources.as_ref()?.requests;
-    let is_short = |name: &str, expected: i64| asked.contains_key(name) && (node.capacity.get(name) as f64) < 0.9 * expected as f64;
+    let is_short = |name: &str, expected: i64| {
+        asked.contains_key(name) && (node.capacity.get(name) as f64) < 0.9 * expected as f64
+    };
     let (name, expected) = claim.capacity.iter().find(|(name, expected)| is_short(name, *expected))?;
     let [found, expected] = [node.capacity.get(name), expected].map(|amount| Resources::describe(name, amount));
     Some(format!("the node has {found}, where {expected} was expected"))
@@ -142,7 +138,9 @@ fn status(context: &Context, state: &State, valid: &ValidPools, claim: &ClaimRec
     }
     if let Some(node) = state.cluster.nodes_of(claim).next().filter(|_| claim.has_reached(INITIALIZED)) {
         let after = valid.of(claim).and_then(|pool| pool.disruption.consolidate_after);
-        if after.is_some_and(|after| after.is_zero() || time::add(state.cluster.quiet_since(Some(claim), node), after) <= now) {
+        if after.is_some_and(|after| {
+            after.is_zero() || time::add(state.cluster.quiet_since(Some(claim), node), after) <= now
+        }) {
             conditions.set_true("Consolidatable", now);
         } else {
             conditions.remove("Consolidatable");
@@ -165,6 +163,7 @@ fn status(context: &Context, state: &State, valid: &ValidPools, claim: &ClaimRec
     if conditions == old.conditions && last_pod_event.is_none() {
         return None;
     }
-    let last_pod_event_time = last_pod_event.map(|event| event.strftime("%FT%TZ").to_string()).or(old.last_pod_event_time.clone());
+    let last_pod_event_time =
+        last_pod_event.map(|event| event.strftime("%FT%TZ").to_string()).or(old.last_pod_event_time.clone());
     Some(NodeClaimStatus { conditions, last_pod_event_time, ..old.clone() })
 }

@@ -4,18 +4,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tonnage_api::marks;
-use tonnage_model::Name;
-use tonnage_model::keys;
+use tonnage_model::{Name, keys};
 use tonnage_state::ClaimRecord;
 
 use crate::context::Context;
 use crate::context::schedule::Next;
 use crate::events::Subject;
-use crate::metric;
-use crate::ownership;
 use crate::state::State;
 use crate::writes::claim;
 use crate::writes::write::Writes;
+use crate::{metric, ownership};
 
 /// With more than this share of a pool unhealthy, the fault is unlikely to be in its machines.
 const MOST_UNHEALTHY_PERCENT: usize = 20;
@@ -34,7 +32,9 @@ impl Expiry {
         let mut next = TICK;
         if self.writes.is_idle() {
             next = self.expire(context, state);
-            if context.settings.gates.node_repair && state.cluster.nodes().values().any(|node| node.unready_since.is_some()) {
+            if context.settings.gates.node_repair
+                && state.cluster.nodes().values().any(|node| node.unready_since.is_some())
+            {
                 self.repair(context, state);
                 next = TICK;
             }
@@ -57,7 +57,8 @@ impl Expiry {
         }
         for claim in expired {
             let (name, write) = (claim.name.clone(), claim::disrupt(context, &mut state.cluster, &claim, "expired"));
-            let write = write.map(|write| write.on_success(move |_, _| tracing::info!(nodeclaim = %name, "expired nodeclaim")));
+            let write =
+                write.map(|write| write.on_success(move |_, _| tracing::info!(nodeclaim = %name, "expired nodeclaim")));
             self.writes.add(context, claim.name, write);
         }
         next
@@ -90,12 +91,16 @@ fn beyond_repair(context: &Context, state: &State) -> Vec<ClaimRecord> {
         let claim = cluster.claim_of(node).filter(|claim| ownership::is_ours(context, state, claim))?;
         let (_, supplier) = context.suppliers.of_class(&claim.object.spec.node_class_ref)?;
         let deadline = claim.annotation(marks::DRAIN_DEADLINE).and_then(|text| text.parse::<Timestamp>().ok());
-        if unready_for < supplier.repair_after || (claim.is_deleting() && deadline.is_some_and(|deadline| deadline <= context.now)) {
+        if unready_for < supplier.repair_after
+            || (claim.is_deleting() && deadline.is_some_and(|deadline| deadline <= context.now))
+        {
             return None;
         }
         // A claim of no pool is judged against the whole cluster.
         let peers = || cluster.nodes().values().filter(|peer| node.pool().is_none() || peer.pool() == node.pool());
-        if peers().filter(|peer| peer.is_ready == Some(false)).count() > (peers().count() * MOST_UNHEALTHY_PERCENT).div_ceil(100) {
+        if peers().filter(|peer| peer.is_ready == Some(false)).count()
+            > (peers().count() * MOST_UNHEALTHY_PERCENT).div_ceil(100)
+        {
             let message = format!("More than {MOST_UNHEALTHY_PERCENT}% of its pool's nodes are unhealthy");
             context.warning(Subject::node(node), "NodeRepairBlocked", message);
             return None;

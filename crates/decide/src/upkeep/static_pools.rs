@@ -7,32 +7,17 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tonnage_api::crd::NodePool;
-use tonnage_model::CapacityType;
-use tonnage_model::Demand;
-use tonnage_model::Name;
-use tonnage_model::NodeRules;
-use tonnage_model::Plan;
-use tonnage_model::Pool;
-use tonnage_model::Reason;
-use tonnage_model::Requirement;
-use tonnage_model::Resources;
-use tonnage_model::Selector;
-use tonnage_model::Shape;
-use tonnage_model::Snapshot;
-use tonnage_model::Toleration;
-use tonnage_model::Weighted;
-use tonnage_model::keys;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::Obstacle;
+use tonnage_model::{
+    CapacityType, Demand, Name, NodeRules, Plan, Pool, Reason, Requirement, Resources, Selector, Shape, Snapshot,
+    Toleration, Weighted, keys,
+};
+use tonnage_state::{ClaimRecord, ClusterState, Host, Obstacle};
 
 use crate::conditions::DRIFTED;
 use crate::context::Context;
 use crate::context::schedule::Next;
 use crate::disruption::begin;
-use crate::drift::ValidPool;
-use crate::drift::ValidPools;
+use crate::drift::{ValidPool, ValidPools};
 use crate::events::Subject;
 use crate::ownership;
 use crate::planning::purchase;
@@ -91,7 +76,8 @@ impl StaticPools {
         // While a node is being replaced, its replacement would be the first to go.
         if chosen.is_empty() && staying.len() > wanted {
             let ours = staying.iter().filter(|claim| ownership::is_ours(context, state, claim));
-            let surplus = ours.sorted_by_cached_key(|claim| removal_order(&state.cluster, claim)).take(staying.len() - wanted);
+            let surplus =
+                ours.sorted_by_cached_key(|claim| removal_order(&state.cluster, claim)).take(staying.len() - wanted);
             for claim in surplus.map(|claim| (*claim).clone()).collect_vec() {
                 let name = claim.name.clone();
                 let log = move |_: &Context, _: &mut State| tracing::info!(nodeclaim = %name, "deleted a surplus nodeclaim of a static pool");
@@ -99,13 +85,16 @@ impl StaticPools {
                 self.deletions.add(context, claim.name, write);
             }
         }
-        if missing == 0 || self.last_purchase.get(&pool.name).is_some_and(|last| context.since(*last) < PURCHASE_PAUSE) {
+        if missing == 0 || self.last_purchase.get(&pool.name).is_some_and(|last| context.since(*last) < PURCHASE_PAUSE)
+        {
             return;
         }
         self.last_purchase.insert(pool.name.clone(), context.now);
         let mut plan = match one_node(context, state, pool, smallest_pod()) {
             Ok(plan) => plan,
-            Err(NoNode(why)) => return context.warning(Subject::pool(&object.metadata), "NoCompatibleInstanceTypes", why),
+            Err(NoNode(why)) => {
+                return context.warning(Subject::pool(&object.metadata), "NoCompatibleInstanceTypes", why);
+            }
         };
         // Only the solver counts reservations, so those are taken one at a time.
         let is_reserved = plan.new_nodes.iter().any(|node| node.launch.capacity_type == CapacityType::Reserved);
@@ -189,20 +178,27 @@ fn removal_order(cluster: &ClusterState, claim: &ClaimRecord) -> impl Ord + use<
 
 /// The pods get their destinations from provisioning, as those of any departing node do.
 fn replace_drifted(context: &Context, state: &mut State, object: &NodePool, pool: &Pool) {
-    let claims = ownership::live_claims(context, state).filter(|claim| claim.pool() == Some(&pool.name) && !claim.is_chosen).collect_vec();
+    let claims = ownership::live_claims(context, state)
+        .filter(|claim| claim.pool() == Some(&pool.name) && !claim.is_chosen)
+        .collect_vec();
     // A surplus node is simply removed, and a missing one comes before any replacement.
     if Some(claims.len() as i64) != object.spec.replicas || !claims.iter().any(|claim| claim.has_reached(DRIFTED)) {
         return;
     }
     let (valid, allowances) = (ValidPools::new(context, state), state.cluster.allowances(context.now));
-    let Some((ValidPool { disruption, .. }, allowance)) = valid.0.get(&pool.name).zip(allowances.get(&pool.name)) else { return };
+    let Some((ValidPool { disruption, .. }, allowance)) = valid.0.get(&pool.name).zip(allowances.get(&pool.name))
+    else {
+        return;
+    };
     let drifted = claims.into_iter().filter_map(|claim| Some((valid.drifted_since(state, claim)?, claim)));
     let mut free = Vec::new();
     for (_, claim) in drifted.sorted_by_key(|(since, _)| *since) {
         let host = Host::Claim(claim.name.clone());
         if let Some(Obstacle::Protected(why) | Obstacle::PodBudget(why)) = state.cluster.obstacle(&host, true) {
             context.on_machine(&state.cluster, &host, "DisruptionBlocked", &why);
-        } else if begin::is_idle(&state.cluster, &host) && !state.commands.is_in_backoff(&claim.name, &pool.name, Reason::Drifted, context.now) {
+        } else if begin::is_idle(&state.cluster, &host)
+            && !state.commands.is_in_backoff(&claim.name, &pool.name, Reason::Drifted, context.now)
+        {
             free.push(claim.clone());
         }
     }
@@ -214,12 +210,21 @@ fn replace_drifted(context: &Context, state: &mut State, object: &NodePool, pool
     for claim in free {
         let plan = match replacement(context, state, pool, &claim) {
             Ok(plan) => plan,
-            Err(NoNode(why)) => return context.on_machine(&state.cluster, &Host::Claim(claim.name), "DisruptionBlocked", &why),
+            Err(NoNode(why)) => {
+                return context.on_machine(&state.cluster, &Host::Claim(claim.name), "DisruptionBlocked", &why);
+            }
         };
         let removed = vec![claim.name.clone()];
-        let Some(replacements) = begin::exchange(context, state, &removed, &purchase_of(&plan, object, pool)) else { return };
+        let Some(replacements) = begin::exchange(context, state, &removed, &purchase_of(&plan, object, pool)) else {
+            return;
+        };
         let prices = [state.cluster.price_of(&claim.labels).unwrap_or_default(), plan.price()];
-        begin::start(context, state, Command::new(Reason::Drifted, removed, vec![pool.name.clone()], replacements), prices);
+        begin::start(
+            context,
+            state,
+            Command::new(Reason::Drifted, removed, vec![pool.name.clone()], replacements),
+            prices,
+        );
         context.plan_soon();
     }
 }

@@ -3,22 +3,17 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
-use tonnage_provider::Error as ProviderError;
-use tonnage_provider::Launched;
 use tonnage_provider::groups::Listing;
+use tonnage_provider::{Error as ProviderError, Launched};
 use tonnage_state::ClusterState;
 
 use crate::action::Action;
-use crate::api::Guard;
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
+use crate::api::{Guard, Kind, Request, Verb};
 use crate::context::Context;
 use crate::context::open_calls::Pending;
 use crate::context::schedule::Next;
 use crate::state::State;
-use crate::writes::write::Write;
-use crate::writes::write::Writes;
+use crate::writes::write::{Write, Writes};
 
 const INTERVAL: Duration = Duration::from_secs(15);
 
@@ -43,7 +38,9 @@ pub struct StrayMachines {
 impl StrayMachines {
     pub fn run(&mut self, context: &Context, state: &mut State, supplier: usize) -> Next {
         match &mut self.phase {
-            Phase::Idle => self.phase = Phase::Listing(context.call(Guard::Read, |call| Action::ListMachines { call, supplier })),
+            Phase::Idle => {
+                self.phase = Phase::Listing(context.call(Guard::Read, |call| Action::ListMachines { call, supplier }))
+            }
             Phase::Listing(listing) => match context.reply(listing) {
                 None => {}
                 Some(Ok(machines)) => {
@@ -60,7 +57,12 @@ impl StrayMachines {
                 let mut calls = Vec::new();
                 for (Launched { claim, provider_id }, error) in errors {
                     if error.code() == Some(404) {
-                        let terminate = |call| Action::Terminate { call, supplier, claim: claim.into(), provider_id: Some(provider_id.clone()) };
+                        let terminate = |call| Action::Terminate {
+                            call,
+                            supplier,
+                            claim: claim.into(),
+                            provider_id: Some(provider_id.clone()),
+                        };
                         let call = context.call(Guard::Leader, terminate);
                         calls.push((provider_id, call));
                     } else {
@@ -73,7 +75,9 @@ impl StrayMachines {
                 calls.retain(|(provider_id, call)| {
                     match context.reply(call) {
                         None => return true,
-                        Some(Ok(())) => tracing::warn!(provider_id, "terminated a machine that had neither claim nor node"),
+                        Some(Ok(())) => {
+                            tracing::warn!(provider_id, "terminated a machine that had neither claim nor node")
+                        }
                         Some(Err(error)) => tracing::warn!(provider_id, %error, "cannot terminate a stray machine"),
                     }
                     false
@@ -86,9 +90,17 @@ impl StrayMachines {
         if matches!(self.phase, Phase::Idle) { Next::Pause(INTERVAL) } else { Next::Reply }
     }
 
-    fn read_claims(&mut self, context: &Context, cluster: &ClusterState, mut machines: Vec<Launched>) -> Writes<Launched> {
-        machines.retain(|machine| !cluster.claims().contains_key(&*machine.claim) && !cluster.knows_machine(&machine.provider_id));
-        let earlier = std::mem::replace(&mut self.suspects, machines.iter().map(|machine| machine.provider_id.clone()).collect());
+    fn read_claims(
+        &mut self,
+        context: &Context,
+        cluster: &ClusterState,
+        mut machines: Vec<Launched>,
+    ) -> Writes<Launched> {
+        machines.retain(|machine| {
+            !cluster.claims().contains_key(&*machine.claim) && !cluster.knows_machine(&machine.provider_id)
+        });
+        let earlier =
+            std::mem::replace(&mut self.suspects, machines.iter().map(|machine| machine.provider_id.clone()).collect());
         let reads = machines.into_iter().filter(|machine| earlier.contains(&machine.provider_id)).map(|machine| {
             let read = Write::new(Request::named(Kind::NodeClaim, &machine.claim, Verb::Get));
             (machine, read)

@@ -2,24 +2,17 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde_json::Value;
-use serde_json::json;
-use tonnage_api::crd::NodeClaim;
-use tonnage_api::crd::NodeClaimStatus;
+use serde_json::{Value, json};
+use tonnage_api::crd::{NodeClaim, NodeClaimStatus};
 use tonnage_api::marks;
-use tonnage_model::Name;
-use tonnage_model::keys;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
+use tonnage_model::{Name, keys};
+use tonnage_state::{ClaimRecord, ClusterState, Host};
 
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
+use super::write::Write;
+use crate::api::{Kind, Request, Verb};
 use crate::context::Context;
 use crate::metric;
 use crate::metric::Sample;
-use super::write::Write;
 
 pub fn patch(claim: &ClaimRecord, mut patch: Value) -> Write {
     patch["metadata"]["resourceVersion"] = json!(claim.object.metadata.resource_version);

@@ -2,18 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::ops::ControlFlow::Break;
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use tonnage_model::Name;
 
+use super::write::{Write, Writes};
 use crate::api::ApiError;
 use crate::context::Context;
 use crate::context::schedule::Next;
 use crate::state::State;
-use super::write::Write;
-use super::write::Writes;
 
 /// For one object. It may need a few, and others keep changing it too.
 const MOST_WRITES: u32 = 8;

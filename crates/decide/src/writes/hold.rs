@@ -1,22 +1,16 @@
 //! Changes to a Node's hold, which keeps the scheduler off it while Tonnage binds pods there.
 
-use serde_json::Value;
-use serde_json::json;
+use serde_json::{Value, json};
 use tonnage_api::marks;
 use tonnage_api::objects::Taint;
 use tonnage_model::Name;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Host;
-use tonnage_state::NodeRecord;
+use tonnage_state::{ClaimRecord, ClusterState, Host, NodeRecord};
 
-use crate::context::Context;
-use crate::state::State;
-use crate::state::holds::ActiveHold;
-use crate::state::holds::Exposure;
-use crate::state::holds::Holds;
 use super::node;
 use super::write::Write;
+use crate::context::Context;
+use crate::state::State;
+use crate::state::holds::{ActiveHold, Exposure, Holds};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum HoldKind {
@@ -90,19 +84,22 @@ pub fn extend_patch(node: &NodeRecord, mut patch: Value, mut taints: Vec<Taint>,
         taints.retain(|taint| taint.key != tonnage_model::Taint::CORDON_KEY);
     }
     patch["spec"]["taints"] = json!(taints);
-    patch["metadata"]["annotations"][marks::HOLD] = json!((kind == Some(HoldKind::Cordon)).then_some(marks::HELD_BY_CORDON));
+    patch["metadata"]["annotations"][marks::HOLD] =
+        json!((kind == Some(HoldKind::Cordon)).then_some(marks::HELD_BY_CORDON));
     patch
 }
 
 /// The patch for `tonnage cleanup`. A taint that a peer writes too is lifted only beside a mark that shows it to be
 /// Tonnage's.
 pub fn cleanup_patch(node: &NodeRecord) -> Option<Value> {
-    let is_of_drain =
-        |key: &str| node.is_cordoned_for_drain && [marks::TO_BE_DELETED, tonnage_model::Taint::CORDON_KEY].contains(&key);
+    let is_of_drain = |key: &str| {
+        node.is_cordoned_for_drain && [marks::TO_BE_DELETED, tonnage_model::Taint::CORDON_KEY].contains(&key)
+    };
     let is_of_command = |key: &str| {
         node.command.is_some() && !node.is_deleting && [marks::TO_BE_DELETED, marks::DISRUPTED].contains(&key)
     };
-    let taints = node.taints.iter().filter(|taint| !is_of_drain(&taint.key) && !is_of_command(&taint.key)).cloned().collect();
+    let taints =
+        node.taints.iter().filter(|taint| !is_of_drain(&taint.key) && !is_of_command(&taint.key)).cloned().collect();
     let annotations = json!({marks::DRAINING: null, marks::COMMAND: null});
     let mut patch = json!({"metadata": {"resourceVersion": node.version, "annotations": annotations}});
     if node.is_cordoned_for_drain {

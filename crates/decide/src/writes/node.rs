@@ -1,18 +1,15 @@
 //! Changes to a Node that close it for its removal, open it again, or delete it.
 
 use itertools::Itertools;
-use serde_json::Value;
-use serde_json::json;
+use serde_json::{Value, json};
 use tonnage_api::marks;
 use tonnage_api::objects::Taint;
 use tonnage_state::NodeRecord;
 
-use crate::api::Kind;
-use crate::api::Request;
-use crate::api::Verb;
+use super::write::Write;
+use crate::api::{Kind, Request, Verb};
 use crate::context::Context;
 use crate::state::commands::StoredCommand;
-use super::write::Write;
 
 const EXCLUDE_FROM_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 

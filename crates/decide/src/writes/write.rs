@@ -2,9 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::api::ApiError;
-use crate::api::ApiResult;
-use crate::api::Request;
+use crate::api::{ApiError, ApiResult, Request};
 use crate::context::Context;
 use crate::context::open_calls::Pending;
 use crate::metric::Sample;
@@ -53,7 +51,7 @@ impl<T> Writes<T> {
         Self { most_at_once, queued: VecDeque::new(), sent: Vec::new(), answered: Vec::new() }
     }
 
-        pub fn of(context: &Context, writes: impl IntoIterator<Item = (T, Write)>) -> Self {
+    pub fn of(context: &Context, writes: impl IntoIterator<Item = (T, Write)>) -> Self {
         let mut all = Self { queued: writes.into_iter().collect(), ..Self::default() };
         all.send_queued(context);
         all

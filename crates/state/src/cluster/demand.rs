@@ -169,7 +169,7 @@ impl ClusterState {
         View { snapshot, hosts, ..View::default() }
     }
 
-        /// False only if [`Self::view`] would have neither demand nor ignored pods. It costs far less.
+    /// False only if [`Self::view`] would have neither demand nor ignored pods. It costs far less.
     pub fn may_have_demand(&self) -> bool {
         let is_unplaced = |pod: &PodRecord| pod.nominated.as_ref().is_none_or(|host| self.is_departing(host));
         let must_move = |host: &Host| {

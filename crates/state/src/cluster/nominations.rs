@@ -7,7 +7,7 @@ impl ClusterState {
         !pod.is_outgrowing && pod.node.as_ref().is_some_and(|node| !self.is_departing(&self.host_of(node)))
     }
 
-        /// Whether the pod exists, and has neither a node that stays nor room on another.
+    /// Whether the pod exists, and has neither a node that stays nor room on another.
     pub fn needs_room(&self, key: &Key) -> bool {
         self.pod(key).is_some_and(|pod| pod.nominated.is_none() && !self.has_a_place(pod) && !self.is_expected(pod))
     }

@@ -39,7 +39,7 @@ pub struct NodeRecord {
     pub is_protected: bool,
     pub is_scale_down_disabled: bool,
     pub delays_deletion: bool,
-        pub is_cordoned_for_drain: bool,
+    pub is_cordoned_for_drain: bool,
     /// The disruption command that is stored on it.
     pub command: Option<Box<str>>,
     /// `namespace/name` of its Machine, as Cluster API notes it.
@@ -97,7 +97,7 @@ impl NodeRecord {
                 .any(|(key, _)| key.starts_with(marks::DELAY_DELETION_PREFIX)),
             is_cordoned_for_drain: annotation(metadata, marks::DRAINING).is_some(),
             command: annotation(metadata, marks::COMMAND).map(Into::into),
-machine: machine_of(metadata),
+            machine: machine_of(metadata),
             is_deleting: metadata.deletion_timestamp.is_some(),
             is_held_by_cordon: annotation(metadata, marks::HOLD) == Some(marks::HELD_BY_CORDON),
             allocatable: if allocatable.is_empty() { capacity.clone() } else { allocatable.clone() },

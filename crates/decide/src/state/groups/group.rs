@@ -1,37 +1,24 @@
 //! What is known of one group, and which claims stand for its machines.
 
-use std::collections::BTreeMap;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use tonnage_api::crd::NodeClaim;
-use tonnage_api::crd::NodePool;
-use tonnage_model::CapacityType;
-use tonnage_model::Labels;
-use tonnage_model::Name;
-use tonnage_model::keys;
-use tonnage_provider::groups::Failure;
-use tonnage_provider::groups::Group;
-use tonnage_provider::groups::Size;
-use tonnage_provider::groups::State as InstanceState;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::NodeRecord;
-use tonnage_state::Template;
-use tonnage_state::convert;
+use tonnage_api::crd::{NodeClaim, NodePool};
+use tonnage_model::{CapacityType, Labels, Name, keys};
+use tonnage_provider::groups::{Failure, Group, Size, State as InstanceState};
+use tonnage_state::{ClaimRecord, ClusterState, NodeRecord, Template, convert};
 
+use super::backoff::GroupBackoff;
+use super::health;
+use super::health::{NodeCounts, Readiness};
+use super::template::LearnedTemplate;
 use crate::conditions::REMOVED;
 use crate::context::Context;
 use crate::settings::groups::GroupRules;
 use crate::time;
-use super::backoff::GroupBackoff;
-use super::health;
-use super::health::NodeCounts;
-use super::health::Readiness;
-use super::template::LearnedTemplate;
 
 /// A machine without a Node.
 pub struct Unregistered {
@@ -197,7 +184,8 @@ impl NodeGroupState {
 
     /// The nodes whose machine nobody has asked to remove.
     pub fn unremoved_nodes<'c>(&self, cluster: &'c ClusterState) -> impl Iterator<Item = &'c NodeRecord> {
-        let unsent = self.members.iter().filter(|(id, _)| !self.removing.contains(id) && !self.removals.contains_key(*id));
+        let unsent =
+            self.members.iter().filter(|(id, _)| !self.removing.contains(id) && !self.removals.contains_key(*id));
         let claims = unsent.filter_map(|(_, name)| cluster.claims().get(name));
         claims.filter(|claim| !claim.has_reached(REMOVED)).flat_map(|claim| cluster.nodes_of(claim))
     }
@@ -210,7 +198,8 @@ impl NodeGroupState {
     pub fn room_to_shrink(&self, cluster: &ClusterState) -> i64 {
         let Some(size) = self.size().filter(|_| self.listed.keeps_machines.is_none()) else { return -1 };
         // Machines that may never come do not make up a minimum.
-        let staying = (size.target as usize).saturating_sub(self.missing.len() + self.written_off + self.unregistered.len());
+        let staying =
+            (size.target as usize).saturating_sub(self.missing.len() + self.written_off + self.unregistered.len());
         staying as i64 - self.leaving(cluster) as i64 - i64::from(self.listed.min)
     }
 

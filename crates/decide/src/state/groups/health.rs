@@ -5,9 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tonnage_state::NodeRecord;
 
+use super::accelerators::Accelerators;
 use crate::settings::groups::GroupRules;
 use crate::time;
-use super::accelerators::Accelerators;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Readiness {

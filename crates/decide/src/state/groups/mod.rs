@@ -15,15 +15,13 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tonnage_model::Name;
-use tonnage_state::ClaimRecord;
-use tonnage_state::ClusterState;
-use tonnage_state::Controller;
+use tonnage_state::{ClaimRecord, ClusterState, Controller};
 
-use crate::settings::groups::GroupRules;
-use crate::time;
 use self::accelerators::Accelerators;
 use self::group::NodeGroupState;
 use self::health::NodeCounts;
+use crate::settings::groups::GroupRules;
+use crate::time;
 
 #[derive(Default)]
 pub struct NodeGroups {

@@ -6,21 +6,14 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use tonnage_api::crd::NodePool;
 use tonnage_api::marks;
-use tonnage_model::Labels;
-use tonnage_model::Name;
-use tonnage_model::Taint;
-use tonnage_model::keys;
+use tonnage_model::{Labels, Name, Taint, keys};
 use tonnage_provider::groups::Group;
-use tonnage_state::ClusterState;
-use tonnage_state::NodeRecord;
-use tonnage_state::Role;
-use tonnage_state::Template;
+use tonnage_state::{ClusterState, NodeRecord, Role, Template};
 
-use crate::settings::groups::GroupRules;
-use super::accelerators;
 use super::accelerators::Accelerators;
-use super::health;
 use super::health::Readiness;
+use super::{accelerators, health};
+use crate::settings::groups::GroupRules;
 
 /// The newest nodes are compared, so that what somebody has added to one is not taken for the group's.
 const SAMPLES: usize = 8;
@@ -135,7 +128,8 @@ impl LearnedTemplate {
         let is_ours = |key: &str| keys::is_restricted(key) || key == keys::NODE_POOL || key.starts_with("tonnage.dev/");
         let taints = newest.parsed_taints.iter().filter(|taint| {
             stated.taints.contains(taint)
-                || (!self.pool_keys.contains(&taint.key) && samples.iter().all(|node| node.parsed_taints.contains(taint)))
+                || (!self.pool_keys.contains(&taint.key)
+                    && samples.iter().all(|node| node.parsed_taints.contains(taint)))
         });
         // No DaemonSet tells of the pods that a kubelet runs from files.
         let mut allocatable = newest.allocatable.clone();
