@@ -1,14 +1,9 @@
 //! A call to the API server, and its result.
 
 use serde_json::Value;
-use tonnage_api::crd::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest};
-use tonnage_api::objects::{Node, Pod};
 use tonnage_model::Name;
 use tonnage_provider::groups::Member;
 use tonnage_state::Key;
-
-use crate::action::GroupChange;
-use crate::lifecycle::drain::Drain;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {

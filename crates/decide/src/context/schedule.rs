@@ -7,26 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
 use tonnage_state::Host;
 
-use crate::buffers::Buffers;
-use crate::call::Reply;
-use crate::dry_run::DryRun;
-use crate::groups::scan::GroupScan;
-use crate::groups::status::GroupStatus;
-use crate::groups::sync::GroupSync;
-use crate::lifecycle::Lifecycle;
-use crate::placement::Placement;
-use crate::pool_status::PoolStatus;
-use crate::provisioning::Provisioning;
-use crate::requests::Requests;
-use crate::resize::Updater;
-use crate::scale_down::ScaleDown;
-use crate::shutdown::Shutdown;
-use crate::state::commands::Command;
 use crate::time;
-use crate::upkeep::claim_conditions::ClaimConditions;
-use crate::upkeep::expiry::Expiry;
-use crate::upkeep::static_pools::StaticPools;
-use crate::upkeep::stray_machines::StrayMachines;
 
 /// One state machine. Those that are due at the same time run in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

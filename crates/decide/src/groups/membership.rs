@@ -7,7 +7,6 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_api::crd::NodeClaim;
 use tonnage_api::marks;
-use tonnage_api::objects::Node;
 use tonnage_model::{Name, keys};
 use tonnage_provider::groups::{Failure, Instance, State as InstanceState};
 use tonnage_state::{ClaimRecord, ClusterState, Host, NodeRecord};

@@ -27,7 +27,7 @@ use crate::context::Context;
 use crate::context::open_calls::Pending;
 use crate::context::schedule::Next;
 use crate::state::State;
-use crate::writes::write::{Write, Writes};
+use crate::writes::write::Writes;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);

@@ -6,7 +6,6 @@ use crate::action::SolverPanic;
 use crate::api::ApiResult;
 use crate::context::open_calls::Pending;
 use crate::context::{Context, PendingSolve};
-use crate::provisioning::Solving;
 use crate::settings::groups::GroupRules;
 use crate::state::State;
 use crate::state::groups::group::NodeGroupState;

@@ -13,7 +13,6 @@ use tonnage_state::Key;
 use crate::api::{Kind, Request, Verb};
 use crate::context::Context;
 use crate::metric;
-use crate::provisioning::Provisioning;
 use crate::state::State;
 use crate::writes::write::Write;
 

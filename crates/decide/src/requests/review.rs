@@ -15,7 +15,6 @@ use super::memory::{PurchaseProgress, RequestMemory};
 use super::queue::Queue;
 use super::{booking, release};
 use crate::context::Context;
-use crate::planning::purchase::Purchase;
 use crate::state::State;
 
 /// For this long a request is tried, and for as long again it is kept once it has ended.

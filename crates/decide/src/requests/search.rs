@@ -4,7 +4,6 @@ use tonnage_state::Need;
 
 use super::answer::Served;
 use crate::context::Context;
-use crate::planning::purchase::Purchase;
 use crate::planning::room::RoomSearch;
 use crate::state::State;
 

@@ -11,7 +11,6 @@ use tonnage_state::{ClaimRecord, ClusterState, DisruptionPolicy, Host, NodeRecor
 use super::controllers::ControllerReads;
 use crate::context::{Context, PendingSolve};
 use crate::disruption::candidates;
-use crate::provisioning::Solving;
 use crate::settings::groups::GroupRules;
 use crate::state::State;
 use crate::state::groups::accelerators;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum};
-use tonnage_model::{Name, Price, Taint};
+use tonnage_model::{Name, Taint};
 use tonnage_provider::groups::Overrides;
 use tonnage_state::convert::go_duration;
 use tonnage_state::{Blockers, Controller, GroupDemand};

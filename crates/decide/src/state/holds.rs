@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use tonnage_model::Name;
 use tonnage_state::Host;
 
-use super::commands::Command;
 use super::scheduler::{LAG, SchedulerActivity};
 use crate::time;
 

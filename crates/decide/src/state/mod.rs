@@ -31,7 +31,6 @@ use self::registrations::Registrations;
 use self::scheduler::SchedulerActivity;
 use self::unavailable::UnavailableOfferings;
 use crate::context::Context;
-use crate::planning::planner::Planned;
 
 /// Until the buffers have their room, a node that should hold it looks empty.
 #[derive(Clone, Copy, PartialEq)]

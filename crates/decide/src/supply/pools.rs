@@ -4,7 +4,6 @@ use kube_core::DynamicObject;
 use serde_json::Value;
 use tonnage_api::crd::{NodeClassRef, NodePool};
 use tonnage_api::field::FieldError;
-use tonnage_api::requests::Class;
 use tonnage_model::{Name, Pool, Resources};
 use tonnage_state::{ClaimRecord, NodeRecord, convert};
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use serde_json::{Value, json};
 use tonnage_api::crd::NodeClaimStatus;
 use tonnage_api::{marks, objects};
-use tonnage_model::{Name, Pool, Resources};
+use tonnage_model::{Name, Resources};
 use tonnage_state::convert::HASH_VERSION;
 use tonnage_state::{ClaimRecord, NodeRecord, convert};
 

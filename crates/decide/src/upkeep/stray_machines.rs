@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
-use tonnage_provider::groups::Listing;
 use tonnage_provider::{Error as ProviderError, Launched};
 use tonnage_state::ClusterState;
 

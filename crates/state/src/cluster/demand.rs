@@ -176,7 +176,7 @@ impl ClusterState {
             let node = self.parts_of(host).1.filter(|_| self.is_departing(host));
             node.is_some_and(|node| self.pods_on(&node.name).any(|(_, pod)| pod.comes_back() && is_unplaced(pod)))
         };
-        !self.buffers.is_empty()
+        !self.buffer_objects().is_empty()
             || !self.wanted.is_empty()
             || self.unbound_pods().any(|(_, pod)| !pod.is_fixture() && is_unplaced(pod))
             || self.hosts().iter().any(must_move)
