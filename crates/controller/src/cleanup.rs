@@ -3,39 +3,28 @@
 use futures::{StreamExt, stream};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
-use serde_json::{Value, json};
-use tonnage_api::marks;
+use serde_json::Value;
 use tonnage_api::objects::Node;
-use tonnage_model::{Name, Taint};
-use tonnage_state::NodeRecord;
+use tonnage_model::Name;
+use tonnage_state::{Key, NodeRecord};
 
-use crate::cluster::bounded;
-use crate::placement::with_hold;
+use crate::client;
+use crate::error::Error;
 
 /// Others keep changing nodes too.
 const ATTEMPTS: usize = 10;
 const CALLS_AT_ONCE: usize = 16;
 const PAGE: u32 = 500;
 
-/// A taint that a peer writes too is lifted only beside a mark that shows it to be Tonnage's.
-fn opening(node: &NodeRecord) -> Option<Value> {
-    let of_drain = |key: &str| node.is_cordoned_for_drain && [marks::TO_BE_DELETED, Taint::CORDON_KEY].contains(&key);
-    let taints = node.taints.iter().filter(|taint| !of_drain(&taint.key)).cloned().collect();
-    let mut patch = json!({"metadata": {"resourceVersion": node.version, "annotations": {marks::DRAINING: null}}});
-    if node.is_cordoned_for_drain {
-        patch["spec"]["unschedulable"] = Value::Null;
-    }
-    (node.is_held() || node.is_cordoned_for_drain).then(|| with_hold(node, (patch, taints), None))
-}
-
-async fn closed_nodes(api: &Api<Node>) -> Result<Vec<(Name, Value)>, String> {
+/// Each with the patch that opens it.
+async fn closed_nodes(api: &Api<Node>) -> Result<Vec<(Name, Value)>, Error> {
     let (mut params, mut closed) = (ListParams::default().limit(PAGE), Vec::new());
     loop {
-        let page = bounded(api.list(&params)).await.map_err(|error| format!("cannot list nodes: {error}"))?;
+        let page = client::bounded(api.list(&params)).await.map_err(Error::api("list nodes"))?;
         for node in &page {
             match NodeRecord::new(node) {
-                Ok(node) => closed.extend(opening(&node).map(|patch| (node.name, patch))),
-                Err(error) => eprintln!("Node {} is left as it is: {error}.", tonnage_state::Key::of(&node.metadata)),
+                Ok(node) => closed.extend(tonnage_decide::cleanup_patch(&node).map(|patch| (node.name, patch))),
+                Err(error) => eprintln!("Node {} is left as it is: {error}.", Key::of(&node.metadata)),
             }
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -46,23 +35,24 @@ async fn closed_nodes(api: &Api<Node>) -> Result<Vec<(Name, Value)>, String> {
 }
 
 /// Returns the nodes that it has opened.
-pub async fn lift_holds(client: &Client) -> Result<Vec<Name>, String> {
+pub async fn lift_holds(client: &Client) -> Result<Vec<Name>, Error> {
     let (api, params) = (Api::<Node>::all(client.clone()), PatchParams::default());
-    let (mut opened, mut fault) = (Vec::new(), "something keeps holding nodes; stop Tonnage first".to_owned());
+    let (mut opened, mut failure) = (Vec::new(), Error::StillHeld);
     for _ in 0..ATTEMPTS {
         let closed = closed_nodes(&api).await?;
         if closed.is_empty() {
             return Ok(opened);
         }
-        let open =
-            async |(name, patch): (Name, Value)| (bounded(api.patch(&name, &params, &Patch::Merge(patch))).await, name);
+        let open = async |(name, patch): (Name, Value)| {
+            (client::bounded(api.patch(&name, &params, &Patch::Merge(patch))).await, name)
+        };
         for (answer, name) in stream::iter(closed).map(open).buffered(CALLS_AT_ONCE).collect::<Vec<_>>().await {
             match answer {
                 Ok(_) => opened.push(name),
                 Err(error) if error.is_outdated() => {}
-                Err(error) => fault = format!("cannot open node {name}: {error}"),
+                Err(cause) => failure = Error::Api { action: format!("open node {name}"), cause },
             }
         }
     }
-    Err(fault)
+    Err(failure)
 }

@@ -11,19 +11,20 @@ use tonnage_api::crd::{
     CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest, REQUEST_VERSIONS, VerticalPodAutoscaler,
 };
 use tonnage_api::field::FieldError;
-use tonnage_api::objects::*;
+use tonnage_api::objects::{Node, Pod, PodDisruptionBudget, PodTemplateObject, *};
 use tonnage_manifests::files::Loaded;
 use tonnage_model::Catalog;
 use tonnage_state::vertical::Gates;
 use tonnage_state::{ClusterState, Key, Stored};
 
-use crate::cluster::bounded;
-use crate::{buffers, requests};
+use crate::client;
+use crate::error::Error;
+use crate::executor::api;
 
 const PAGE: u32 = 500;
 
 /// A plan without nodes or pods would be wrong. Any other kind that cannot be read gets a note.
-pub async fn read_cluster(client: &Client, catalog: Arc<Catalog>) -> Result<Loaded, String> {
+pub async fn read_cluster(client: &Client, catalog: Arc<Catalog>) -> Result<Loaded, Error> {
     let mut loaded = Loaded { cluster: ClusterState::new(catalog, jiff::Timestamp::now()), ..Loaded::default() };
     macro_rules! read {
         ($is_needed:expr, $($kind:ty),*) => {$( read_all::<$kind>(client, &mut loaded, $is_needed).await?; )*};
@@ -42,20 +43,23 @@ pub async fn read_cluster(client: &Client, catalog: Arc<Catalog>) -> Result<Load
         read!(false, PodTemplateObject);
     }
     for (key, buffer) in loaded.cluster.buffer_objects().clone().into_iter().filter(|(_, buffer)| buffer.is_active()) {
-        let source = buffers::find(client, &buffer).await.map_err(|error| format!("CapacityBuffer {key}: {error}"))?;
-        let size =
-            |source: buffers::Source| loaded.cluster.size_buffer(&buffer, &source.blueprint).map_err(|e| e.to_string());
-        let fault = source.map_err(|(_, cause)| cause).and_then(size).err();
+        let source = match tonnage_decide::buffer_source_request(&buffer) {
+            Ok(request) => tonnage_decide::buffer_source(&buffer, api::send(client, request).await),
+            Err(invalid) => Ok(Err(invalid)),
+        };
+        let fault = match source.map_err(Error::api(format!("read what CapacityBuffer {key} refers to")))? {
+            Ok(source) => loaded.cluster.size_buffer(&buffer, &source.blueprint).err().map(|error| error.to_string()),
+            Err(invalid) => Some(invalid.message),
+        };
         loaded.notes.extend(fault.map(|cause| format!("CapacityBuffer {key} is left out: {cause}.")));
     }
     Ok(loaded)
 }
 
-async fn read_requests(client: &Client, loaded: &mut Loaded) -> Result<(), String> {
-    for resource in REQUEST_VERSIONS.map(requests::resource) {
-        let store = |object: &DynamicObject, inventory: &mut ClusterState| {
-            ProvisioningRequest::decode(object)?.store(inventory)
-        };
+async fn read_requests(client: &Client, loaded: &mut Loaded) -> Result<(), Error> {
+    for resource in REQUEST_VERSIONS.map(client::request_resource) {
+        let store =
+            |object: &DynamicObject, cluster: &mut ClusterState| ProvisioningRequest::decode(object)?.store(cluster);
         if read_kind(client, &resource, loaded, false, store).await? {
             break;
         }
@@ -63,7 +67,7 @@ async fn read_requests(client: &Client, loaded: &mut Loaded) -> Result<(), Strin
     Ok(())
 }
 
-async fn read_all<K>(client: &Client, loaded: &mut Loaded, is_needed: bool) -> Result<(), String>
+async fn read_all<K>(client: &Client, loaded: &mut Loaded, is_needed: bool) -> Result<(), Error>
 where
     K: Resource<DynamicType = ()> + Stored + Clone + Debug + DeserializeOwned,
 {
@@ -77,18 +81,18 @@ async fn read_kind<K: Resource + Clone + Debug + DeserializeOwned>(
     loaded: &mut Loaded,
     is_needed: bool,
     store: impl Fn(&K, &mut ClusterState) -> Result<(), FieldError>,
-) -> Result<bool, String> {
+) -> Result<bool, Error> {
     let (api, plural) = (Api::<K>::all_with(client.clone(), kind), K::plural(kind));
     let mut params = ListParams::default().limit(PAGE);
     loop {
-        let page = match bounded(api.list(&params)).await {
+        let page = match client::bounded(api.list(&params)).await {
             Ok(page) => page,
             Err(error) if !is_needed && error.code() == Some(404) => return Ok(false),
             Err(error) if !is_needed && error.code() == Some(403) => {
                 loaded.notes.push(format!("This leaves out {plural}, which may not be listed."));
                 return Ok(true);
             }
-            Err(error) => return Err(format!("cannot list {plural}: {error}")),
+            Err(cause) => return Err(Error::Api { action: format!("list {plural}"), cause }),
         };
         for object in &page {
             if let Err(error) = store(object, &mut loaded.cluster) {

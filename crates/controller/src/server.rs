@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::Router;
 use axum::body::Body;
@@ -9,12 +10,15 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use jiff::Timestamp;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::{Context, metrics};
+use crate::context::Context;
+use crate::error::Error;
+use crate::metrics;
 
-pub async fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> Result<(), String> {
+pub async fn start(context: &Arc<Context>, loops: &mut JoinSet<Error>) -> Result<(), Error> {
     let health = Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(ready));
     let (health, metrics) = (health.route("/health-check", get(check)), Router::new().route("/metrics", get(scrape)));
     let servers = [
@@ -24,20 +28,21 @@ pub async fn start(context: &Arc<Context>, loops: &mut JoinSet<String>) -> Resul
     ];
     for (flag, address, routes) in servers {
         let Some(address) = address else { continue };
-        let failed = move |error| format!("--{flag}: cannot listen on {address}: {error}");
+        let failed = move |cause| Error::Listen { flag, address, cause };
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         tracing::info!(server = flag, address = %listener.local_addr().map_err(failed)?, "listening");
         let server = axum::serve(listener, routes.with_state(context.clone()));
-        loops.spawn(async move { server.await.map_or_else(failed, |()| format!("the server on {address} ended")) });
+        loops.spawn(
+            async move { server.await.map_or_else(failed, |()| Error::Ended(format!("the server on {address}"))) },
+        );
     }
     Ok(())
 }
 
 async fn ready(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    let state = context.state.lock();
-    if !state.synced {
+    if !context.lock().state().is_synced {
         (StatusCode::SERVICE_UNAVAILABLE, "caches are not synced")
-    } else if context.serves_webhook() && !state.has_certificate {
+    } else if context.settings.serves_webhook() && !context.has_certificate.load(Ordering::Relaxed) {
         (StatusCode::SERVICE_UNAVAILABLE, "the webhook has no certificate")
     } else {
         (StatusCode::OK, "ok")
@@ -45,8 +50,9 @@ async fn ready(State(context): State<Arc<Context>>) -> impl IntoResponse {
 }
 
 async fn check(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    let ailment = context.state.lock().groups.ailment(&context.settings.groups);
-    ailment.map_or((StatusCode::OK, "OK"), |ailment| (StatusCode::INTERNAL_SERVER_ERROR, ailment))
+    let failure =
+        context.lock().state().groups.failed_health_check(&context.settings.deciding.groups, Timestamp::now());
+    failure.map_or((StatusCode::OK, "OK"), |failure| (StatusCode::INTERNAL_SERVER_ERROR, failure))
 }
 
 async fn scrape(State(context): State<Arc<Context>>) -> impl IntoResponse {

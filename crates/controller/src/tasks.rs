@@ -1,4 +1,4 @@
-//! Owns the tasks that loops start and do not wait for.
+//! Owns the tasks that carry out actions.
 
 use std::task::Poll;
 
@@ -20,13 +20,13 @@ impl Tasks {
     }
 
     /// Waits for one to panic. It may have left the state half changed, so the process must end rather than repeat it.
-    pub async fn failure(&self) -> String {
+    pub async fn failure(&self) -> tokio::task::JoinError {
         std::future::poll_fn(|context| {
             self.waker.register(context.waker());
             loop {
                 match self.running.lock().poll_join_next(context) {
                     Poll::Ready(Some(Ok(()))) => {}
-                    Poll::Ready(Some(Err(error))) => return Poll::Ready(format!("a task failed: {error}")),
+                    Poll::Ready(Some(Err(error))) => return Poll::Ready(error),
                     Poll::Ready(None) | Poll::Pending => return Poll::Pending,
                 }
             }
@@ -53,6 +53,6 @@ mod tests {
             tasks.spawn(async { panic!("out of bounds") });
         };
         let (failure, ()) = tokio::join!(tokio::time::timeout(hour, tasks.failure()), later);
-        assert!(failure.is_ok_and(|words| words.contains("out of bounds")));
+        assert!(failure.is_ok_and(|error| error.to_string().contains("out of bounds")));
     }
 }

@@ -118,7 +118,7 @@ impl GateOptions {
 }
 
 #[derive(Args)]
-pub struct ThriftOptions {
+pub struct SavingsOptions {
     /// What evicting a pod must save, as a percentage of what its room costs
     #[arg(long, env, value_name = "PERCENT", default_value = "4", value_parser = percent)]
     consolidation_min_saving: f64,
@@ -130,7 +130,7 @@ pub struct ThriftOptions {
     keep_bare_pods: bool,
 }
 
-impl ThriftOptions {
+impl SavingsOptions {
     pub fn policy(&self, gates: &GateOptions) -> DisruptionPolicy {
         let least_saving = self.consolidation_min_saving / 100.0;
         DisruptionPolicy {

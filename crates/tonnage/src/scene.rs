@@ -100,7 +100,7 @@ impl SceneOptions {
         let catalog = Arc::new(given.map_or_else(|| self.gates.catalog(source), Ok)?);
         let loaded = match &live {
             Some(Live { runtime, client }) => {
-                Ok(runtime.block_on(tonnage_controller::read_cluster(client, catalog)).map_err(anyhow::Error::msg)?)
+                Ok(runtime.block_on(tonnage_controller::read_cluster(client, catalog))?)
             }
             None => {
                 Manifests::new(catalog, jiff::Timestamp::now()).at_max_replicas(self.max_replicas).read(&self.files)
@@ -124,7 +124,7 @@ impl SceneOptions {
         }
         apply_gates(&mut cluster, &self.gates, &mut notes);
         cluster.set_admitting(true);
-        tonnage_controller::infer_in_flight(&mut cluster, jiff::Timestamp::now());
+        tonnage_decide::infer_in_flight(&mut cluster, jiff::Timestamp::now());
         Ok(Some(Scene { cluster, skipped, notes, scheduled, live }))
     }
 }

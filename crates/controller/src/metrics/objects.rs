@@ -1,19 +1,18 @@
 //! The gauges that have series for each node, pod or claim. They are written a few objects at a time, since those of
 //! a large cluster would take more memory than all the rest, and keep the state locked for seconds.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use itertools::Itertools;
 use tonnage_api::crd::{Condition, NodeClaim, NodePool};
 use tonnage_api::objects::Node;
+use tonnage_decide::State;
 use tonnage_model::{Name, Resources, keys};
 use tonnage_state::{ClusterState, Key, NodeRecord, PodRecord, Role, Stored};
 
-use super::cluster_state::in_units;
-use super::{Metric, seconds_since};
-use crate::Context;
-use crate::state::State;
+use super::units::{in_units, seconds_since};
+use crate::context::Context;
+use crate::registry::MetricInfo;
 
 const OBJECTS_AT_ONCE: usize = 100;
 const WELL_KNOWN: [&str; 7] =
@@ -25,7 +24,7 @@ type Objects = fn(&ClusterState) -> Vec<Key>;
 type Reader = Box<dyn Fn(&State, &Key, Sink) + Send + Sync>;
 
 pub struct Gauge {
-    pub metric: Metric,
+    pub metric: MetricInfo,
     objects: Objects,
     read: Reader,
 }
@@ -37,7 +36,7 @@ fn truth(holds: bool) -> &'static str {
 impl Gauge {
     fn new(objects: Objects, name: String, help: &str, labels: &[&str], read: Reader) -> Self {
         let labels = labels.iter().map(|label| label.to_string()).collect();
-        Self { metric: Metric { name, kind: "gauge", help: help.into(), labels }, objects, read }
+        Self { metric: MetricInfo { name, kind: "gauge", help: help.into(), labels }, objects, read }
     }
 
     fn lines(&self, state: &State, objects: &[Key]) -> String {
@@ -47,32 +46,38 @@ impl Gauge {
             for (at, (label, value)) in self.metric.labels.iter().zip(values).enumerate() {
                 text.extend([if at == 0 { "{" } else { "," }, label, "=\""]);
                 for letter in value.chars() {
-                    text.extend(matches!(letter, '\\' | '"' | '\n').then_some('\\'));
+                    if matches!(letter, '\\' | '"' | '\n') {
+                        text.push('\\');
+                    }
                     text.push(if letter == '\n' { 'n' } else { letter });
                 }
                 text.push('"');
             }
-            let _ = writeln!(text, "}} {value}");
+            text.extend(["} ", &value.to_string(), "\n"]);
         };
-        objects.iter().for_each(|key| (self.read)(state, key, &mut write));
+        for key in objects {
+            (self.read)(state, key, &mut write);
+        }
         text
     }
 
     /// In Prometheus' text format.
     pub fn pages(self, context: Arc<Context>) -> impl Iterator<Item = String> {
         let head = format!("# HELP {0} {1}\n# TYPE {0} gauge\n", self.metric.name, self.metric.help);
-        let mut left = (self.objects)(&context.state.lock().inventory);
+        let mut left = (self.objects)(&context.lock().state().cluster);
         [head].into_iter().chain(std::iter::from_fn(move || {
             let some = left.split_off(left.len().saturating_sub(OBJECTS_AT_ONCE));
-            (!some.is_empty()).then(|| self.lines(&context.state.lock(), &some))
+            (!some.is_empty()).then(|| self.lines(context.lock().state(), &some))
         }))
     }
 }
 
 fn summed(state: &State, node: &NodeRecord, are_daemons: bool, of: fn(&PodRecord) -> &Resources) -> Resources {
     let mut sum = Resources::default();
-    let those = state.inventory.pods_on(&node.name).filter(|(_, pod)| (pod.role == Role::Daemon) == are_daemons);
-    those.for_each(|(_, pod)| sum.add_all(of(pod), 1));
+    let those = state.cluster.pods_on(&node.name).filter(|(_, pod)| (pod.role == Role::Daemon) == are_daemons);
+    for (_, pod) in those {
+        sum.add_all(of(pod), 1);
+    }
     sum
 }
 
@@ -81,7 +86,9 @@ fn nodes(context: &Context) -> impl Iterator<Item = Gauge> + use<> {
     let is_usable = |name: &str| {
         name.starts_with(char::is_alphabetic) && !["node_name", "phase", "managed", "resource_type"].contains(&name)
     };
-    let keys = WELL_KNOWN.map(Name::from).into_iter().chain(context.provider.catalog().label_keys.clone());
+    let catalogs =
+        context.suppliers.machines.iter().map(|supplier| &supplier.catalog).chain([&context.suppliers.catalog]);
+    let keys = WELL_KNOWN.map(Name::from).into_iter().chain(catalogs.flat_map(|catalog| catalog.label_keys.clone()));
     let named = keys.map(|key| (short(&key), key)).filter(|(name, _)| is_usable(name));
     let (names, keys): (Vec<_>, Vec<_>) = named.unique_by(|(name, _)| name.clone()).unzip();
     type Amounts = fn(&State, &NodeRecord) -> Resources;
@@ -121,11 +128,13 @@ fn nodes(context: &Context) -> impl Iterator<Item = Gauge> + use<> {
     all.into_iter().map(move |(name, help, amounts)| {
         let keys = keys.clone();
         let read = move |state: &State, key: &Key, sink: Sink| {
-            let Some(node) = state.inventory.nodes().get(&key.name) else { return };
-            let head = [&*node.name, "", truth(state.inventory.claim_of(node).is_some())];
+            let Some(node) = state.cluster.nodes().get(&key.name) else { return };
+            let head = [&*node.name, "", truth(state.cluster.claim_of(node).is_some())];
             let labels = head.into_iter().chain(keys.iter().map(|key| node.labels.text(key))).collect_vec();
             let Some(amounts) = amounts else { return sink(&labels, node.created.map_or(0.0, seconds_since)) };
-            in_units(&amounts(state, node)).for_each(|(name, units)| sink(&[&labels[..], &[&name]].concat(), units));
+            for (name, units) in in_units(&amounts(state, node)) {
+                sink(&[&labels[..], &[&name]].concat(), units);
+            }
         };
         let labels = ["node_name", "phase", "managed"].into_iter().chain(names.iter().map(String::as_str));
         let labels = labels.chain(amounts.map(|_| "resource_type")).collect_vec();
@@ -134,26 +143,28 @@ fn nodes(context: &Context) -> impl Iterator<Item = Gauge> + use<> {
 }
 
 /// Each node that has pods, and each pod that has no node. A list of all pods would be large.
-fn places(inventory: &ClusterState) -> Vec<Key> {
-    let nodes = inventory.all_pods().filter_map(|(_, pod)| pod.node.as_ref()).unique();
-    let unbound = inventory.all_pods().filter(|(_, pod)| pod.node.is_none()).map(|(key, _)| key.clone());
+fn places(cluster: &ClusterState) -> Vec<Key> {
+    let nodes = cluster.all_pods().filter_map(|(_, pod)| pod.node.as_ref()).unique();
+    let unbound = cluster.all_pods().filter(|(_, pod)| pod.node.is_none()).map(|(key, _)| key.clone());
     nodes.map(|name| Key { name: name.clone(), ..Key::default() }).chain(unbound).collect()
 }
 
-fn unstarted(inventory: &ClusterState) -> Vec<Key> {
-    inventory.all_pods().filter(|(_, pod)| !pod.is_running).map(|(key, _)| key.clone()).collect()
+fn unstarted(cluster: &ClusterState) -> Vec<Key> {
+    cluster.all_pods().filter(|(_, pod)| !pod.is_running).map(|(key, _)| key.clone()).collect()
 }
 
 fn pod_states(state: &State, place: &Key, sink: Sink) {
-    let bound = state.inventory.pods_on(&place.name).filter(|_| place.namespace.is_empty());
-    let unbound = state.inventory.pod(place).filter(|pod| pod.node.is_none()).map(|pod| (place, pod));
-    bound.chain(unbound).for_each(|(key, pod)| pod_state(state, key, pod, sink));
+    let bound = state.cluster.pods_on(&place.name).filter(|_| place.namespace.is_empty());
+    let unbound = state.cluster.pod(place).filter(|pod| pod.node.is_none()).map(|pod| (place, pod));
+    for (key, pod) in bound.chain(unbound) {
+        pod_state(state, key, pod, sink);
+    }
 }
 
 fn pod_state(state: &State, key: &Key, pod: &PodRecord, sink: Sink) {
-    let node = pod.node.as_ref().and_then(|name| state.inventory.nodes().get(name));
+    let node = pod.node.as_ref().and_then(|name| state.cluster.nodes().get(name));
     let place = [keys::NODE_POOL, keys::ZONE, keys::ARCH, keys::CAPACITY_TYPE, keys::INSTANCE_TYPE];
-    let own = [
+    let of_pod = [
         &*key.name,
         &key.namespace,
         pod.workload(),
@@ -161,9 +172,9 @@ fn pod_state(state: &State, key: &Key, pod: &PodRecord, sink: Sink) {
         truth(pod.node.is_some()),
         if pod.is_running { "Running" } else { "Pending" },
         truth(pod.is_ready),
-        truth(node.is_some_and(|node| state.inventory.claim_of(node).is_some())),
+        truth(node.is_some_and(|node| state.cluster.claim_of(node).is_some())),
     ];
-    sink(&[&own[..], &place.map(|key| node.map_or("", |node| node.labels.text(key)))].concat(), 1.0);
+    sink(&[&of_pod[..], &place.map(|key| node.map_or("", |node| node.labels.text(key)))].concat(), 1.0);
 }
 
 fn pods() -> impl Iterator<Item = Gauge> {
@@ -188,10 +199,11 @@ fn pods() -> impl Iterator<Item = Gauge> {
     ];
     [states].into_iter().chain(waits.map(|(name, help, wait)| {
         let read = move |state: &State, key: &Key, sink: Sink| {
-            let Some(pod) = state.inventory.pod(key).filter(|pod| !pod.is_running) else { return };
-            let decided = state.decided.get(key).map(|at| at.elapsed().as_secs_f64());
-            wait(pod, seconds_since(pod.created), decided)
-                .inspect(|seconds| sink(&[&key.name, &key.namespace], *seconds));
+            let Some(pod) = state.cluster.pod(key).filter(|pod| !pod.is_running) else { return };
+            let decided = state.decided.get(key).map(|at| seconds_since(*at));
+            if let Some(seconds) = wait(pod, seconds_since(pod.created), decided) {
+                sink(&[&key.name, &key.namespace], seconds);
+            }
         };
         Gauge::new(unstarted, format!("karpenter_pods_{name}_time_seconds"), help, &names[..2], Box::new(read))
     }))
@@ -201,9 +213,9 @@ fn conditions<K: Stored>(kind: &str, of: for<'s> fn(&'s State, &Name) -> Option<
     [("count", "1 for each condition.", false), ("current_status_seconds", "How long it has had its status.", true)]
         .map(|(name, help, is_age)| {
             let read = move |state: &State, key: &Key, sink: Sink| {
-                for own in of(state, &key.name).unwrap_or_default() {
-                    let value = if is_age { seconds_since(own.last_transition_time.0) } else { 1.0 };
-                    sink(&[&key.name, "", &own.r#type, &own.status, &own.reason], value);
+                for condition in of(state, &key.name).unwrap_or_default() {
+                    let value = if is_age { seconds_since(condition.last_transition_time.0) } else { 1.0 };
+                    sink(&[&key.name, "", &condition.r#type, &condition.status, &condition.reason], value);
                 }
             };
             let labels = ["name", "namespace", "type", "status", "reason"];
@@ -213,10 +225,10 @@ fn conditions<K: Stored>(kind: &str, of: for<'s> fn(&'s State, &Name) -> Option<
 
 pub fn all(context: &Context) -> Vec<Gauge> {
     let claims = conditions::<NodeClaim>("nodeclaim", |state, name| {
-        Some(&state.inventory.claims().get(name).filter(|claim| claim.group().is_none())?.conditions()?.0)
+        Some(&state.cluster.claims().get(name).filter(|claim| claim.group().is_none())?.conditions()?.0)
     });
     let pools = conditions::<NodePool>("nodepool", |state, name| {
-        Some(&state.inventory.pools().get(name)?.status.as_ref()?.conditions.0)
+        Some(&state.cluster.pools().get(name)?.status.as_ref()?.conditions.0)
     });
     nodes(context).chain(pods()).chain(claims).chain(pools).collect()
 }

@@ -1,43 +1,17 @@
-//! The metrics of ProvisioningRequests.
+//! The gauges of ProvisioningRequests.
 
-use prometheus::{HistogramVec, IntCounterVec};
 use tonnage_api::requests::{FAILED, Stage};
+use tonnage_decide::State;
 
-use super::{Family, NO_LABELS, Result};
-use crate::Context;
+use crate::context::Context;
+use crate::registry::Registry;
 
-pub struct Requests {
-    pub answers: IntCounterVec,
-    pub waits: HistogramVec,
-    pub durations: HistogramVec,
-}
-
-impl Requests {
-    pub(super) fn new(all: &Family) -> Result<Self> {
-        let name = |end: &str| format!("tonnage_provisioning_request_{end}");
-        Ok(Self {
-            answers: all.counter(&name("answers_total"), "Conditions written.", &["class", "condition", "reason"])?,
-            waits: all.seconds(
-                &name("wait_seconds"),
-                "From a request's creation until it is provisioned.",
-                &["class"],
-            )?,
-            durations: all.seconds(
-                &name("round_seconds"),
-                "Time that a round takes to decide, and to write.",
-                &["step"],
-            )?,
-        })
-    }
-}
-
-pub fn describe(context: &Context, all: &Family) -> Result<()> {
-    let inventory = &context.state.lock().inventory;
+pub fn describe(context: &Context, state: &mut State, all: &mut Registry) -> prometheus::Result<()> {
     let requests =
         all.gauge("tonnage_provisioning_requests", "The requests that Tonnage serves.", &["class", "state"])?;
-    for request in inventory.requests().values() {
-        let Ok(class) = request.class(&context.settings.requests.instance) else { continue };
-        let state = match request.stage() {
+    for request in state.cluster.requests().values() {
+        let Ok(class) = request.class(&context.settings.deciding.requests.instance) else { continue };
+        let stage = match request.stage() {
             Stage::New | Stage::Undecided => "pending",
             Stage::Refused(_) => "refused",
             Stage::Provisioning => "provisioning",
@@ -45,10 +19,8 @@ pub fn describe(context: &Context, all: &Family) -> Result<()> {
             Stage::Ended(_) if request.is_true(FAILED) => "failed",
             Stage::Ended(_) => "expired",
         };
-        requests.with_label_values(&[class.label(), state]).inc();
+        requests.with_label_values(&[class.label(), stage]).inc();
     }
-    let seats: u64 = inventory.bookings().values().map(|booking| u64::from(booking.seats())).sum();
-    let booked = all.gauge("tonnage_booked_pods", "Pods for which room is kept, and which are yet to come.", &[])?;
-    booked.with_label_values(NO_LABELS).set(seats as f64);
-    Ok(())
+    let booked: f64 = state.cluster.bookings().values().fold(0.0, |sum, booking| sum + f64::from(booking.seats()));
+    all.set("tonnage_booked_pods", "Pods for which room is kept, and which are yet to come.", booked)
 }

@@ -5,10 +5,11 @@ use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
+use tonnage_decide::ApiError;
 
-use super::VerticalRules;
-use crate::Context;
-use crate::cluster::{Error, bounded};
+use crate::client;
+use crate::context::Context;
+use crate::vertical_flags::VerticalRules;
 
 const NAME: &str = "vpa-webhook-config";
 
@@ -50,23 +51,26 @@ fn wanted(rules: &VerticalRules, port: u16, authorities: &str) -> Value {
 fn is_as_wanted(stored: &Value, wanted: &Value) -> bool {
     let expressions =
         |hook: &Value| hook["namespaceSelector"]["matchExpressions"].as_array().cloned().unwrap_or_default();
-    let by_name = expressions(stored).into_iter().filter(|own| own["key"] == "kubernetes.io/metadata.name");
+    let by_name =
+        expressions(stored).into_iter().filter(|expression| expression["key"] == "kubernetes.io/metadata.name");
     let mut others = wanted.as_object().into_iter().flatten().filter(|(field, _)| *field != "namespaceSelector");
     others.all(|(field, value)| stored[field] == *value) && by_name.eq(expressions(wanted))
 }
 
 /// It is changed where it stands, since a pod that was created while it was gone would get no size.
-pub async fn ensure(context: &Context, port: u16, authorities: &str) -> Result<(), Error> {
+pub async fn ensure(context: &Context, port: u16, authorities: &str) -> Result<(), ApiError> {
     let (kind, wanted) = (
         ApiResource::erase::<MutatingWebhookConfiguration>(&()),
         wanted(&context.settings.vertical, port, authorities),
     );
-    let api = Api::<DynamicObject>::all_with(context.cluster.client.clone(), &kind);
+    let api = Api::<DynamicObject>::all_with(context.client.clone(), &kind);
     let body = json!({"webhooks": [wanted]});
-    match bounded(api.get_opt(NAME)).await? {
+    match client::bounded(api.get_opt(NAME)).await? {
         Some(stored) if is_as_wanted(&stored.data["webhooks"][0], &wanted) => return Ok(()),
-        Some(_) => bounded(api.patch(NAME, &PatchParams::default(), &Patch::Merge(body))).await?,
-        None => bounded(api.create(&PostParams::default(), &DynamicObject::new(NAME, &kind).data(body))).await?,
+        Some(_) => client::bounded(api.patch(NAME, &PatchParams::default(), &Patch::Merge(body))).await?,
+        None => {
+            client::bounded(api.create(&PostParams::default(), &DynamicObject::new(NAME, &kind).data(body))).await?
+        }
     };
     tracing::info!(name = NAME, "registered the webhook");
     Ok(())

@@ -16,9 +16,17 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::certificate::Credentials;
+use crate::error::CertificateError;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Each in PEM.
+#[derive(Clone, PartialEq)]
+pub struct Credentials {
+    pub chain: String,
+    pub key: String,
+    pub authorities: String,
+}
 
 #[derive(Debug, Default)]
 pub struct Identity(pub Mutex<Option<Arc<CertifiedKey>>>);
@@ -34,15 +42,12 @@ fn default_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// The error never quotes the key.
-pub fn identity(credentials: &Credentials) -> Result<Arc<CertifiedKey>, String> {
+pub fn identity(credentials: &Credentials) -> Result<Arc<CertifiedKey>, CertificateError> {
     let chain = CertificateDer::pem_slice_iter(credentials.chain.as_bytes()).collect::<Result<Vec<_>, _>>();
-    let chain =
-        chain.ok().filter(|chain| !chain.is_empty()).ok_or("--tls-cert-file: it holds no certificate in PEM")?;
-    let key = PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())
-        .map_err(|_| "--tls-private-key: it holds no key in PEM")?;
+    let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or(CertificateError::NoCertificate)?;
+    let key = PrivateKeyDer::from_pem_slice(credentials.key.as_bytes()).map_err(|_| CertificateError::NoKey)?;
     let certified = CertifiedKey::from_der(chain, key, &default_provider());
-    certified.map(Arc::new).map_err(|error| format!("--tls-private-key: it does not go with the certificate: {error}"))
+    certified.map(Arc::new).map_err(CertificateError::Mismatch)
 }
 
 pub struct Listener {
@@ -70,7 +75,9 @@ impl axum::serve::Listener for Listener {
         loop {
             tokio::select! {
                 (stream, peer) = axum::serve::Listener::accept(&mut self.socket) => {
-                    let _ = stream.set_nodelay(true);
+                    if let Err(error) = stream.set_nodelay(true) {
+                        tracing::debug!(%error, "the webhook's answers on a connection may be delayed");
+                    }
                     let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream));
                     self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
                 }

@@ -12,16 +12,30 @@ use axum::response::IntoResponse;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
+use tonnage_decide::ApiError;
 use tonnage_vertical::admission::{Answer, Request};
 
-use super::tls::{self, Identity, Listener};
-use super::{VerticalRules, certificate, heartbeat, registration};
-use crate::Context;
+use super::tls::{Identity, Listener};
+use super::{certificate, registration, tls};
+use crate::context::Context;
+use crate::error::{CertificateError, Error};
+use crate::heartbeat;
+use crate::vertical_flags::VerticalRules;
 
 /// The API server takes objects of 3 MiB, and a review may hold two.
 const MOST_BYTES: usize = 8 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+enum UpkeepError {
+    #[error(transparent)]
+    Certificate(#[from] CertificateError),
+    #[error("cannot register: {0}")]
+    Registration(ApiError),
+    #[error("cannot renew its Lease: {0}")]
+    Lease(ApiError),
+}
 
 pub struct Listening {
     socket: TcpListener,
@@ -30,61 +44,59 @@ pub struct Listening {
 
 impl Listening {
     /// Bad files or a port that is taken stop the start.
-    pub async fn new(rules: &VerticalRules) -> Result<Self, String> {
+    pub async fn new(rules: &VerticalRules) -> Result<Self, Error> {
         certificate::from_files(&rules.webhook).transpose()?.as_ref().map(tls::identity).transpose()?;
         let address = SocketAddr::new(rules.bind_address.unwrap_or(Ipv4Addr::LOCALHOST.into()), rules.webhook.port);
-        let failed = |error| format!("--port: cannot listen on {address}: {error}");
+        let failed = |cause| Error::Listen { flag: "port", address, cause };
         let socket = TcpListener::bind(address).await.map_err(failed)?;
         let address = socket.local_addr().map_err(failed)?;
         tracing::info!(server = "port", %address, "listening");
         Ok(Self { socket, port: address.port() })
     }
 
-    pub async fn serve(self, context: Arc<Context>) -> String {
+    pub async fn serve(self, context: Arc<Context>) -> Error {
         let (identity, rules) = (Arc::new(Identity::default()), &context.settings.vertical);
         let listener = match Listener::new(self.socket, identity.clone(), rules.webhook.min_tls_version == "tls1_2") {
             Ok(listener) => listener,
-            Err(error) => return format!("cannot set up TLS: {error}"),
+            Err(error) => return CertificateError::Tls(error).into(),
         };
         let routes = Router::new().fallback(admit).with_state(context.clone());
         let upkeep = async {
-            let mut last = Ok(());
+            let mut last = None;
             loop {
-                let result = tend(&context, &identity, self.port).await;
-                if let (Err(error), true) = (&result, result != last) {
+                let error = reconcile(&context, &identity, self.port).await.err().map(|error| error.to_string());
+                if error.is_some() && error != last {
                     tracing::warn!(error, "the webhook is not in order, so its Lease is not renewed");
                 }
                 let interval = rules.admission_controller_status_interval;
-                tokio::time::sleep(if result.is_ok() { interval } else { interval.min(RETRY) }).await;
-                last = result;
+                tokio::time::sleep(if error.is_none() { interval } else { interval.min(RETRY) }).await;
+                last = error;
             }
         };
         tokio::select! {
-            ended = axum::serve(listener, routes) => format!("the webhook's server ended: {ended:?}"),
+            ended = axum::serve(listener, routes) => Error::Ended(format!("the webhook's server ({ended:?})")),
             never = upkeep => never,
         }
     }
 }
 
-async fn tend(context: &Context, identity: &Identity, port: u16) -> Result<(), String> {
+async fn reconcile(context: &Context, identity: &Identity, port: u16) -> Result<(), UpkeepError> {
     let rules = &context.settings.vertical;
     let credentials = match certificate::from_files(&rules.webhook) {
         Some(credentials) => credentials?,
-        None => certificate::own(context, &registration::host(rules)).await?,
+        None => certificate::self_signed(context, &registration::host(rules)).await?,
     };
     *identity.0.lock() = Some(tls::identity(&credentials)?);
-    context.state.lock().has_certificate = true;
+    context.has_certificate.store(true, std::sync::atomic::Ordering::Relaxed);
     if rules.webhook.register_webhook {
-        registration::ensure(context, port, &credentials.authorities)
-            .await
-            .map_err(|error| format!("cannot register: {error}"))?;
+        registration::ensure(context, port, &credentials.authorities).await.map_err(UpkeepError::Registration)?;
     }
-    heartbeat::renew(context).await.map_err(|error| format!("cannot renew its Lease: {error}"))
+    heartbeat::renew(context).await.map_err(UpkeepError::Lease)
 }
 
 fn decide(context: &Context, request: &Request) -> Answer {
     match request.pod() {
-        Some(Ok(pod)) => request.size(&pod, &context.state.lock().inventory),
+        Some(Ok(pod)) => request.size(&pod, &context.lock().state().cluster),
         Some(Err(error)) => Answer::Unread(format!("the pod cannot be read: {error}")),
         None if request.resource() == "verticalpodautoscalers" => request.check(context.settings.vertical.gates),
         None => Answer::Allowed(Vec::new()),
@@ -116,7 +128,7 @@ async fn admit(State(context): State<Arc<Context>>, body: Body) -> impl IntoResp
         }
     };
     response["uid"] = uid.into();
-    context.metrics.vertical.admissions.with_label_values(&[outcome]).inc();
+    context.measurements.measure(&tonnage_decide::metric::VPA_ADMISSIONS, &[outcome], 1.0);
     let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
     (code, [(header::CONTENT_TYPE, "application/json")], review.to_string())
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use kube_core::ResourceExt;
 use tonnage_api::crd::NodePool;
 use tonnage_api::marks;
 use tonnage_model::{Move, Name, Price, Reason, Target, keys};

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use kube_core::ResourceExt;
 use strum::{IntoStaticStr, VariantNames};
 use tonnage_model::Name;
 use tonnage_state::{ClaimRecord, ClusterState, Host};

@@ -1,6 +1,5 @@
 //! Undoes a command for the nodes that have not begun to drain. Each node's lifecycle then takes its taint off.
 
-use kube_core::ResourceExt;
 use tonnage_model::Name;
 use tonnage_state::{ClusterState, Host};
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use itertools::Itertools;
 use strum::{IntoStaticStr, VariantNames};
 use tonnage_model::Name;
 

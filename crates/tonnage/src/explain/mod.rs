@@ -14,7 +14,7 @@ use tonnage_model::{Name, Plan};
 use tonnage_state::{BACKING_OFF, ClusterState, DisruptionPolicy, Host, Key, Pending, View};
 
 use crate::arguments::{Subject, subject};
-use crate::options::{PolicyOptions, ThriftOptions};
+use crate::options::{PolicyOptions, SavingsOptions};
 use crate::plan;
 use crate::scene::{Scene, SceneOptions, solve};
 use crate::terminal::{self, Progress, inert, painted};
@@ -34,7 +34,7 @@ pub struct Options {
     #[command(flatten)]
     policy: PolicyOptions,
     #[command(flatten)]
-    savings: ThriftOptions,
+    savings: SavingsOptions,
 }
 
 /// A heading, and its sentences.

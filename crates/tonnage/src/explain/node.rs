@@ -3,7 +3,7 @@
 use anyhow::Context;
 use itertools::Itertools;
 use tonnage_api::marks;
-use tonnage_controller::planned_count;
+use tonnage_decide::planned_count;
 use tonnage_model::{Demand, Node, Resources, Snapshot, keys};
 use tonnage_state::{ClaimRecord, Host};
 

@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use itertools::Itertools;
-use tonnage_controller::planned_count;
+use tonnage_decide::planned_count;
 use tonnage_model::{Resources, Target, keys};
 use tonnage_state::{Host, Key, PodRecord};
 

@@ -19,7 +19,7 @@ use itertools::Itertools;
 use report::Report;
 use tonnage_state::{DisruptionPolicy, Pending};
 
-use crate::options::{PolicyOptions, ThriftOptions};
+use crate::options::{PolicyOptions, SavingsOptions};
 use crate::scene::{Scene, SceneOptions, solve};
 use crate::terminal::{self, Progress};
 
@@ -53,7 +53,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME", requires = "consolidate", help_heading = "Consolidation")]
     assume_pool: Option<String>,
     #[command(flatten, next_help_heading = "Consolidation")]
-    savings: ThriftOptions,
+    savings: SavingsOptions,
 }
 
 pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {

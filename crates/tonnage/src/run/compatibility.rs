@@ -20,7 +20,7 @@ const OF_CLUSTER_AUTOSCALER: &str = "\
     enable-dynamic-resource-allocation enable-proactive-scaleup estimator fastpath-binpacking-enabled force-ds \
     frequent-loops-enabled gce-concurrent-refreshes gce-expander-ephemeral-storage-support \
     gce-mig-instances-min-refresh-wait-time grpc-expander-cert grpc-expander-url kube-api-content-type kubernetes \
-    leader-elect-lease-duration leader-elect-renew-deadline leader-elect-resource-lock leader-elect-retry-period \
+    leader-elect-resource-lock \
     legacy-stderr-threshold-behavior log-backtrace-at log-dir log-file log-file-max-size log-flush-frequency \
     log-json-info-buffer-size log-json-split-stream log-text-info-buffer-size log-text-split-stream logging-format \
     logtostderr max-autoprovisioned-node-group-count max-binpacking-time max-bulk-soft-taint-time \

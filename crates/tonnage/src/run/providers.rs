@@ -9,7 +9,8 @@ use kube::api::ApiResource;
 use tonnage_api::crd::KWOKNodeClass;
 use tonnage_azure::{self as azure, Azure, Discovery};
 use tonnage_clusterapi::{self as cluster_api, ClusterApi};
-use tonnage_controller::{GroupRules, Mandate, Supplier, switch};
+use tonnage_controller::Leadership;
+use tonnage_decide::{GroupRules, switch};
 use tonnage_grpc::Grpc;
 use tonnage_kwok::{self as simulated, Fault, Simulated};
 use tonnage_model::Catalog;
@@ -76,7 +77,7 @@ fn namespaced(text: &str) -> Result<Key, NoNamespace> {
 }
 
 impl Simulation {
-    pub async fn start(self, client: kube::Client, catalog: Arc<Catalog>) -> Result<Supplier, String> {
+    pub async fn start(self, client: kube::Client, catalog: Arc<Catalog>) -> anyhow::Result<Arc<dyn tonnage_provider::Provider>> {
         tonnage_controller::check_definitions(&client, ApiResource::erase::<KWOKNodeClass>(&())).await?;
         let options = simulated::Options {
             allows_real_nodes: self.allow_real_nodes,
@@ -84,9 +85,7 @@ impl Simulation {
             faults: self.simulate,
             device_plugin: self.simulate_device_plugin,
         };
-        Ok(Supplier::Machines(Arc::new(
-            Simulated::start(client, catalog, options).await.map_err(|error| error.to_string())?,
-        )))
+        Ok(Arc::new(Simulated::start(client, catalog, options).await?))
     }
 }
 
@@ -145,7 +144,7 @@ impl GroupSources {
             }
             None => workload.clone(),
         };
-        let client = if is_dry { Mandate::lapsed().guard(&client) } else { client };
+        let client = if is_dry { Leadership::lapsed().guard(&client) } else { client };
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let options = cluster_api::Options {
             discovery: self.node_group_auto_discovery.clone(),

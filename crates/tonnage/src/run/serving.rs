@@ -21,7 +21,7 @@ pub struct Serving {
     address: Option<(Option<IpAddr>, u16)>,
     /// Leave out the metrics that have a series for each pod, node or claim [default: only for node groups]
     #[arg(long, env, value_name = "BOOL", default_missing_value = "true", num_args = 0..=1)]
-    #[arg(action = ArgAction::Set, value_parser = tonnage_controller::switch, hide_possible_values = true)]
+    #[arg(action = ArgAction::Set, value_parser = tonnage_decide::switch, hide_possible_values = true)]
     pub disable_cluster_state_observability: Option<bool>,
 }
 
@@ -49,7 +49,7 @@ impl Serving {
         [
             at(self.metrics_port, 8080),
             at(self.health_probe_port, 8081),
-            shared.map(|(own, port)| SocketAddr::new(own.unwrap_or(ip), port)),
+            shared.map(|(given, port)| SocketAddr::new(given.unwrap_or(ip), port)),
         ]
     }
 }

@@ -11,7 +11,6 @@ pub mod template;
 
 use std::collections::BTreeMap;
 
-use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tonnage_model::Name;

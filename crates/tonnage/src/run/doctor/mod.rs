@@ -10,9 +10,9 @@ use anstyle::AnsiColor;
 use clap::ValueEnum;
 use itertools::Itertools;
 use kube::Client;
-use tonnage_controller::Supplier;
 
-use super::Options;
+use super::connect::connect;
+use super::options::Options;
 use crate::terminal::{self, Progress, inert, painted};
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -33,10 +33,10 @@ fn named(value: &impl ValueEnum) -> String {
 fn features(options: &Options) -> Vec<String> {
     let switches = [
         ("always", true),
-        ("nodes", options.provider.is_some()),
-        ("groups", options.has_groups()),
-        ("NodeOverlay", options.gates.is_on("NodeOverlay")),
-        ("CapacityBuffer", options.gates.is_on("CapacityBuffer")),
+        ("nodes", !options.provider.is_empty()),
+        ("groups", options.group_provider().is_some()),
+        ("NodeOverlay", options.deciding.gates.is_on("NodeOverlay")),
+        ("CapacityBuffer", options.deciding.gates.is_on("CapacityBuffer")),
         ("provisioningRequests", options.requests.is_enabled),
         ("vpa", !options.vertical.parts.is_empty()),
     ];
@@ -81,8 +81,7 @@ async fn apis(client: &Client, features: &[String], is_dry: bool) -> Vec<Finding
 }
 
 async fn cloud(options: Options) -> anyhow::Result<Vec<Finding>> {
-    let catalog = options.catalog()?;
-    let Supplier::Groups(provider, _) = super::connect(options, catalog).await?.1 else { return Ok(Vec::new()) };
+    let Some(provider) = connect(options).await?.1.groups else { return Ok(Vec::new()) };
     let listing = provider.list(&[]).await?;
     let unread =
         listing.groups.iter().filter_map(|group| Some(format!("{}: {}", group.id, group.size.as_ref().err()?)));
@@ -105,19 +104,18 @@ async fn cloud(options: Options) -> anyhow::Result<Vec<Finding>> {
 async fn examine(options: Options) -> anyhow::Result<Vec<Finding>> {
     let config = options.cluster.config().await?;
     let settings = options.settings(&config.default_namespace);
-    let client = tonnage_controller::connect(config).await.map_err(anyhow::Error::msg)?;
+    let client = tonnage_controller::connect(config).await?;
     let features = features(&options);
-    let of_lease = settings.lease.as_ref().map(|lease| lease.namespace.as_ref().unwrap_or(&lease.home));
-    let namespace = of_lease.unwrap_or(&options.vertical.namespace);
+    let namespace = settings.leases().next().map(|lease| lease.namespace_or_home()).unwrap_or(&options.vertical.namespace);
     let mut findings =
         vec![Finding::Fine(format!("Kubernetes {} answers", client.apiserver_version().await?.git_version))];
-    let unused = options.provider.into_iter().flat_map(|provider| options.sources.unused(provider));
-    let doubts = options.gates.unknown().chain(unused.map(|flag| format!("{flag} has no effect with this provider")));
+    let unused = options.unused_flags();
+    let doubts = options.deciding.gates.unknown().chain(unused.map(|flag| format!("{flag} has no effect with this provider")));
     findings.extend(doubts.map(|what| Finding::Doubt(what.trim_end_matches('.').into(), "Mend or drop it.".into())));
     findings.extend(apis(&client, &features, options.dry_run).await);
     findings.extend(permissions::check(&client, &features, namespace, options.dry_run).await?);
     if !options.dry_run {
-        findings.extend(rivals::check(&client, &settings, options.provider.is_some(), options.has_groups()).await);
+        findings.extend(rivals::check(&client, &settings, !options.provider.is_empty()).await);
     }
     let failed = |error| {
         vec![Finding::Fault(
@@ -130,6 +128,7 @@ async fn examine(options: Options) -> anyhow::Result<Vec<Finding>> {
 }
 
 pub fn execute(options: Options) -> anyhow::Result<ExitCode> {
+        options.check()?;
     let progress = Progress::start();
     progress.say("Checking");
     let examined =

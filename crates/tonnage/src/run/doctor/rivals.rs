@@ -16,23 +16,19 @@ enum Waits<'w> {
     Anywhere,
 }
 
-fn leases<'s>(settings: &'s Settings, has_nodes: bool, has_groups: bool) -> Vec<(String, Waits<'s>)> {
-    let (usual, other) = if has_groups { (GROUP_LEASE, KARPENTER_LEASE) } else { (KARPENTER_LEASE, GROUP_LEASE) };
-    let our_lease = settings.lease.as_ref().map(|lease| {
-        let namespace = lease.namespace.as_deref().or(has_groups.then_some(&lease.home));
-        (lease.name.clone(), namespace.map_or(Waits::Anywhere, Waits::In))
-    });
-    let ignored =
-        [usual, other].into_iter().filter(|name| has_nodes && our_lease.as_ref().is_none_or(|lease| lease.0 != *name));
-    let ignored: Vec<_> = ignored.map(|name| (name.into(), Waits::Nowhere)).collect();
+fn leases(settings: &Settings, has_nodes: bool) -> Vec<(String, Waits<'_>)> {
+    let of_pools = settings.pool_lease.iter().map(|lease| (lease.name.clone(), lease.namespace.as_deref().map_or(Waits::Anywhere, Waits::In)));
+    let of_groups = settings.group_lease.iter().map(|lease| (lease.name.clone(), Waits::In(lease.namespace_or_home())));
+    let is_ignored = |name: &&str| has_nodes && settings.leases().all(|lease| lease.name != *name);
+    let ignored = [KARPENTER_LEASE, GROUP_LEASE].into_iter().filter(is_ignored).map(|name| (name.into(), Waits::Nowhere));
     let (namespace, parts) = settings.vertical.leases();
     let waits = if settings.vertical.is_elected { Waits::In(namespace) } else { Waits::Nowhere };
-    our_lease.into_iter().chain(ignored).chain(parts.into_iter().map(|name| (name, waits))).collect()
+    of_pools.chain(of_groups).chain(ignored).chain(parts.into_iter().map(|name| (name, waits))).collect()
 }
 
-pub async fn check(client: &Client, settings: &Settings, has_nodes: bool, has_groups: bool) -> Vec<Finding> {
+pub async fn check(client: &Client, settings: &Settings, has_nodes: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (name, waits) in leases(settings, has_nodes, has_groups) {
+    for (name, waits) in leases(settings, has_nodes) {
         let only_it = ListParams::default().fields(&format!("metadata.name={name}"));
         let Ok(found) = Api::<Lease>::all(client.clone()).list(&only_it).await else {
             let fix = "Run this once as a user who may list Leases.";

@@ -34,7 +34,7 @@ pub fn settings() -> Target {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         let _inside = runtime.enter();
         let is_grpc = !text.contains('/') && Grpc::new(file.path(), Overrides::default()).is_ok();
-        let is_priorities = tonnage_controller::priority_rules(text).is_ok();
+        let is_priorities = tonnage_decide::priority_rules(text).is_ok();
         [is_grpc, is_priorities, Config::load(Some(file.path()), Default::default()).is_ok()].contains(&true)
     })
 }

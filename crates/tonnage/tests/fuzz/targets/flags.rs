@@ -11,7 +11,8 @@ use std::cell::RefCell;
 
 use clap::{Args, Command};
 use tonnage_azure::{Discovery, region};
-use tonnage_controller::{GroupRules, RequestRules, VerticalRules};
+use tonnage_controller::VerticalRules;
+use tonnage_decide::{GroupRules, RequestRules};
 use tonnage_kwok::Fault;
 use tonnage_provider::groups::{Named, stated_price};
 
@@ -23,7 +24,7 @@ pub fn flags() -> Target {
         VerticalRules::augment_args,
         RequestRules::augment_args,
         options::GateOptions::augment_args,
-        options::ThriftOptions::augment_args,
+        options::SavingsOptions::augment_args,
     ];
     let command = RefCell::new(parts.iter().fold(Command::new(""), |command, part| part(command)));
     let examples = [

@@ -29,7 +29,7 @@ fn plans(objects: &Value) -> bool {
     };
     cluster.set_admitting(true);
     for claim in cluster.claims().values() {
-        tonnage_controller::planned_count(claim, None);
+        tonnage_decide::planned_count(claim, None);
     }
     for request in cluster.requests().clone().values() {
         let _ = (request.valid_for(), request.misspelt_parameter(), request.stage());

@@ -1,6 +1,6 @@
 //! A plan of a cluster in which the leader is draining a node or resizing a workload.
 
-use tonnage_controller::planned_pods;
+use tonnage_decide::planned_pods;
 
 use super::*;
 
