@@ -118,7 +118,7 @@ fn values(packing: &Packing, entries: &[Entry], masks: &[&Mask]) -> Vec<f64> {
 /// The values if every pod could use the machines of all.
 fn values_on_any_machine(packing: &Packing, entries: &[Entry], masks: &[&Mask]) -> Vec<f64> {
     let mut any = Mask::default();
-    for mask in masks.iter() {
+    for mask in masks {
         any.union_with(mask);
     }
     values(packing, &entries.iter().map(|entry| Entry { mask: 0, ..*entry }).collect_vec(), &[&any])

@@ -106,7 +106,7 @@ impl Rounds<'_> {
             return;
         }
         let mut cluster = self.cluster();
-        for &(demand, count) in counts.iter() {
+        for &(demand, count) in &counts {
             cluster.demands[demand].count = count;
         }
         let mut round = match level {

@@ -69,7 +69,7 @@ fn follow(plane: &ControlPlane, wanted: usize) {
 
 fn print_bill(plane: &ControlPlane, tonnage: &Autoscaler) {
     let mut on_node: BTreeMap<String, usize> = BTreeMap::new();
-    for pod in pods(plane).iter() {
+    for pod in &pods(plane) {
         *on_node.entry(text(&pod["spec"]["nodeName"]).into()).or_default() += 1;
     }
     let launches = tonnage.logged("launched nodeclaim");
@@ -97,7 +97,7 @@ fn main() -> anyhow::Result<()> {
     plane.apply(&manifests::read(&root.join("examples/nodepool.yaml")));
     if !arguments.usage.is_empty() {
         let metrics = MetricsApi::start(&plane);
-        for [app, cpu, memory] in arguments.usage.iter() {
+        for [app, cpu, memory] in &arguments.usage {
             metrics.set(app, &format!("cpu: '{cpu}', memory: '{memory}'"));
         }
     }

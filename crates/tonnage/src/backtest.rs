@@ -92,7 +92,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         }
     }
     progress.end();
-    for error in errors.iter() {
+    for error in &errors {
         terminal::report_error(&error.to_string());
     }
     let mean = |of: fn(&Scored) -> Score| {

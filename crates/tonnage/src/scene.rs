@@ -110,7 +110,7 @@ impl SceneOptions {
             Ok(loaded) => loaded,
             Err(errors) => {
                 progress.end();
-                for error in errors.iter() {
+                for error in &errors {
                     terminal::report_error(&error.to_string());
                 }
                 return Ok(None);
@@ -169,7 +169,7 @@ impl Scene {
 /// Overlays and buffers count unless their gate is switched off, since whoever has them has switched it on.
 fn apply_gates(cluster: &mut ClusterState, gates: &GateOptions, notes: &mut Vec<String>) {
     fn forget_all<K: Stored>(cluster: &mut ClusterState) {
-        for key in K::keys(cluster).iter() {
+        for key in &K::keys(cluster) {
             K::forget(cluster, key);
         }
     }

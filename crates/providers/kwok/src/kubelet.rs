@@ -172,7 +172,7 @@ impl Kubelet {
         let room = tonnage_state::convert::resources("", &node.status.allocatable).unwrap_or_default();
         let mut taken = Resources::default();
         let mut overdraws = |containers: &[Container]| {
-            for container in containers.iter() {
+            for container in containers {
                 taken.add_all(&requests_in(&container.resources), 1);
             }
             taken.iter().any(|(resource, amount)| amount > room.get(resource))

@@ -19,7 +19,7 @@ pub fn check(snapshot: &Snapshot, plan: &Plan) -> Result<(), Fault> {
     let launched = launched.collect::<Result<Vec<_>, _>>().map_err(Fault::of_plan)?;
     let mut nodes: Vec<&Node> = snapshot.nodes.iter().map(AsRef::as_ref).chain(&launched).collect();
     let preempted = preemptions::apply(snapshot, plan, &nodes)?;
-    for (at, node) in preempted.iter() {
+    for (at, node) in &preempted {
         nodes[*at] = node;
     }
     within_limits(snapshot, &nodes)?;

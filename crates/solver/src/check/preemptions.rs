@@ -22,7 +22,7 @@ pub fn apply(snapshot: &Snapshot, plan: &Plan, nodes: &[&Node]) -> Result<BTreeM
                 .map(|placement| (&snapshot.demands[placement.demand].shape, placement.count))
                 .partition(|(pod, _)| pod.can_preempt(daemon.priority));
             let mut asked = Resources::default();
-            for (pod, count) in others.iter() {
+            for (pod, count) in &others {
                 asked.add_all(&pod.requests, (*count).into());
             }
             let fits_beside = |(name, amount): (&Name, i64)| {

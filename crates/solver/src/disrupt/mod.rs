@@ -38,7 +38,7 @@ pub fn shed(review: &Review) -> Verdict {
         reviewer.open(Reason::Empty).partition(|&at| review.candidates[at].tenants.is_empty());
     reviewer.remove_podless(podless);
     for to_remove in [&occupied[..], &[]] {
-        for &at in occupied.iter() {
+        for &at in &occupied {
             reviewer.try_alone(at, to_remove);
         }
     }

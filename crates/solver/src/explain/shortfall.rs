@@ -16,7 +16,7 @@ pub fn shortfall(snapshot: &Snapshot, plan: &Plan) -> Option<String> {
     let lefts = lefts.map(|(at, lefts)| (&demands[at], lefts.iter().map(|left| left.count).sum::<u32>(), lefts[0]));
     let lefts = Some(lefts.collect_vec()).filter(|lefts| !lefts.is_empty())?;
     let mut missing = Resources::default();
-    for (demand, count, _) in lefts.iter() {
+    for (demand, count, _) in &lefts {
         missing.add_all(&demand.shape.requests, (*count).into());
     }
     let amounts = missing.iter().filter(|(name, _)| *name != keys::PODS);

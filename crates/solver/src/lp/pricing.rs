@@ -81,7 +81,7 @@ impl<'a> Pricer<'a> {
                 let pods = std::mem::take(&mut found[container]);
                 let nodes =
                     pods.iter().map(|&(kind, count)| f64::from(left[kind]) / f64::from(count)).fold(f64::MAX, f64::min);
-                for &(kind, count) in pods.iter() {
+                for &(kind, count) in &pods {
                     left[kind] = left[kind].saturating_sub((nodes * f64::from(count)).round() as u32);
                 }
                 best = best.max(ratio);

@@ -105,7 +105,7 @@ impl Packing<'_, '_> {
         let class = &classes[index];
         let without = |mask: &Mask, cells: &[usize]| {
             let mut rest = mask.clone();
-            for &cell in cells.iter() {
+            for &cell in cells {
                 rest.difference_with(&sites.cells[cell].offerings);
             }
             rest

@@ -32,7 +32,7 @@ impl Partition {
             if cells.len() > MOST_CELLS {
                 partition.parents[at] = None;
             } else {
-                for cell in cells.iter() {
+                for cell in cells {
                     partition.join(at, *first_in.entry(cell).or_insert(at));
                 }
             }

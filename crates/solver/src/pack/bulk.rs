@@ -61,7 +61,7 @@ impl Packing<'_, '_> {
     pub fn pack_in_bulk(&mut self, classes: &[usize]) {
         let is_due = |class: &usize| self.remaining[*class] > 0 && self.aims[*class].is_some();
         let Batches { separate, last } = self.batches(classes.iter().copied().filter(is_due).collect());
-        for batch in separate.iter() {
+        for batch in &separate {
             self.pack_batch(batch);
         }
         if !separate.is_empty() {

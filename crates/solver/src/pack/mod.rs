@@ -118,10 +118,10 @@ fn attempt<'p, 'a>(problem: &'p Problem<'a>, tuning: Tuning, approach: Approach)
     let Approach { scarcity, by_priority, first, groups } = approach;
     let mut packing = Packing::new(problem, tuning, scarcity);
     let all = (0..problem.classes.len()).collect_vec();
-    for &class in first.iter() {
+    for &class in first {
         packing.place_all(&[class]);
     }
-    for group in groups.iter() {
+    for group in groups {
         packing.place_group(group);
     }
     if by_priority {

@@ -233,7 +233,7 @@ impl<'p, 'a> Packing<'p, 'a> {
     /// Takes every planned pod off the bin, and returns them.
     pub fn empty(&mut self, bin: usize) -> Vec<Load> {
         let loads = self.bins[bin].loads.clone();
-        for load in loads.iter() {
+        for load in &loads {
             self.remove(bin, load.clone());
         }
         loads

@@ -108,7 +108,7 @@ impl Budgets {
 
         let mut drawn_on_by = vec![Mask::default(); list.len()];
         for (offering, charges) in charges.iter().enumerate() {
-            for &(budget, _) in charges.iter() {
+            for &(budget, _) in charges {
                 drawn_on_by[budget].insert(offering);
             }
         }

@@ -99,7 +99,7 @@ pub fn classify<'a>(problem: &Problem<'a>) -> Vec<Class<'a>> {
             let cells = cells.entry(Rc::as_ptr(&accepts)).or_insert_with(|| problem.sites.cells_of(&accepts).into());
             let shared_volumes = shared_volumes(problem, shape);
             let mut request = first_request.clone();
-            for &(_, dimension) in shared_volumes.iter() {
+            for &(_, dimension) in &shared_volumes {
                 request[dimension] -= 1;
             }
             classes.push(Class {

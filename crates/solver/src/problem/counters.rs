@@ -127,7 +127,7 @@ impl<'a> Counters<'a> {
         let soft = snapshot.policy.preferences == PreferencePolicy::Respect;
         counters.stated = snapshot.demands.iter().map(|demand| counters.state_rules(&demand.shape, soft)).collect();
 
-        for shape in repellers.iter() {
+        for shape in repellers {
             counters.define_repelling(shape, false);
         }
         counters.define_shared_volumes(snapshot);
@@ -215,7 +215,7 @@ impl<'a> Counters<'a> {
         for Repulsion { matcher, key, required, but, exempt } in Self::repelling_terms(shape, soft) {
             let matcher = self.matchers.insert_full(matcher).0;
             let repelling = self.counter(Subject::Repelling { matcher, required, but }, key, None);
-            for value in exempt.iter() {
+            for value in exempt {
                 self.counter(Subject::Exempting { repelling, value }, key, None);
             }
         }

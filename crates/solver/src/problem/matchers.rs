@@ -60,7 +60,7 @@ impl<'a> MatcherIndex<'a> {
             match anchors(matcher).min_by_key(|anchor| popularity[anchor]) {
                 Some((key, values)) => {
                     let by_value = index.by_label.entry(key.clone()).or_default();
-                    for value in values.iter() {
+                    for value in values {
                         by_value.entry(value.clone()).or_default().push(id);
                     }
                 }

@@ -189,7 +189,7 @@ impl<'a> Offerings<'a> {
 
     pub fn matching_any(&self, terms: &[Selector], among: &Mask) -> Mask {
         let mut any = Mask::default();
-        for term in terms.iter() {
+        for term in terms {
             any.union_with(&self.matching(term, among));
         }
         any

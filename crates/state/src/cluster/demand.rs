@@ -248,7 +248,7 @@ impl ClusterState {
                 all.entry(name.clone()).or_default();
             }
         }
-        for (name, labels) in all.iter_mut() {
+        for (name, labels) in &mut all {
             labels.insert("kubernetes.io/metadata.name", name.clone());
         }
         all

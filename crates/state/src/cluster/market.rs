@@ -175,7 +175,7 @@ pub fn market_of(snapshot: &Snapshot) -> String {
     let mut hasher = FxHasher::default();
     for Pool { name, weight, catalog, labels, requirements, min_values, taints, limits } in &snapshot.pools {
         (name, weight, labels, requirements, taints, limits).hash(&mut hasher);
-        for rule in min_values.iter() {
+        for rule in min_values {
             (&rule.key, rule.count).hash(&mut hasher);
         }
         for kind in &catalog.types {

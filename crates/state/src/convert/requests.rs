@@ -71,7 +71,7 @@ pub fn pod_requests(spec: &PodSpec, status: &PodStatus) -> Result<Resources, Fie
             combine(&mut peak, &asked, Ord::max);
         }
     }
-    for asked in main.iter() {
+    for asked in &main {
         add(&mut total, asked);
     }
     combine(&mut total, &peak, Ord::max);

@@ -110,7 +110,7 @@ fn measure(scenario: &Scenario, planned: &Outcome, karpenter: Option<&Path>) -> 
 /// A live run ends when every pod is bound, which some never would be.
 pub fn placeable<'s>(scenarios: &'s [Scenario], offline: &'s [Outcome]) -> Vec<(&'s Scenario, &'s Outcome)> {
     let (whole, skipped): (Vec<_>, Vec<_>) = scenarios.iter().zip(offline).partition(|(_, plan)| plan.placed.is_some());
-    for (scenario, _) in skipped.iter() {
+    for (scenario, _) in &skipped {
         eprintln!("Skipping {}, which has pods that nothing holds", scenario.name);
     }
     whole

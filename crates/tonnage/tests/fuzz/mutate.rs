@@ -80,7 +80,7 @@ fn text(example: &str, random: &mut Rng) -> String {
 fn pointers(value: &Value, path: String, all: &mut Vec<String>) {
     match value {
         Value::Object(fields) => {
-            for (key, field) in fields.iter() {
+            for (key, field) in fields {
                 pointers(field, format!("{path}/{}", key.replace('~', "~0").replace('/', "~1")), all);
             }
         }

@@ -35,7 +35,7 @@ fn add_exclusions(value: &mut Value, is_anti: bool, dice: &mut Rng) {
 fn cluster(seed: u64, has_limits: bool) -> Snapshot {
     let (mut objects, mut dice) = (random::cluster(seed, "", has_limits), Rng::with_seed(!seed));
     if dice.u8(..3) == 0 {
-        for object in objects.iter_mut() {
+        for object in &mut objects {
             add_exclusions(object, false, &mut dice);
         }
     }

@@ -82,7 +82,7 @@ impl ClusterState {
                 !booking.arrived.contains_key(&pod.uid) && (pod.node.is_some() || (booking.is_open && pod.is_waiting()))
             });
             let new = new.sorted_by_key(|(_, pod)| pod.node.is_none()).map(|(key, _)| key.clone()).collect_vec();
-            for key in new.iter() {
+            for key in &new {
                 self.admit_consumer(&request, key);
             }
             self.drop_surplus(&request);
@@ -141,7 +141,7 @@ impl ClusterState {
         let (waiting, placed): (Vec<_>, Vec<_>) = arrived.partition(|(key, pod, _)| {
             pod.node.is_none() && pod.nominated.is_none() && !self.is_expected(pod) && !backed_off.contains_key(key)
         });
-        for (.., set) in placed.iter() {
+        for (.., set) in &placed {
             left[*set] = left[*set].saturating_sub(1);
         }
 

@@ -106,7 +106,7 @@ impl ClusterState {
         }
         let open = OpenRoom::new(open, coming.keys().copied());
         let slots: FxHashMap<_, _> = coming.keys().map(|size| (*size, open.slots(size))).collect();
-        for (size, count) in coming.iter_mut() {
+        for (size, count) in &mut coming {
             *count = (*count).min(slots[size].iter().sum());
         }
         let mut margins: FxHashMap<(&Resources, &NodeRules), i64> = FxHashMap::default();

@@ -182,7 +182,7 @@ impl ClusterState {
             .collect();
         let (mut made, mut pods) = (FxHashMap::default(), FxHashMap::default());
         for (maker, workload, _, count) in &all {
-            for maker in maker.iter() {
+            if let Some(maker) = maker {
                 *made.entry(maker.clone()).or_default() += count;
             }
             *pods.entry(workload.clone()).or_default() += count;

@@ -185,7 +185,7 @@ impl ClusterState {
     /// Takes it back for every pod that is still there.
     pub fn outgrow_none(&mut self) {
         let marked = self.all_pods().filter(|(_, pod)| pod.is_outgrowing && pod.deleted.is_none());
-        for key in marked.map(|(key, _)| key.clone()).collect::<Vec<_>>().iter() {
+        for key in &marked.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.outgrow(key, false);
         }
     }

@@ -95,7 +95,7 @@ impl ClusterState {
         {
             index.remove(id);
         }
-        for id in after.iter() {
+        if let Some(id) = &after {
             index.entry(id.clone()).or_default().insert(key.clone());
         }
         self.vertical.horizontal.extend(new.map(|new| (key.clone(), new)));

@@ -52,7 +52,7 @@ pub fn checkpoints() -> Target {
             .map(|(autoscaled, saved)| recommender.load(&autoscaled.autoscaler, "main".into(), &saved, now));
         let usage = Usage::parse(&input["metrics"].to_string(), now).unwrap_or_default();
         recommender.pass(&autoscaled_pods, &usage, now, |shapes| Some(vec![vec![[100, 1 << 20]]; shapes.len()]));
-        for save in recommender.unsaved().iter() {
+        for save in &recommender.unsaved() {
             drop(recommender.checkpoint(save, now));
         }
         loaded.is_some_and(|loaded| loaded.is_ok())
