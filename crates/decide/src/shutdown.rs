@@ -43,7 +43,8 @@ pub struct Shutdown {
 
 impl Shutdown {
     pub fn begin(context: &Context, state: &mut State) -> Self {
-        let has_work = std::mem::take(&mut state.is_leading) && context.suppliers.has_nodes() && context.now < state.lease_until;
+        let has_work =
+            std::mem::take(&mut state.is_leading) && context.suppliers.has_nodes() && context.now < state.lease_until;
         state.may_bind = false;
         context.start(Task::Shutdown);
         Self {

@@ -27,7 +27,9 @@ pub use price::Price;
 pub use quantity::{Quantity, QuantityError};
 pub use residents::{Resident, Residents};
 pub use resources::Resources;
-pub use review::{Candidate, Cohort, Move, PoolTerms, Reason, Review, SavingsPolicy, Standing, Stay, Tenant, Verdict};
+pub use review::{
+    Candidate, Cohort, Move, PoolTerms, Reason, Review, ReviewOutcome, SavingsPolicy, Standing, Stay, Tenant,
+};
 pub use snapshot::{Daemon, Demand, MinValuesPolicy, Policy, PreferencePolicy, Snapshot};
 pub use taint::{Effect, Taint, Toleration};
 

@@ -123,7 +123,7 @@ pub struct Review {
     pub savings: SavingsPolicy,
     /// Whether nodes may be held and pods bound at all.
     pub steers: bool,
-    /// One review tries only so many nodes one by one. The next starts at [`Verdict::resume_at`].
+    /// One review tries only so many nodes one by one. The next starts at [`ReviewOutcome::resume_at`].
     pub resume_at: usize,
 }
 
@@ -138,7 +138,7 @@ pub struct Move {
     pub tenants: Vec<Vec<(usize, usize)>>,
     pub plan: Plan,
     /// The running nodes to hold while the pods move. `None` leaves them to the scheduler, and holds no new node.
-    pub fence: Option<Vec<usize>>,
+    pub held: Option<Vec<usize>>,
     /// The least saving that makes it worth its evictions.
     pub disturbance: Price,
     /// For each `Balanced` pool: its share of price saved over its share of pods disturbed.
@@ -178,7 +178,7 @@ pub enum Stay {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Verdict {
+pub struct ReviewOutcome {
     pub moves: Vec<Move>,
     /// By candidate.
     pub stays: BTreeMap<usize, Stay>,

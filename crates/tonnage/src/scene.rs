@@ -99,9 +99,7 @@ impl SceneOptions {
         let source = self.catalog.as_deref().or_else(|| live.as_ref()?.catalog()).unwrap_or(DEFAULT_CATALOG);
         let catalog = Arc::new(given.map_or_else(|| self.gates.catalog(source), Ok)?);
         let loaded = match &live {
-            Some(Live { runtime, client }) => {
-                Ok(runtime.block_on(tonnage_controller::read_cluster(client, catalog))?)
-            }
+            Some(Live { runtime, client }) => Ok(runtime.block_on(tonnage_controller::read_cluster(client, catalog))?),
             None => {
                 Manifests::new(catalog, jiff::Timestamp::now()).at_max_replicas(self.max_replicas).read(&self.files)
             }

@@ -21,6 +21,7 @@ pub fn describe(context: &Context, state: &mut State, all: &mut Registry) -> pro
         };
         requests.with_label_values(&[class.label(), stage]).inc();
     }
-    let booked: f64 = state.cluster.bookings().values().fold(0.0, |sum, booking| sum + f64::from(booking.seats()));
+    let booked: f64 =
+        state.cluster.bookings().values().fold(0.0, |sum, booking| sum + f64::from(booking.nominations()));
     all.set("tonnage_booked_pods", "Pods for which room is kept, and which are yet to come.", booked)
 }

@@ -118,7 +118,7 @@ pub fn planned(context: &Context, state: &mut State, survey: &Survey, objects: &
             }
         }
     }
-    if let Some(nodes) = &planned.fence {
+    if let Some(nodes) = &planned.held {
         // A node that an earlier move of this review launches is held by that move's command.
         let running = nodes.iter().filter_map(|&node| survey.hosts.get(node).cloned());
         command.held = running.chain(command.replacements.iter().cloned().map(Host::Claim)).collect();

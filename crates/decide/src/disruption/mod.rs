@@ -14,7 +14,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use strum::{IntoStaticStr, VariantNames};
 use tonnage_api::crd::NodePool;
-use tonnage_model::{Review, Verdict};
+use tonnage_model::{Review, ReviewOutcome};
 use tonnage_state::Survey;
 
 use self::report::NodeReporter;
@@ -35,7 +35,7 @@ pub enum Phase {
 }
 
 pub struct Reviewing {
-    solve: PendingSolve<(Verdict, Survey)>,
+    solve: PendingSolve<(ReviewOutcome, Survey)>,
     objects: Vec<NodePool>,
     started: Timestamp,
     fingerprint: u64,
@@ -88,13 +88,13 @@ impl DisruptionLoop {
         let (took, fingerprint) = (context.since(reviewing.started), reviewing.fingerprint);
         let empty_review = |resume_at| Some(EmptyReview { fingerprint, ended: context.now, resume_at });
         match result {
-            Ok((verdict, survey)) => {
-                self.reporter.reviewed(context, state, &survey, &verdict, took);
-                if verdict.moves.is_empty() {
-                    self.empty_review = empty_review(verdict.resume_at);
+            Ok((outcome, survey)) => {
+                self.reporter.reviewed(context, state, &survey, &outcome, took);
+                if outcome.moves.is_empty() {
+                    self.empty_review = empty_review(outcome.resume_at);
                 }
                 // Each was planned on what the ones before it leave.
-                for planned in &verdict.moves {
+                for planned in &outcome.moves {
                     if state.promises != reviewing.promises
                         || !begin::planned(context, state, &survey, &reviewing.objects, planned)
                     {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
-use tonnage_model::{Reason, Stay, Verdict};
+use tonnage_model::{Reason, ReviewOutcome, Stay};
 use tonnage_state::{Host, KeepCause, Survey};
 
 use crate::context::Context;
@@ -66,17 +66,24 @@ impl NodeReporter {
         }
     }
 
-    pub fn reviewed(&mut self, context: &Context, state: &State, survey: &Survey, verdict: &Verdict, took: Duration) {
+    pub fn reviewed(
+        &mut self,
+        context: &Context,
+        state: &State,
+        survey: &Survey,
+        outcome: &ReviewOutcome,
+        took: Duration,
+    ) {
         let (reason, nodes) =
-            verdict.moves.first().map_or((Reason::Underutilized, 0), |first| (first.reason, first.removed.len()));
+            outcome.moves.first().map_or((Reason::Underutilized, 0), |first| (first.reason, first.removed.len()));
         let labels = [commands::reason_label(reason), commands::consolidation_type(reason, nodes)];
         context.measure(&metric::EVALUATION, &labels, took.as_secs_f64());
-        for (&at, stay) in &verdict.stays {
+        for (&at, stay) in &outcome.stays {
             let candidate = &survey.review.candidates[at];
             let reason = match stay {
                 Stay::Untried | Stay::TakesPods | Stay::Unsettled => continue,
                 Stay::Budget
-                    if state.commands.has_begun_recently(&candidate.pool, context.now) || !verdict.moves.is_empty() =>
+                    if state.commands.has_begun_recently(&candidate.pool, context.now) || !outcome.moves.is_empty() =>
                 {
                     continue;
                 }

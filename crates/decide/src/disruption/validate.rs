@@ -147,7 +147,7 @@ fn destinations(cluster: &mut ClusterState, command: &Command, nodes: &[Name]) -
     let positions: FxHashMap<_, _> = hosts.iter().zip(0..).collect();
     let (known, lost): (Vec<_>, Vec<_>) = pods.iter().partition(|(_, host, _)| positions.contains_key(host));
     let replay = known.iter().map(|(_, host, shape)| (&**shape, positions[host])).collect_vec();
-    let refused = Scheduler::new(&snapshot, machines.iter().map(Arc::as_ref).collect()).seat_all(&replay);
+    let refused = Scheduler::new(&snapshot, machines.iter().map(Arc::as_ref).collect()).add_all(&replay);
     for (_, (key, host, _)) in known.iter().enumerate().filter(|(at, _)| !refused.contains(at)) {
         cluster.nominate(key, host);
     }

@@ -35,7 +35,7 @@ pub struct HeldNodes {
 /// A booking's hold has no timeout, but gives way to a pod that waits for the node and cannot be bound. A node that is
 /// not Ready may need some other pod to become so.
 fn is_booked(cluster: &ClusterState, host: &Host) -> bool {
-    cluster.is_fenced(host)
+    cluster.is_held_for_booking(host)
         && cluster.parts_of(host).1.is_some_and(|node| node.is_ready == Some(true))
         && !cluster.nominees(host).any(|(_, pod)| pod.is_waiting())
 }

@@ -72,7 +72,7 @@ impl Placement {
         let mut pass = match std::mem::take(&mut self.phase) {
             Phase::Idle => {
                 state.cluster.drop_void_vacancies();
-                state.cluster.seat_consumers();
+                state.cluster.match_consumers();
                 nominations::expire(context, state);
                 let (held, candidates) = HeldNodes::survey(context, state, &self.refused);
                 if held.ready.is_empty() {

@@ -45,7 +45,7 @@ pub fn end(context: &Context, state: &mut State, memory: &mut RequestMemory, key
     if let Some(booking) = state.cluster.bookings().get(key) {
         context.note_change();
         context.wake(Task::Placement);
-        if booking.seats() > 0 {
+        if booking.nominations() > 0 {
             context.plan_soon();
         }
     }
@@ -58,7 +58,7 @@ pub fn book(context: &Context, state: &mut State, request: &Key, need: &Need, ro
     let mut waiting = need.pods.iter().map(|pods| pods.iter()).collect_vec();
     for (demand, host, count) in places {
         if need.pods[demand].is_empty() {
-            state.cluster.add_seats(request, &host, need.sets[demand], count);
+            state.cluster.add_nominations(request, &host, need.sets[demand], count);
         }
         for pod in waiting[demand].by_ref().take(count as usize) {
             state.cluster.nominate(pod, &host);
@@ -73,7 +73,7 @@ pub fn book(context: &Context, state: &mut State, request: &Key, need: &Need, ro
 /// Says that the request is provisioned, unless some of its room has been lost since it was planned.
 pub fn provision_if_whole(state: &mut State, memory: &mut RequestMemory, served: &Served) {
     let (cluster, key) = (&mut state.cluster, &served.key);
-    cluster.check_seats_of(key);
+    cluster.check_nominations_of(key);
     if !cluster.need_of(key).demands.is_empty() {
         return;
     }

@@ -20,8 +20,10 @@ use crate::writes::hold::HoldKind;
 pub fn resume(context: &Context, state: &mut State) {
     let cluster = &mut state.cluster;
     cluster.find_tight_bookings();
-    for node in
-        cluster.nodes().values().filter(|node| node.is_held() && cluster.is_fenced(&cluster.host_of(&node.name)))
+    for node in cluster
+        .nodes()
+        .values()
+        .filter(|node| node.is_held() && cluster.is_held_for_booking(&cluster.host_of(&node.name)))
     {
         state.holds.renew(&node.name, context.now);
     }
@@ -39,19 +41,19 @@ impl HoldChanges {
         if std::mem::take(&mut memory.has_new_nominations) {
             state.cluster.find_tight_bookings();
         }
-        state.holds.release(HoldOwner::Booking, |host| !state.cluster.is_fenced(host));
+        state.holds.release(HoldOwner::Booking, |host| !state.cluster.is_held_for_booking(host));
         let cluster = &state.cluster;
         let hosts = cluster.booked_hosts().filter(|host| {
             state.may_bind
                 && !state.holds.is_requested_by(HoldOwner::Booking, host)
-                && cluster.is_fenced(host)
+                && cluster.is_held_for_booking(host)
                 && cluster.has_come_up(host)
                 && cluster.parts_of(host).0.is_some_and(|claim| ownership::is_ours(context, state, claim))
         });
         let hosts = hosts.cloned().collect_vec();
         // Pods that cannot be steered must find their nodes open.
         let bookings = memory.provisioned.drain(..).filter_map(|key| cluster.bookings().get(&key));
-        let open = bookings.flat_map(|booking| &booking.bought).filter(|host| !cluster.is_fenced(host));
+        let open = bookings.flat_map(|booking| &booking.bought).filter(|host| !cluster.is_held_for_booking(host));
         let open = open.filter_map(|host| cluster.parts_of(host).1).filter(|node| node.is_held());
         let mut nodes = open.map(|node| (node.name.clone(), None)).collect_vec();
         for host in &hosts {

@@ -41,7 +41,7 @@ pub fn review(context: &Context, state: &mut State, memory: &mut RequestMemory) 
     for served in &all {
         align_booking(context, state, memory, served);
     }
-    state.cluster.check_seats();
+    state.cluster.check_nominations();
 
     let (mut due, knows_all) = (Vec::new(), state.knows_all_machines(context));
     for served in all.into_iter().filter(|_| knows_all) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use jiff::Timestamp;
 use strum::{IntoStaticStr, VariantNames};
-use tonnage_model::{Name, Reason, Verdict};
+use tonnage_model::{Name, Reason, ReviewOutcome};
 use tonnage_state::{ClaimRecord, Host, NodeRecord, Survey};
 
 use self::unneeded::UnneededSearch;
@@ -34,7 +34,7 @@ pub enum Phase {
     Idle,
     FindingUnneeded,
     /// With the count of promises at the snapshot.
-    Choosing(PendingSolve<(Verdict, Survey)>, u64),
+    Choosing(PendingSolve<(ReviewOutcome, Survey)>, u64),
     Marking,
 }
 
@@ -82,7 +82,7 @@ impl ScaleDown {
             }
             Phase::Choosing(solve, promises) => match context.solution(solve) {
                 None => return Next::Reply,
-                Some(Ok((verdict, survey))) if *promises == state.promises => remove(context, state, verdict, &survey),
+                Some(Ok((outcome, survey))) if *promises == state.promises => remove(context, state, outcome, &survey),
                 Some(Ok(_)) => {}
                 Some(Err(error)) => tracing::error!(%error, "the solver failed, so nothing is removed"),
             },
@@ -174,16 +174,16 @@ fn survey_of_due(context: &Context, state: &mut State) -> Option<Survey> {
     Some(survey)
 }
 
-fn remove(context: &Context, state: &mut State, verdict: Verdict, survey: &Survey) {
+fn remove(context: &Context, state: &mut State, outcome: ReviewOutcome, survey: &Survey) {
     let groups =
-        verdict.moves.iter().flat_map(|planned| &planned.removed).map(|at| &survey.review.candidates[*at].pool);
+        outcome.moves.iter().flat_map(|planned| &planned.removed).map(|at| &survey.review.candidates[*at].pool);
     let splits_a_whole = |(count, id): (usize, &Name)| {
         state.groups.by_id.get(id).is_some_and(|group| group.is_all_or_nothing() && count < group.members.len())
     };
     if groups.sorted().dedup_with_count().any(splits_a_whole) {
         return;
     }
-    for mut planned in verdict.moves {
+    for mut planned in outcome.moves {
         planned.reason = if planned.demands.is_empty() { Reason::Empty } else { Reason::Underutilized };
         if !begin::planned(context, state, survey, &[], &planned) {
             break;

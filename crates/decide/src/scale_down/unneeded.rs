@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
-use tonnage_model::{Name, PoolTerms, Stay, Verdict, keys};
+use tonnage_model::{Name, PoolTerms, ReviewOutcome, Stay, keys};
 use tonnage_state::{ClaimRecord, ClusterState, DisruptionPolicy, Host, NodeRecord, Role, Survey, Unremovable};
 
 use super::controllers::ControllerReads;
@@ -23,7 +23,7 @@ enum Phase {
     Idle,
     /// With the little-used claims.
     ReadingControllers(Vec<Name>),
-    Solving(PendingSolve<(Verdict, Survey)>),
+    Solving(PendingSolve<(ReviewOutcome, Survey)>),
 }
 
 #[derive(Default)]
@@ -96,7 +96,7 @@ pub fn survey(context: &Context, state: &mut State, claims: &[Name]) -> (Survey,
     (survey, kept)
 }
 
-pub fn solve(context: &Context, survey: Survey) -> PendingSolve<(Verdict, Survey)> {
+pub fn solve(context: &Context, survey: Survey) -> PendingSolve<(ReviewOutcome, Survey)> {
     context.solve(candidates::size(&survey), move || (tonnage_solver::shed(&survey.review), survey))
 }
 
@@ -131,10 +131,10 @@ impl UnneededSearch {
             }
             Phase::Solving(solve) => match context.solution(solve) {
                 None => return false,
-                Some(Ok((verdict, survey))) => {
-                    let removed = verdict.moves.iter().flat_map(|planned| &planned.removed);
+                Some(Ok((outcome, survey))) => {
+                    let removed = outcome.moves.iter().flat_map(|planned| &planned.removed);
                     unneeded.extend(removed.map(|at| claim_of(&survey, *at).clone()));
-                    for (at, stay) in &verdict.stays {
+                    for (at, stay) in &outcome.stays {
                         let (reason, why) = match stay {
                             Stay::Budget => {
                                 ("NodeGroupMinSizeReached", "Its group is at its minimum, or cannot shrink now.".into())

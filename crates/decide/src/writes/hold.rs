@@ -36,7 +36,7 @@ impl HoldKind {
 pub fn begin(context: &Context, state: &mut State, claim: &ClaimRecord, node: &NodeRecord) -> Option<HoldKind> {
     let (cluster, host) = (&mut state.cluster, Host::Claim(claim.name.clone()));
     let has_work = state.holds.awaits_evicted_pods(&host)
-        || cluster.is_fenced(&host)
+        || cluster.is_held_for_booking(&host)
         || cluster.nominees(&host).any(|(_, pod)| cluster.bindable_shape(pod).is_some());
     // Somebody else's cordon must not become ours to lift.
     if !state.may_bind || !has_work || (node.is_cordoned && !node.is_held_by_cordon) {

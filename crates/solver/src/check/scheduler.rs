@@ -117,7 +117,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Adds each pod to its node, in whichever order lets it pass. Returns the positions of those that never do.
-    pub fn seat_all(&mut self, pods: &[(&'a Shape, usize)]) -> Vec<usize> {
+    pub fn add_all(&mut self, pods: &[(&'a Shape, usize)]) -> Vec<usize> {
         let mut left: Vec<usize> = (0..pods.len()).collect();
         loop {
             let before = left.len();

@@ -12,7 +12,7 @@ mod worth;
 
 use itertools::Itertools;
 use reviewer::Reviewer;
-use tonnage_model::{Reason, Review, Stay, Verdict};
+use tonnage_model::{Reason, Review, ReviewOutcome, Stay};
 
 /// The nodes of one move, unless a budget is so large that it would take many. A failed move undoes only itself.
 const NODES_IN_A_MOVE: usize = 32;
@@ -23,7 +23,7 @@ const SINGLE_WORK: usize = 30_000;
 const IDLE_REVIEWS: usize = 8;
 
 /// The moves to start now.
-pub fn review(review: &Review) -> Verdict {
+pub fn review(review: &Review) -> ReviewOutcome {
     let mut reviewer = Reviewer::new(review);
     reviewer.find_moves();
     reviewer.finish()
@@ -32,7 +32,7 @@ pub fn review(review: &Review) -> Verdict {
 /// The moves that remove candidates for no new node, whatever that saves. The candidates are tried in order.
 ///
 /// They must all have [`Reason::Empty`]. Their pods go to one another only if the other nodes have no room.
-pub fn shed(review: &Review) -> Verdict {
+pub fn shed(review: &Review) -> ReviewOutcome {
     let mut reviewer = Reviewer::new(review);
     let (podless, occupied): (Vec<_>, Vec<_>) =
         reviewer.open(Reason::Empty).partition(|&at| review.candidates[at].tenants.is_empty());
@@ -48,7 +48,7 @@ pub fn shed(review: &Review) -> Verdict {
 /// The moves that a steady cluster would see, wave after wave of its budgets, until none is left.
 ///
 /// The nodes that moves launch follow the snapshot's, in order, and later moves may place pods on them.
-pub fn forecast(review: &Review) -> (Vec<Vec<tonnage_model::Move>>, Verdict) {
+pub fn forecast(review: &Review) -> (Vec<Vec<tonnage_model::Move>>, ReviewOutcome) {
     let (mut reviewer, mut waves, mut idle) = (Reviewer::new(review), Vec::new(), 0);
     loop {
         reviewer.find_moves();
@@ -122,7 +122,7 @@ impl Reviewer<'_> {
         }
     }
 
-    fn finish(&mut self) -> Verdict {
+    fn finish(&mut self) -> ReviewOutcome {
         let stays = (0..self.review.candidates.len()).filter(|&at| !self.is_removed[at]).map(|at| {
             let stay = match self.stays.get(&at) {
                 _ if self.has_received[at] => Stay::TakesPods,
@@ -133,7 +133,7 @@ impl Reviewer<'_> {
             (at, stay)
         });
         let stays = stays.collect();
-        Verdict { moves: std::mem::take(&mut self.moves), stays, resume_at: self.next_resume_at }
+        ReviewOutcome { moves: std::mem::take(&mut self.moves), stays, resume_at: self.next_resume_at }
     }
 }
 

@@ -145,7 +145,7 @@ fn simulate_move<'t>(
             bindings.extend(std::iter::repeat_n((placement.demand, node), count));
         }
         let shaped = bindings.iter().map(|&(demand, node)| (&*trial.snapshot.demands[demand].shape, node));
-        let refused = scheduler.seat_all(&shaped.collect_vec());
+        let refused = scheduler.add_all(&shaped.collect_vec());
         let mut bound =
             (0..bindings.len()).filter(|at| refused.binary_search(at).is_err()).counts_by(|at| bindings[at].0);
         left.retain(|pod| match bound.get_mut(&pod.demand) {

@@ -149,7 +149,7 @@ impl ClusterState {
 
     /// The nodes as of one moment, with no demand.
     pub fn view_of_nodes(&mut self, pools: Vec<Pool>, policy: Policy) -> View {
-        self.seat_consumers();
+        self.match_consumers();
         self.drop_void_nominations();
         self.drop_void_vacancies();
         let daemons = self.daemons().to_vec();

@@ -53,7 +53,7 @@ pub fn open(cluster: &mut ClusterState, notes: &mut Vec<String>) -> Vec<Open> {
             (Ok(class), _) => open.push(Open { key, request, class }),
         }
     }
-    cluster.check_seats();
+    cluster.check_nominations();
     open.sort_by_key(|pending| {
         (Reverse(cluster.request_priority(&pending.request)), pending.request.metadata.creation_timestamp.clone())
     });

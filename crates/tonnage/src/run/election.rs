@@ -31,7 +31,7 @@ pub struct Election {
     leader_elect: bool,
     /// The name of Cluster Autoscaler's Lease, which is the only one for node groups
     #[arg(long, value_name = "NAME", default_value = GROUP_LEASE, value_parser = lease_name)]
-        leader_elect_resource_name: String,
+    leader_elect_resource_name: String,
     /// Another replica takes over a Lease that has not been renewed for this long
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = go_duration)]
     leader_elect_lease_duration: Duration,
@@ -86,7 +86,8 @@ impl Election {
     }
 
     pub fn of_groups(&self, namespace: &str) -> Option<LeaseSettings> {
-        let name = Some(self.leader_elect_resource_name.as_str()).filter(|name| !name.is_empty()).unwrap_or(GROUP_LEASE);
+        let name =
+            Some(self.leader_elect_resource_name.as_str()).filter(|name| !name.is_empty()).unwrap_or(GROUP_LEASE);
         self.of_pools(namespace).map(|settings| LeaseSettings { name: name.into(), ..settings })
     }
 
@@ -97,7 +98,6 @@ impl Election {
             name: given(&self.leader_election_name).unwrap_or(KARPENTER_LEASE.into()),
             namespace: given(&self.leader_election_namespace),
             home: home.into(),
-            
         })
     }
 }

@@ -17,7 +17,8 @@ use tonnage_controller::MetricInfo;
 use tonnage_decide::Expander;
 
 pub fn all_metrics() -> anyhow::Result<Vec<MetricInfo>> {
-    let matches = Options::augment_args(Command::new("")).try_get_matches_from(["", "--vpa", "--emit-per-nodegroup-metrics"])?;
+    let matches =
+        Options::augment_args(Command::new("")).try_get_matches_from(["", "--vpa", "--emit-per-nodegroup-metrics"])?;
     let (settings, runtime) = (Options::from_arg_matches(&matches)?.settings(""), tokio::runtime::Runtime::new()?);
     Ok(runtime.block_on(async { tonnage_controller::all_metrics(settings) })?)
 }

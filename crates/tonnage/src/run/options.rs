@@ -58,7 +58,11 @@ pub struct Options {
 
 /// Cluster Autoscaler takes a fraction here.
 fn rate(text: &str) -> Result<u32, &'static str> {
-    text.parse::<f64>().ok().filter(|rate| *rate > 0.0).map(|rate| rate.ceil() as u32).ok_or("write a number above zero")
+    text.parse::<f64>()
+        .ok()
+        .filter(|rate| *rate > 0.0)
+        .map(|rate| rate.ceil() as u32)
+        .ok_or("write a number above zero")
 }
 
 impl Options {
@@ -72,14 +76,24 @@ impl Options {
     }
 
     pub(super) fn unused_flags(&self) -> impl Iterator<Item = &'static str> {
-        self.group_provider().or(self.provider.first().copied()).into_iter().flat_map(|provider| self.sources.unused(provider))
+        self.group_provider()
+            .or(self.provider.first().copied())
+            .into_iter()
+            .flat_map(|provider| self.sources.unused(provider))
     }
 
     /// For what no single flag shows.
     pub(super) fn check(&self) -> anyhow::Result<()> {
-        let is_allowed = |provider: &Provider| *provider == Provider::Simulated || Some(*provider) == self.group_provider();
-        anyhow::ensure!(self.provider.iter().all(is_allowed), "--provider: only one provider of node groups can run in a process");
-        anyhow::ensure!(!self.provider.is_empty() || !self.requests.is_enabled, "--enable-provisioning-requests needs a --provider");
+        let is_allowed =
+            |provider: &Provider| *provider == Provider::Simulated || Some(*provider) == self.group_provider();
+        anyhow::ensure!(
+            self.provider.iter().all(is_allowed),
+            "--provider: only one provider of node groups can run in a process"
+        );
+        anyhow::ensure!(
+            !self.provider.is_empty() || !self.requests.is_enabled,
+            "--enable-provisioning-requests needs a --provider"
+        );
         self.election.check()
     }
 
@@ -93,7 +107,8 @@ impl Options {
         (vertical.gates, vertical.bind_address) = (self.deciding.gates.vertical(), Some(serving.ip(is_in_pod)));
         vertical.is_elected = election.is_on();
         let mut deciding = self.deciding.settings();
-        (deciding.groups, deciding.requests, deciding.vertical) = (self.groups.clone(), self.requests.clone(), vertical.deciding());
+        (deciding.groups, deciding.requests, deciding.vertical) =
+            (self.groups.clone(), self.requests.clone(), vertical.deciding());
         (deciding.is_dry, deciding.disruption.looks_past_drains) = (self.dry_run, self.dry_run);
         Settings {
             deciding,

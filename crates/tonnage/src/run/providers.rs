@@ -77,7 +77,11 @@ fn namespaced(text: &str) -> Result<Key, NoNamespace> {
 }
 
 impl Simulation {
-    pub async fn start(self, client: kube::Client, catalog: Arc<Catalog>) -> anyhow::Result<Arc<dyn tonnage_provider::Provider>> {
+    pub async fn start(
+        self,
+        client: kube::Client,
+        catalog: Arc<Catalog>,
+    ) -> anyhow::Result<Arc<dyn tonnage_provider::Provider>> {
         tonnage_controller::check_definitions(&client, ApiResource::erase::<KWOKNodeClass>(&())).await?;
         let options = simulated::Options {
             allows_real_nodes: self.allow_real_nodes,

@@ -9,9 +9,6 @@ use syn::visit::{self, Visit};
 
 use crate::repository;
 
-/// Crates whose modules are not checked.
-const SKIPPED: [&str; 1] = ["controller"];
-
 /// The segments of a path. That of a module starts at the crate's root.
 type Segments = Vec<String>;
 
@@ -186,9 +183,6 @@ fn circular_imports(root_file: &Path) -> Vec<String> {
 
 /// The `lib.rs` and `main.rs` of each crate in the folder, at any depth.
 fn root_files(folder: &Path) -> Vec<PathBuf> {
-    if SKIPPED.iter().any(|name| folder.ends_with(name)) {
-        return Vec::new();
-    }
     if folder.join("Cargo.toml").exists() {
         return ["src/lib.rs", "src/main.rs"]
             .map(|file| folder.join(file))

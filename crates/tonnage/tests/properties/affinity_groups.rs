@@ -93,7 +93,7 @@ fn a_move_takes_a_group_whole_and_holds_the_gaps_that_would_tempt_its_first_pod(
         let moves = review(&pair_on_a_dear_node("app", free, true)).moves;
         let [one] = &moves[..] else { panic!("{free:?}: {moves:?}") };
         assert!(one.plan.placements.iter().map(|placement| placement.target).all_equal());
-        assert_eq!((one.plan.new_nodes.len(), one.fence.as_deref()), (new_nodes, Some(&[1, 2][..])));
+        assert_eq!((one.plan.new_nodes.len(), one.held.as_deref()), (new_nodes, Some(&[1, 2][..])));
     }
 }
 

@@ -46,7 +46,7 @@ impl World {
             std::iter::repeat_n(binding, placement.count as usize)
         });
         let nodes = self.snapshot.nodes.iter().map(AsRef::as_ref).collect();
-        assert_eq!(Scheduler::new(&self.snapshot, nodes).seat_all(&bindings.collect_vec()), [0; 0]);
+        assert_eq!(Scheduler::new(&self.snapshot, nodes).add_all(&bindings.collect_vec()), [0; 0]);
         for placement in &plan.placements {
             self.snapshot.settle(
                 placement.target.position(first_new),
@@ -164,7 +164,7 @@ fn after_a_change_each_wave_is_cheaper_within_its_budget_and_the_last_has_no_mov
             }
             let leaving = moves.iter().flat_map(|one| &one.removed).counts_by(|&at| &question.candidates[at].pool);
             assert!(leaving.values().all(|count| *count <= budget) && wave < most_waves, "seed {seed}");
-            assert!(steers || moves.iter().all(|one| one.fence.is_none()), "seed {seed}");
+            assert!(steers || moves.iter().all(|one| one.held.is_none()), "seed {seed}");
             kinds.extend(moves.iter().map(|one| (one.removed.len().min(2), one.plan.new_nodes.len().min(2))));
             world.make(&question, &moves);
             let least: Price = moves.iter().map(|one| one.disturbance).sum();

@@ -75,7 +75,7 @@ impl ClusterState {
     }
 
     /// Uses up a nomination for each consumer that has been bound, and nominates each that the scheduler could not place.
-    pub fn seat_consumers(&mut self) {
+    pub fn match_consumers(&mut self) {
         for request in std::mem::take(&mut self.bookings.changed) {
             let Some(booking) = self.bookings.all.get(&request) else { continue };
             let new = self.consumers_of(&request).filter(|(_, pod)| {

@@ -58,7 +58,7 @@ impl Booking {
 
 impl ClusterState {
     /// Whether the scheduler must be kept off the machine.
-    pub fn is_fenced(&self, host: &Host) -> bool {
+    pub fn is_held_for_booking(&self, host: &Host) -> bool {
         self.booked_on(host).any(|(_, booking, known_as)| match booking.bought.contains(known_as) {
             true => !booking.is_open || booking.is_steerable(),
             false => booking.is_tight && booking.is_steerable(),

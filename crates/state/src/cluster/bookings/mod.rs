@@ -61,7 +61,7 @@ impl Booking {
         self.sets.iter().map(|set| set.count).sum()
     }
 
-    pub fn seats(&self) -> u32 {
+    pub fn nominations(&self) -> u32 {
         self.sets.iter().map(|set| set.nominated).sum()
     }
 
@@ -140,7 +140,7 @@ impl ClusterState {
         self.bookings.all.insert(key.clone(), booking);
         self.restore_nominations(&key, request);
         self.bookings.changed.insert(key);
-        self.seat_consumers();
+        self.match_consumers();
         Ok(())
     }
 
@@ -166,12 +166,12 @@ impl ClusterState {
         }
     }
 
-    pub fn add_seats(&mut self, request: &Key, host: &Host, set: usize, count: u32) {
+    pub fn add_nominations(&mut self, request: &Key, host: &Host, set: usize, count: u32) {
         self.change_nominations(request, host, set, |before| before.saturating_add(count));
     }
 
     /// Each booking comes with what it calls the machine.
-    /// Nominations that were booked on a node before it had a claim go by its name until the next [`Self::check_seats`].
+    /// Nominations that were booked on a node before it had a claim go by its name until the next [`Self::check_nominations`].
     fn booked_on(&self, host: &Host) -> impl Iterator<Item = (&Key, &Booking, &Host)> {
         let is_claim = !self.bookings.by_host.is_empty() && matches!(host, Host::Claim(_));
         let node = is_claim.then(|| self.parts_of(host).1).flatten().map(|node| Host::Node(node.name.clone()));

@@ -78,7 +78,7 @@ impl ClusterState {
                 .clamp(0, MOST_ON_A_NODE);
             for (set, count) in counts.split(',').enumerate() {
                 let room = (most as u32).saturating_sub(self.booked_shapes(&host).count() as u32);
-                self.add_seats(key, &host, set, count.parse().unwrap_or(0).min(room));
+                self.add_nominations(key, &host, set, count.parse().unwrap_or(0).min(room));
             }
         }
         if let Some(booking) = self.bookings.all.get_mut(key).filter(|_| is_spent(request)) {

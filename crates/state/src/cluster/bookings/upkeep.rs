@@ -16,18 +16,18 @@ pub(super) fn suits(shape: &Shape, node: &Node) -> bool {
 
 impl ClusterState {
     /// A machine may have gone, turned out smaller than planned, or been given other pods by the scheduler.
-    pub fn check_seats(&mut self) {
+    pub fn check_nominations(&mut self) {
         self.drop_lost_nominations(self.bookings.by_host.keys().cloned().collect());
     }
 
-    pub fn check_seats_of(&mut self, request: &Key) {
+    pub fn check_nominations_of(&mut self, request: &Key) {
         self.drop_lost_nominations(
             self.bookings.all.get(request).into_iter().flat_map(|booking| booking.hosts()).cloned().collect(),
         );
     }
 
     fn drop_lost_nominations(&mut self, hosts: Vec<Host>) {
-        self.seat_consumers();
+        self.match_consumers();
         for host in hosts {
             let host = self.follow_claim(host);
             // Requests that are provisioned lose their room last.
@@ -49,7 +49,7 @@ impl ClusterState {
         for request in self.bookings.by_host.get(&host).filter(|_| now != host).cloned().unwrap_or_default() {
             for (set, count) in self.bookings.all[&request].nominations[&host].clone().into_iter().enumerate() {
                 self.change_nominations(&request, &host, set, |_| 0);
-                self.add_seats(&request, &now, set, count);
+                self.add_nominations(&request, &now, set, count);
             }
             if let Some(booking) = self.bookings.all.get_mut(&request).filter(|booking| booking.bought.contains(&host))
             {

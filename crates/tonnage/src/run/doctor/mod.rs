@@ -106,11 +106,13 @@ async fn examine(options: Options) -> anyhow::Result<Vec<Finding>> {
     let settings = options.settings(&config.default_namespace);
     let client = tonnage_controller::connect(config).await?;
     let features = features(&options);
-    let namespace = settings.leases().next().map(|lease| lease.namespace_or_home()).unwrap_or(&options.vertical.namespace);
+    let namespace =
+        settings.leases().next().map(|lease| lease.namespace_or_home()).unwrap_or(&options.vertical.namespace);
     let mut findings =
         vec![Finding::Fine(format!("Kubernetes {} answers", client.apiserver_version().await?.git_version))];
     let unused = options.unused_flags();
-    let doubts = options.deciding.gates.unknown().chain(unused.map(|flag| format!("{flag} has no effect with this provider")));
+    let doubts =
+        options.deciding.gates.unknown().chain(unused.map(|flag| format!("{flag} has no effect with this provider")));
     findings.extend(doubts.map(|what| Finding::Doubt(what.trim_end_matches('.').into(), "Mend or drop it.".into())));
     findings.extend(apis(&client, &features, options.dry_run).await);
     findings.extend(permissions::check(&client, &features, namespace, options.dry_run).await?);
@@ -128,7 +130,7 @@ async fn examine(options: Options) -> anyhow::Result<Vec<Finding>> {
 }
 
 pub fn execute(options: Options) -> anyhow::Result<ExitCode> {
-        options.check()?;
+    options.check()?;
     let progress = Progress::start();
     progress.say("Checking");
     let examined =

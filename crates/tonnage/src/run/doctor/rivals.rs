@@ -17,10 +17,14 @@ enum Waits<'w> {
 }
 
 fn leases(settings: &Settings, has_nodes: bool) -> Vec<(String, Waits<'_>)> {
-    let of_pools = settings.pool_lease.iter().map(|lease| (lease.name.clone(), lease.namespace.as_deref().map_or(Waits::Anywhere, Waits::In)));
+    let of_pools = settings
+        .pool_lease
+        .iter()
+        .map(|lease| (lease.name.clone(), lease.namespace.as_deref().map_or(Waits::Anywhere, Waits::In)));
     let of_groups = settings.group_lease.iter().map(|lease| (lease.name.clone(), Waits::In(lease.namespace_or_home())));
     let is_ignored = |name: &&str| has_nodes && settings.leases().all(|lease| lease.name != *name);
-    let ignored = [KARPENTER_LEASE, GROUP_LEASE].into_iter().filter(is_ignored).map(|name| (name.into(), Waits::Nowhere));
+    let ignored =
+        [KARPENTER_LEASE, GROUP_LEASE].into_iter().filter(is_ignored).map(|name| (name.into(), Waits::Nowhere));
     let (namespace, parts) = settings.vertical.leases();
     let waits = if settings.vertical.is_elected { Waits::In(namespace) } else { Waits::Nowhere };
     of_pools.chain(of_groups).chain(ignored).chain(parts.into_iter().map(|name| (name, waits))).collect()
