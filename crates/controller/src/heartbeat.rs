@@ -133,7 +133,8 @@ mod tests {
     async fn attempts(error: impl Fn() -> kube::Error, given_up_after: u64) -> Vec<u128> {
         let (start, mut times) = (Instant::now(), Vec::new());
         let attempt = || {
-            times.push(start.elapsed().as_millis());
+            // The backoff multiplies floats, which may add a millisecond.
+            times.push(start.elapsed().as_millis() / 10 * 10);
             std::future::ready(Err::<(), _>(error()))
         };
         let _ = tokio::time::timeout(Duration::from_millis(given_up_after), persistently(attempt)).await;
