@@ -11,6 +11,7 @@ mod plan;
 mod reference;
 mod run;
 mod scene;
+mod simulate;
 mod status;
 mod terminal;
 
@@ -35,6 +36,9 @@ enum Command {
     Plan(Box<plan::Options>),
     /// Launch nodes for pending pods and remove those that are not needed, or size pods, until stopped
     Run(Box<run::Options>),
+    /// Play a timeline of demand against a cluster in memory, and show what it costs. Needs no cluster
+    #[command(after_help = simulate::EXIT_STATUS)]
+    Simulate(Box<simulate::Options>),
     /// Say why a pod is pending, why a node was chosen, and why it stays. Changes nothing
     Explain(Box<explain::Options>),
     /// Show each pool's nodes, price and use, and what is in flight. Changes nothing
@@ -75,6 +79,7 @@ enum CatalogCommand {
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Plan(options) => return plan::execute(&options),
+        Command::Simulate(options) => return simulate::execute(&options),
         Command::Backtest(options) => return backtest::execute(&options),
         Command::Explain(options) => return explain::execute(&options),
         Command::Status(options) => return status::execute(&options),

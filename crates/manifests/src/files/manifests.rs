@@ -130,7 +130,7 @@ impl Manifests {
         self.add_input(&Input { file: file.into(), namespace: None, was_found }, text);
     }
 
-    pub(super) fn add_input(&mut self, input: &Input, text: Result<String, InputError>) {
+    pub fn add_input(&mut self, input: &Input, text: Result<String, InputError>) {
         let text = match text {
             _ if self.errors.len() >= limits::ERRORS => return,
             Ok(text) => text,

@@ -1,6 +1,6 @@
 //! Reads manifests and dumps into a cluster state.
 
-mod documents;
+pub mod documents;
 mod duplicates;
 mod fields;
 mod json;
@@ -36,12 +36,12 @@ pub mod limits {
 }
 
 /// One file of the input.
-struct Input<'i> {
-    file: Arc<str>,
+pub struct Input<'i> {
+    pub file: Arc<str>,
     /// For all its objects, whatever they say.
-    namespace: Option<&'i str>,
+    pub namespace: Option<&'i str>,
     /// It was not named, but found in a folder.
-    was_found: bool,
+    pub was_found: bool,
 }
 
 pub fn load(paths: &[PathBuf], catalog: Arc<Catalog>, now: jiff::Timestamp) -> Result<Loaded, Vec<InputError>> {
@@ -49,7 +49,7 @@ pub fn load(paths: &[PathBuf], catalog: Arc<Catalog>, now: jiff::Timestamp) -> R
 }
 
 /// Splits `NAMESPACE=PATH`, unless that is itself the name of a file.
-fn with_namespace(written: &Path) -> (Option<&str>, &Path) {
+pub fn with_namespace(written: &Path) -> (Option<&str>, &Path) {
     let is_namespace = |name: &str| {
         (1..=63).contains(&name.len())
             && name.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-')

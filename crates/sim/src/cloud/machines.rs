@@ -1,0 +1,107 @@
+//! The machines that run, and what keeps more from being launched.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::rc::Rc;
+
+use tonnage_model::{Name, keys};
+
+use super::machine::{Machine, MachineSpec, Origin, SCHEME};
+use crate::time::Time;
+
+pub enum MachineEvent {
+    Launched(Rc<Machine>),
+    Terminated(Rc<Machine>),
+    /// The cloud has taken it away.
+    Vanished(Rc<Machine>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Shortage {
+    #[error("it is out of stock")]
+    StockOut,
+    #[error("the account's quota is used up")]
+    Quota,
+}
+
+#[derive(Default)]
+pub struct Machines {
+    running: BTreeMap<Name, Rc<Machine>>,
+    launched: u64,
+    /// Those that nobody has been told of yet.
+    pub events: Vec<MachineEvent>,
+    /// By instance type, until when there is none.
+    pub stock_outs: BTreeMap<Name, Time>,
+    /// Until when no machine can be launched.
+    pub quota_used_until: Time,
+    /// How many of the next machines never join the cluster.
+    pub failing_boots: u32,
+}
+
+impl Machines {
+    pub fn named(&self, name: &str) -> Option<&Rc<Machine>> {
+        self.running.get(name)
+    }
+
+    pub fn with_provider_id(&self, id: &str) -> Option<&Rc<Machine>> {
+        self.named(id.strip_prefix(SCHEME)?)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Rc<Machine>> {
+        self.running.values()
+    }
+
+    pub fn of_claim<'s>(&'s self, claim: &'s str) -> impl Iterator<Item = &'s Rc<Machine>> {
+        self.all().filter(move |machine| machine.claim().is_some_and(|name| name == claim))
+    }
+
+    pub fn of_group<'s>(&'s self, group: &'s str) -> impl Iterator<Item = &'s Rc<Machine>> {
+        self.all().filter(move |machine| matches!(&machine.origin, Origin::Group(name) if name == group))
+    }
+
+    pub fn shortage(&self, spec: &MachineSpec, now: Time) -> Option<Shortage> {
+        let stock_out = self.stock_outs.get(spec.labels.text(keys::INSTANCE_TYPE));
+        if now < self.quota_used_until {
+            Some(Shortage::Quota)
+        } else {
+            stock_out.filter(|until| now < **until).map(|_| Shortage::StockOut)
+        }
+    }
+
+    /// A repeated call for one claim returns the machine of the first.
+    pub fn launch(&mut self, origin: Origin, spec: MachineSpec, now: Time) -> Result<Rc<Machine>, Shortage> {
+        if let Origin::Claim { name, .. } = &origin
+            && let Some(machine) = self.of_claim(name).next()
+        {
+            return Ok(machine.clone());
+        }
+        if let Some(shortage) = self.shortage(&spec, now) {
+            return Err(shortage);
+        }
+        self.launched += 1;
+        let (name, joins) = (format!("node-{:05}", self.launched).into(), self.failing_boots == 0);
+        self.failing_boots = self.failing_boots.saturating_sub(1);
+        let machine = Rc::new(Machine { name, origin, spec, joins });
+        self.running.insert(machine.name.clone(), machine.clone());
+        self.events.push(MachineEvent::Launched(machine.clone()));
+        Ok(machine)
+    }
+
+    pub fn terminate(&mut self, name: &str) {
+        self.events.extend(self.running.remove(name).map(MachineEvent::Terminated));
+    }
+
+    pub fn take_away(&mut self, name: &str) {
+        self.events.extend(self.running.remove(name).map(MachineEvent::Vanished));
+    }
+}
+
+impl fmt::Display for MachineEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Launched(machine) => write!(f, "{} is launched for {:?}", machine.name, machine.origin),
+            Self::Terminated(machine) => write!(f, "{} is terminated", machine.name),
+            Self::Vanished(machine) => write!(f, "{} has vanished", machine.name),
+        }
+    }
+}

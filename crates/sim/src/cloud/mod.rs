@@ -1,0 +1,15 @@
+//! A cloud that launches single machines for NodeClaims, and has node groups.
+
+mod groups;
+mod machine;
+mod machines;
+
+pub use groups::{Groups, NodeGroup, OnStockOut};
+pub use machine::{Machine, MachineSpec, Origin, SCHEME};
+pub use machines::{MachineEvent, Machines, Shortage};
+
+#[derive(Default)]
+pub struct Cloud {
+    pub machines: Machines,
+    pub groups: Groups,
+}

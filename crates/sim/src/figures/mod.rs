@@ -1,0 +1,187 @@
+//! Measures price, pods, nodes and evictions as the cluster changes.
+
+mod floor;
+mod report;
+mod series;
+
+use std::collections::BTreeMap;
+
+pub use floor::Floor;
+pub use report::{Figures, Outages, Period};
+use rustc_hash::FxHashMap;
+use series::{Gauge, PERIODS, period_of, period_start};
+use tonnage_model::{Name, Price};
+
+use crate::cloud::MachineEvent;
+use crate::store::{Change, Owner, OwnerId, Pod};
+use crate::time::Time;
+
+#[derive(Default)]
+struct WorkloadCounts {
+    wanted: u32,
+    serving: u32,
+    /// Its bound pods on each node.
+    nodes: BTreeMap<Name, u32>,
+    bound: u32,
+}
+
+impl WorkloadCounts {
+    /// Whether it has several bound pods, and whether those are on one node.
+    fn exposure(&self) -> [i32; 2] {
+        [self.bound > 1, self.bound > 1 && self.nodes.len() == 1].map(i32::from)
+    }
+}
+
+pub struct Meter {
+    end: Time,
+    floor: Option<Floor>,
+    prices: FxHashMap<Name, Price>,
+    workloads: FxHashMap<OwnerId, WorkloadCounts>,
+    /// The sums of [`WorkloadCounts::exposure`].
+    exposure: [i32; 2],
+    /// In billionths of a dollar, which add up exactly.
+    price: Gauge,
+    pods: Gauge,
+    pending_pods: Gauge,
+    nodes: Gauge,
+    has_replicated_workloads: Gauge,
+    on_one_node: Gauge,
+    /// For each period, as is the next.
+    launched: Vec<u64>,
+    evictions: Vec<u64>,
+    outages: Outages,
+}
+
+impl Meter {
+    pub fn new(end: Time, floor: Option<Floor>) -> Self {
+        Self {
+            end,
+            floor,
+            prices: FxHashMap::default(),
+            workloads: FxHashMap::default(),
+            exposure: [0; 2],
+            price: Gauge::new(end),
+            pods: Gauge::new(end),
+            pending_pods: Gauge::new(end),
+            nodes: Gauge::new(end),
+            has_replicated_workloads: Gauge::new(end),
+            on_one_node: Gauge::new(end),
+            launched: vec![0; PERIODS],
+            evictions: vec![0; PERIODS],
+            outages: Outages::default(),
+        }
+    }
+
+    pub fn note_machine(&mut self, event: &MachineEvent) {
+        if let MachineEvent::Launched(machine) = event {
+            self.prices.insert(machine.name.clone(), machine.spec.price);
+        }
+    }
+
+    pub fn note(&mut self, now: Time, change: &Change) {
+        match change {
+            _ if now > self.end => {}
+            Change::Node { before: None, after: Some(node) } => {
+                self.launched[period_of(self.end, now)] += 1;
+                self.nodes.add(now, 1.0);
+                self.price.add(now, self.prices.get(&node.name).map_or(0.0, |price| price.0 as f64));
+            }
+            Change::Node { before: Some(node), after: None } => {
+                self.nodes.add(now, -1.0);
+                self.price.add(now, -self.prices.remove(&node.name).map_or(0.0, |price| price.0 as f64));
+            }
+            Change::Pod { before, after } => {
+                for (pod, sign) in [(before, -1), (after, 1)] {
+                    if let Some(pod) = pod.as_ref().filter(|pod| !pod.is_daemon() && !pod.is_terminating()) {
+                        self.count_pod(now, pod, sign);
+                    }
+                }
+            }
+            Change::Owner { before, after } => self.note_owner(now, before.as_deref(), after.as_deref()),
+            _ => {}
+        }
+    }
+
+    fn count_pod(&mut self, now: Time, pod: &Pod, sign: i32) {
+        self.pods.add(now, sign.into());
+        let Some(node) = &pod.node else { return self.pending_pods.add(now, sign.into()) };
+        let counts = self.workloads.entry(pod.workload).or_default();
+        let before = counts.exposure();
+        counts.bound = counts.bound.saturating_add_signed(sign);
+        counts.serving = counts.serving.saturating_add_signed(if pod.is_serving() { sign } else { 0 });
+        let on_node = counts.nodes.entry(node.clone()).or_default();
+        *on_node = on_node.saturating_add_signed(sign);
+        if *on_node == 0 {
+            counts.nodes.remove(node);
+        }
+        let after = counts.exposure();
+        self.exposure = [0, 1].map(|index| self.exposure[index] + after[index] - before[index]);
+        let [replicated, on_one_node] = self.exposure.map(f64::from);
+        self.has_replicated_workloads.set(now, replicated.min(1.0));
+        self.on_one_node.set(now, on_one_node / replicated.max(1.0));
+    }
+
+    fn note_owner(&mut self, now: Time, before: Option<&Owner>, after: Option<&Owner>) {
+        let Some(owner) = after.or(before).filter(|owner| owner.is_demand()) else { return };
+        let [old, new] = [before, after].map(|owner| owner.map_or(0, |owner| owner.replicas));
+        if old != new {
+            let counts = self.workloads.entry(owner.workload).or_default();
+            counts.wanted = counts.wanted + new - old;
+            if let Some(floor) = &mut self.floor {
+                floor.note(now, owner.workload, counts.wanted);
+            }
+        }
+    }
+
+    /// For a pod that the autoscaler has evicted or deleted, before that change is noted.
+    pub fn note_eviction(&mut self, now: Time, pod: &Pod) {
+        if now > self.end || pod.is_daemon() || pod.is_terminating() {
+            return;
+        }
+        self.evictions[period_of(self.end, now)] += 1;
+        match self.workloads.get(&pod.workload).filter(|counts| pod.is_serving() && counts.serving == 1) {
+            Some(counts) if counts.wanted > 1 => self.outages.replicated += 1,
+            Some(_) => self.outages.single += 1,
+            None => {}
+        }
+    }
+
+    /// This makes the plans for the floor, which takes a while.
+    pub fn finish(self) -> Figures {
+        let (seconds, final_price) = (self.end.as_secs_f64(), self.price.value());
+        let floor = self.floor.map_or_else(|| Gauge::new(self.end), |floor| floor.over_time(self.end));
+        let ((price_area, prices), (floor_area, floors)) = (self.price.finish(), floor.finish());
+        let ((_, pods), (_, nodes)) = (self.pods.finish(), self.nodes.finish());
+        let (pending_pod_seconds, pending_pods) = self.pending_pods.finish();
+        let ((exposed_seconds, _), (replicated_seconds, _)) = (self.on_one_node.finish(), self.has_replicated_workloads.finish());
+        let dollars = |billionths: f64| rounded(billionths / 1e9);
+        let period = |index: usize| Period {
+            seconds: rounded(period_start(self.end, index).as_secs_f64()),
+            price_per_hour: dollars(prices[index]),
+            floor_per_hour: dollars(floors[index]),
+            pods: rounded(pods[index]),
+            pending_pods: rounded(pending_pods[index]),
+            nodes: rounded(nodes[index]),
+            launched: self.launched[index],
+            evictions: self.evictions[index],
+        };
+        Figures {
+            seconds,
+            mean_price_per_hour: dollars(price_area / seconds),
+            mean_floor_per_hour: dollars(floor_area / seconds),
+            final_price_per_hour: dollars(final_price),
+            cost: dollars(price_area / 3600.0),
+            launched: self.launched.iter().sum(),
+            evictions: self.evictions.iter().sum(),
+            outages: self.outages,
+            pending_pod_seconds: rounded(pending_pod_seconds),
+            on_one_node: if replicated_seconds > 0.0 { rounded(exposed_seconds / replicated_seconds) } else { 0.0 },
+            periods: (0..PERIODS).map(period).collect(),
+        }
+    }
+}
+
+/// To six decimals, and never a negative zero.
+fn rounded(number: f64) -> f64 {
+    (number * 1e6).round() / 1e6 + 0.0
+}

@@ -1,0 +1,45 @@
+//! The figures of a finished simulation.
+
+use serde::Serialize;
+
+/// Evictions of a serving pod that left its workload with none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Outages {
+    /// Of workloads with one replica.
+    pub single: u64,
+    pub replicated: u64,
+}
+
+/// Means over one period of the timeline, and counts within it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Period {
+    /// When it starts.
+    pub seconds: f64,
+    pub price_per_hour: f64,
+    pub floor_per_hour: f64,
+    pub pods: f64,
+    pub pending_pods: f64,
+    pub nodes: f64,
+    pub launched: u64,
+    pub evictions: u64,
+}
+
+/// Prices are in dollars. No figure counts the pods of DaemonSets.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    /// The length of the timeline.
+    pub seconds: f64,
+    pub mean_price_per_hour: f64,
+    pub mean_floor_per_hour: f64,
+    pub final_price_per_hour: f64,
+    pub cost: f64,
+    pub launched: u64,
+    pub evictions: u64,
+    pub outages: Outages,
+    pub pending_pod_seconds: f64,
+    /// Among workloads with several bound pods, the share that has them all on one node.
+    pub on_one_node: f64,
+    pub periods: Vec<Period>,
+}

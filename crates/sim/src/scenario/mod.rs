@@ -1,0 +1,187 @@
+//! The cluster that a simulation starts from: its pools, groups, workloads and policies, and no nodes.
+
+mod files;
+mod workload;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use itertools::Itertools;
+use kube_core::{ApiResource, GroupVersionKind};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tonnage_api::field::FieldError;
+use tonnage_api::objects::{LimitRange, PriorityClass, RuntimeClass};
+use tonnage_manifests::InputError;
+use tonnage_model::Catalog;
+use tonnage_state::{ClusterState, Key, Stored};
+pub use workload::Workload;
+
+use crate::cloud::NodeGroup;
+use crate::store::{NODE_POOL, OwnerKind, key_of, named};
+use crate::time::{START, api_text};
+
+const CLUSTER_SCOPED: [&str; 6] = ["Namespace", "NodeGroupClass", "NodeOverlay", NODE_POOL, "PriorityClass", "RuntimeClass"];
+const NAMESPACED: [&str; 6] =
+    ["CapacityBuffer", "LimitRange", "PodDisruptionBudget", "PodTemplate", "ProvisioningRequest", "VerticalPodAutoscaler"];
+const IMPLICIT_POOL: &str = "default";
+
+/// An object that cannot be simulated.
+#[derive(Debug, thiserror::Error)]
+#[error("{kind} {key}: {cause}")]
+pub struct ObjectError {
+    pub kind: String,
+    pub key: Key,
+    pub cause: FieldError,
+}
+
+#[derive(Clone)]
+pub struct Scenario {
+    pub catalog: Arc<Catalog>,
+    /// What was assumed or left out.
+    pub notes: Vec<String>,
+    pub(crate) workloads: Vec<Workload>,
+    /// All the others, by kind and key.
+    pub(crate) objects: BTreeMap<(String, Key), Value>,
+    /// The kinds of NodeClass that pools name.
+    pub(crate) class_kinds: Vec<ApiResource>,
+    pub(crate) groups: Vec<NodeGroup>,
+}
+
+impl Scenario {
+    pub fn read(paths: &[PathBuf], catalog: Arc<Catalog>) -> Result<Self, Vec<InputError>> {
+        Ok(Self::new(files::read(paths, catalog.clone())?, Vec::new(), catalog))
+    }
+
+    /// Each object is a map with `kind` and `metadata`. Of two with one name, the later counts.
+    pub fn new(objects: Vec<Value>, groups: Vec<NodeGroup>, catalog: Arc<Catalog>) -> Self {
+        let mut scenario = Self { catalog, groups, notes: Vec::new(), workloads: Vec::new(), objects: BTreeMap::new(), class_kinds: Vec::new() };
+        let (mut workloads, mut skipped) = (BTreeMap::new(), BTreeMap::new());
+        for (number, mut object) in objects.into_iter().enumerate() {
+            let kind = object["kind"].as_str().unwrap_or_default().to_owned();
+            let is_owned = object["metadata"]["ownerReferences"].as_array().is_some_and(|owners| !owners.is_empty());
+            let is_built_in = !object["apiVersion"].as_str().unwrap_or_default().contains('.');
+            match kind.parse::<OwnerKind>().ok().filter(|_| is_built_in) {
+                // Their owners make them anew.
+                Some(OwnerKind::Pod | OwnerKind::ReplicaSet) if is_owned => {}
+                Some(owner_kind) => {
+                    reset_metadata(&mut object, true, number);
+                    workloads.insert((kind, key_of(&object)), Workload::new(owner_kind, object));
+                }
+                None if CLUSTER_SCOPED.contains(&kind.as_str()) || NAMESPACED.contains(&kind.as_str()) => {
+                    reset_metadata(&mut object, NAMESPACED.contains(&kind.as_str()), number);
+                    if let Some(fields) = object.as_object_mut().filter(|_| kind != "VerticalPodAutoscaler") {
+                        fields.remove("status");
+                    }
+                    scenario.objects.insert((kind, key_of(&object)), object);
+                }
+                None if kind.ends_with("NodeClass") || kind == "ServiceAccount" => {}
+                None => *skipped.entry(kind).or_insert(0) += 1,
+            }
+        }
+        scenario.workloads = workloads.into_values().collect();
+        scenario.add_pool_and_classes();
+        scenario.add_namespaces();
+        if !skipped.is_empty() {
+            let counts = skipped.iter().map(|(kind, count)| format!("{count} {kind}")).join(", ");
+            scenario.notes.push(format!("Not simulated: {counts}."));
+        }
+        let with_claims = scenario.workloads.iter().filter(|workload| workload.had_claims).count();
+        if with_claims > 0 {
+            scenario.notes.push(format!("Workloads whose volume claims are left out, so that their pods may change zone: {with_claims}."));
+        }
+        scenario
+    }
+
+    /// Overrides every pool's. `None` is never.
+    pub fn set_consolidate_after(&mut self, time: Option<Duration>) {
+        let text = time.map_or("Never".into(), |time| format!("{}ms", time.as_millis()));
+        for (_, pool) in self.objects.iter_mut().filter(|((kind, _), _)| kind == NODE_POOL) {
+            pool["spec"]["disruption"]["consolidateAfter"] = text.as_str().into();
+        }
+    }
+
+    pub(crate) fn of_kind<'s>(&'s self, kind: &'s str) -> impl Iterator<Item = (&'s Key, &'s Value)> {
+        self.objects.iter().filter(move |((found, _), _)| found == kind).map(|((_, key), object)| (key, object))
+    }
+
+    /// Puts the objects of one kind into a cluster state.
+    pub(crate) fn store<K: Stored + DeserializeOwned>(&self, kind: &str, cluster: &mut ClusterState) -> Result<(), ObjectError> {
+        for (key, object) in self.of_kind(kind) {
+            let stored = serde_path_to_error::deserialize(object).map_err(FieldError::from).and_then(|object: K| object.store(cluster));
+            stored.map_err(|cause| ObjectError { kind: kind.into(), key: key.clone(), cause })?;
+        }
+        Ok(())
+    }
+
+    /// A state that has only the objects which give pods their defaults.
+    pub(crate) fn policies(&self) -> Result<ClusterState, ObjectError> {
+        let mut cluster = ClusterState::new(self.catalog.clone(), START);
+        self.store::<LimitRange>("LimitRange", &mut cluster)?;
+        self.store::<PriorityClass>("PriorityClass", &mut cluster)?;
+        self.store::<RuntimeClass>("RuntimeClass", &mut cluster)?;
+        Ok(cluster)
+    }
+
+    fn add_pool_and_classes(&mut self) {
+        if self.of_kind(NODE_POOL).next().is_none() && self.groups.is_empty() {
+            self.notes.push(format!("There is no NodePool, so an implicit one named {IMPLICIT_POOL} offers the whole catalog."));
+            let class = json!({"group": "karpenter.kwok.sh", "kind": "KWOKNodeClass", "name": "default"});
+            let pool = json!({
+                "apiVersion": "karpenter.sh/v1",
+                "kind": NODE_POOL,
+                "metadata": {"name": IMPLICIT_POOL},
+                "spec": {"template": {"spec": {"nodeClassRef": class, "requirements": []}}},
+            });
+            self.objects.insert((NODE_POOL.into(), named(IMPLICIT_POOL)), pool);
+        }
+        let references = self.of_kind(NODE_POOL).map(|(_, pool)| pool["spec"]["template"]["spec"]["nodeClassRef"].clone());
+        for reference in references.collect_vec() {
+            let [group, kind, name] = ["group", "kind", "name"].map(|field| reference[field].as_str().unwrap_or_default());
+            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
+            let class = json!({"apiVersion": resource.api_version, "kind": kind, "metadata": {"name": name}, "spec": {}});
+            let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": api_text(Duration::ZERO)});
+            self.objects.entry((kind.into(), named(name))).or_insert(class)["status"] = json!({"conditions": [ready]});
+            // With no groups, such a pool gets single machines like any other.
+            let is_of_groups = kind == "NodeGroupClass" && !self.groups.is_empty();
+            if !is_of_groups && !self.class_kinds.contains(&resource) {
+                self.class_kinds.push(resource);
+            }
+        }
+    }
+
+    /// With the ServiceAccounts that pods name, since no pod is admitted without its own.
+    fn add_namespaces(&mut self) {
+        let accounts = self.workloads.iter().map(|workload| Key { name: workload.service_account().into(), ..workload.key.clone() });
+        let namespaces = self.objects.keys().map(|(_, key)| &key.namespace).filter(|namespace| !namespace.is_empty());
+        let defaults = namespaces.map(|namespace| Key { namespace: namespace.clone(), name: "default".into() });
+        for key in accounts.chain(defaults).collect::<BTreeSet<_>>() {
+            let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.namespace}});
+            self.objects.entry(("Namespace".into(), named(&key.namespace))).or_insert(namespace);
+            let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": key.namespace, "name": key.name}});
+            self.objects.insert(("ServiceAccount".into(), key), account);
+        }
+        for ((_, key), namespace) in self.objects.iter_mut().filter(|((kind, _), _)| kind == "Namespace") {
+            namespace["metadata"]["labels"]["kubernetes.io/metadata.name"] = key.name.as_str().into();
+        }
+    }
+}
+
+/// Leaves only what a user writes, since the object may come from a dump. `number` completes a `generateName`.
+fn reset_metadata(object: &mut Value, is_namespaced: bool, number: usize) {
+    let written = object["metadata"].take();
+    let text = |field: &str| written[field].as_str().filter(|text| !text.is_empty());
+    let name = text("name").map_or_else(|| format!("{}{number}", text("generateName").unwrap_or_default()), String::from);
+    let metadata = &mut object["metadata"];
+    metadata["name"] = name.into();
+    if is_namespaced {
+        metadata["namespace"] = text("namespace").unwrap_or("default").into();
+    }
+    for field in ["labels", "annotations"] {
+        if let Some(values) = written.get(field) {
+            metadata[field] = values.clone();
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! The loop that moves time forward, to whatever is due next.
+
+mod injection;
+mod replicas;
+
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use injection::Injector;
+use replicas::{Interference, ProcessId, Progress, Replicas};
+use serde::Serialize;
+use tonnage_decide::{Action, Settings};
+
+use crate::checks::{self, Author, Checks, Rule, Violation};
+use crate::controllers::Webhook;
+use crate::error::Error;
+use crate::faults::{FaultCounts, Faults};
+use crate::figures::{Figures, Floor, Meter};
+use crate::process;
+use crate::scenario::Scenario;
+use crate::time::Time;
+use crate::timeline::{Event, Timeline};
+use crate::timers::earliest;
+use crate::world::{Timings, World};
+
+/// After the last fault, the cluster must settle within this time. It is looked at this often.
+const SETTLING_TIME: Duration = Duration::from_hours(3);
+const SETTLING_INTERVAL: Duration = Duration::from_mins(1);
+/// A process that takes more steps than this while no time passes will never stop.
+const MOST_STEPS_AT_ONCE: u32 = 100_000;
+/// Progress is reported so many times.
+const REPORTS: u32 = 1000;
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub settings: Settings,
+    pub timings: Timings,
+    pub seed: u64,
+    pub faults: u32,
+    /// Leaves the floor at zero, which saves its plans.
+    pub skips_floor: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    /// With the time that has been played.
+    Playing(Duration),
+    /// The timeline is over, and the cluster recovers from its faults.
+    Settling,
+    Floor,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub seed: u64,
+    /// The pods that had no node when the timeline ended, or after faults when the cluster had settled.
+    pub pending_at_end: usize,
+    /// Pods that failed because their kubelet could not run them.
+    pub rejected_by_kubelets: u64,
+    pub violations: Vec<Violation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub faults: Option<FaultCounts>,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+struct Simulation<'t> {
+    world: World,
+    /// Those that are yet to come.
+    events: &'t [(Time, Event)],
+    replicas: Replicas,
+    faults: Faults,
+    injector: Injector,
+    checks: Checks,
+    meter: Meter,
+    steps_at_once: u32,
+    has_failed: bool,
+}
+
+/// Plays the timeline against the real autoscaler. The same arguments give the same outcome.
+pub fn simulate(scenario: &Scenario, timeline: &Timeline, options: &Options, report: &mut dyn FnMut(Stage)) -> Result<Outcome, Error> {
+    let (mut rng, settings) = (fastrand::Rng::with_seed(options.seed), &options.settings);
+    let world = World::new(scenario, timeline, options.timings, &mut rng)?;
+    let floor = match options.skips_floor {
+        true => None,
+        false => Some(Floor::new(scenario, &world.store, settings.policy, settings.gates.node_overlay)?),
+    };
+    let mut simulation = Simulation {
+        world,
+        events: &timeline.events,
+        replicas: Replicas::new(settings.clone(), process::suppliers(scenario), rng.fork()),
+        faults: Faults::new(options.faults, timeline.end, rng.fork()),
+        injector: Injector::new(rng.fork()),
+        checks: Checks::new(options.seed),
+        meter: Meter::new(timeline.end, floor),
+        steps_at_once: 0,
+        has_failed: false,
+    };
+    let play = AssertUnwindSafe(|| simulation.play(timeline.end, options.faults > 0, report));
+    match std::panic::catch_unwind(play) {
+        Ok(played) => played?,
+        Err(panic) => {
+            let message = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+            simulation.fail(Rule::Panic, message.unwrap_or("it gave no message").into());
+        }
+    }
+    report(Stage::Floor);
+    let Simulation { world, faults, checks, meter, .. } = simulation;
+    Ok(Outcome {
+        seed: options.seed,
+        pending_at_end: world.pending_pods(),
+        rejected_by_kubelets: world.kubelets.rejected,
+        violations: checks.violations,
+        faults: Some(faults.counts).filter(|_| options.faults > 0),
+        figures: meter.finish(),
+    })
+}
+
+impl Simulation<'_> {
+    fn fail(&mut self, rule: Rule, message: String) {
+        self.checks.report(self.world.now(), Some((rule, message)));
+        self.has_failed = true;
+    }
+
+    fn play(&mut self, end: Time, must_settle: bool, report: &mut dyn FnMut(Stage)) -> Result<(), Error> {
+        self.propagate(Author::Cluster)?;
+        for part in 1..=REPORTS {
+            self.run_until(end * part / REPORTS)?;
+            report(Stage::Playing(self.world.now()));
+        }
+        if must_settle {
+            report(Stage::Settling);
+            self.settle()?;
+        }
+        Ok(())
+    }
+
+    /// A pod that no node can take stays pending, which is no violation, so pending pods only keep the wait going.
+    fn settle(&mut self) -> Result<(), Error> {
+        while self.faults.deadline().is_some() && !self.has_failed {
+            self.run_until(self.world.now() + SETTLING_INTERVAL)?;
+        }
+        let deadline = self.world.now() + SETTLING_TIME;
+        while !self.has_failed {
+            self.run_until(self.world.now() + SETTLING_INTERVAL)?;
+            let unsettled = self.checks.unsettled(&self.world);
+            if self.world.now() >= deadline || (unsettled.is_none() && self.world.pending_pods() == 0) {
+                self.checks.report(self.world.now(), unsettled);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn set_time(&mut self, now: Time) {
+        if now > self.world.now() {
+            self.world.store.log.now = now;
+            self.replicas.set_time(now);
+            self.steps_at_once = 0;
+        }
+    }
+
+    fn run_until(&mut self, end: Time) -> Result<(), Error> {
+        while !self.has_failed {
+            let event = self.events.first().map(|(time, _)| *time);
+            let fault = self.faults.deadline().filter(|_| self.replicas.has_leader());
+            let (world, injector, replicas) = (self.world.next_due(), self.injector.next_due(), self.replicas.next_due());
+            let Some(due) = earliest([event, world, injector, replicas, fault]).filter(|due| *due <= end) else {
+                self.set_time(end);
+                break;
+            };
+            self.set_time(due);
+            let mut author = Author::Cluster;
+            if event == Some(due) {
+                self.world.apply(&self.events[0].1)?;
+                self.events = &self.events[1..];
+            } else if world == Some(due) {
+                let webhook = self.replicas.webhook_server().map(|process| |pod| process.size_pod(pod));
+                self.world.run(webhook.as_ref().map(|webhook| webhook as &Webhook))?;
+            } else if injector == Some(due) {
+                self.injector.run(&mut self.world)?;
+            } else if replicas == Some(due) {
+                match self.replicas.run(&mut self.world)? {
+                    Progress::Stepped(process, actions) => self.dispatch(process, actions)?,
+                    Progress::Wrote(writer) => author = writer,
+                }
+            } else if let Some((leader, _)) = self.replicas.leader() {
+                self.dispatch(leader, Vec::new())?;
+            }
+            self.propagate(author)?;
+        }
+        Ok(())
+    }
+
+    /// Sends the actions of one step, unless a fault comes between.
+    fn dispatch(&mut self, process: ProcessId, actions: Vec<Action>) -> Result<(), Error> {
+        let (now, world) = (self.world.now(), &mut self.world);
+        let strike = self.replicas.leader().filter(|(leader, _)| *leader == process).and_then(|(_, leader)| {
+            let is_stopping = leader.autoscaler.is_stopping();
+            self.faults.strike(now, &leader.autoscaler, &actions, |fault| injection::is_possible(world, is_stopping, fault))
+        });
+        if let Some(strike) = strike {
+            tracing::debug!(?now, fault = %strike.fault, "a fault strikes");
+            let delay = self.injector.inject(strike, world, &mut self.replicas, (process, actions))?;
+            if !delay.is_zero() {
+                self.checks.delays.add(now, now + delay);
+            }
+            return Ok(());
+        }
+        for action in actions {
+            self.replicas.send(now, process, action, Interference::default());
+        }
+        self.steps_at_once += 1;
+        if self.steps_at_once > MOST_STEPS_AT_ONCE {
+            self.fail(Rule::NotSettled, "the autoscaler keeps taking steps while no time passes".into());
+        }
+        Ok(())
+    }
+
+    /// Shows each change to the world's components, the checks, the meter and the watches.
+    fn propagate(&mut self, author: Author) -> Result<(), Error> {
+        let (now, (machine_events, changes)) = (self.world.now(), self.world.propagate()?);
+        for event in &machine_events {
+            tracing::debug!(?now, "{event}");
+            self.checks.note_machine(&self.world, event, author);
+            self.meter.note_machine(event);
+        }
+        for change in &changes {
+            tracing::trace!(?now, "{change}");
+            self.checks.note(&self.world, change, author);
+            if let Some(pod) = checks::deleted_pod(change).filter(|_| author != Author::Cluster) {
+                self.meter.note_eviction(now, pod);
+            }
+            self.meter.note(now, change);
+            for process in self.replicas.processes() {
+                process.watches.note(now, change);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! `tonnage simulate`.
+
+mod chart;
+mod html;
+mod report;
+mod table;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use report::Report;
+use tonnage_manifests::{InputError, catalog};
+use tonnage_sim::{Scenario, Stage, Timeline, Timings, clock};
+use tonnage_state::convert::go_duration;
+
+use crate::terminal::{self, Progress};
+
+pub const EXIT_STATUS: &str =
+    "Exit status: 0; 1 if a safety rule was broken or pods were still pending at the end; 2 for bad input.";
+const LONGEST_DELAY: Duration = Duration::from_hours(24);
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    /// One page that needs no other file, with a chart of each figure over time
+    Html,
+}
+
+#[derive(Clone, Copy)]
+struct TimeOrNever(Option<Duration>);
+
+#[derive(Args)]
+pub struct Options {
+    /// A manifest, a folder of them, or - for standard input. NAMESPACE=PATH puts its objects in that namespace
+    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1.., required = true)]
+    files: Vec<PathBuf>,
+    /// A CSV file with the columns seconds, workload, event and value
+    #[arg(long, value_name = "FILE")]
+    timeline: PathBuf,
+    /// generic, aws, azure, kwok, or a CSV file
+    #[arg(long, value_name = "NAME|FILE", default_value = "generic")]
+    catalog: String,
+    /// From the launch of a machine until its Node registers
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = delay)]
+    boot_time: Duration,
+    /// From the binding of a pod until it serves
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = delay)]
+    start_up_time: Duration,
+    /// Overrides consolidateAfter in every NodePool. It may be Never
+    #[arg(long, value_name = "TIME", value_parser = time_or_never)]
+    consolidate_after: Option<TimeOrNever>,
+    /// The same input and seed give the same output
+    #[arg(long, value_name = "N", default_value = "0")]
+    seed: u64,
+    /// Inject this many crashes, late watches, failed calls and lost machines, and then wait for the cluster to settle
+    #[arg(long, value_name = "N", default_value = "0", value_parser = clap::value_parser!(u32).range(..=1_000_000))]
+    faults: u32,
+    /// The form of the answer
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+fn delay(text: &str) -> Result<Duration, String> {
+    let time = go_duration(text)?;
+    if time <= LONGEST_DELAY { Ok(time) } else { Err("write at most 24h".into()) }
+}
+
+fn time_or_never(text: &str) -> Result<TimeOrNever, String> {
+    if text.eq_ignore_ascii_case("never") { Ok(TimeOrNever(None)) } else { go_duration(text).map(Some).map(TimeOrNever) }
+}
+
+impl Options {
+    fn load(&self, catalog: tonnage_model::Catalog) -> Result<(Scenario, Timeline), Vec<InputError>> {
+        let mut scenario = Scenario::read(&self.files, Arc::new(catalog))?;
+        if let Some(TimeOrNever(time)) = self.consolidate_after {
+            scenario.set_consolidate_after(time);
+        }
+        if let Some(built_in) = catalog::built_in(&self.catalog) {
+            scenario.notes.insert(0, format!("The {} catalog holds {}.", built_in.name, built_in.about()));
+        }
+        let timeline = Timeline::read(&self.timeline, &scenario)?;
+        Ok((scenario, timeline))
+    }
+}
+
+pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
+    let settings = tonnage_decide::Settings::default();
+    let progress = Progress::start();
+    progress.say("Reading the manifests and the timeline");
+    let (scenario, timeline) = match options.load(catalog::load(&options.catalog)?) {
+        Ok(loaded) => loaded,
+        Err(errors) => {
+            progress.end();
+            for error in errors {
+                terminal::report_error(&error.to_string());
+            }
+            return Ok(ExitCode::from(2));
+        }
+    };
+    let timings = Timings { boot: options.boot_time, start_up: options.start_up_time };
+    let run = tonnage_sim::Options { settings, timings, seed: options.seed, faults: options.faults, skips_floor: false };
+    let outcome = tonnage_sim::simulate(&scenario, &timeline, &run, &mut |stage| match stage {
+        Stage::Playing(now) => {
+            let percent = 100.0 * now.div_duration_f64(timeline.end);
+            progress.say(&format!("Simulating {} of {} ({percent:.0}%)", clock(now), clock(timeline.end)));
+        }
+        Stage::Settling => progress.say("Waiting for the cluster to settle"),
+        Stage::Floor => progress.say("Planning for the floor"),
+    })?;
+    progress.end();
+
+    let report = Report { outcome: &outcome, notes: &scenario.notes };
+    terminal::print(&match options.output {
+        Format::Table => table::render(&report),
+        Format::Html => html::render(&report),
+        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+    })?;
+    Ok(ExitCode::from(u8::from(!outcome.violations.is_empty() || outcome.pending_at_end > 0)))
+}

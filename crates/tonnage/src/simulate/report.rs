@@ -1,0 +1,73 @@
+//! What a simulation has shown, and the words for it that the table and the page share.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use tonnage_sim::{FaultCounts, Outcome, clock};
+
+use crate::terminal::{counted, inert, signed};
+
+#[derive(Serialize)]
+pub struct Report<'r> {
+    pub notes: &'r [String],
+    #[serde(flatten)]
+    pub outcome: &'r Outcome,
+}
+
+pub fn time(seconds: f64) -> String {
+    clock(Duration::from_secs_f64(seconds))
+}
+
+impl Report<'_> {
+    pub fn headline(&self) -> String {
+        let figures = &self.outcome.figures;
+        let (price, floor) = (figures.mean_price_per_hour, figures.mean_floor_per_hour);
+        let comparison = match 100.0 * (price / floor - 1.0) {
+            _ if floor == 0.0 => String::new(),
+            gap => format!(", {:.1}% {} the floor of {}", gap.abs(), if gap < 0.0 { "below" } else { "above" }, signed(floor)),
+        };
+        format!("{} cost {}: {} an hour on average{comparison}.", time(figures.seconds), signed(figures.cost), signed(price))
+    }
+
+    /// Each is a name and its value.
+    pub fn totals(&self) -> Vec<[String; 2]> {
+        let figures = &self.outcome.figures;
+        let totals = [
+            ("Price at the end", signed(figures.final_price_per_hour)),
+            ("Nodes launched", figures.launched.to_string()),
+            ("Evictions", figures.evictions.to_string()),
+            ("Outages of single pods", figures.outages.single.to_string()),
+            ("Outages of replicated workloads", figures.outages.replicated.to_string()),
+            ("Pending pod-seconds", format!("{:.0}", figures.pending_pod_seconds)),
+            ("Replicated workloads on one node", format!("{:.1}%", 100.0 * figures.on_one_node)),
+        ];
+        totals.map(|(name, value)| [name.into(), value]).into()
+    }
+
+    /// Why the exit status is 1.
+    pub fn problems(&self) -> Vec<String> {
+        let Outcome { violations, pending_at_end, seed, .. } = self.outcome;
+        let broken = violations.iter().map(|violation| {
+            format!("Safety rule {} was broken at {}: {}.", violation.rule, time(violation.seconds), inert(&violation.message))
+        });
+        let mut problems: Vec<String> = broken.collect();
+        if !violations.is_empty() {
+            problems.push(format!("This is a bug in Tonnage. The same command with --seed {seed} replays it."));
+        }
+        if *pending_at_end > 0 {
+            problems.push(format!(
+                "{} still pending at the end. `tonnage plan` with the same files says why a pod cannot be placed.",
+                counted(*pending_at_end, "pod")
+            ));
+        }
+        problems
+    }
+}
+
+pub fn faults_by_kind(faults: &FaultCounts) -> impl Iterator<Item = [String; 2]> {
+    faults.by_kind.iter().map(|(fault, count)| [fault.to_string(), count.to_string()])
+}
+
+pub fn faults_by_phase(faults: &FaultCounts) -> impl Iterator<Item = [String; 3]> {
+    faults.phases().map(|(machine, phase, count)| [machine.into(), phase.into(), count.to_string()])
+}

@@ -1,0 +1,45 @@
+//! A simulation as text.
+
+use anstyle::AnsiColor;
+use itertools::Itertools;
+use tonnage_sim::Period;
+
+use super::report::{self, Report};
+use crate::terminal::{inert, painted, signed, table};
+
+const ROWS: usize = 12;
+
+fn row(periods: &[Period]) -> [String; 8] {
+    let mean = |figure: fn(&Period) -> f64| periods.iter().map(figure).sum::<f64>() / periods.len() as f64;
+    let sum = |figure: fn(&Period) -> u64| periods.iter().map(figure).sum::<u64>().to_string();
+    [
+        report::time(periods[0].seconds),
+        signed(mean(|period| period.price_per_hour)),
+        signed(mean(|period| period.floor_per_hour)),
+        format!("{:.0}", mean(|period| period.pods)),
+        format!("{:.1}", mean(|period| period.pending_pods)),
+        format!("{:.1}", mean(|period| period.nodes)),
+        sum(|period| period.launched),
+        sum(|period| period.evictions),
+    ]
+}
+
+pub fn render(report: &Report) -> String {
+    let periods = &report.outcome.figures.periods;
+    let header = ["FROM", "PRICE/H", "FLOOR/H", "PODS", "PENDING", "NODES", "LAUNCHED", "EVICTIONS"];
+    let mut parts = vec![
+        table(header, 1, periods.chunks(periods.len().div_ceil(ROWS)).map(row)),
+        report.headline(),
+        table(["FIGURE", "VALUE"], 1, report.totals().into_iter()),
+    ];
+    if let Some(faults) = &report.outcome.faults {
+        parts.push(table(["FAULT", "COUNT"], 1, report::faults_by_kind(faults)));
+        parts.push(table(["STATE MACHINE", "PHASE", "FAULTS"], 2, report::faults_by_phase(faults)));
+    }
+    let safe = report.outcome.violations.is_empty().then(|| "No safety rule was broken.".to_owned());
+    parts.push(safe.into_iter().chain(report.problems().iter().map(|problem| painted(AnsiColor::Red, problem))).join("\n"));
+    if !report.notes.is_empty() {
+        parts.push(report.notes.iter().map(|note| inert(note)).join("\n"));
+    }
+    parts.join("\n\n") + "\n"
+}
