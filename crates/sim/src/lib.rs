@@ -1,14 +1,24 @@
+//! A cluster, a scheduler, kubelets and a cloud in memory, which run the real autoscaler. Internal to Tonnage: no
+//! stable API.
+//!
+//! [`simulate`] plays a [`Timeline`] on a [`Scenario`], injects faults, and checks the safety rules on every change.
+//! Nothing here reads a clock or depends on the order of a hash table, so one seed gives one [`Outcome`].
 
+mod calls;
 mod checks;
 mod cloud;
 mod controllers;
 mod error;
+mod faults;
 mod figures;
+mod generate;
 mod kubelet;
 mod node_lifecycle;
 mod pod_budgets;
+mod process;
 mod scenario;
 mod scheduler;
+mod simulation;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -17,3 +27,13 @@ mod timeline;
 mod timers;
 mod world;
 
+pub use checks::{Rule, Violation};
+pub use error::Error;
+pub use faults::{Fault, FaultCounts};
+pub use figures::{Figures, Outages, Period};
+pub use generate::{Generated, generate};
+pub use scenario::Scenario;
+pub use simulation::{Options, Outcome, Stage, simulate};
+pub use time::clock;
+pub use timeline::{Event, Timeline};
+pub use world::Timings;

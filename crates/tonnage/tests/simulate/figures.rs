@@ -1,0 +1,89 @@
+//! Each figure, on timelines that are small enough to work out by hand.
+
+use crate::*;
+
+#[test]
+fn a_node_costs_from_its_registration_until_its_pods_have_gone() {
+    let objects = [pool("p"), deployment("web", 9, "cpu: 1")];
+    let run = figures(&["--consolidate-after", "5m"], &objects, "900,web,replicas,4; 2700,web,replicas,0; 3600,,end,");
+    assert_eq!((&run["launched"], &run["evictions"], &run["finalPricePerHour"]), (&json!(1), &json!(0), &json!(0.0)));
+    // It exists for 30 minutes less its boot, and for 5 more and its drain.
+    assert_between(&run["cost"], PRICE * 2080.0 / 3600.0, PRICE * 2110.0 / 3600.0);
+    assert_eq!(run["cost"], run["meanPricePerHour"]);
+    assert_between(&run["meanFloorPerHour"], PRICE / 2.0 - 1e-6, PRICE / 2.0);
+    assert_between(&run["pendingPodSeconds"], 4.0 * 21.0, 4.0 * 25.0);
+    assert_eq!(run["onOneNode"], 1.0);
+}
+
+#[test]
+fn a_workload_that_the_timeline_does_not_name_starts_at_its_own_replicas() {
+    let run = figures(&["--boot-time", "2m"], &[pool("p"), deployment("web", 3, "cpu: 3")], "600,,end,");
+    assert_eq!((&run["launched"], &run["onOneNode"]), (&json!(3), &json!(0.0)));
+    assert_between(&run["pendingPodSeconds"], 3.0 * 121.0, 3.0 * 125.0);
+}
+
+/// `small` and `filler` share one node and `web` gets a second. Once `filler` has gone, one of the nodes is emptied.
+fn consolidation(flags: &[&str], more: &[Value]) -> Value {
+    let objects = [pool("p"), deployment("small", 1, "cpu: 1"), deployment("filler", 1, "cpu: 3"), deployment("web", 1, "cpu: 1")];
+    figures(flags, &[&objects, more].concat(), "0,filler,replicas,1; 300,web,replicas,1; 600,filler,replicas,0; 1800,,end,")
+}
+
+#[test]
+fn evicting_the_only_pod_of_a_workload_is_an_outage() {
+    let run = consolidation(&[], &[]);
+    assert_eq!((&run["evictions"], &run["outages"]), (&json!(1), &json!({"single": 1, "replicated": 0})));
+    assert_eq!(run["finalPricePerHour"], PRICE);
+}
+
+#[test]
+fn budgets_and_consolidate_after_keep_nodes() {
+    let budgets = ["small", "web"].map(|app| pod_budget(app, "maxUnavailable: 0"));
+    for run in [consolidation(&[], &budgets), consolidation(&["--consolidate-after", "Never"], &[])] {
+        assert_eq!((&run["evictions"], &run["finalPricePerHour"]), (&json!(0), &json!(2.0 * PRICE)));
+    }
+}
+
+#[test]
+fn a_rollout_buys_room_for_its_surge_and_evicts_nothing() {
+    let web = deployment("web", 1, "cpu: 3").set("spec.strategy.rollingUpdate", "maxUnavailable: 0");
+    let run = figures(&[], &[pool("p"), web], "0,web,replicas,1; 300,web,rollout,; 900,,end,");
+    assert_eq!((&run["launched"], &run["evictions"], &run["finalPricePerHour"]), (&json!(2), &json!(0), &json!(PRICE)));
+}
+
+#[test]
+fn each_run_of_a_job_is_one_pod_for_its_time() {
+    let run = figures(&[], &[pool("p"), workload("Job", "task", "cpu: 4")], "0,task,run,600; 0,task,run,1200; 3600,,end,");
+    assert_eq!((&run["launched"], &run["finalPricePerHour"]), (&json!(2), &json!(0.0)));
+    assert_between(&run["cost"], PRICE * 1800.0 / 3600.0, PRICE * 1860.0 / 3600.0);
+}
+
+#[test]
+fn pools_of_any_class_kind_run_side_by_side() {
+    let of_class = |name: &str, class: &str| {
+        let pods = deployment(name, 1, "cpu: 1").set("spec.template.spec.nodeSelector", &format!("karpenter.sh/nodepool: {name}"));
+        [pool(name).set("spec.template.spec.nodeClassRef", class), pods]
+    };
+    let objects = [
+        of_class("aws", "group: karpenter.k8s.aws, kind: EC2NodeClass"),
+        of_class("azure", "group: karpenter.azure.com, kind: AKSNodeClass"),
+        of_class("groups", "group: tonnage.dev, kind: NodeGroupClass"),
+    ];
+    assert_eq!(figures(&[], &objects.concat(), "300,,end,")["launched"], 3);
+}
+
+#[test]
+fn a_pod_that_stays_pending_gives_status_1() {
+    let outcome = simulate(&[], &[pool("p"), deployment("huge", 2, "cpu: 64")], "300,,end,");
+    assert!(outcome.status == 1 && outcome.stdout.contains("2 pods still pending at the end"), "{}", outcome.stdout);
+}
+
+#[test]
+fn faults_are_counted_and_a_seed_repeats_them() {
+    let objects = [pool("p"), deployment("web", 1, "cpu: 1"), pod_budget("web", "maxUnavailable: 1")];
+    let rows = "0,web,replicas,20; 600,web,replicas,7; 900,web,rollout,; 1200,web,replicas,12; 1800,,end,";
+    let run = |seed| figures(&["--faults", "30", "--seed", seed], &objects, rows);
+    let first = run("1");
+    assert_eq!(first["faults"]["total"], 30);
+    assert_eq!(first, run("1"));
+    assert_ne!(first["faults"], run("2")["faults"]);
+}
