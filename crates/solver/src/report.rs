@@ -110,8 +110,16 @@ fn truncate(problem: &Problem, options: Vec<usize>, chosen: usize) -> Vec<usize>
         }
     }
     let mut spare = MOST_TYPES.saturating_sub(needed.len());
-    let keep = |option: &usize| needed.contains(option) || spare.checked_sub(1).map(|left| spare = left).is_some();
-    options.into_iter().filter(keep).collect()
+    let mut kept = Vec::new();
+    for option in options {
+        if needed.contains(&option) {
+            kept.push(option);
+        } else if spare > 0 {
+            spare -= 1;
+            kept.push(option);
+        }
+    }
+    kept
 }
 
 /// The planned zone, and each other that would do as well for every listed type.
@@ -119,16 +127,16 @@ fn zones(packing: &Packing, bin: usize, used: &[i64], options: &[usize]) -> Vec<
     let Problem { offerings, sites, classes, counters, .. } = packing.problem;
     let (node, home) = (&packing.bins[bin], &offerings.list[options[0]]);
     let mut zones = vec![home.offer.zone.clone()];
-    let own = node.loads.iter().map(|load| &classes[load.class]);
+    let on_node = node.loads.iter().map(|load| &classes[load.class]);
     let mut touched =
-        own.flat_map(|class| class.raises.iter().copied().chain(class.rules.iter().map(|rule| rule.counter)));
+        on_node.flat_map(|class| class.raises.iter().copied().chain(class.rules.iter().map(|rule| rule.counter)));
     if touched.any(|counter| counters.list[counter].key != HOST) {
         return zones;
     }
 
     let listed: crate::problem::Mask = options.iter().map(|&option| offerings.list[option].position).collect();
     let masks = node.loads.iter().map(|load| &load.within).unique_by(|mask| Rc::as_ptr(mask)).collect_vec();
-    let mut verdicts: Vec<(&Name, bool)> = Vec::new();
+    let mut by_zone: Vec<(&Name, bool)> = Vec::new();
     let siblings = &sites.cells[sites.cells.partition_point(|cell| cell.labelling < home.labelling)..];
     for cell in siblings.iter().take_while(|cell| cell.labelling == home.labelling) {
         let Some(first) = cell.offerings.ones().next().map(|offering| &offerings.list[offering]) else { continue };
@@ -137,10 +145,10 @@ fn zones(packing: &Packing, bin: usize, used: &[i64], options: &[usize]) -> Vec<
         if is_sibling && first.offer.zone != home.offer.zone && on_list.peek().is_some() {
             let serves = cell.raised_by_daemons == sites.cells[node.site].raised_by_daemons
                 && on_list.all(|o| fits(used, offerings.room(o)) && masks.iter().all(|mask| mask.contains(o)));
-            verdicts.push((&first.offer.zone, serves && !first.offer.zone.is_empty() && !home.offer.zone.is_empty()));
+            by_zone.push((&first.offer.zone, serves && !first.offer.zone.is_empty() && !home.offer.zone.is_empty()));
         }
     }
-    let serves_throughout = |zone: &&Name| verdicts.iter().all(|(other, serves)| other != zone || *serves);
-    zones.extend(verdicts.iter().map(|(zone, _)| *zone).unique().filter(serves_throughout).cloned());
+    let serves_throughout = |zone: &&Name| by_zone.iter().all(|(other, serves)| other != zone || *serves);
+    zones.extend(by_zone.iter().map(|(zone, _)| *zone).unique().filter(serves_throughout).cloned());
     zones
 }

@@ -81,8 +81,11 @@ impl Recommender {
         for (resource, field, saved) in
             [(CPU, "cpuHistogram", &status.cpu_histogram), (MEMORY, "memoryHistogram", &status.memory_histogram)]
         {
-            let loaded = saved.iter().try_for_each(|saved| history.histograms[resource].load(saved, latest));
-            loaded.map_err(|error| format!("status.{field}.{error}"))?;
+            if let Some(saved) = saved {
+                history.histograms[resource]
+                    .load(saved, latest)
+                    .map_err(|error| error.under(field).under("status").to_string())?;
+            }
         }
         let second = |time: &Option<Time>| time.as_ref().map(|time| time.0.as_second());
         (history.span, history.samples) = (
@@ -97,17 +100,17 @@ impl Recommender {
         }
         history.saved = second(&status.last_update_time).unwrap_or(0).min(now);
         record.annotations = checkpoint.metadata.annotations.clone().unwrap_or_default();
-        history.gaps = record.annotations.remove(GAPS).and_then(|own| own.parse::<u32>().ok()).unwrap_or(0).into();
+        history.gaps = record.annotations.remove(GAPS).and_then(|text| text.parse::<u32>().ok()).unwrap_or(0).into();
         let kills = record.annotations.remove(KILLS).unwrap_or_default();
         let kills =
-            kills.split(',').filter_map(|kill| kill.split(' ').map_while(|own| own.parse().ok()).collect_tuple());
+            kills.split(',').filter_map(|kill| kill.split(' ').map_while(|word| word.parse().ok()).collect_tuple());
         for (bytes, time) in kills.filter(|(bytes, time)| *bytes > 0 && (0..=now + CLOCK_SKEW).contains(time)) {
             history.note_need(bytes, time);
             history.counted_until = history.saved;
         }
         let peaks = record.annotations.remove(marks::OPEN_PEAK).unwrap_or_default();
         let peaks =
-            peaks.split(',').filter_map(|peak| peak.split(' ').map_while(|own| own.parse().ok()).collect_tuple());
+            peaks.split(',').filter_map(|peak| peak.split(' ').map_while(|word| word.parse().ok()).collect_tuple());
         for (bytes, end, count) in peaks.take(SAVED_PEAKS) {
             // Another recommender leaves the annotation as it finds it, and moves on.
             if bytes > 0 && count > 0 && (history.saved..=latest).contains(&end) {
@@ -121,8 +124,10 @@ impl Recommender {
 
     /// Those saved longest ago are first.
     pub fn unsaved(&self) -> Vec<Save> {
-        let all =
-            self.records.iter().flat_map(|(autoscaler, records)| records.iter().map(move |own| (autoscaler, own)));
+        let all = self
+            .records
+            .iter()
+            .flat_map(|(autoscaler, records)| records.iter().map(move |record| (autoscaler, record)));
         let all = all
             .filter(|(_, (_, record))| record.history.is_unsaved)
             .sorted_by_key(|(_, (_, record))| record.history.saved);
@@ -136,8 +141,10 @@ impl Recommender {
         let (Record { history, trackers, annotations }, now) =
             (self.records.get(autoscaler)?.get(container)?, now.as_second());
         let (mut memory, peaks) =
-            (history.histograms[MEMORY].clone(), trackers.values().filter_map(|own| own.open_peak(now)));
-        peaks.clone().for_each(|(bytes, end)| memory.add(bytes, -1.0, end));
+            (history.histograms[MEMORY].clone(), trackers.values().filter_map(|tracker| tracker.open_peak(now)));
+        for (bytes, end) in peaks.clone() {
+            memory.add(bytes, -1.0, end);
+        }
         let peaks = peaks.sorted().rev().collect_vec();
         let runs = peaks.chunks(peaks.len().div_ceil(SAVED_PEAKS).max(1));
         let runs = runs.map(|run| format!("{} {} {}", run[0].0, run[0].1, run.len())).join(",");
@@ -168,7 +175,7 @@ impl Recommender {
         })
     }
 
-    /// One that has failed goes to the back of the line all the same.
+    /// A failed save also counts as the latest attempt, so that it does not block the others.
     pub fn note_tried(&mut self, save: &Save, is_saved: bool, now: Timestamp) {
         if let Some(record) =
             self.records.get_mut(&save.autoscaler).and_then(|records| records.get_mut(&save.container))

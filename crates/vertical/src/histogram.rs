@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tonnage_api::crd::vertical::SavedHistogram;
+use tonnage_api::field::FieldError;
 
 const BUCKETS: usize = 176;
 const GROWTH: f64 = 1.05;
@@ -48,7 +49,9 @@ impl Histogram {
         if self.half_lives(time) > MOST_HALF_LIVES {
             let reference = (time + self.half_life / 2).div_euclid(self.half_life) * self.half_life;
             let shrink = (-self.half_lives(reference)).exp2();
-            self.weights.iter_mut().for_each(|weight| *weight *= shrink);
+            for weight in &mut self.weights {
+                *weight *= shrink;
+            }
             self.reference = reference;
         }
         let (bucket, weight) = (self.bucket_of(value), weight * self.half_lives(time).exp2());
@@ -85,20 +88,22 @@ impl Histogram {
     }
 
     /// `latest` is the last time that any sample can have. The error names a field of the saved form.
-    pub fn load(&mut self, saved: &SavedHistogram, latest: i64) -> Result<(), String> {
+    pub fn load(&mut self, saved: &SavedHistogram, latest: i64) -> Result<(), FieldError> {
         let (total, none) = (saved.total_weight.unwrap_or(0.0), BTreeMap::new());
         if !(0.0..1e100).contains(&total) {
-            return Err(format!("totalWeight: {total} is out of range"));
+            return Err(FieldError::new("totalWeight", format!("{total} is out of range")));
         }
         self.reference = saved.reference_timestamp.as_ref().map_or(0, |time| time.0.as_second());
         if self.reference > latest + self.half_life {
-            return Err("referenceTimestamp: it is in the future".into());
+            return Err(FieldError::new("referenceTimestamp", "it is in the future"));
         }
         let buckets = saved.bucket_weights.as_ref().unwrap_or(&none);
         let sum: f64 = buckets.values().copied().map(f64::from).sum();
         for (index, weight) in buckets {
             let bucket = index.parse::<usize>().ok().filter(|bucket| *bucket < BUCKETS);
-            let bucket = bucket.ok_or_else(|| format!("bucketWeights: {index:?} is not an index below {BUCKETS}"))?;
+            let bucket = bucket.ok_or_else(|| {
+                FieldError::new("bucketWeights", format!("{index:?} is not an index below {BUCKETS}"))
+            })?;
             self.weights.resize(self.weights.len().max(bucket + 1), 0.0);
             self.weights[bucket] += f64::from(*weight) * total / sum.max(1.0);
         }
@@ -141,7 +146,9 @@ mod tests {
     #[test]
     fn the_saved_form_scales_the_heaviest_bucket_and_keeps_the_total() {
         let mut cpu = Histogram::new(0, DAY);
-        [(5, 3.0), (15, 1.0), (1000, 1e-5)].into_iter().for_each(|(value, weight)| cpu.add(value, weight, NOW));
+        for (value, weight) in [(5, 3.0), (15, 1.0), (1000, 1e-5)] {
+            cpu.add(value, weight, NOW);
+        }
         let saved = cpu.save();
         assert_eq!(saved.bucket_weights, Some([("0".into(), 10_000), ("1".into(), 3333)].into()));
         let mut loaded = Histogram::new(0, DAY);

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::documents::{Body, Document, Sink, SyntaxError, item_kind};
 use super::limits;
+use super::locate::is_content;
 
 /// Why reading stopped: a fault, or the sink's own wish.
 type Stop = Option<SyntaxError>;
@@ -31,18 +32,6 @@ struct Reader<'s, 'a, P> {
     /// The size of everything built so far, and the deepest level reached, from which anchors are measured.
     size: usize,
     deepest: usize,
-}
-
-pub fn is_content(event: &Event) -> bool {
-    matches!(
-        event,
-        Event::Scalar { .. }
-            | Event::Alias { .. }
-            | Event::MappingStart { .. }
-            | Event::MappingEnd { .. }
-            | Event::SequenceStart { .. }
-            | Event::SequenceEnd { .. }
-    )
 }
 
 pub fn split<'a>(text: &'a str, sink: Sink<'_, 'a>) -> Result<(), SyntaxError> {
@@ -94,7 +83,7 @@ where
                 let near = || self.text.lines().take(line).skip(line.saturating_sub(2));
                 let hints = [("{{", TEMPLATE_HINT), ("\u{a0}", "; this line or the one before has a no-break space")];
                 let hint =
-                    hints.iter().find(|(sign, _)| near().any(|text| text.contains(sign))).map_or("", |own| own.1);
+                    hints.iter().find(|(sign, _)| near().any(|text| text.contains(sign))).map_or("", |hint| hint.1);
                 Some(SyntaxError { line, cause: format!("not valid YAML: {}{hint}", error.info()) })
             })?;
             (self.events_read, self.line) = (self.events_read + 1, span.start.line());
@@ -254,7 +243,9 @@ where
         }
         for source in merged {
             let Value::Object(source) = source else { return Err(self.fault("<<: only maps can be merged")) };
-            source.into_iter().for_each(|(key, value)| _ = fields.entry(key).or_insert(value));
+            for (key, value) in source {
+                fields.entry(key).or_insert(value);
+            }
         }
         // Kubernetes reads a null as an absent field.
         fields.retain(|_, value| !value.is_null());

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tonnage_model::{CapacityType, Name, NewNode, Price, Reason, Stay, Target, keys};
 
-use super::Desk;
+use super::Reviewer;
 use super::trial::Trial;
 
 /// In dollars an hour: what a pod's room is taken to cost, however little it asks for.
@@ -12,11 +12,11 @@ const CHEAPEST_POD: f64 = 0.0025;
 const LEAST_LIFE: f64 = 0.25;
 /// With fewer, each replacement would be a cheaper spot type that is more likely to be taken back.
 const SPOT_TYPES: usize = 15;
-/// So that even the heaviest pods move to room that is already paid for.
+/// The required saving is capped at this share of the node's price, so that deleting a node always qualifies.
 const MOST_OF_PRICE: f64 = 0.9;
 const LEAST_BALANCE: f64 = 0.5;
 
-impl Desk<'_> {
+impl Reviewer<'_> {
     /// What removing a candidate must save: a share of the price of the room that its pods use.
     pub fn disturbance(&self, at: usize) -> Price {
         *self.disturbances[at].get_or_init(|| self.weigh_evictions(at))
@@ -37,7 +37,7 @@ impl Desk<'_> {
     }
 
     /// The scores of the `Balanced` pools, or why the move must not be made.
-    pub fn judge(&self, trial: &Trial) -> Result<Vec<(Name, f64)>, Stay> {
+    pub fn validate(&self, trial: &Trial) -> Result<Vec<(Name, f64)>, Stay> {
         let (price, saving) = (trial.plan.price(), trial.removed_price - trial.plan.price());
         match trial.reason {
             Reason::Drifted => return Ok(Vec::new()),
@@ -59,8 +59,8 @@ impl Desk<'_> {
         let by_pool = trial.removed.iter().map(|&at| &self.review.candidates[at]).into_group_map_by(|c| &c.pool);
         let scores = by_pool.into_iter().sorted_by_key(|(pool, _)| *pool).filter_map(|(pool, removed)| {
             let (pool_price, pool_cost) = self.review.pools.get(pool)?.balance?;
-            let own = removed.iter().map(|candidate| candidate.price.dollars()).sum::<f64>();
-            let saved = saving.dollars() * own / trial.removed_price.dollars() / pool_price.dollars();
+            let price_in_pool = removed.iter().map(|candidate| candidate.price.dollars()).sum::<f64>();
+            let saved = saving.dollars() * price_in_pool / trial.removed_price.dollars() / pool_price.dollars();
             let cost = removed.iter().map(|candidate| 1.0 + candidate.tenants.iter().map(|t| t.cost).sum::<f64>());
             Some((pool.clone(), saved / (cost.sum::<f64>() / pool_cost)))
         });
@@ -71,7 +71,7 @@ impl Desk<'_> {
         }
     }
 
-    /// The plan that chose these nodes had the same pods, room and prices. A second try finds only its rounding.
+    /// Whether one plan chose these nodes for the same pods, room and prices. Planning again would only add churn.
     fn is_as_planned(&self, trial: &Trial) -> bool {
         let cohorts = trial.removed.iter().map(|&at| &self.standings[self.review.candidates[at].node].cohort);
         let Ok(Some(cohort)) =
@@ -83,7 +83,8 @@ impl Desk<'_> {
             Target::New(_) => true,
             Target::Existing(node) => {
                 let other = &self.standings[node];
-                other.cohort.as_ref().is_some_and(|own| own.id == cohort.id) || other.room_since <= cohort.planned
+                other.cohort.as_ref().is_some_and(|of_node| of_node.id == cohort.id)
+                    || other.room_since <= cohort.planned
             }
         })
     }

@@ -22,7 +22,7 @@ pub struct Group {
     pub key: usize,
     /// Those that have the affinity. The first has it on `key`.
     followers: Vec<usize>,
-    /// Those too that are only sought.
+    /// The same, and the classes that their affinity selects.
     members: Vec<usize>,
 }
 
@@ -37,11 +37,15 @@ pub fn find(problem: &Problem) -> Vec<Group> {
     let classes = &problem.classes;
     let (mut partition, mut first_seeker) = (Partition::new(classes.len()), FxHashMap::default());
     for (index, class) in classes.iter().enumerate() {
-        class.affinities().for_each(|rule| partition.join(index, *first_seeker.entry(rule.counter).or_insert(index)));
+        for rule in class.affinities() {
+            partition.join(index, *first_seeker.entry(rule.counter).or_insert(index));
+        }
     }
     for (index, class) in classes.iter().enumerate() {
         let seekers = class.raises.iter().filter_map(|counter| first_seeker.get(counter));
-        seekers.for_each(|&seeker| partition.join(index, seeker));
+        for &seeker in seekers {
+            partition.join(index, seeker);
+        }
     }
     let narrowest =
         |class: usize| classes[class].affinities().map(|rule| problem.counters.list[rule.counter].key).min();
@@ -176,7 +180,7 @@ impl Packing<'_, '_> {
             return class.access.open.contains(bin) && self.put(bin, terms, most) > 0;
         }
         let aimed =
-            self.aims[index].clone().map_or(0, |aim| self.squeeze(bin, Terms { within: &aim.ride, ..terms }, most));
+            self.aims[index].clone().map_or(0, |aim| self.squeeze(bin, Terms { within: &aim.may_join, ..terms }, most));
         aimed + self.squeeze(bin, terms, most - aimed) > 0
     }
 }

@@ -31,19 +31,21 @@ impl Selections {
         let (mut parts, mut stride) = (vec![0], 1);
         for (&count, &most) in self.0[whole].iter().zip(&self.0[self.0.len() - 1]).rev() {
             let known = parts.len();
-            (known..known * (count as usize + 1)).for_each(|at| parts.push(parts[at - known] + stride));
+            for at in known..known * (count as usize + 1) {
+                parts.push(parts[at - known] + stride);
+            }
             stride *= most as usize + 1;
         }
         parts
     }
 
     /// The part whose own cost and the rest's are least together. Ties go to the largest.
-    fn best_part(&self, whole: usize, own: impl Fn(usize) -> f64, rest: &[f64]) -> (f64, usize) {
+    fn best_part(&self, whole: usize, cost_of_part: impl Fn(usize) -> f64, rest: &[f64]) -> (f64, usize) {
         let costs = self
             .parts_of(whole)
             .into_iter()
             .rev()
-            .map(|part| (own(part) + rest.get(whole - part).unwrap_or(&f64::INFINITY), part));
+            .map(|part| (cost_of_part(part) + rest.get(whole - part).unwrap_or(&f64::INFINITY), part));
         costs.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or((f64::INFINITY, 0))
     }
 }
@@ -59,9 +61,9 @@ impl Packing<'_, '_> {
                 let counted: u32 = present().map(|(other, count)| rule.count_in(&other.raises) * count).sum();
                 (counted <= u32::from(rule.counts_self)).then_some(())?;
             }
-            used.iter_mut()
-                .zip(&class.request)
-                .for_each(|(sum, asked)| *sum = sum.saturating_add(asked.saturating_mul(count.into())));
+            for (sum, asked) in used.iter_mut().zip(&class.request) {
+                *sum = sum.saturating_add(asked.saturating_mul(count.into()));
+            }
         }
         Some(used)
     }

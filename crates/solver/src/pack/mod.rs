@@ -3,11 +3,12 @@
 //! Work goes in stages. Each class aims at the best offerings still open to it, by pool weight, preferences and
 //! capacity type, and takes as much of them as it can. What is left aims again, lower.
 
+mod affinity;
 mod affinity_groups;
 mod aim;
 mod batches;
 mod bulk;
-mod company;
+mod eligible;
 mod exact;
 mod fallbacks;
 mod fitting;
@@ -37,7 +38,7 @@ pub use tuning::Tuning;
 
 use crate::problem::{Class, HOST, Mask, Problem, Rule, Test, intersect};
 
-/// How much dearer a node counts for the share of a pool limit that it takes. The mildest that places the most wins.
+/// Surcharges on a node for the share of a pool limit that it uses. The lowest that places the most pods wins.
 const SCARCITY: [f64; 3] = [1e4, 1.0, 0.1];
 const RETRIES_AFTER_SEQUENCING: usize = 3;
 
@@ -117,8 +118,12 @@ fn attempt<'p, 'a>(problem: &'p Problem<'a>, tuning: Tuning, approach: Approach)
     let Approach { scarcity, by_priority, first, groups } = approach;
     let mut packing = Packing::new(problem, tuning, scarcity);
     let all = (0..problem.classes.len()).collect_vec();
-    first.iter().for_each(|&class| packing.place_all(&[class]));
-    groups.iter().for_each(|group| packing.place_group(group));
+    for &class in first {
+        packing.place_all(&[class]);
+    }
+    for group in groups {
+        packing.place_group(group);
+    }
     if by_priority {
         let priority = |class: &usize| Reverse(problem.classes[*class].shape.priority);
         let highest_first = all.iter().copied().sorted_by_key(priority).collect_vec();
@@ -165,7 +170,7 @@ impl Packing<'_, '_> {
             active.retain(|&class| self.remaining[class] > 0);
 
             self.take_aim(&active, true);
-            self.keep_company(&active);
+            self.place_with_affinity(&active);
             self.take_aim(&active, false);
             self.fill_planned(&active);
             self.pack_in_bulk(&active);
@@ -212,7 +217,9 @@ impl Packing<'_, '_> {
     fn planned_counts(&self) -> Vec<u32> {
         let mut planned = vec![0; self.tallies.len()];
         for (index, class) in self.problem.classes.iter().enumerate() {
-            class.raises.iter().for_each(|&counter| planned[counter] += self.placed(index));
+            for &counter in &class.raises {
+                planned[counter] += self.placed(index);
+            }
         }
         planned
     }
@@ -256,10 +263,10 @@ impl Packing<'_, '_> {
         spent.difference_with(&self.affordable());
         let mut waiting = classes.filter(|&class| self.remaining[class] > 0).map(|class| &self.problem.classes[class]);
         // No node helps a pod that must be near pods of which there are none.
-        let is_lonely = |rule: &Rule| self.tallies[rule.counter].total + self.tallies[rule.counter].waiting == 0;
+        let has_no_target = |rule: &Rule| self.tallies[rule.counter].total + self.tallies[rule.counter].waiting == 0;
         !spent.is_clear()
             && waiting.any(|class| {
-                !class.affinities().any(is_lonely) && !intersect(&class.accepts, &class.fits).is_disjoint(&spent)
+                !class.affinities().any(has_no_target) && !intersect(&class.accepts, &class.fits).is_disjoint(&spent)
             })
     }
 }

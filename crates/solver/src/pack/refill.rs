@@ -1,6 +1,6 @@
 //! Fills existing nodes with pods that would be moved there.
 //!
-//! Pending pods take the first room that they find, as the scheduler would give it. A move is ours to plan, so it
+//! Pending pods take the first room that they find, as the scheduler would give it. A move chooses its own nodes, so it
 //! fills one node at a time, with the pods that best match the shape of the room left.
 
 use itertools::Itertools;
@@ -76,12 +76,16 @@ impl Packing<'_, '_> {
             });
             match placed {
                 Some(skipped) => *next += skipped,
-                None => _ = open.remove(best),
+                None => {
+                    open.remove(best);
+                }
             }
             open.retain(|(size, _)| fits(size.request, &self.bins[node].free));
         }
         if self.mark() > before {
-            sizes.iter_mut().for_each(|size| size.classes.retain(|(class, _)| self.remaining[*class] > 0));
+            for size in sizes.iter_mut() {
+                size.classes.retain(|(class, _)| self.remaining[*class] > 0);
+            }
             sizes.retain(|size| !size.classes.is_empty());
         }
     }
@@ -89,10 +93,10 @@ impl Packing<'_, '_> {
 
 /// The pod's size, scaled down by the angle between its shape and the room's.
 fn likeness(request: &[i64], free: &[i64], scales: &[f64]) -> f64 {
-    let (mut both, mut own, mut room) = (0.0, 1e-18, 1e-18);
+    let (mut both, mut of_pod, mut room) = (0.0, 1e-18, 1e-18);
     for ((&asked, &free), scale) in request.iter().zip(free).zip(scales) {
         let (asked, free) = (asked as f64 * scale, free.max(0) as f64 * scale);
-        (both, own, room) = (both + asked * free, own + asked * asked, room + free * free);
+        (both, of_pod, room) = (both + asked * free, of_pod + asked * asked, room + free * free);
     }
-    own.sqrt() * (both / (own * room).sqrt()).powi(SHAPE_OVER_SIZE)
+    of_pod.sqrt() * (both / (of_pod * room).sqrt()).powi(SHAPE_OVER_SIZE)
 }

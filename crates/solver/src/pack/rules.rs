@@ -46,7 +46,7 @@ impl Packing<'_, '_> {
             Test::Absent if here > 0 => 0,
             Test::Absent if rule.counts_self => 1,
             Test::Absent => u32::MAX,
-            Test::Near if here > 0 || self.may_found(class, rule, place, domain) => u32::MAX,
+            Test::Near if here > 0 || self.may_be_first(class, rule, place, domain) => u32::MAX,
             Test::Near => 0,
             Test::Skew { max, min_domains } if counter.key == HOST => {
                 let floor = self.emptiest_host(class, at, place, min_domains);
@@ -71,7 +71,7 @@ impl Packing<'_, '_> {
     }
 
     /// The first pod of a group that attracts itself may go anywhere. On new nodes it goes where the rest can follow.
-    fn may_found(&self, class: usize, rule: &Rule, place: Place, domain: u32) -> bool {
+    fn may_be_first(&self, class: usize, rule: &Rule, place: Place, domain: u32) -> bool {
         let rules = &self.problem.classes[class].rules;
         let subject = |rule: &Rule| self.problem.counters.list[rule.counter].subject;
         let is_of_set =
@@ -88,29 +88,41 @@ impl Packing<'_, '_> {
         let id = self.problem.classes[class].rules[at].counter;
         let scope = self.problem.counters.list[id].scope?;
         let hosts = self.nodes_in_scope[scope][0];
-        let Place::Bin(own) = place else { return Some(0) };
-        let is_bare = !self.bins[own].counts.contains_key(&id);
+        let Place::Bin(this_bin) = place else { return Some(0) };
+        let is_bare = !self.bins[this_bin].counts.contains_key(&id);
         let other_is_bare = self.tallies[id].hosts_in_use + u32::from(is_bare) < hosts;
         if other_is_bare || hosts < min_domains || !self.domains.launchable(class, at).is_clear() {
             return Some(0);
         }
-        let others = self.bins.iter().enumerate().filter(|(index, bin)| *index != own && bin.is_open);
+        let others = self.bins.iter().enumerate().filter(|(index, bin)| *index != this_bin && bin.is_open);
         let in_scope = others.filter(|(_, bin)| self.problem.sites.list[bin.site].scopes.contains(scope));
         in_scope.map(|(_, bin)| bin.counts.get(&id).copied().unwrap_or(0)).min()
     }
 
-    /// The domains that count for a spread, other than `own`, each with its count.
-    pub fn other_domains(&self, class: usize, at: usize, own: usize) -> impl Iterator<Item = (usize, u32)> + Clone {
+    /// The domains that count for a spread, other than `this_domain`, each with its count.
+    pub fn other_domains(
+        &self,
+        class: usize,
+        at: usize,
+        this_domain: usize,
+    ) -> impl Iterator<Item = (usize, u32)> + Clone {
         let id = self.problem.classes[class].rules[at].counter;
         let nodes = self.problem.counters.list[id].scope.map_or(&[][..], |scope| &self.nodes_in_scope[scope]);
         let launchable = self.domains.launchable(class, at);
         let counts = self.tallies[id].in_domain.iter().copied().enumerate();
-        counts.filter(move |&(domain, _)| domain != own && (nodes[domain] > 0 || launchable.contains(domain)))
+        counts.filter(move |&(domain, _)| domain != this_domain && (nodes[domain] > 0 || launchable.contains(domain)))
     }
 
-    fn spread_allowance(&self, class: usize, at: usize, own: usize, here: u32, (max, min_domains): (u32, u32)) -> u32 {
+    fn spread_allowance(
+        &self,
+        class: usize,
+        at: usize,
+        this_domain: usize,
+        here: u32,
+        (max, min_domains): (u32, u32),
+    ) -> u32 {
         let rule = &self.problem.classes[class].rules[at];
-        let others = self.other_domains(class, at, own);
+        let others = self.other_domains(class, at, this_domain);
         if (others.clone().count() as u32 + 1) < min_domains {
             return within_skew(rule, here, Some(0), max);
         }

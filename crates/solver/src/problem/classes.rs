@@ -30,7 +30,7 @@ pub struct Access {
     pub open: Mask,
     /// The same, best liked first.
     pub nodes: Vec<usize>,
-    /// Those of them that meet every wish for a node that a new one could.
+    /// Those of them that meet every preference for a node that a new one could.
     pub liked: Mask,
     preferences: Vec<(i32, Rc<Mask>)>,
 }
@@ -99,7 +99,9 @@ pub fn classify<'a>(problem: &Problem<'a>) -> Vec<Class<'a>> {
             let cells = cells.entry(Rc::as_ptr(&accepts)).or_insert_with(|| problem.sites.cells_of(&accepts).into());
             let shared_volumes = shared_volumes(problem, shape);
             let mut request = first_request.clone();
-            shared_volumes.iter().for_each(|&(_, dimension)| request[dimension] -= 1);
+            for &(_, dimension) in &shared_volumes {
+                request[dimension] -= 1;
+            }
             classes.push(Class {
                 shape,
                 demands: Vec::new(),
@@ -144,7 +146,9 @@ fn access(problem: &Problem, rules: &NodeRules, all: &Rc<Mask>) -> Access {
             && rules.reaches_volumes(&node.labels)
             && rules.repelled_by(&node.taints).is_none()
     });
-    snapshot.closed.iter().for_each(|&node| open.remove(node));
+    for &node in &snapshot.closed {
+        open.remove(node);
+    }
     let mut nodes: Vec<usize> = open.ones().collect();
     nodes.sort_by_cached_key(|&index| {
         let node = &snapshot.nodes[index];
@@ -153,11 +157,14 @@ fn access(problem: &Problem, rules: &NodeRules, all: &Rc<Mask>) -> Access {
     });
 
     let mut liked = open.clone();
-    // After those of the preferred terms, the list may end with the wish to stay off soft taints.
+    // After those of the preferred terms, the list may end with the preference to stay off soft taints.
     for (at, _) in preferences.iter().enumerate().filter(|(_, (_, offerings))| !offerings.is_clear()) {
         for &index in &nodes {
             let node = &snapshot.nodes[index];
-            if respected.get(at).map_or_else(|| discourages(&node.taints), |wish| !wish.term.matches(&node.labels)) {
+            if respected
+                .get(at)
+                .map_or_else(|| discourages(&node.taints), |preference| !preference.term.matches(&node.labels))
+            {
                 liked.remove(index);
             }
         }

@@ -77,9 +77,9 @@ impl<'a> Offerings<'a> {
         let mut of_pool = Vec::new();
         for (index, pool) in snapshot.pools.iter().enumerate() {
             let first = list.len();
-            let (own, has_all) = labellings(pool, mentions);
+            let (pool_labellings, has_all) = labellings(pool, mentions);
             is_complete &= has_all;
-            for labels in own {
+            for labels in pool_labellings {
                 let labelling = all_labellings.len();
                 for (position, kind) in pool.catalog.types.iter().enumerate() {
                     let allowed =
@@ -116,7 +116,7 @@ impl<'a> Offerings<'a> {
     /// The pool's first rule that shuts this machine out.
     pub fn refusal(pool: &Pool, custom: &Labels, kind: &InstanceType, offer: &Offer) -> Option<Requirement> {
         let machine = |key: &str| machine_label(kind, offer, key);
-        let clash = pool.labels.iter().find(|(key, value)| machine(key).is_some_and(|own| own != *value));
+        let clash = pool.labels.iter().find(|(key, value)| machine(key).is_some_and(|of_machine| of_machine != *value));
         let value = |key: &str| machine(key).or_else(|| pool.labels.get(key)).or_else(|| custom.get(key));
         clash.map(|(key, value)| Requirement::equals(key.clone(), value.clone())).or_else(|| {
             pool.requirements.0.iter().find(|requirement| !requirement.allows(value(&requirement.key))).cloned()
@@ -189,7 +189,9 @@ impl<'a> Offerings<'a> {
 
     pub fn matching_any(&self, terms: &[Selector], among: &Mask) -> Mask {
         let mut any = Mask::default();
-        terms.iter().for_each(|term| any.union_with(&self.matching(term, among)));
+        for term in terms {
+            any.union_with(&self.matching(term, among));
+        }
         any
     }
 

@@ -120,7 +120,7 @@ impl ClusterState {
             Pending::Unbound => pod.deleted.is_none() && !pod.is_fixture() && !pod.is_gated,
             Pending::Unschedulable { .. } => pod.is_waiting() && !self.is_too_new(pod, now),
         });
-        // One that stands in for a pod that was evicted is owed a place, whatever it names.
+        // One that stands in for a pod that was evicted gets a node, whatever it names.
         let waiting = waiting.filter(|(_, pod)| !self.is_consumer(pod) || pod.is_successor);
         let mut backed_off = self.backed_off(now);
         let waiting = waiting.filter(|(key, pod)| {
@@ -169,6 +169,19 @@ impl ClusterState {
         View { snapshot, hosts, ..View::default() }
     }
 
+        /// False only if [`Self::view`] would have neither demand nor ignored pods. It costs far less.
+    pub fn may_have_demand(&self) -> bool {
+        let is_unplaced = |pod: &PodRecord| pod.nominated.as_ref().is_none_or(|host| self.is_departing(host));
+        let must_move = |host: &Host| {
+            let node = self.parts_of(host).1.filter(|_| self.is_departing(host));
+            node.is_some_and(|node| self.pods_on(&node.name).any(|(_, pod)| pod.comes_back() && is_unplaced(pod)))
+        };
+        !self.buffers.is_empty()
+            || !self.wanted.is_empty()
+            || self.unbound_pods().any(|(_, pod)| !pod.is_fixture() && is_unplaced(pod))
+            || self.hosts().iter().any(must_move)
+    }
+
     /// Nodes and pods as of one moment.
     pub fn view(&mut self, pending: Pending, pools: Vec<Pool>, policy: Policy) -> View {
         self.daemons();
@@ -194,7 +207,8 @@ impl ClusterState {
         let all: Vec<_> = pods.chain(wanted).collect();
         let mounting = || all.iter().map(|(_, _, shape, mounts, _, count)| (&**shape, *mounts, *count));
         let mut users = Users::new(self, mounting());
-        let kinds = view.snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).chain(&self.catalog.types);
+        let kinds =
+            view.snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).chain(&self.market.default_catalog().types);
         let has_zones = kinds.flat_map(|kind| &kind.offers).any(|offer| !offer.zone.is_empty());
         let mut binder = Binder::new(&self.storage, &view.snapshot.nodes, mounting());
         for (host, node) in view.hosts.iter().zip(&view.snapshot.nodes) {
@@ -247,7 +261,9 @@ impl ClusterState {
                 all.entry(name.clone()).or_default();
             }
         }
-        all.iter_mut().for_each(|(name, labels)| labels.insert("kubernetes.io/metadata.name", name.clone()));
+        for (name, labels) in &mut all {
+            labels.insert("kubernetes.io/metadata.name", name.clone());
+        }
         all
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 use tonnage_model::Name;
 
-use super::pods::unlist;
+use super::index::unlist;
 use super::{ClusterState, Key, Mount, PodRecord};
 
 #[derive(Default)]
@@ -18,6 +18,26 @@ pub(super) struct Expected {
 
 fn claims<'p>(key: &'p Key, pod: &'p PodRecord) -> impl Iterator<Item = Key> {
     pod.mounts.iter().filter_map(Mount::claim_name).map(|name| Key { name: name.clone(), ..key.clone() })
+}
+
+impl Expected {
+    fn insert(&mut self, key: &Key, pod: &PodRecord) {
+        for claim in claims(key, pod) {
+            self.by_claim.entry(claim).or_default().insert(key.clone());
+        }
+        if let Some(node) = pod.expected_node() {
+            self.by_node.entry(node.clone()).or_default().insert(key.clone());
+        }
+    }
+
+    fn remove(&mut self, key: &Key, pod: &PodRecord) {
+        for claim in claims(key, pod) {
+            unlist(&mut self.by_claim, &claim, key);
+        }
+        if let Some(node) = pod.expected_node() {
+            unlist(&mut self.by_node, node, key);
+        }
+    }
 }
 
 impl PodRecord {
@@ -34,25 +54,25 @@ impl ClusterState {
         if let Some(unbound) = &mut pod.unbound {
             unbound.selected_node = self.storage.selected_node(&key.namespace, &pod.mounts);
         }
-        claims(key, pod).for_each(|claim| _ = self.expected.by_claim.entry(claim).or_default().insert(key.clone()));
-        if let Some(node) = pod.expected_node().cloned() {
-            self.touch_node(&node);
-            self.expected.by_node.entry(node).or_default().insert(key.clone());
+        self.expected.insert(key, pod);
+        if let Some(node) = pod.expected_node() {
+            self.touch_node(node);
             pod.nominated = None;
         }
     }
 
     pub(super) fn unlist_expected(&mut self, key: &Key, pod: &PodRecord) {
-        claims(key, pod).for_each(|claim| unlist(&mut self.expected.by_claim, &claim, key));
+        self.expected.remove(key, pod);
         if let Some(node) = pod.expected_node() {
             self.touch_node(node);
-            unlist(&mut self.expected.by_node, node, key);
         }
     }
 
     pub(super) fn follow_selected_node(&mut self, claim: &Key) {
         for key in self.expected.by_claim.get(claim).cloned().unwrap_or_default() {
-            self.take_pod(&key).into_iter().for_each(|pod| self.put_pod(key.clone(), pod));
+            if let Some(pod) = self.take_pod(&key) {
+                self.put_pod(key, pod);
+            }
         }
     }
 
@@ -69,7 +89,7 @@ impl ClusterState {
     pub(super) fn why_not_on_expected_node(&self, key: &Key, pod: &PodRecord) -> Option<String> {
         let node = self.nodes.get(pod.expected_node()?)?;
         // Of those that are expected there, the higher priority and then the older pod gets the room.
-        let rank = |own: &PodRecord| (std::cmp::Reverse(own.shape().priority), own.created);
+        let rank = |waiting: &PodRecord| (std::cmp::Reverse(waiting.shape().priority), waiting.created);
         let before =
             self.expected_on(&node.name).filter(|(other_key, other)| (rank(other), *other_key) < (rank(pod), key));
         let staying = self.pods_on(&node.name).chain(before).map(|(_, other)| other);

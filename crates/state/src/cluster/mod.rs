@@ -1,19 +1,24 @@
 //! Everything known about a cluster, folded in one object at a time.
 
 mod activity;
+mod admitted;
 mod binding;
 mod bookings;
 mod buffers;
+mod candidates;
 mod defaults;
 mod demand;
+mod eviction_hints;
 mod expected;
 mod guards;
-mod judge;
+mod index;
 mod machines;
 mod market;
 mod members;
+mod mounts;
 mod nominations;
 mod pod_budgets;
+mod pod_security;
 mod pods;
 mod records;
 mod refusals;
@@ -25,60 +30,37 @@ mod stored;
 mod survey;
 mod vacancies;
 mod vertical;
-mod wishes;
+mod volume_objects;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 pub use activity::Allowance;
 pub use binding::Binding;
 pub use bookings::{Booking, Need, Unbuildable, is_spent};
 pub use buffers::Blueprint;
+pub use candidates::{DisruptionPolicy, KeepCause};
 pub use demand::{Ignored, Pending, View, Wanted, WhyIgnored};
 pub use guards::Obstacle;
 use jiff::Timestamp;
 pub use market::market_of;
 pub use members::{GroupDemand, Template};
+pub use mounts::{Mount, mounts};
 pub use pod_budgets::{BudgetState, Eviction};
 pub use pods::{PodRecord, Role};
 pub use records::{ClaimRecord, NodeRecord};
 pub use refusals::BACKING_OFF;
 use rustc_hash::FxHashMap;
 pub use scale_down::{Blockers, Controller, Unremovable};
-pub use storage::{Mount, mounts};
 pub use stored::Stored;
-pub use survey::{DisruptionPolicy, KeepCause, Kept, Survey};
-use tonnage_api::crd::{CapacityBuffer, NodeOverlay, NodePool};
+pub use survey::{Kept, Survey};
+use tonnage_api::crd::NodePool;
 use tonnage_api::objects::PodTemplate;
 use tonnage_model::{Catalog, Daemon, Labels, Name, Price};
 pub use vertical::*;
 
-/// Names one object among those of its kind.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    /// Empty for a kind that has no namespaces.
-    pub namespace: Name,
-    pub name: Name,
-}
-
-impl Key {
-    pub fn of(metadata: &kube_core::ObjectMeta) -> Self {
-        Self { namespace: metadata.namespace.as_deref().unwrap_or_default().into(), ..Self::namespaced(metadata) }
-    }
-
-    pub fn namespaced(metadata: &kube_core::ObjectMeta) -> Self {
-        Self { namespace: tonnage_api::objects::namespace_of(metadata), name: tonnage_api::objects::name_of(metadata) }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{}{slash}{}", self.namespace, self.name)
-    }
-}
+use crate::Key;
 
 /// A machine. It goes by its claim if it has one, so that it keeps one name from launch to removal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -91,10 +73,7 @@ pub enum Host {
 pub struct ClusterState {
     /// The time as its owner last set it. Every age and expiry is counted from this.
     now: Timestamp,
-    /// Before overlays.
-    catalog: Arc<Catalog>,
-    /// By NodeClass kind, where several providers launch machines.
-    class_catalogs: BTreeMap<Name, Arc<Catalog>>,
+    market: market::Market,
     namespaces: BTreeMap<Name, Labels>,
     pools: BTreeMap<Name, NodePool>,
     claims: BTreeMap<Name, ClaimRecord>,
@@ -105,12 +84,7 @@ pub struct ClusterState {
     pod_budgets: pod_budgets::PodBudgets,
     expected: expected::Expected,
     refusals: refusals::Refusals,
-    overlays: BTreeMap<Name, NodeOverlay>,
-    /// Kept until the catalog, an overlay or a pool's spec changes.
-    market: OnceCell<market::Market>,
-    buffer_objects: BTreeMap<Key, CapacityBuffer>,
-    /// By workload name, for those whose template has been found.
-    buffers: BTreeMap<Name, buffers::Buffer>,
+    buffers: buffers::Buffers,
     bookings: bookings::Bookings,
     pub vertical: vertical::Vertical,
     replacement: replacement::Replacement,
@@ -118,11 +92,8 @@ pub struct ClusterState {
     device_classes: BTreeMap<Name, Name>,
     /// Whether a pod that names a ProvisioningRequest gets room only through it.
     pub serves_requests: bool,
-    vacancies: BTreeMap<Host, Vec<vacancies::Vacancy>>,
-    /// How many evicted pods are yet to come back, and when the last one left.
-    evicted: FxHashMap<vacancies::Lineage, (u32, Timestamp)>,
-    activity: FxHashMap<Name, activity::Activity>,
-    watched_since: Option<Timestamp>,
+    vacancies: vacancies::Vacancies,
+    activity: activity::Activity,
     /// Set where machines come from node groups.
     pub group_demand: Option<GroupDemand>,
     /// By node group.
@@ -143,7 +114,7 @@ pub struct ClusterState {
 
 impl ClusterState {
     pub fn new(catalog: Arc<Catalog>, now: Timestamp) -> Self {
-        Self { catalog, now, ..Self::default() }
+        Self { market: market::Market::new(catalog), now, ..Self::default() }
     }
 
     pub fn now(&self) -> Timestamp {

@@ -23,13 +23,13 @@ pub fn resources(field: &str, amounts: &Amounts) -> Result<Resources, FieldError
 
 fn combine(into: &mut Exact, other: &Exact, by: impl Fn(Quantity, Quantity) -> Quantity) {
     for (name, quantity) in other {
-        let own = into.entry(name.clone()).or_default();
-        *own = by(*own, *quantity);
+        let total = into.entry(name.clone()).or_default();
+        *total = by(*total, *quantity);
     }
 }
 
 fn add(into: &mut Exact, other: &Exact) {
-    combine(into, other, |own, other| own + other);
+    combine(into, other, |total, other| total + other);
 }
 
 /// A limit stands in for a missing request.
@@ -71,7 +71,9 @@ pub fn pod_requests(spec: &PodSpec, status: &PodStatus) -> Result<Resources, Fie
             combine(&mut peak, &asked, Ord::max);
         }
     }
-    main.iter().for_each(|asked| add(&mut total, asked));
+    for asked in &main {
+        add(&mut total, asked);
+    }
     combine(&mut total, &peak, Ord::max);
 
     if let Some(whole_pod) = &spec.resources {

@@ -4,34 +4,23 @@ use tonnage_api::crd::vertical::{ContainerPolicy, VerticalSpec};
 use tonnage_api::field::{FieldError, Under, each, ensure};
 use tonnage_model::Quantity;
 
+use super::Gates;
 use super::autoscaler::{Mode, Policy, boost};
-
-/// The feature gates, which are off unless named.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Gates {
-    pub per_vpa_config: bool,
-    pub cpu_startup_boost: bool,
-    pub in_place: bool,
-}
-
-impl Gates {
-    pub const ALL: Self = Self { per_vpa_config: true, cpu_startup_boost: true, in_place: true };
-}
 
 /// For each gate, the first field that needs it.
 fn gated_fields(spec: &VerticalSpec) -> [Option<String>; 3] {
     let update = spec.update_policy.clone().unwrap_or_default();
     let in_policy = |field: fn(&ContainerPolicy) -> Option<&'static str>| {
         let mut all = spec.policies().iter().enumerate();
-        all.find_map(|(at, own)| Some(format!("resourcePolicy.containerPolicies[{at}].{}", field(own)?)))
+        all.find_map(|(at, policy)| Some(format!("resourcePolicy.containerPolicies[{at}].{}", field(policy)?)))
     };
-    let tuned = in_policy(|own| {
-        (own.oom_bump_up_ratio.as_ref().map(|_| "oomBumpUpRatio"))
-            .or(own.oom_min_bump_up.as_ref().map(|_| "oomMinBumpUp"))
-            .or(own.memory_aggregation_interval_seconds.map(|_| "memoryAggregationIntervalSeconds"))
-            .or(own.memory_aggregation_interval_count.map(|_| "memoryAggregationIntervalCount"))
+    let tuned = in_policy(|policy| {
+        (policy.oom_bump_up_ratio.as_ref().map(|_| "oomBumpUpRatio"))
+            .or(policy.oom_min_bump_up.as_ref().map(|_| "oomMinBumpUp"))
+            .or(policy.memory_aggregation_interval_seconds.map(|_| "memoryAggregationIntervalSeconds"))
+            .or(policy.memory_aggregation_interval_count.map(|_| "memoryAggregationIntervalCount"))
     });
-    let boosted = in_policy(|own| own.startup_boost.as_ref().map(|_| "startupBoost"));
+    let boosted = in_policy(|policy| policy.startup_boost.as_ref().map(|_| "startupBoost"));
     [
         update.evict_after_oom_seconds.map(|_| "updatePolicy.evictAfterOOMSeconds".into()).or(tuned),
         spec.startup_boost.as_ref().map(|_| "startupBoost".into()).or(boosted),
@@ -77,7 +66,9 @@ pub fn validate(spec: &VerticalSpec, old: Option<&VerticalSpec>, gates: Gates) -
         let before = old.map(gated_fields).unwrap_or_default();
         for (((gate, is_on), field), before) in gates.into_iter().zip(gated_fields(spec)).zip(before) {
             let cause = format_args!("it needs --feature-gates {gate}=true");
-            field.map_or(Ok(()), |field| ensure(is_on || before.is_some(), &field, cause))?;
+            if let Some(field) = field {
+                ensure(is_on || before.is_some(), &field, cause)?;
+            }
         }
         Ok(())
     };

@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use kube::Client;
 use serde_json::{Value, json};
-use tonnage_cloud::simulated::{Kubelet, is_fake};
+use tonnage_kwok::{Kubelet, is_fake};
 use tonnage_model::keys;
 
 use super::{Fleet, Group, Machine, Phase};
-use crate::api::{POLL, send};
+use crate::POLL;
+use crate::api::send;
 use crate::{ControlPlane, items, name};
 
 fn ready(is_ready: bool) -> Value {
@@ -21,7 +22,9 @@ fn ready(is_ready: bool) -> Value {
 /// Its kubelet keeps a little of each machine, though less than AKS does.
 pub fn sizes(group: &Group) -> [Value; 2] {
     let mut sizes = [0, 1].map(|kept| json!({"cpu": format!("{}m", group.cpu * 1000 - 50 * kept), "memory": format!("{}Mi", group.memory_gib * 1024 - 200 * kept), "pods": group.pod_addresses.unwrap_or(110).to_string()}));
-    sizes.iter_mut().filter(|_| group.gpus > 0).for_each(|size| size["nvidia.com/gpu"] = group.gpus.to_string().into());
+    for size in sizes.iter_mut().filter(|_| group.gpus > 0) {
+        size["nvidia.com/gpu"] = group.gpus.to_string().into();
+    }
     sizes
 }
 
@@ -29,9 +32,9 @@ fn node(group: &Group, machine: &Machine) -> Value {
     let mut labels = group.node_labels(&machine.zone);
     labels.extend(group.untold_labels.clone().into_iter().chain([(keys::HOSTNAME.into(), machine.node.clone())]));
     let [capacity, allocatable] = sizes(group).map(|mut size| {
-        if let Some((own, fields)) = group.gpu_resource.zip(size.as_object_mut()) {
-            let count = fields.remove("nvidia.com/gpu").filter(|_| !own.is_empty());
-            fields.extend(count.map(|count| (own.into(), count)));
+        if let Some((resource, fields)) = group.gpu_resource.zip(size.as_object_mut()) {
+            let count = fields.remove("nvidia.com/gpu").filter(|_| !resource.is_empty());
+            fields.extend(count.map(|count| (resource.into(), count)));
         }
         size
     });
@@ -46,7 +49,7 @@ fn node(group: &Group, machine: &Machine) -> Value {
 /// By name: when each Node was made, and whether it has been made Ready.
 type Booted = BTreeMap<String, (Instant, bool)>;
 
-async fn tick(client: &Client, fleet: &Fleet, booted: &mut Booted) -> Result<(), String> {
+async fn tick(client: &Client, fleet: &Fleet, booted: &mut Booted) -> anyhow::Result<()> {
     let (groups, boot_time) = {
         let books = fleet.books();
         (books.groups.clone(), books.boot_time)
@@ -84,7 +87,9 @@ async fn tick(client: &Client, fleet: &Fleet, booted: &mut Booted) -> Result<(),
             .iter()
             .filter(|pod| was_ready && pod["metadata"]["ownerReferences"][0]["kind"] != "DaemonSet");
         fleet.books().harm.extend(cut_off.map(|pod| format!("{node} was removed under the pod {}", name(pod))));
-        let _ = send(client, "DELETE", &format!("/api/v1/nodes/{node}"), None).await;
+        if let Err(error) = send(client, "DELETE", &format!("/api/v1/nodes/{node}"), None).await {
+            eprintln!("a stand-in cannot delete the Node {node}: {error}");
+        }
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use itertools::Itertools;
 use serde_json::Value;
-use tonnage_cloud::simulated::{Kubelet, is_fake};
+use tonnage_kwok::{Kubelet, is_fake};
 use tonnage_model::{Catalog, Labels};
 use tonnage_testbed::manifests::{self, Manifest};
 use tonnage_testbed::{Autoscaler, ControlPlane, Process, metric_at, text};
@@ -110,7 +110,9 @@ fn measure(scenario: &Scenario, planned: &Outcome, karpenter: Option<&Path>) -> 
 /// A live run ends when every pod is bound, which some never would be.
 pub fn placeable<'s>(scenarios: &'s [Scenario], offline: &'s [Outcome]) -> Vec<(&'s Scenario, &'s Outcome)> {
     let (whole, skipped): (Vec<_>, Vec<_>) = scenarios.iter().zip(offline).partition(|(_, plan)| plan.placed.is_some());
-    skipped.iter().for_each(|(scenario, _)| eprintln!("Skipping {}, which has pods that nothing holds", scenario.name));
+    for (scenario, _) in &skipped {
+        eprintln!("Skipping {}, which has pods that nothing holds", scenario.name);
+    }
     whole
 }
 
@@ -123,12 +125,12 @@ pub fn run(scenarios: &[Scenario], offline: &[Outcome], karpenter: Option<&Path>
             eprintln!("{}", row.join("  "));
             rows.push(row);
         };
-        let (own, digits) = (measure(scenario, planned, None)?, [1, 0, 2, 2, 0, 3]);
-        add("Tonnage", own, digits, format!("{:.3}", own[2] / planned.price));
+        let (ours, digits) = (measure(scenario, planned, None)?, [1, 0, 2, 2, 0, 3]);
+        add("Tonnage", ours, digits, format!("{:.3}", ours[2] / planned.price));
         if karpenter.is_some() {
             let peer = measure(scenario, planned, karpenter)?;
             add("Karpenter", peer, digits, format!("{:.3}", peer[2] / planned.price));
-            add("Ratio", std::array::from_fn(|at| own[at] / peer[at]), [2, 2, 2, 3, 2, 4], String::new());
+            add("Ratio", std::array::from_fn(|at| ours[at] / peer[at]), [2, 2, 2, 3, 2, 4], String::new());
         }
     }
     print_table(

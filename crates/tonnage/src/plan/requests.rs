@@ -45,6 +45,7 @@ pub fn open(cluster: &mut ClusterState, notes: &mut Vec<String>) -> Vec<Open> {
                 request.spec.provisioning_class_name
             )),
             (_, Stage::Booked(since)) if since.checked_add(BOOKING_LASTS).is_ok_and(|end| Timestamp::now() < end) => {
+                // One whose templates are gone keeps no room, and has already had its answer.
                 let _ = cluster.begin_booking(&request, false);
                 cluster.open_booking(&key, true);
             }
@@ -53,8 +54,8 @@ pub fn open(cluster: &mut ClusterState, notes: &mut Vec<String>) -> Vec<Open> {
         }
     }
     cluster.check_seats();
-    open.sort_by_key(|own| {
-        (Reverse(cluster.request_priority(&own.request)), own.request.metadata.creation_timestamp.clone())
+    open.sort_by_key(|pending| {
+        (Reverse(cluster.request_priority(&pending.request)), pending.request.metadata.creation_timestamp.clone())
     });
     open
 }
@@ -62,7 +63,7 @@ pub fn open(cluster: &mut ClusterState, notes: &mut Vec<String>) -> Vec<Open> {
 pub fn carry_out(cluster: &mut Snapshot, plan: &Plan) -> anyhow::Result<()> {
     let first_new = cluster.nodes.len();
     for (at, new) in plan.new_nodes.iter().enumerate() {
-        let node = tonnage_solver::launch(cluster, first_new + at, new).map_err(anyhow::Error::msg)?;
+        let node = tonnage_solver::launch(cluster, first_new + at, new)?;
         cluster.nodes.push(Arc::new(node));
     }
     for Placement { demand, target, count } in &plan.placements {
@@ -71,12 +72,12 @@ pub fn carry_out(cluster: &mut Snapshot, plan: &Plan) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn demands(cluster: &mut ClusterState, Open { key, request, class }: &Open) -> Result<Vec<Demand>, String> {
+fn demands(cluster: &mut ClusterState, Open { key, request, class }: &Open) -> anyhow::Result<Vec<Demand>> {
     if *class == Class::Atomic {
-        request.valid_for().map_err(|error| format!("{error}."))?;
+        request.valid_for()?;
     }
     let unbooked = ProvisioningRequest { status: None, ..(**request).clone() };
-    cluster.begin_booking(&unbooked, false).map_err(|error| format!("{}.", error.to_string().trim_end_matches('.')))?;
+    cluster.begin_booking(&unbooked, false).map_err(anyhow::Error::msg)?;
     let demands = cluster.need_of(key).demands;
     cluster.end_booking(key);
     Ok(demands)
@@ -94,13 +95,13 @@ pub fn extend(
     }
     let (mut planned, mut answers) = (snapshot.clone(), Vec::new());
     carry_out(&mut planned, plan)?;
-    for own in open {
-        let pods = own.request.spec.pod_sets.iter().map(|set| set.count.max(0)).fold(0, i64::saturating_add);
-        let (name, class, first_new) = (own.key.to_string(), own.class.label(), plan.new_nodes.len());
+    for pending in open {
+        let pods = pending.request.spec.pod_sets.iter().map(|set| set.count.max(0)).fold(0, i64::saturating_add);
+        let (name, class, first_new) = (pending.key.to_string(), pending.class.label(), plan.new_nodes.len());
         let (mut reason, mut part) = (None, Plan::default());
-        planned.pools = if own.class == Class::Atomic { snapshot.pools.clone() } else { Vec::new() };
-        match demands(cluster, own) {
-            Err(why) => reason = Some(why),
+        planned.pools = if pending.class == Class::Atomic { snapshot.pools.clone() } else { Vec::new() };
+        match demands(cluster, pending) {
+            Err(error) => reason = Some(format!("{}.", error.to_string().trim_end_matches('.'))),
             Ok(demands) => {
                 planned.demands = demands;
                 part = solve(&planned)?;
@@ -115,7 +116,7 @@ pub fn extend(
             let workload = format!("ProvisioningRequest/{name}");
             snapshot
                 .demands
-                .extend(planned.demands.drain(..).map(|own| Demand { workload: (&workload).into(), ..own }));
+                .extend(planned.demands.drain(..).map(|demand| Demand { workload: (&workload).into(), ..demand }));
         }
         let (new_nodes, price_per_hour) = ((first_new..plan.new_nodes.len()).collect(), part.price().dollars());
         answers.push(Answer { name, class, fits: reason.is_none(), pods, new_nodes, price_per_hour, reason });
@@ -127,9 +128,12 @@ pub fn extend(
 /// For the placed pods of the demands that count. The floors of a plan's parts do not add up, since one plan for
 /// them all could share nodes.
 pub fn floor_of(snapshot: &Snapshot, plan: &Plan, counts: impl Fn(usize) -> bool) -> anyhow::Result<Price> {
-    let placed = plan.placements.iter().filter(|own| counts(own.demand));
-    let placed = placed.into_grouping_map_by(|own| own.demand).fold(0, |sum, _, own| sum + own.count);
+    let placed = plan.placements.iter().filter(|placement| counts(placement.demand));
+    let placed =
+        placed.into_grouping_map_by(|placement| placement.demand).fold(0, |sum, _, placement| sum + placement.count);
     let mut whole = snapshot.clone();
-    whole.demands.iter_mut().enumerate().for_each(|(at, own)| own.count = placed.get(&at).copied().unwrap_or(0));
+    for (at, demand) in whole.demands.iter_mut().enumerate() {
+        demand.count = placed.get(&at).copied().unwrap_or(0);
+    }
     Ok(solve(&whole)?.lower_bound.min(plan.price()))
 }

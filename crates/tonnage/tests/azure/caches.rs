@@ -60,7 +60,9 @@ fn a_failed_or_partial_listing_leaves_the_cache_and_an_empty_cache_is_unknown() 
     let elsewhere = json!({"value": [], "nextLink": "http://127.0.0.1:1/more"});
     for effect in [Effect::Throttle(10), Effect::Answer(json!({})), Effect::Answer(elsewhere), Effect::LoseReply] {
         bed.pass(400);
-        [Call::ListSets, Call::ListUniform].into_iter().for_each(|call| bed.inject(call, effect.clone(), 1));
+        for call in [Call::ListSets, Call::ListUniform] {
+            bed.inject(call, effect.clone(), 1);
+        }
         let Listing { groups, warnings, .. } = client.list();
         assert_eq!(groups[0].size.as_ref().unwrap().instances.len(), 45);
         assert!(warnings[0].contains("as they were last listed"), "{warnings:?}");
@@ -85,7 +87,7 @@ fn an_eviction_shows_in_a_spot_sets_size_or_in_its_machines_state() {
 fn each_machine_has_the_state_that_its_two_statuses_give() {
     let bed = Bed::new([set("a", 6)]);
     let client = bed.start();
-    let ids = bed.fleet.group("a").machines.iter().map(|own| own.provider_id.clone()).collect_vec();
+    let ids = bed.fleet.group("a").machines.iter().map(|machine| machine.provider_id.clone()).collect_vec();
     let machine = |id: &str, state: Value, codes: &[&str]| {
         let statuses = codes.iter().map(|code| json!({"code": code})).collect_vec();
         json!({"id": id.trim_start_matches("azure://"), "properties": {"provisioningState": state, "instanceView": {"statuses": statuses}}})

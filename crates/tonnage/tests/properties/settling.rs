@@ -41,12 +41,12 @@ impl World {
             self.machines.push((Some(new.launch.price), node.residents.len(), cohort.clone()));
             self.snapshot.nodes.push(Arc::new(node));
         }
-        let seats = plan.placements.iter().flat_map(|placement| {
-            let seat = (&*demands[placement.demand].shape, placement.target.position(first_new));
-            std::iter::repeat_n(seat, placement.count as usize)
+        let bindings = plan.placements.iter().flat_map(|placement| {
+            let binding = (&*demands[placement.demand].shape, placement.target.position(first_new));
+            std::iter::repeat_n(binding, placement.count as usize)
         });
         let nodes = self.snapshot.nodes.iter().map(AsRef::as_ref).collect();
-        assert_eq!(Scheduler::new(&self.snapshot, nodes).seat_all(&seats.collect_vec()), [0; 0]);
+        assert_eq!(Scheduler::new(&self.snapshot, nodes).seat_all(&bindings.collect_vec()), [0; 0]);
         for placement in &plan.placements {
             self.snapshot.settle(
                 placement.target.position(first_new),
@@ -124,10 +124,29 @@ impl World {
 
 #[test]
 fn a_first_plan_is_left_as_it_is() {
+    let (mut price, mut saving) = (0.0, 0.0);
     for seed in seeds(500) {
-        let verdict = review(&World::planned(seed).question(100, true));
-        assert!(verdict.moves.is_empty(), "seed {seed}: {:?}", verdict.moves);
+        let world = World::planned(seed);
+        let mut question = world.question(100, true);
+        assert!(review(&question).moves.is_empty(), "seed {seed}");
+
+        // A change to any other node makes the review try moves in earnest.
+        question.snapshot.nodes.push(Arc::new(Node { departing: true, ..Node::default() }));
+        question.standings.push(Standing { room_since: i64::MAX, ..Standing::default() });
+        let moves = review(&question).moves;
+        assert!(moves.is_empty(), "seed {seed}: {moves:?}");
+
+        // With no record of the plan, only its quality keeps its nodes.
+        for standing in &mut question.standings {
+            standing.cohort = None;
+        }
+        let mut after = world.clone();
+        after.make(&question, &review(&question).moves);
+        price += world.totals().0.dollars();
+        saving += (world.totals().0 - after.totals().0).dollars();
     }
+    // On the default seeds it is 2.1%.
+    assert!(saving < 0.03 * price, "moves save {saving} of the first plans' {price}");
 }
 
 #[test]

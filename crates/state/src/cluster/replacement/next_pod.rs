@@ -2,66 +2,28 @@
 
 use std::sync::{Arc, Weak};
 
-use tonnage_api::marks;
-use tonnage_api::objects::{Pod, annotation, label};
 use tonnage_model::{Name, Requirement, Shape, keys};
 
-use super::pod_security::Violations;
-use super::resources::Quantities;
 use super::template::{Revision, Source, Template, merge};
 use super::usage::QuotaUsage;
-use super::{LimitRanges, PodResources};
+use crate::cluster::admitted::Admitted;
 use crate::cluster::pods::SharedPodSpec;
 use crate::cluster::{ClusterState, Key, PodRecord, Role};
+use crate::resources::Quantities;
+use crate::resources::{LimitRanges, PodResources};
 use crate::vertical::{Link, Sizing};
 
-/// A pod as admission left it, and what has changed its size.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Admitted {
-    pub resources: Arc<PodResources>,
-    pub(super) controller_group: Name,
-    pub(super) violations: Violations,
-    /// The API server's note of the amounts that a LimitRange gave it.
-    defaulted: Name,
-    /// Whether it has been resized in place. `None` if it has no generation, or another edit explains that.
-    is_resized: Option<bool>,
-    /// By a VerticalPodAutoscaler, which may be another program's.
-    is_autoscaled: bool,
-}
-
-impl Admitted {
-    pub fn of(Pod { metadata, spec, .. }: &Pod) -> Self {
-        let owners = metadata.owner_references.as_deref().unwrap_or_default();
-        let owner = owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first());
-        // Kueue lifts a scheduling gate, and OpenKruise changes an image in place.
-        let has_other_edit = !spec.ephemeral_containers.is_empty()
-            || label(metadata, "kueue.x-k8s.io/managed").is_some()
-            || annotation(metadata, "apps.kruise.io/inplace-update-state").is_some();
-        Self {
-            resources: Arc::new(PodResources::of(spec)),
-            controller_group: owner.map(|own| Link::new(&own.api_version, &own.kind, "").group).unwrap_or_default(),
-            violations: Violations::of(spec),
-            defaulted: annotation(metadata, "kubernetes.io/limit-ranger").unwrap_or_default().into(),
-            is_resized: metadata
-                .generation
-                .map(|generation| generation > 1)
-                .filter(|is_edited| !(*is_edited && has_other_edit)),
-            is_autoscaled: [marks::VPA_UPDATES, marks::VPA_RESIZED]
-                .iter()
-                .any(|key| annotation(metadata, key).is_some()),
-        }
-    }
-}
-
-/// The next pod gets the defaults of its own day. The note reads `…: cpu, memory request for container a; …`.
+/// Removes LimitRange defaults, since the next pod gets the current ones. The note reads `…: cpu, memory request for container a; …`.
 fn without_defaults(running: &PodResources, admitted: &Admitted) -> PodResources {
     let mut kept = running.clone();
     let entries = admitted.defaulted.split_once(": ").filter(|_| !admitted.is_autoscaled).map_or("", |(_, all)| all);
     for (amounts, container) in entries.split("; ").filter_map(|entry| entry.split_once(" for ")) {
-        let own = kept.containers.iter_mut().find(|own| container.rsplit(' ').next() == Some(&own.name));
-        let Some((own, (resources, side))) = own.zip(amounts.rsplit_once(' ')) else { continue };
-        let stated = if side == "request" { &mut own.stated.requests } else { &mut own.stated.limits };
-        resources.split(", ").for_each(|resource| stated.remove(resource));
+        let found = kept.containers.iter_mut().find(|listed| container.rsplit(' ').next() == Some(&listed.name));
+        let Some((found, (resources, side))) = found.zip(amounts.rsplit_once(' ')) else { continue };
+        let stated = if side == "request" { &mut found.stated.requests } else { &mut found.stated.limits };
+        for resource in resources.split(", ") {
+            stated.remove(resource);
+        }
     }
     kept
 }
@@ -92,9 +54,9 @@ impl ClusterState {
 
     /// The controller whose template makes such pods: their own, or their Deployment if that alone is known.
     pub(super) fn maker(&self, shared: &SharedPodSpec) -> Option<Link> {
-        let (own, namespace) = (shared.controller()?, &shared.shape.namespace);
+        let (controller, namespace) = (shared.controller()?, &shared.shape.namespace);
         let parent = || shared.likely_parent().filter(|parent| self.owner(namespace, parent).is_some());
-        Some(if self.owner(namespace, &own).is_some() { own } else { parent().unwrap_or(own) })
+        Some(if self.owner(namespace, &controller).is_some() { controller } else { parent().unwrap_or(controller) })
     }
 
     pub(super) fn template_of(&self, namespace: &Name, link: &Link) -> Option<Arc<Template>> {
@@ -168,7 +130,7 @@ impl ClusterState {
             return NextPod { resources: running.clone(), sizing: shared.sizing.clone(), written, pinned_to, shape };
         }
         let resources = Arc::new(resources);
-        let sizing = shared.sizing.as_ref().and_then(|own| own.with_resources(resources.clone())).map(Arc::new);
+        let sizing = shared.sizing.as_ref().and_then(|sizing| sizing.with_resources(resources.clone())).map(Arc::new);
         NextPod { resources, sizing, written, pinned_to, shape }
     }
 
@@ -203,15 +165,18 @@ impl ClusterState {
         let usage = self.quota_usage(&next.shape.namespace);
         let cache = &self.replacement.next_pods;
         let is_current = |under: &Option<Weak<_>>| under.as_ref().map(Weak::as_ptr) == usage.as_ref().map(Arc::as_ptr);
-        if let Some((shape, _)) =
-            cache.borrow().get(&address).and_then(|own| own.admitted.as_ref()).filter(|(_, under)| is_current(under))
+        if let Some((shape, _)) = cache
+            .borrow()
+            .get(&address)
+            .and_then(|cached| cached.admitted.as_ref())
+            .filter(|(_, under)| is_current(under))
         {
             return shape.clone();
         }
         let shape = self.sized_shape(&next.shape, next.sizing.as_deref(), Some(&pod.shared.admitted.resources));
         let shape = if shape == *pod.shape() { pod.shape().clone() } else { shape };
-        if let Some(own) = cache.borrow_mut().get_mut(&address) {
-            own.admitted = Some((shape.clone(), usage.as_ref().map(Arc::downgrade)));
+        if let Some(cached) = cache.borrow_mut().get_mut(&address) {
+            cached.admitted = Some((shape.clone(), usage.as_ref().map(Arc::downgrade)));
         }
         shape
     }

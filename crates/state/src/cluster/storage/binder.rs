@@ -1,7 +1,7 @@
 //! Shares out what several pods of one plan could each have by themselves: free volumes and published capacity.
 //!
-//! It picks a node for each pod as well, so that the pod's volumes are where it has room, but leaves the last word
-//! on that to the solver.
+//! It picks a node for each pod as well, so that the pod's volumes are where it has room, but the solver makes
+//! the final choice.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -10,12 +10,13 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_model::{HostPort, Labels, Name, Node, Resources, Selector, Shape, keys};
 
-use super::capacity::{self, Ledger, Need, STARTED};
-use super::objects::{Disk, Request};
+use super::capacity::{self, FreeCapacity, Need, STARTED};
+use super::error::{Cause, VolumeError};
 use super::static_volumes::{Bindings, Unbound};
 use super::{Mount, Source, Storage};
 use crate::cluster::Key;
 use crate::cluster::buffers::clashes;
+use crate::cluster::volume_objects::{Disk, Request};
 
 /// With room for more pods than this, a new node's storage is taken not to limit them.
 const MOST_SLOTS: i64 = 64;
@@ -33,14 +34,14 @@ struct NewDisks<'s> {
 }
 
 /// All that decides whether a node has the volumes and the room for a pod.
-type Wish<'s> = (Vec<(&'s str, &'s Request)>, Vec<Need<'s>>, Resources);
+type NodeQuery<'s> = (Vec<(&'s str, &'s Request)>, Vec<Need<'s>>, Resources);
 
 pub(in crate::cluster) struct Binder<'s> {
     storage: &'s Storage,
     nodes: &'s [Arc<Node>],
     bindings: Bindings<'s>,
     scarce_classes: FxHashSet<&'s str>,
-    ledger: Ledger<'s>,
+    free_capacity: FreeCapacity<'s>,
     /// By claim, the terms that its first pod was given.
     placed: FxHashMap<Key, Vec<Selector>>,
     /// How many pods have been left to new nodes.
@@ -48,7 +49,7 @@ pub(in crate::cluster) struct Binder<'s> {
     /// By position of node.
     added: FxHashMap<usize, Vec<Arc<Shape>>>,
     /// The nodes before this position have run out, for good.
-    first_open: FxHashMap<Wish<'s>, usize>,
+    first_open: FxHashMap<NodeQuery<'s>, usize>,
     /// By namespace, each pod with the position of its node.
     residents: OnceCell<FxHashMap<&'s Name, Vec<(usize, &'s Shape)>>>,
 }
@@ -71,19 +72,31 @@ impl<'s> Binder<'s> {
         }
         wanted.retain(|class, bytes| capacity::is_scarce(storage.published(class), *bytes));
         let published = wanted.keys().flat_map(|class| storage.published(class));
-        let ledger = Ledger::new(published, storage.volumes.values().take_while(|_| !wanted.is_empty()), |key| {
-            storage.is_zone_key(key)
-        });
+        let free_capacity =
+            FreeCapacity::new(published, storage.volumes.values().take_while(|_| !wanted.is_empty()), |key| {
+                storage.is_zone_key(key)
+            });
         let (bindings, scarce_classes) = (Bindings::new(storage), wanted.into_keys().collect());
         let (placed, on_new_nodes, added, first_open, residents) = Default::default();
-        Self { storage, nodes, bindings, scarce_classes, ledger, placed, on_new_nodes, added, first_open, residents }
+        Self {
+            storage,
+            nodes,
+            bindings,
+            scarce_classes,
+            free_capacity,
+            placed,
+            on_new_nodes,
+            added,
+            first_open,
+            residents,
+        }
     }
 
     fn new_disks(&self, namespace: &Name, mounts: &'s [Mount], count: u32) -> Vec<NewDisks<'s>> {
         let mut all: Vec<NewDisks> = Vec::new();
         for (at, mount) in mounts.iter().enumerate().take_while(|_| !self.scarce_classes.is_empty()) {
             let Ok(Source::Counted { disk, class, bytes }) = self.storage.resolve(namespace, mount) else { continue };
-            if let Some(NewDisks { need, mounts, .. }) = all.iter_mut().find(|own| own.need.class == class) {
+            if let Some(NewDisks { need, mounts, .. }) = all.iter_mut().find(|other| other.need.class == class) {
                 (need.bytes, need.largest) = (need.bytes.saturating_add(bytes), need.largest.max(bytes));
                 mounts.push(at);
             } else if self.scarce_classes.contains(class) {
@@ -107,10 +120,12 @@ impl<'s> Binder<'s> {
     /// Whether the node has the volumes and the room. Neither grows as the plan goes on.
     fn could_take(&self, at: usize, shape: &Shape, claims: &[Unbound<'s>], disks: &[NewDisks<'s>]) -> bool {
         let (node, mut requests) = (&self.nodes[at], shape.requests.clone());
-        self.added.get(&at).into_iter().flatten().for_each(|pod| requests.add_all(&pod.requests, 1));
-        let has_capacity = |own: &NewDisks<'s>| {
-            self.terms_of(own).is_some()
-                || (node.labels.get(STARTED).is_some() && self.ledger.find_on(own.need, &node.labels).is_some())
+        for pod in self.added.get(&at).into_iter().flatten() {
+            requests.add_all(&pod.requests, 1);
+        }
+        let has_capacity = |disk: &NewDisks<'s>| {
+            self.terms_of(disk).is_some()
+                || (node.labels.get(STARTED).is_some() && self.free_capacity.find_on(disk.need, &node.labels).is_some())
         };
         !node.departing
             && node.has_room_for(&requests)
@@ -136,10 +151,10 @@ impl<'s> Binder<'s> {
         }
         let residents = self.residents.get_or_init(|| {
             let nodes = self.nodes.iter().enumerate();
-            let all = nodes.flat_map(|(at, node)| node.residents.iter().map(move |own| (at, &*own.shape)));
-            all.into_group_map_by(|(_, own)| &own.namespace).into_iter().collect()
+            let all = nodes.flat_map(|(at, node)| node.residents.iter().map(move |resident| (at, &*resident.shape)));
+            all.into_group_map_by(|(_, pod)| &pod.namespace).into_iter().collect()
         });
-        let added = self.added.iter().flat_map(|(at, all)| all.iter().map(|own| (*at, &**own)));
+        let added = self.added.iter().flat_map(|(at, all)| all.iter().map(|pod| (*at, &**pod)));
         let all = residents.get(&shape.namespace).into_iter().flatten().copied().chain(added);
         let is_rival = |other: &Shape| {
             other.namespace == shape.namespace && terms.clone().any(|term| term.selector.matches(&other.labels))
@@ -149,28 +164,28 @@ impl<'s> Binder<'s> {
 
     /// An existing node. Pods that look at each other go as far apart as the volumes allow.
     fn pick_node(&mut self, shape: &Shape, claims: &[Unbound<'s>], disks: &[NewDisks<'s>]) -> Option<usize> {
-        let is_fresh = !claims.iter().any(|own| self.bindings.has_bound(own))
-            && disks.iter().all(|own| self.terms_of(own).is_none());
-        let wish = is_fresh.then(|| {
-            let claims = claims.iter().map(|own| (own.class, own.request)).collect();
-            (claims, disks.iter().map(|own| own.need).collect(), shape.requests.clone())
+        let is_fresh = !claims.iter().any(|claim| self.bindings.has_bound(claim))
+            && disks.iter().all(|disk| self.terms_of(disk).is_none());
+        let query = is_fresh.then(|| {
+            let claims = claims.iter().map(|claim| (claim.class, claim.request)).collect();
+            (claims, disks.iter().map(|disk| disk.need).collect(), shape.requests.clone())
         });
-        let from = wish.as_ref().and_then(|wish| self.first_open.get(wish)).copied().unwrap_or(0);
+        let from = query.as_ref().and_then(|query| self.first_open.get(query)).copied().unwrap_or(0);
         let first = (from..self.nodes.len()).find(|at| self.could_take(*at, shape, claims, disks));
-        self.first_open.extend(wish.zip(Some(first.unwrap_or(self.nodes.len()))));
+        self.first_open.extend(query.zip(Some(first.unwrap_or(self.nodes.len()))));
 
         let (zone, rivals) = (|at: usize| self.nodes[at].labels.text(keys::ZONE), self.rivals(shape));
         let (in_zone, on_node) = (rivals.iter().counts_by(|at| zone(*at)), rivals.iter().counts());
         let crowding = |at: usize| [in_zone.get(zone(at)), on_node.get(&at)].map(|count| count.copied().unwrap_or(0));
         let mut best: Option<([usize; 2], usize)> = None;
         for at in first?..self.nodes.len() {
-            let own = crowding(at);
-            if best.is_none_or(|(least, _)| own < least)
+            let crowded = crowding(at);
+            if best.is_none_or(|(least, _)| crowded < least)
                 && self.suits(at, shape)
                 && self.could_take(at, shape, claims, disks)
             {
-                best = Some((own, at));
-                if own == [0, 0] {
+                best = Some((crowded, at));
+                if crowded == [0, 0] {
                     break;
                 }
             }
@@ -184,9 +199,9 @@ impl<'s> Binder<'s> {
             return terms.clone();
         }
         let storage = self.storage;
-        let shared = || self.ledger.find_shared(disks.need, |nodes| storage.suits_zones(nodes, shape));
-        let account = node.and_then(|labels| self.ledger.find_on(disks.need, labels)).or_else(shared);
-        let terms = self.ledger.take(account, disks.need, |key| storage.is_zone_key(key));
+        let shared = || self.free_capacity.find_shared(disks.need, |nodes| storage.suits_zones(nodes, shape));
+        let account = node.and_then(|labels| self.free_capacity.find_on(disks.need, labels)).or_else(shared);
+        let terms = self.free_capacity.take(account, disks.need, |key| storage.is_zone_key(key));
         self.placed.extend(disks.key.clone().map(|key| (key, terms.clone())));
         terms
     }
@@ -194,8 +209,10 @@ impl<'s> Binder<'s> {
     /// A new node publishes no capacity. So that it gets no more of these pods than it will have storage for, they
     /// take turns at so many host ports, which are of no real protocol.
     fn next_slot(&mut self, disks: &NewDisks<'s>) -> Option<HostPort> {
-        let slots =
-            self.ledger.pods_on_a_new_node(disks.need).filter(|slots| *slots <= MOST_SLOTS && !disks.is_shared)?;
+        let slots = self
+            .free_capacity
+            .pods_on_a_new_node(disks.need)
+            .filter(|slots| *slots <= MOST_SLOTS && !disks.is_shared)?;
         let count = self.on_new_nodes.entry(disks.need).or_default();
         *count += 1;
         let protocol = format!("${}/{}", disks.need.class, disks.need.bytes).into();
@@ -217,33 +234,39 @@ impl<'s> Binder<'s> {
         mounts: &[Mount],
         claims: &[Unbound<'s>],
         disks: &[NewDisks<'s>],
-    ) -> Result<Shape, String> {
+    ) -> Result<Shape, VolumeError> {
         let waits_for_pod = claims.iter().all(|claim| !claim.is_immediate);
         let (node, nodes) = (waits_for_pod.then(|| self.pick_node(shape, claims, disks)).flatten(), self.nodes);
         let labels = node.map(|at| &nodes[at].labels);
         let volumes = labels.and_then(|labels| self.bindings.pick_on(claims, labels));
         let volumes = volumes.or_else(|| self.bindings.pick_anywhere(claims, shape));
-        let volumes = volumes
-            .ok_or_else(|| super::no_free_volume(&Storage::subject(&mounts[claims[0].mount]), claims[0].class))?;
-        let mut own = Shape::clone(shape);
+        let volumes =
+            volumes.ok_or_else(|| Cause::NoFreeVolume(claims[0].class.into()).of(&mounts[claims[0].mount]))?;
+        let mut with_volumes = Shape::clone(shape);
         for new in disks {
             // Only the first pod of a claim has its volume made.
             let is_first = self.terms_of(new).is_none();
             let terms = self.take_capacity(new, labels, shape);
             if terms.is_empty() {
-                return Err(super::too_large(&Storage::subject(&mounts[new.mounts[0]]), new.need.class));
+                return Err(Cause::TooLarge(new.need.class.into()).of(&mounts[new.mounts[0]]));
             }
-            new.mounts.iter().for_each(|at| super::add_disk(&mut own, &mounts[*at], new.disk.clone()));
-            own.node_rules.volume_terms.push(terms);
-            own.host_ports.extend((node.is_none() && is_first).then(|| self.next_slot(new)).flatten());
+            for at in &new.mounts {
+                super::add_disk(&mut with_volumes, &mounts[*at], new.disk.clone());
+            }
+            with_volumes.node_rules.volume_terms.push(terms);
+            if node.is_none() && is_first {
+                with_volumes.host_ports.extend(self.next_slot(new));
+            }
         }
         self.bindings.take(claims, &volumes);
         for (claim, volume) in claims.iter().zip(volumes) {
-            super::add_disk(&mut own, &mounts[claim.mount], self.storage.volumes[volume].disk.clone());
+            super::add_disk(&mut with_volumes, &mounts[claim.mount], self.storage.volumes[volume].disk.clone());
         }
-        self.storage.zone_keys.rewrite(&mut own);
-        node.into_iter().for_each(|at| self.added.entry(at).or_default().push(shape.clone()));
-        Ok(own)
+        self.storage.zone_keys.rewrite(&mut with_volumes);
+        if let Some(at) = node {
+            self.added.entry(at).or_default().push(shape.clone());
+        }
+        Ok(with_volumes)
     }
 
     /// The shapes of so many pods with their volumes, each with a count, and why any that are missing have none.
@@ -255,20 +278,21 @@ impl<'s> Binder<'s> {
     ) -> (Vec<(Arc<Shape>, u32)>, Option<String>) {
         let (claims, disks) =
             (self.bindings.unbound(&bare.namespace, mounts), self.new_disks(&bare.namespace, mounts, count));
-        let is_ours =
-            |at: &usize| claims.iter().any(|own| own.mount == *at) || disks.iter().any(|own| own.mounts.contains(at));
+        let is_ours = |at: &usize| {
+            claims.iter().any(|claim| claim.mount == *at) || disks.iter().any(|disk| disk.mounts.contains(at))
+        };
         let others = mounts.iter().enumerate().filter(|(at, _)| !is_ours(at));
         let (shape, fault) = self.storage.attach_each(bare, others.map(|(_, mount)| mount));
         if claims.len() + disks.len() == 0 || fault.is_some() {
             return (fault.is_none().then_some((shape, count)).into_iter().collect(), fault);
         }
-        let is_shared = claims.iter().all(|own| own.key.is_some()) && disks.iter().all(|own| own.key.is_some());
+        let is_shared = claims.iter().all(|claim| claim.key.is_some()) && disks.iter().all(|disk| disk.key.is_some());
         let mut shapes: Vec<(Arc<Shape>, u32)> = Vec::new();
         for count in if is_shared { vec![count] } else { vec![1; count as usize] } {
             match (self.bind(&shape, mounts, &claims, &disks), shapes.last_mut()) {
-                (Err(fault), _) => return (shapes, Some(fault)),
-                (Ok(own), Some((last, so_far))) if own == **last => *so_far += count,
-                (Ok(own), _) => shapes.push((Arc::new(own), count)),
+                (Err(fault), _) => return (shapes, Some(fault.to_string())),
+                (Ok(bound), Some((last, so_far))) if bound == **last => *so_far += count,
+                (Ok(bound), _) => shapes.push((Arc::new(bound), count)),
             }
         }
         (shapes, None)

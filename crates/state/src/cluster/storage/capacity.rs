@@ -6,7 +6,7 @@ use tonnage_api::field::{FieldError, Under};
 use tonnage_api::objects::StorageCapacity;
 use tonnage_model::{Labels, Name, Operator, Requirement, Selector, keys};
 
-use super::objects::Volume;
+use crate::cluster::volume_objects::Volume;
 use crate::convert::{label_selector, resources};
 
 /// Stands for a node whose drivers have had the chance to publish. The `$` keeps it apart from every real label.
@@ -31,7 +31,9 @@ impl Capacity {
             (size("maximumVolumeSize").or(size("capacity")).unwrap_or(0), size("capacity").unwrap_or(i64::MAX));
         let nodes = object.node_topology.as_ref().map(label_selector).transpose().under("nodeTopology")?;
         let mut nodes = nodes.unwrap_or_else(Selector::nothing);
-        nodes.0.iter_mut().for_each(|rule| rule.key = keys::stable(&rule.key).into());
+        for rule in &mut nodes.0 {
+            rule.key = keys::stable(&rule.key).into();
+        }
         Ok(Self { class: object.storage_class_name.clone(), nodes, largest_volume, total })
     }
 }
@@ -43,11 +45,14 @@ fn one_of(selector: &Selector) -> Option<(&Name, &[Name])> {
 
 /// A new node publishes nothing until it runs, so it is taken to have room unless its zone is known to have none.
 fn new_node(short: &[&Capacity], is_zone_key: impl Fn(&str) -> bool) -> Option<Selector> {
-    let zones = short.iter().filter_map(|own| one_of(&own.nodes)).filter(|(key, _)| is_zone_key(key));
+    let zones = short.iter().filter_map(|capacity| one_of(&capacity.nodes)).filter(|(key, _)| is_zone_key(key));
     let full = zones.flat_map(|(_, zones)| zones).unique().cloned().collect_vec();
     let new = Requirement { key: STARTED.into(), operator: Operator::DoesNotExist };
     let elsewhere = (!full.is_empty()).then(|| Requirement { key: keys::ZONE.into(), operator: Operator::NotIn(full) });
-    short.iter().all(|own| !own.nodes.0.is_empty()).then(|| Selector([new].into_iter().chain(elsewhere).collect()))
+    short
+        .iter()
+        .all(|capacity| !capacity.nodes.0.is_empty())
+        .then(|| Selector([new].into_iter().chain(elsewhere).collect()))
 }
 
 /// The terms of which a node must meet one, for one volume by itself.
@@ -56,11 +61,11 @@ pub(super) fn terms<'c>(
     bytes: i64,
     is_zone_key: impl Fn(&str) -> bool,
 ) -> Vec<Selector> {
-    let (enough, short): (Vec<_>, Vec<_>) = published.partition(|own| own.largest_volume >= bytes.max(1));
+    let (enough, short): (Vec<_>, Vec<_>) = published.partition(|capacity| capacity.largest_volume >= bytes.max(1));
     // A driver may publish for each of thousands of nodes, which one list states more cheaply than as many terms.
-    let (lists, mut terms): (Vec<_>, Vec<_>) = enough
-        .iter()
-        .partition_map(|own| one_of(&own.nodes).map_or_else(|| Either::Right(own.nodes.clone()), Either::Left));
+    let (lists, mut terms): (Vec<_>, Vec<_>) = enough.iter().partition_map(|capacity| {
+        one_of(&capacity.nodes).map_or_else(|| Either::Right(capacity.nodes.clone()), Either::Left)
+    });
     for (key, values) in lists.into_iter().into_group_map().into_iter().sorted() {
         terms.push(Selector(vec![Requirement { key: key.clone(), operator: Operator::In(values.concat()) }]));
     }
@@ -88,46 +93,47 @@ type Place<'s> = (&'s str, Option<(&'s str, &'s str)>);
 
 /// What is left of each published capacity while one plan makes volumes. Accounts are known by position.
 #[derive(Default)]
-pub(super) struct Ledger<'s> {
+pub(super) struct FreeCapacity<'s> {
     accounts: Vec<Account<'s>>,
     by_place: FxHashMap<Place<'s>, Vec<usize>>,
     /// By class, the most that one node has, used or not.
     largest_node: FxHashMap<&'s str, i64>,
 }
 
-impl<'s> Ledger<'s> {
+impl<'s> FreeCapacity<'s> {
     pub fn new(
         published: impl Iterator<Item = &'s Capacity>,
         volumes: impl Iterator<Item = &'s Volume>,
         is_zone_key: impl Fn(&str) -> bool,
     ) -> Self {
-        let mut ledger = Self::default();
+        let mut free_capacity = Self::default();
         for (at, capacity) in published.enumerate() {
             let is_shared = capacity.nodes.0.iter().all(|rule| is_zone_key(&rule.key));
             let labels = one_of(&capacity.nodes).filter(|_| !is_shared).into_iter();
             let labels = labels.flat_map(|(key, values)| values.iter().map(|value| Some((&**key, &**value))));
             for label in labels.pad_using(1, |_| None) {
-                ledger.by_place.entry((&capacity.class, label)).or_default().push(at);
+                free_capacity.by_place.entry((&capacity.class, label)).or_default().push(at);
             }
-            ledger.accounts.push(Account { capacity, left: capacity.total, is_shared });
+            free_capacity.accounts.push(Account { capacity, left: capacity.total, is_shared });
         }
-        let mut sizes = ledger.accounts.iter().map(|account| account.left).collect_vec();
+        let mut sizes = free_capacity.accounts.iter().map(|account| account.left).collect_vec();
         for volume in volumes {
             let rules = volume.disk.topology.iter().flatten().flat_map(Selector::anchors);
             let labels = rules.flat_map(|(key, values)| values.iter().map(move |value| Some((&**key, &**value))));
-            if let Some(&at) = labels.filter_map(|label| ledger.by_place.get(&(&*volume.class, label))?.first()).next()
+            if let Some(&at) =
+                labels.filter_map(|label| free_capacity.by_place.get(&(&*volume.class, label))?.first()).next()
             {
                 sizes[at] = sizes[at].saturating_add(volume.bytes);
             }
         }
-        let of_nodes = ledger.accounts.iter().zip(sizes).filter(|(account, _)| !account.is_shared);
-        ledger.largest_node = of_nodes
+        let of_nodes = free_capacity.accounts.iter().zip(sizes).filter(|(account, _)| !account.is_shared);
+        free_capacity.largest_node = of_nodes
             .map(|(account, size)| (&*account.capacity.class, size))
             .into_grouping_map()
             .max()
             .into_iter()
             .collect();
-        ledger
+        free_capacity
     }
 
     /// How many such pods a new node has storage for, if it is like the largest that there is and that has enough.
@@ -180,5 +186,5 @@ impl<'s> Ledger<'s> {
 
 /// Whether so many bytes of new volumes could use up one of these, so that it matters which goes where.
 pub(super) fn is_scarce<'c>(mut published: impl Iterator<Item = &'c Capacity>, bytes: i64) -> bool {
-    published.any(|own| own.total < bytes)
+    published.any(|capacity| capacity.total < bytes)
 }

@@ -4,9 +4,9 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_model::{Labels, Name, Shape, keys};
 
-use super::objects::{Request, Volume};
 use super::{Mount, Source, Storage};
 use crate::cluster::Key;
+use crate::cluster::volume_objects::{Request, Volume};
 
 /// The volumes that are bound to no claim.
 #[derive(Default)]
@@ -102,11 +102,11 @@ impl<'s> Bindings<'s> {
                 let is_free = !self.taken.contains(name) && !chosen.contains(name);
                 is_free && volume.class == claim.class && volume.serves(claim.request) && suits(volume, &chosen)
             };
-            let own = match claim.key.as_ref().and_then(|key| self.bound.get(key)) {
+            let picked = match claim.key.as_ref().and_then(|key| self.bound.get(key)) {
                 Some(known) => *known,
                 None => offered(claim).filter(is_open).min_by_key(|name| self.storage.volumes[*name].bytes)?,
             };
-            chosen.push(own);
+            chosen.push(picked);
         }
         Some(chosen)
     }

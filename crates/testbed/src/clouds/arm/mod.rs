@@ -15,7 +15,7 @@ use axum::response::Response;
 use parking_lot::{Mutex, MutexGuard};
 use reqwest::Url;
 use serde_json::{Value, json};
-use tonnage_cloud::azure::Clock;
+use tonnage_transport::Clock;
 
 use super::{Fleet, Server};
 
@@ -126,7 +126,7 @@ impl Reply {
 
 impl Asked {
     fn query(&self, key: &str) -> Option<String> {
-        self.url.query_pairs().find(|(own, _)| own == key).map(|(_, value)| value.into())
+        self.url.query_pairs().find(|(name, _)| name == key).map(|(_, value)| value.into())
     }
 
     fn parse(method: &Method, url: Url, headers: &HeaderMap, body: &[u8]) -> Option<Self> {
@@ -171,7 +171,7 @@ impl Service {
     }
 
     pub fn count(&self, call: Call) -> usize {
-        self.calls.iter().filter(|own| **own == call).count()
+        self.calls.iter().filter(|made| **made == call).count()
     }
 
     fn token(&mut self, asked: &Asked, headers: &HeaderMap) -> Reply {
@@ -241,7 +241,9 @@ impl Service {
         if let Some(Effect::CutIn(count)) = effect {
             let books = &mut *self.fleet.books();
             let named = books.groups.iter_mut().filter(|group| group.name.eq_ignore_ascii_case(&asked.resource));
-            named.for_each(|group| group.resize(group.max.min(group.target + count).max(group.target)));
+            for group in named {
+                group.resize(group.max.min(group.target + count).max(group.target));
+            }
         }
         let mut reply = match (&effect, asked.call) {
             (Some(Effect::Throttle(seconds)), _) => Reply::throttled(*seconds),
@@ -265,7 +267,11 @@ impl Service {
         };
         if let Some(Effect::Misreport(capacity)) = effect {
             match reply.body.get_mut("value").and_then(Value::as_array_mut) {
-                Some(sets) => sets.iter_mut().for_each(|set| set["sku"]["capacity"] = capacity.into()),
+                Some(sets) => {
+                    for set in sets.iter_mut() {
+                        set["sku"]["capacity"] = capacity.into();
+                    }
+                }
                 None => reply.body["sku"]["capacity"] = capacity.into(),
             }
         }
