@@ -7,7 +7,7 @@ mod json;
 mod locate;
 mod manifests;
 mod schema;
-mod split;
+pub mod split;
 mod workloads;
 mod yaml;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use serde_json::Value;
-use tonnage_manifests::files::{Input, Manifests, documents, limits, with_namespace};
+use tonnage_manifests::files::{Input, Manifests, documents, limits, split, with_namespace};
 use tonnage_manifests::{InputError, text};
 use tonnage_model::Catalog;
 
@@ -56,11 +56,11 @@ impl Reader {
     fn add(&mut self, input: &Input, content: Result<String, InputError>) {
         if let Ok(content) = &content {
             let objects = &mut self.objects;
-            let split = documents::split(&input.file, content, &mut |document| {
+            let parsed = split::documents(&input.file, content, &mut |document| {
                 objects.extend(object_of(&document, input.namespace));
                 ControlFlow::Continue(())
             });
-            if let Err(error) = split {
+            if let Err(error) = parsed {
                 tracing::debug!(file = %input.file, cause = error.cause, "the checks will report this file");
             }
         }

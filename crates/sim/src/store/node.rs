@@ -14,7 +14,6 @@ pub struct Node {
     /// With a cordon as a taint.
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
-    pub is_ready: bool,
 }
 
 impl Node {
@@ -28,13 +27,7 @@ impl Node {
             taints.push(Taint::no_schedule(Taint::CORDON_KEY));
         }
         let allocatable = convert::resources("allocatable", &object.status.allocatable).under("status")?;
-        let mut conditions = object.status.conditions.iter();
-        let is_ready = conditions.any(|condition| condition.r#type == "Ready" && condition.status == "True");
-        Ok(Self { name, object, labels, taints, allocatable, is_ready })
-    }
-
-    pub fn provider_id(&self) -> &Name {
-        &self.object.spec.provider_id
+        Ok(Self { name, object, labels, taints, allocatable })
     }
 
     pub fn has_taint(&self, key: &str) -> bool {
