@@ -1,6 +1,7 @@
 //! Injects faults into generated clusters, one for each seed, and counts them by kind and by phase.
 
 use std::error::Error;
+use std::ops::Range;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc;
@@ -12,12 +13,9 @@ use tonnage_sim::{FaultCounts, Generated, Outcome, clock, generate, simulate};
 /// Exits with 1 if a safety rule is broken, a pod stays pending, or no fault strikes some phase.
 #[derive(Parser)]
 struct Arguments {
-    /// Over all seeds
+    /// Seeds are run until there have been this many
     #[arg(long, default_value = "100000")]
     faults: u64,
-    /// For each seed
-    #[arg(long, default_value = "50", value_parser = clap::value_parser!(u32).range(1..))]
-    faults_each: u32,
     #[arg(long, default_value = "0")]
     first_seed: u64,
     /// Run this seed alone, and log every call. With --log-level trace, every change too
@@ -30,9 +28,18 @@ struct Arguments {
     fail_fast: bool,
 }
 
-fn run(seed: u64, faults: u32) -> Result<Outcome, Box<dyn Error + Send + Sync>> {
-    let Generated { scenario, timeline, options } = generate(seed, faults)?;
+fn run(seed: u64) -> Result<Outcome, Box<dyn Error + Send + Sync>> {
+    let Generated { scenario, timeline, options } = generate(seed)?;
     Ok(simulate(&scenario, &timeline, &options, &mut |_| {})?)
+}
+
+fn seeds_for(first: u64, faults: u64) -> Range<u64> {
+    let (mut end, mut total) = (first, 0);
+    while total < faults {
+        total += generate(end).map_or(faults, |generated| generated.options.faults.into());
+        end += 1;
+    }
+    first..end
 }
 
 fn problems(outcome: &Outcome) -> Vec<String> {
@@ -45,10 +52,7 @@ fn problems(outcome: &Outcome) -> Vec<String> {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let seeds = match arguments.replay {
-        Some(seed) => seed..seed + 1,
-        None => arguments.first_seed..arguments.first_seed + arguments.faults.div_ceil(arguments.faults_each.into()),
-    };
+    let seeds = arguments.replay.map_or_else(|| seeds_for(arguments.first_seed, arguments.faults), |seed| seed..seed + 1);
     if arguments.replay.is_some() {
         tracing_subscriber::fmt().with_max_level(arguments.log_level).without_time().with_ansi(false).init();
     }
@@ -56,16 +60,16 @@ fn main() -> ExitCode {
     let (mut counts, mut failed_seeds) = (FaultCounts::default(), 0);
     std::thread::scope(|scope| {
         for sender in vec![sender; std::thread::available_parallelism().map_or(1, usize::from)] {
-            let (next_seed, end, faults) = (&next_seed, seeds.end, arguments.faults_each);
+            let (next_seed, end) = (&next_seed, seeds.end);
             scope.spawn(move || {
                 let seeds = std::iter::repeat_with(|| next_seed.fetch_add(1, Ordering::Relaxed));
-                seeds.take_while(|seed| *seed < end).try_for_each(|seed| sender.send((seed, run(seed, faults))))
+                seeds.take_while(|seed| *seed < end).try_for_each(|seed| sender.send((seed, run(seed))))
             });
         }
         for (seed, outcome) in outcomes {
             let problems = outcome.as_ref().map_or_else(|error| vec![format!("{error}: {:?}", error.source())], problems);
             for problem in &problems {
-                println!("{problem}; replay it with --replay {seed} --faults-each {}", arguments.faults_each);
+                println!("{problem}; replay it with --replay {seed}");
             }
             if let Ok(Outcome { faults: Some(faults), .. }) = &outcome {
                 counts.add(faults);
@@ -84,6 +88,6 @@ fn main() -> ExitCode {
         println!("{machine:16}{phase:24}{count:8}");
     }
     let missed = counts.phases().filter(|(.., count)| *count == 0 && arguments.replay.is_none()).count();
-    println!("{} faults; seeds that failed: {failed_seeds}; phases that no fault struck: {missed}", counts.total);
+    println!("{} faults in the seeds {seeds:?}; seeds that failed: {failed_seeds}; phases with no fault: {missed}", counts.total);
     ExitCode::from(u8::from(failed_seeds > 0 || missed > 0))
 }

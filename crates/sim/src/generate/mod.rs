@@ -21,11 +21,13 @@ use crate::store::{NODE_POOL, OwnerKind, named};
 use crate::time::Time;
 use crate::timeline::{Event, Timeline};
 
-const SECONDS: u64 = 3600;
+const SECONDS: u64 = 1800;
+/// Few faults leave the checks little to excuse, and many pile up on each other.
+const FAULTS: [u32; 4] = [20, 60, 150, 300];
 const INSTANCE_TYPES: [&str; 6] = ["compute-4", "compute-8", "general-2", "general-4", "general-8", "memory-4"];
 const REQUEST_PREFIX: &str = "request-";
 
-/// A cluster in which every pod can get a node, and an hour of its life.
+/// A cluster in which every pod can get a node, and half an hour of its life.
 pub struct Generated {
     pub scenario: Scenario,
     pub timeline: Timeline,
@@ -42,8 +44,8 @@ fn small_catalog() -> Result<Catalog, InputError> {
     Ok(catalog)
 }
 
-/// The seed decides the cluster, and also the run.
-pub fn generate(seed: u64, faults: u32) -> Result<Generated, InputError> {
+/// The seed decides the cluster, the number of faults, and the run.
+pub fn generate(seed: u64) -> Result<Generated, InputError> {
     let (mut rng, catalog) = (Rng::with_seed(!seed), Arc::new(small_catalog()?));
     let rng = &mut rng;
     let (has_pools, has_groups) = random::pick(rng, &[(true, false), (true, false), (false, true), (true, true)]);
@@ -55,11 +57,15 @@ pub fn generate(seed: u64, faults: u32) -> Result<Generated, InputError> {
 
     let mut settings = Settings { vertical: rng.bool().then(VerticalSettings::default), ..Settings::default() };
     settings.requests.is_enabled = rng.bool();
-    settings.groups.scale_down_unneeded_time = Duration::from_mins(2);
-    settings.groups.scale_down_delay_after_add = Duration::from_mins(1);
+    // Each new leader starts these waits again, so at their defaults no node would go while faults last.
+    settings.groups.scale_down_unneeded_time = Duration::from_secs(20);
+    settings.groups.scale_down_delay_after_add = Duration::from_secs(20);
+    settings.groups.scale_down_delay_after_failure = Duration::from_secs(20);
+    settings.groups.scale_down_utilization_threshold = 0.7;
     settings.disruption.cooldown = Duration::from_mins(5);
     objects.extend(workloads(rng, &settings));
 
+    let faults = random::pick(rng, &FAULTS);
     let scenario = Scenario::new(objects, groups, catalog);
     let timeline = timeline(rng, &scenario);
     Ok(Generated { scenario, timeline, options: Options { settings, seed, faults, skips_floor: true, ..Options::default() } })
@@ -98,7 +104,7 @@ fn timeline(rng: &mut Rng, scenario: &Scenario) -> Timeline {
             _ if described.key.name.starts_with(REQUEST_PREFIX) => events.extend(request_events(rng, workload, &described.key)),
             _ => {
                 events.push((rng.u64(..120), Event::Replicas { workload, count: rng.u32(1..10) }));
-                for _ in 0..rng.u32(2..6) {
+                for _ in 0..rng.u32(1..5) {
                     let event = if one_in(rng, 5) { Event::Rollout { workload } } else { Event::Replicas { workload, count: rng.u32(..12) } };
                     events.push((rng.u64(120..SECONDS), event));
                 }
@@ -114,7 +120,7 @@ fn timeline(rng: &mut Rng, scenario: &Scenario) -> Timeline {
     for (key, _) in scenario.of_kind(NODE_POOL) {
         if one_in(rng, 3) {
             let drift = json!({"spec": {"template": {"metadata": {"labels": {"example.com/revision": "2"}}}}});
-            events.push((rng.u64(600..SECONDS), Event::Patch { kind: NODE_POOL, key: named(&key.name), patch: drift }));
+            events.push((rng.u64(300..SECONDS), Event::Patch { kind: NODE_POOL, key: named(&key.name), patch: drift }));
         }
     }
     events.sort_by_key(|(second, _)| *second);
@@ -124,8 +130,8 @@ fn timeline(rng: &mut Rng, scenario: &Scenario) -> Timeline {
 
 /// The request is made, most often consumed, and deleted with its consumers.
 fn request_events(rng: &mut Rng, workload: usize, key: &Key) -> [(u64, Event); 4] {
-    let (made, count) = (rng.u64(..SECONDS - 1200), rng.u32(1..8));
-    let (consumed, deleted) = (made + rng.u64(1..180), made + rng.u64(200..1200));
+    let (made, count) = (rng.u64(..SECONDS - 900), rng.u32(1..8));
+    let (consumed, deleted) = (made + rng.u64(1..180), made + rng.u64(200..900));
     [
         (made, Event::Create(demand::request(rng, &key.name, count))),
         (consumed, Event::Replicas { workload, count: if one_in(rng, 4) { 0 } else { count } }),

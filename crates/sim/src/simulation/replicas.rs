@@ -123,10 +123,12 @@ impl Replicas {
                 let failure = if replica.may_send(&action) { failure } else { Some(Failure::NotSent) };
                 tracing::debug!(?now, process = id, ?failure, "{}", calls::describe(&action));
                 let latency = calls::latency(&action).unwrap_or_default();
+                // A group may launch what it lacks while it is being listed, which is not the reader's doing.
+                let author = if calls::is_write(&action) { replica.author(now) } else { Author::Cluster };
                 if let Some(reply) = calls::perform(world, action, failure) {
                     replica.process.replies.add(now + latency, reply);
                 }
-                return Ok(Progress::Wrote(replica.author(now)));
+                return Ok(Progress::Wrote(author));
             }
             if replica.process.next_due().is_some_and(|due| due <= now) {
                 return Ok(Progress::Stepped(*id, replica.process.run(&world.store)?));
