@@ -26,9 +26,17 @@ pub enum Part {
     Planner,
 }
 
-fn span(text: &str) -> Result<Duration, String> {
+#[derive(Debug, thiserror::Error)]
+enum SpanError {
+    #[error(transparent)]
+    NotDuration(#[from] tonnage_state::convert::DurationError),
+    #[error("it must be from 100ms to 30 years")]
+    OutOfRange,
+}
+
+fn span(text: &str) -> Result<Duration, SpanError> {
     let is_sound = |span: &Duration| (Duration::from_millis(100)..Duration::from_secs(1 << 30)).contains(span);
-    Some(go_duration(text)?).filter(is_sound).ok_or_else(|| "it must be from 100ms to 30 years".into())
+    Some(go_duration(text)?).filter(is_sound).ok_or(SpanError::OutOfRange)
 }
 
 #[derive(Args, Clone, Debug)]
@@ -145,7 +153,7 @@ pub struct WebhookRules {
     /// Its certificate, which is read again when it changes [default: its own, in the Secret tonnage-webhook]
     #[arg(long, value_name = "FILE", requires = "tls_private_key")]
     pub tls_cert_file: Option<PathBuf>,
-    /// That certificate's key
+    /// The key of --tls-cert-file
     #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
     pub tls_private_key: Option<PathBuf>,
     /// The authority to register [default: the certificate itself]

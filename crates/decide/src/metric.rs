@@ -75,20 +75,20 @@ metrics! {
     PROVIDER_CALLS: SECONDS "karpenter_cloudprovider_duration_seconds" [controller, method, provider]
         "Calls to the provider.";
     PROVIDER_ERRORS: COUNTER "karpenter_cloudprovider_errors_total" [controller, method, provider, error]
-        "Those that failed.";
+        "Calls to the provider that failed.";
     CLAIM_TRANSITIONS: COUNTER "operator_nodeclaim_status_condition_transitions_total" [type, status, reason]
         "Changes of a condition's status.";
     CLAIM_STATUS_LASTED: SECONDS "operator_nodeclaim_status_condition_transition_seconds" [type, status]
-        "How long the status before lasted.";
+        "How long a condition had its previous status.";
     POOL_TRANSITIONS: COUNTER "operator_nodepool_status_condition_transitions_total" [type, status, reason]
         "Changes of a condition's status.";
     POOL_STATUS_LASTED: SECONDS "operator_nodepool_status_condition_transition_seconds" [type, status]
-        "How long the status before lasted.";
+        "How long a condition had its previous status.";
 
     CLAIMS_DISRUPTED: COUNTER "karpenter_nodeclaims_disrupted_total"
         [reason, nodepool, capacity_type, consolidation_policy, termination_mode] "Claims that Tonnage deleted.";
     PODS_DISRUPTED: COUNTER "karpenter_pods_disruption_initiated_total"
-        [reason, nodepool, capacity_type, consolidation_policy, termination_mode] "The pods on those, daemons aside.";
+        [reason, nodepool, capacity_type, consolidation_policy, termination_mode] "Pods on the claims that Tonnage deleted, without DaemonSet pods.";
     CLAIMS_TERMINATED: COUNTER "karpenter_nodeclaims_terminated_total" [nodepool, capacity_type, zone]
         "Claims finalised.";
     NODES_TERMINATED: COUNTER "karpenter_nodes_terminated_total" [nodepool, zone] "Nodes removed.";
@@ -111,7 +111,7 @@ metrics! {
     ROLLBACKS: COUNTER "karpenter_voluntary_disruption_queue_failures_total" [decision, reason, consolidation_type]
         "Moves rolled back.";
     FAILED_VALIDATIONS: COUNTER "karpenter_voluntary_disruption_failed_validations_total" [consolidation_type]
-        "Those rolled back because the cluster had changed.";
+        "Moves rolled back because the cluster had changed.";
     EVALUATION: SECONDS "karpenter_voluntary_disruption_decision_evaluation_duration_seconds"
         [reason, consolidation_type] "Time to look for moves.";
     ELIGIBLE_NODES: GAUGE "karpenter_voluntary_disruption_eligible_nodes" [reason]
@@ -150,9 +150,9 @@ metrics! {
     VPA_PASS: SECONDS "tonnage_vpa_pass_seconds" [part] "Time for a pass, without its writes.";
 
     DRY_RUN_NODES: GAUGE "tonnage_dry_run_nodes" [action] "Nodes that a dry run would launch, or remove.";
-    DRY_RUN_PODS: GAUGE "tonnage_dry_run_pods" [action] "Pods that it would evict, resize, or leave_pending.";
+    DRY_RUN_PODS: GAUGE "tonnage_dry_run_pods" [action] "Pods that a dry run would evict, resize, or leave_pending.";
     DRY_RUN_DOLLARS: GAUGE "tonnage_dry_run_dollars_per_hour" [action]
-        "What it would spend on pending pods, or save by its moves.";
+        "What a dry run would spend on pending pods, or save by its moves.";
 }
 
 /// The samples for each condition whose status has changed. `metrics` are the count and the duration.

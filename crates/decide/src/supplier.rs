@@ -8,7 +8,7 @@ use tonnage_api::crd::{NodeClassRef, NodeGroupClass};
 use tonnage_api::objects::Taint;
 use tonnage_model::{Catalog, Name};
 
-type CheckClass = dyn Fn(&DynamicObject) -> Result<(), String> + Send + Sync;
+type CheckClass = dyn Fn(&DynamicObject) -> Result<(), tonnage_provider::ClassError> + Send + Sync;
 
 /// A provider that launches one machine for each NodeClaim.
 #[derive(Clone)]

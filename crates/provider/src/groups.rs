@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tonnage_model::{Labels, Name, Price, keys};
 use tonnage_state::Template;
-use tonnage_state::convert::go_duration;
+use tonnage_state::convert::{DurationError, go_duration};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Failure {
@@ -97,6 +97,31 @@ impl Size {
     }
 }
 
+/// A flag, tag or annotation of a group that cannot be read.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum SettingError {
+    #[error("there is no such option")]
+    UnknownOption,
+    #[error("{0:?} is not a number from 0 to 1")]
+    NotShare(String),
+    #[error(transparent)]
+    NotDuration(#[from] DurationError),
+    #[error("{0:?} is not a price above zero")]
+    NotPrice(String),
+    #[error("{field}: {text:?} is not a count")]
+    NotCount { field: String, text: String },
+    #[error("{} is {}, but {} is only {}", min.0, min.1, max.0, max.1)]
+    MinAboveMax { min: (String, u32), max: (String, u32) },
+    #[error("write min:max:name")]
+    NotNamedGroup,
+    #[error("the name is empty")]
+    EmptyName,
+    #[error("--node-group-auto-discovery={flag}: for this provider it must start with {scheme}:")]
+    OtherScheme { flag: String, scheme: String },
+    #[error("--node-group-auto-discovery={flag}: {term:?} is not key=value")]
+    NotTerm { flag: String, term: String },
+}
+
 /// A group's own values for some of the flags.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Overrides {
@@ -113,10 +138,10 @@ pub struct Overrides {
 
 impl Overrides {
     /// Reads one option, named as in a tag or an annotation.
-    pub fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
         let share = || {
             let share = value.trim().parse().ok().filter(|share| (0.0..=1.0).contains(share));
-            share.map(Some).ok_or_else(|| format!("{value:?} is not a number from 0 to 1"))
+            share.map(Some).ok_or_else(|| SettingError::NotShare(value.into()))
         };
         let time = || go_duration(value.trim()).map(Some);
         match name.to_lowercase().as_str() {
@@ -126,7 +151,7 @@ impl Overrides {
             "scaledownunreadytime" => self.unready_time = time()?,
             "maxnodeprovisiontime" => self.provision_time = time()?,
             "maxnodestartuptime" => self.startup_time = time()?,
-            _ => return Err("there is no such option".into()),
+            _ => return Err(SettingError::UnknownOption),
         }
         Ok(())
     }
@@ -277,35 +302,38 @@ pub struct Named {
 }
 
 impl std::str::FromStr for Named {
-    type Err = String;
+    type Err = SettingError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, SettingError> {
         let [min, max, name] = text.splitn(3, ':').collect::<Vec<_>>()[..] else {
-            return Err("write min:max:name".into());
+            return Err(SettingError::NotNamedGroup);
         };
         let (min, max) = bounds(("the minimum", min), ("the maximum", max))?;
-        if name.is_empty() { Err("the name is empty".into()) } else { Ok(Self { min, max, name: name.into() }) }
+        if name.is_empty() { Err(SettingError::EmptyName) } else { Ok(Self { min, max, name: name.into() }) }
     }
 }
 
 /// Each is what it is called, and its text.
-pub fn bounds(min: (&str, &str), max: (&str, &str)) -> Result<(u32, u32), String> {
+pub fn bounds(min: (&str, &str), max: (&str, &str)) -> Result<(u32, u32), SettingError> {
     let count = |(name, text): (&str, &str)| {
         let number = text.trim().parse::<i32>().ok().and_then(|number| u32::try_from(number).ok());
-        number.ok_or_else(|| format!("{name}: {text:?} is not a count"))
+        number.ok_or_else(|| SettingError::NotCount { field: name.into(), text: text.into() })
     };
     let (least, most) = (count(min)?, count(max)?);
-    if least <= most { Ok((least, most)) } else { Err(format!("{} is {least}, but {} is only {most}", min.0, max.0)) }
+    if least <= most {
+        Ok((least, most))
+    } else {
+        Err(SettingError::MinAboveMax { min: (min.0.into(), least), max: (max.0.into(), most) })
+    }
 }
 
 /// The pairs of `--node-group-auto-discovery=scheme:key=value,...`.
-pub fn discovery_terms(text: &str, scheme: &str) -> Result<BTreeMap<String, String>, String> {
-    let wrong = |cause: String| format!("--node-group-auto-discovery={text}: {cause}");
+pub fn discovery_terms(text: &str, scheme: &str) -> Result<BTreeMap<String, String>, SettingError> {
     let terms = text.strip_prefix(scheme).and_then(|rest| rest.strip_prefix(':'));
-    let terms = terms.ok_or_else(|| wrong(format!("for this provider it must start with {scheme}:")))?;
+    let terms = terms.ok_or_else(|| SettingError::OtherScheme { flag: text.into(), scheme: scheme.into() })?;
     let pair = |term: &str| match term.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
         Some((key, value)) if !key.is_empty() && !value.is_empty() => Ok((key.into(), value.into())),
-        _ => Err(wrong(format!("{term:?} is not key=value"))),
+        _ => Err(SettingError::NotTerm { flag: text.into(), term: term.into() }),
     };
     terms.split(',').filter(|term| !term.is_empty()).map(pair).collect()
 }
@@ -313,9 +341,9 @@ pub fn discovery_terms(text: &str, scheme: &str) -> Result<BTreeMap<String, Stri
 /// The tag or annotation that states what one of a group's machines costs.
 pub const PRICE_TAG: &str = "tonnage.dev/price-per-hour";
 
-pub fn stated_price(text: &str) -> Result<Price, String> {
+pub fn stated_price(text: &str) -> Result<Price, SettingError> {
     let dollars = text.trim().parse().ok().filter(|dollars| *dollars > 0.0 && *dollars < 1e6);
-    dollars.map(Price::from_dollars).ok_or_else(|| format!("{text:?} is not a price above zero"))
+    dollars.map(Price::from_dollars).ok_or_else(|| SettingError::NotPrice(text.into()))
 }
 
 /// The labels of a template, under their current names and without those of one node alone.

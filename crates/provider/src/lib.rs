@@ -43,6 +43,9 @@ pub enum Error {
     Failed(String),
 }
 
+/// What is wrong with a NodeClass, in its provider's own type.
+pub type ClassError = Box<dyn std::error::Error + Send + Sync>;
+
 #[async_trait]
 pub trait Provider: Send + Sync {
     fn name(&self) -> &'static str;
@@ -54,7 +57,7 @@ pub trait Provider: Send + Sync {
     fn catalog(&self) -> Arc<Catalog>;
 
     /// Fails if the instance types for this class cannot be resolved.
-    fn check_class(&self, class: &DynamicObject) -> Result<(), String>;
+    fn check_class(&self, class: &DynamicObject) -> Result<(), ClassError>;
 
     /// Taints that all its nodes have, whatever their pool.
     fn taints(&self) -> Vec<Taint>;

@@ -28,10 +28,10 @@ pub struct Options {
     /// How much of each series is only learned from
     #[arg(long, value_name = "TIME", default_value = "24h", value_parser = go_duration)]
     warm_up: Duration,
-    /// What a column whose name ends in _pct is a percentage of
+    /// The CPU of which a column whose name ends in _pct is a percentage
     #[arg(long, value_name = "QUANTITY", default_value = "16")]
     machine_cpu: Quantity,
-    /// The same for memory
+    /// The memory of which a column whose name ends in _pct is a percentage
     #[arg(long, value_name = "QUANTITY", default_value = "64Gi")]
     machine_memory: Quantity,
     #[command(flatten)]

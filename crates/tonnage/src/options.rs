@@ -77,11 +77,11 @@ fn percent(text: &str) -> Result<f64, &'static str> {
     number.ok_or("write a percentage from 0 to 100")
 }
 
-fn gate(text: &str) -> Result<(String, bool), String> {
+fn gate(text: &str) -> anyhow::Result<(String, bool)> {
     match text.trim().split_once('=').and_then(|(name, value)| Some((name, value.to_lowercase().parse().ok()?))) {
         Some((name, is_on)) => Ok((name.into(), is_on)),
         None if text.trim().is_empty() => Ok(Default::default()),
-        None => Err(format!("{text:?} is not Name=true or Name=false")),
+        None => anyhow::bail!("{text:?} is not Name=true or Name=false"),
     }
 }
 

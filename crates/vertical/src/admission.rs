@@ -53,10 +53,8 @@ fn decoded<'v, T: Deserialize<'v>>(value: &'v Value) -> Result<T, FieldError> {
 }
 
 impl Request {
-    pub fn parse(body: &[u8]) -> Result<Self, String> {
-        serde_json::from_slice(body)
-            .map(|review: Review| review.request)
-            .map_err(|error| format!("it is not an AdmissionReview: {error}"))
+    pub fn parse(body: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(body).map(|review: Review| review.request)
     }
 
     pub fn resource(&self) -> &str {

@@ -66,14 +66,12 @@ impl Recommender {
         container: Name,
         checkpoint: &DynamicObject,
         now: Timestamp,
-    ) -> Result<(), String> {
+    ) -> Result<(), FieldError> {
         let status = serde_path_to_error::deserialize(&checkpoint.data["status"]);
-        let status: CheckpointStatus = status.map_err(|error| FieldError::from(error).under("status").to_string())?;
+        let status: CheckpointStatus = status.map_err(|error| FieldError::from(error).under("status"))?;
         if status.version.as_deref() != Some(VERSION) {
-            return Err(format!(
-                "status.version: it is {:?}, and only {VERSION} is known",
-                status.version.unwrap_or_default()
-            ));
+            let cause = format!("it is {:?}, and only {VERSION} is known", status.version.unwrap_or_default());
+            return Err(FieldError::new("status.version", cause));
         }
         let (mut record, now) = (Record::new(self.tuning.history()), now.as_second());
         let (history, latest) =
@@ -82,9 +80,7 @@ impl Recommender {
             [(CPU, "cpuHistogram", &status.cpu_histogram), (MEMORY, "memoryHistogram", &status.memory_histogram)]
         {
             if let Some(saved) = saved {
-                history.histograms[resource]
-                    .load(saved, latest)
-                    .map_err(|error| error.under(field).under("status").to_string())?;
+                history.histograms[resource].load(saved, latest).map_err(|error| error.under(field).under("status"))?;
             }
         }
         let second = |time: &Option<Time>| time.as_ref().map(|time| time.0.as_second());
@@ -93,10 +89,10 @@ impl Recommender {
             status.total_samples_count.unwrap_or(0),
         );
         if history.samples < 0 {
-            return Err("status.totalSamplesCount: it is negative".into());
+            return Err(FieldError::new("status.totalSamplesCount", "it is negative"));
         }
         if history.span.is_some_and(|(first, last)| last < first || last > now + CLOCK_SKEW) {
-            return Err("status.lastSampleStart: it is before the first sample, or in the future".into());
+            return Err(FieldError::new("status.lastSampleStart", "it is before the first sample, or in the future"));
         }
         history.saved = second(&status.last_update_time).unwrap_or(0).min(now);
         record.annotations = checkpoint.metadata.annotations.clone().unwrap_or_default();

@@ -18,7 +18,7 @@ pub enum FlagError {
     #[error("write a number from {least} to {most}")]
     OutOfRange { least: u32, most: u32 },
     #[error("{0}")]
-    NotDuration(String),
+    NotDuration(#[source] tonnage_state::convert::DurationError),
     #[error("it must be a second or more")]
     TooShort,
 }
@@ -42,16 +42,16 @@ pub struct Tuning {
     /// The share of memory peaks that the target covers
     #[arg(long, value_name = "SHARE", default_value = "0.9", value_parser = between::<0, 1>)]
     target_memory_percentile: f64,
-    /// The same for the lower bound of CPU
+    /// The share of CPU samples that the lower bound covers
     #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = between::<0, 1>)]
     recommendation_lower_bound_cpu_percentile: f64,
-    /// The same for the lower bound of memory
+    /// The share of memory peaks that the lower bound covers
     #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = between::<0, 1>)]
     recommendation_lower_bound_memory_percentile: f64,
-    /// The same for the upper bound of CPU
+    /// The share of CPU samples that the upper bound covers
     #[arg(long, value_name = "SHARE", default_value = "0.95", value_parser = between::<0, 1>)]
     recommendation_upper_bound_cpu_percentile: f64,
-    /// The same for the upper bound of memory
+    /// The share of memory peaks that the upper bound covers
     #[arg(long, value_name = "SHARE", default_value = "0.95", value_parser = between::<0, 1>)]
     recommendation_upper_bound_memory_percentile: f64,
     /// What is added to each percentile
@@ -78,7 +78,7 @@ pub struct Tuning {
     /// With this much history, the upper bound of CPU is twice its percentile
     #[arg(long, value_name = "TIME", default_value = "24h", value_parser = span)]
     confidence_interval_cpu: Duration,
-    /// The same for memory
+    /// With this much history, the upper bound of memory is twice its percentile
     #[arg(long, value_name = "TIME", default_value = "24h", value_parser = span)]
     confidence_interval_memory: Duration,
     /// No memory is lowered until a container's samples cover this long
@@ -99,7 +99,7 @@ pub struct Tuning {
     /// A container that ran out of memory counts as having used this many times as much
     #[arg(long, value_name = "RATIO", default_value = "1.2", value_parser = between::<1, 100>)]
     oom_bump_up_ratio: f64,
-    /// And at least this much more
+    /// A container that ran out of memory counts as having used at least this many bytes more
     #[arg(long, value_name = "N", default_value = "104857600", value_parser = between::<0, { u32::MAX }>)]
     oom_min_bump_up_bytes: f64,
 }

@@ -38,10 +38,10 @@ pub struct UpdateRules {
     /// A pod within its bounds is changed only if it is off its target by this share
     #[arg(long, value_name = "SHARE", default_value = "0.1", value_parser = between::<0, 1000>)]
     pod_update_threshold: f64,
-    /// And only once it has run for this long
+    /// A pod within its bounds is changed only once it has run for this long
     #[arg(long, value_name = "TIME", default_value = "12h", value_parser = go_duration)]
     in_recommendation_bounds_eviction_lifetime_threshold: Duration,
-    /// Or if a container ran out of memory this soon after it started
+    /// A pod is changed at once if a container ran out of memory this soon after it started
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = go_duration)]
     evict_after_oom_threshold: Duration,
     /// A resize that restarts no container needs no share of the tolerance

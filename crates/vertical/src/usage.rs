@@ -73,8 +73,8 @@ impl Container {
 
 impl Usage {
     /// From a PodMetricsList. One bad item costs only itself.
-    pub fn parse(text: &str, now: Timestamp) -> Result<Self, String> {
-        let list: List = serde_json::from_str(text).map_err(|error| format!("it is not a list of metrics: {error}"))?;
+    pub fn parse(text: &str, now: Timestamp) -> serde_json::Result<Self> {
+        let list: List = serde_json::from_str(text)?;
         let mut usage = Self::default();
         for item in list.items.into_iter().flatten() {
             let item = serde_json::from_str::<Item>(item.get()).unwrap_or_default();

@@ -69,7 +69,7 @@ pub async fn load(context: &Context, recommender: &mut Recommender) -> Result<()
                 return;
             };
             if let Err(error) = recommender.load(autoscaler, container, &checkpoint, Timestamp::now()) {
-                tracing::warn!(checkpoint = %Key::of(&checkpoint.metadata), error, "skipping a corrupt checkpoint");
+                tracing::warn!(checkpoint = %Key::of(&checkpoint.metadata), %error, "skipping a corrupt checkpoint");
                 let message = format!("Checkpoint {} is skipped: {error}", checkpoint.name_any());
                 context.events.warning(Subject::autoscaler(autoscaler), "CorruptCheckpoint", message);
             }

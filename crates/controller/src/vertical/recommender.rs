@@ -29,8 +29,8 @@ const LEASE_POLL: Duration = Duration::from_millis(100);
 enum UsageError {
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error("{0}")]
-    Unreadable(String),
+    #[error("it is not a list of metrics: {0}")]
+    Unreadable(#[source] serde_json::Error),
 }
 
 pub async fn run(context: Arc<Context>) -> Error {
@@ -98,8 +98,7 @@ async fn read_usage(context: &Context) -> Result<Usage, UsageError> {
         context.client.request_text(request).await
     };
     let text = client::bounded(read).await?;
-    tokio::task::block_in_place(|| Usage::parse(&text, Timestamp::now()))
-        .map_err(|error| UsageError::Unreadable(error.to_string()))
+    tokio::task::block_in_place(|| Usage::parse(&text, Timestamp::now())).map_err(UsageError::Unreadable)
 }
 
 fn pass(context: &Context, recommender: &mut Recommender, usage: &Usage) -> Vec<(Arc<Autoscaler>, NewStatus)> {

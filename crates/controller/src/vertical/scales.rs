@@ -6,7 +6,7 @@ use std::time::Duration;
 use kube::Api;
 use kube::api::DynamicObject;
 use tonnage_decide::ApiError;
-use tonnage_state::vertical::Link;
+use tonnage_state::vertical::{Link, NoScale};
 
 use crate::client;
 use crate::context::Context;
@@ -15,18 +15,18 @@ use crate::error::Error;
 const RESYNC: Duration = Duration::from_secs(30);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// The controller's replicas, or the end of a sentence about it. The outer error is one that says nothing about it.
-async fn replicas(context: &Context, namespace: &str, link: &Link) -> Result<Result<i64, String>, ApiError> {
+/// The outer error, such as a timeout, says nothing about the controller.
+async fn replicas(context: &Context, namespace: &str, link: &Link) -> Result<Result<i64, NoScale>, ApiError> {
     let resource = client::find_resource(&context.client, &link.group, &link.kind).await?;
     let Some(resource) = resource.filter(|_| client::is_name(&link.name)) else {
-        return Ok(Err("is of no known kind".into()));
+        return Ok(Err(NoScale::UnknownKind));
     };
     let api = Api::<DynamicObject>::namespaced_with(context.client.clone(), namespace, &resource);
     let _turn = context.vertical_throttle.turn().await;
     match client::bounded(api.get_scale(&link.name)).await {
         Ok(scale) => Ok(Ok(scale.spec.and_then(|spec| spec.replicas).unwrap_or(0).into())),
-        Err(error) if error.code() == Some(404) => Ok(Err("does not exist, or has no scale".into())),
-        Err(error) if error.is_refusal() => Ok(Err(format!("cannot be read: {error}"))),
+        Err(error) if error.code() == Some(404) => Ok(Err(NoScale::NotFound)),
+        Err(error) if error.is_refusal() => Ok(Err(NoScale::Refused(error.to_string()))),
         Err(error) => Err(error),
     }
 }

@@ -106,7 +106,8 @@ fn decide(context: &Context, request: &Request) -> Answer {
 /// Even a refusal to read is an AdmissionReview that allows.
 async fn admit(State(context): State<Arc<Context>>, body: Body) -> impl IntoResponse {
     let request = match tokio::time::timeout(READ_TIMEOUT, to_bytes(body, MOST_BYTES)).await {
-        Ok(Ok(body)) => Request::parse(&body).map_err(|why| (StatusCode::BAD_REQUEST, why)),
+        Ok(Ok(body)) => Request::parse(&body)
+            .map_err(|error| (StatusCode::BAD_REQUEST, format!("it is not an AdmissionReview: {error}"))),
         Ok(Err(_)) => {
             Err((StatusCode::PAYLOAD_TOO_LARGE, format!("it is cut short, or over {} MiB", MOST_BYTES >> 20)))
         }

@@ -313,5 +313,5 @@ fn steps_left(cluster: &ClusterState, host: &Host) -> usize {
         Some(_) => 0,
         None => 1,
     });
-    steps.sum::<usize>() + 2 * cluster.vacancies_on(host)
+    steps.sum::<usize>() + 2 * cluster.successors_awaited_on(host)
 }

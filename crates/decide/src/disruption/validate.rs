@@ -16,7 +16,8 @@ use crate::state::State;
 use crate::state::commands::Command;
 
 /// Why a command cannot drain yet, or at all. Later variants matter more.
-#[derive(Debug, thiserror::Error, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, PartialEq, thiserror::Error, strum::EnumDiscriminants)]
+#[strum_discriminants(name(Severity), derive(PartialOrd, Ord))]
 pub enum ValidationError {
     /// It may pass.
     #[error("{0}")]
@@ -33,6 +34,11 @@ pub enum ValidationError {
     Refused(Name, String),
 }
 
+/// The last among equals.
+fn worst(errors: impl Iterator<Item = ValidationError>) -> Option<ValidationError> {
+    errors.max_by_key(|error| Severity::from(error))
+}
+
 pub fn validate(context: &Context, state: &mut State, command: &Command) -> Result<(), ValidationError> {
     let claims = remaining(&state.cluster, command).collect_vec();
     let errors = [
@@ -40,7 +46,7 @@ pub fn validate(context: &Context, state: &mut State, command: &Command) -> Resu
         permission(context, state, command, &claims),
         pods(&state.cluster, command, &claims),
     ];
-    if let Some(error) = errors.into_iter().flatten().max() {
+    if let Some(error) = worst(errors.into_iter().flatten()) {
         return Err(error);
     }
     let nodes =
@@ -65,7 +71,7 @@ fn replacements(cluster: &ClusterState, command: &Command) -> Option<ValidationE
             _ => Some(ValidationError::Starting),
         }
     });
-    each.max()
+    worst(each)
 }
 
 /// Whether the pools, the nodes and their pods still allow it.
@@ -108,7 +114,7 @@ fn permission(context: &Context, state: &State, command: &Command, claims: &[&Cl
             None => None,
         }
     });
-    each.max()
+    worst(each)
 }
 
 /// Whether each pod has a destination that is ready. Only a drifted node is worth finding new ones for.
@@ -126,7 +132,7 @@ fn pods(cluster: &ClusterState, command: &Command, claims: &[&ClaimRecord]) -> O
         None if must_go => Some(ValidationError::Blocked(format!("Pod {key} has nowhere to go"))),
         None => Some(ValidationError::Outdated(format!("Pod {key} has lost its place"))),
     });
-    each.max()
+    worst(each)
 }
 
 /// Replays the pods onto their destinations, through the scheduler's filters. One that fails loses its nomination.

@@ -46,7 +46,8 @@ pub enum Phase {
 enum Purpose {
     /// With the rest of its lane.
     Bind(Binding, VecDeque<Binding>),
-    ChangeHold(Name),
+    Release(Name),
+    Cordon(Name),
 }
 
 pub struct Pass {
@@ -71,7 +72,7 @@ impl Placement {
     pub fn run(&mut self, context: &Context, state: &mut State) -> Next {
         let mut pass = match std::mem::take(&mut self.phase) {
             Phase::Idle => {
-                state.cluster.drop_void_vacancies();
+                state.cluster.drop_expired_nominations();
                 state.cluster.match_consumers();
                 nominations::expire(context, state);
                 let (held, candidates) = HeldNodes::survey(context, state, &self.refused);
@@ -107,10 +108,11 @@ impl Placement {
                 }
                 // The rest of the lane was chosen on the strength of it.
                 (Purpose::Bind(binding, _), Err(error)) => self.note_failure(context, state, binding, &error),
-                (Purpose::ChangeHold(node), Err(error)) if !error.is_outdated() => {
+                (Purpose::Release(node), Ok(_)) => tracing::debug!(%node, "released node"),
+                (Purpose::Release(node) | Purpose::Cordon(node), Err(error)) if !error.is_outdated() => {
                     tracing::warn!(%node, %error, "cannot change a node's hold");
                 }
-                (Purpose::ChangeHold(_), _) => {}
+                (Purpose::Release(_) | Purpose::Cordon(_), _) => {}
             }
         }
         if !pass.writes.is_idle() {
@@ -158,7 +160,7 @@ impl Pass {
         let mut pass = Box::new(Self { writes: Writes::limited(CALLS_AT_ONCE), has_bound: false, queued });
         for node in held.stale.into_iter().chain(done.into_iter().filter(|node| !held.kept.contains(node))) {
             let write = hold::release(state, &node);
-            pass.writes.add(context, Purpose::ChangeHold(node), write);
+            pass.writes.add(context, Purpose::Release(node), write);
         }
         for node in held.needing_cordon {
             let write = state
@@ -167,7 +169,7 @@ impl Pass {
                 .get(&node)
                 .filter(|node| node.is_held())
                 .map(|node| hold::set(node, Some(HoldKind::Cordon)));
-            pass.writes.add(context, Purpose::ChangeHold(node), write);
+            pass.writes.add(context, Purpose::Cordon(node), write);
         }
         state.is_binding = !lanes.is_empty();
         for lane in lanes {

@@ -82,9 +82,9 @@ pub fn provision_if_whole(state: &mut State, memory: &mut RequestMemory, served:
     cluster.rule_out_preemption(key);
     memory.provisioned.push(key.clone());
     let Some(booking) = cluster.bookings().get(key) else { return };
-    let room =
-        format!("There is room for all pods, {} in all, on {}", booking.pods(), answer::nodes(booking.hosts().count()));
-    let outcome = match booking.hosts().filter(|host| booking.bought.contains(host)).count() {
+    let hosts = || cluster.hosts_booked_for(key);
+    let room = format!("There is room for all pods, {} in all, on {}", booking.pods(), answer::nodes(hosts().count()));
+    let outcome = match hosts().filter(|host| booking.bought.contains(host)).count() {
         0 => Outcome::Provisioned("CapacityIsFound", format!("{room}.")),
         new => Outcome::Provisioned("CapacityIsProvisioned", format!("{room}, {new} of them new.")),
     };

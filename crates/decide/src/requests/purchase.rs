@@ -96,7 +96,8 @@ fn await_nodes(context: &Context, state: &mut State, memory: &mut RequestMemory,
     let is_unlaunched = |claim: &ClaimRecord| {
         claim.provider_id().is_none() && (claim.group().is_none() || state.groups.is_unsent(claim))
     };
-    let awaited = booking.hosts().filter(|host| !is_ready(host)).collect_vec();
+    let hosts = || cluster.hosts_booked_for(&served.key);
+    let awaited = hosts().filter(|host| !is_ready(host)).collect_vec();
     progress.has_several_machines = booking.bought.len() > 1;
     progress.is_launching = awaited.iter().any(|host| cluster.parts_of(host).0.is_some_and(is_unlaunched));
     if awaited.is_empty() {
@@ -105,8 +106,7 @@ fn await_nodes(context: &Context, state: &mut State, memory: &mut RequestMemory,
     let is_news = |(at, count): (Timestamp, usize)| count != awaited.len() && context.since(at) >= BETWEEN_REPORTS;
     if !claims.is_empty() || progress.reported.is_none_or(is_news) {
         progress.reported = Some((context.now, awaited.len()));
-        let message =
-            format!("It waits for {} of its {} to be ready.", awaited.len(), answer::nodes(booking.hosts().count()));
+        let message = format!("It waits for {} of its {} to be ready.", awaited.len(), answer::nodes(hosts().count()));
         memory.answer(served, Outcome::Provisioning(message, claims));
     }
 }

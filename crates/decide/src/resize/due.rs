@@ -22,7 +22,7 @@ pub fn take(context: &Context, state: &mut State, settings: &VerticalSettings, q
     let due = if queue.is_idle(context.now) { Vec::new() } else { judge_all(context, state, settings, queue) };
     let away = queue.recent.values().filter(|change| change.is_away(context.now));
     state.cluster.vertical.resizing = away.map(|change| change.controller.clone()).collect();
-    state.cluster.drop_void_vacancies();
+    state.cluster.drop_expired_nominations();
     state.holds.release(HoldOwner::Resize, |host| !state.cluster.is_awaited(host));
     due
 }

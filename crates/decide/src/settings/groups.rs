@@ -30,25 +30,35 @@ pub struct Range {
     pub max: i64,
 }
 
-fn range(text: &str) -> Result<Range, String> {
-    let (min, max) = text.split_once(':').ok_or("write min:max")?;
-    let count = |text: &str| {
-        text.parse::<i64>().ok().filter(|count| *count >= 0).ok_or_else(|| format!("{text:?} is not a count"))
-    };
-    let range = Range { kind: None, min: count(min)?, max: count(max)? };
-    if range.min <= range.max { Ok(range) } else { Err("the minimum is above the maximum".into()) }
+#[derive(Debug, thiserror::Error)]
+enum FlagError {
+    #[error("write {0}")]
+    OtherForm(&'static str),
+    #[error("{0:?} is not a count")]
+    NotCount(String),
+    #[error("the minimum is above the maximum")]
+    MinAboveMax,
+    #[error("write a number from 0 to {0}")]
+    OutOfRange(u32),
 }
 
-fn gpu_range(text: &str) -> Result<Range, String> {
-    let (kind, rest) = text.split_once(':').filter(|(_, rest)| rest.contains(':')).ok_or("write type:min:max")?;
+fn range(text: &str) -> Result<Range, FlagError> {
+    let (min, max) = text.split_once(':').ok_or(FlagError::OtherForm("min:max"))?;
+    let count = |text: &str| {
+        text.parse::<i64>().ok().filter(|count| *count >= 0).ok_or_else(|| FlagError::NotCount(text.into()))
+    };
+    let range = Range { kind: None, min: count(min)?, max: count(max)? };
+    if range.min <= range.max { Ok(range) } else { Err(FlagError::MinAboveMax) }
+}
+
+fn gpu_range(text: &str) -> Result<Range, FlagError> {
+    let parts = text.split_once(':').filter(|(_, rest)| rest.contains(':'));
+    let (kind, rest) = parts.ok_or(FlagError::OtherForm("type:min:max"))?;
     Ok(Range { kind: Some(kind.into()), ..range(rest)? })
 }
 
-fn up_to<const MOST: u32>(text: &str) -> Result<f64, String> {
-    text.parse()
-        .ok()
-        .filter(|number| (0.0..=MOST.into()).contains(number))
-        .ok_or_else(|| format!("write a number from 0 to {MOST}"))
+fn up_to<const MOST: u32>(text: &str) -> Result<f64, FlagError> {
+    text.parse().ok().filter(|number| (0.0..=MOST.into()).contains(number)).ok_or(FlagError::OutOfRange(MOST))
 }
 
 macro_rules! rules {
@@ -122,13 +132,13 @@ rules! {
         max_node_startup_time = "15m",
         /// A node goes once it has not been needed for this long
         scale_down_unneeded_time = "10m",
-        /// The same for a node that is not Ready
+        /// A node that is not Ready goes once it has not been needed for this long
         scale_down_unready_time = "20m",
         /// No node goes for this long after a scale-up
         scale_down_delay_after_add = "10m",
-        /// Nor after a removal
+        /// No node goes for this long after a removal
         scale_down_delay_after_delete = "0s",
-        /// Nor after a removal that failed
+        /// No node goes for this long after a removal that failed
         scale_down_delay_after_failure = "3m",
         /// A pod in kube-system keeps its node only until it is this old
         blocking_system_pod_distruption_timeout = "1h",
@@ -142,17 +152,17 @@ rules! {
         node_deletion_batcher_interval = "0s",
         /// A group that fails is avoided for this long
         initial_node_group_backoff_duration = "5m",
-        /// That doubles with each failure, up to this
+        /// The longest that a group is avoided. The time doubles with each failure
         max_node_group_backoff_duration = "30m",
         /// Failures are forgotten this long after the last
         node_group_backoff_reset_timeout = "3h",
         /// /health-check fails if no scan has ended for this long
         max_inactivity = "10m",
-        /// It also fails if none has succeeded for this long
+        /// /health-check fails if no scan has succeeded for this long
         max_failing_time = "15m",
     }
     others {
-        /// Of the status ConfigMap, the priority ConfigMap and the Lease
+        /// The namespace of the status ConfigMap, the priority ConfigMap and the Lease
         #[arg(long, value_name = "NAME", default_value = "kube-system", value_parser = object_name)]
         namespace: String,
         /// The name of the status ConfigMap
@@ -170,16 +180,16 @@ rules! {
         /// Bounds on the cluster's cores
         #[arg(long, value_name = "MIN:MAX", default_value = "0:320000", value_parser = range)]
         cores_total: Range,
-        /// Bounds on its memory, in GiB
+        /// Bounds on the cluster's memory, in GiB
         #[arg(long, value_name = "MIN:MAX", default_value = "0:6400000", value_parser = range)]
         memory_total: Range,
-        /// Bounds on its GPUs of one type. May be repeated
+        /// Bounds on the cluster's GPUs of one type. May be repeated
         #[arg(long, value_name = "TYPE:MIN:MAX", value_parser = gpu_range)]
         gpu_total: Vec<Range>,
         /// A node at or below this share of cpu and of memory may go
         #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = up_to::<1>)]
         scale_down_utilization_threshold: f64,
-        /// The same for the GPUs of a node that has any
+        /// A GPU node at or below this share of its GPUs may go
         #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = up_to::<1>)]
         scale_down_gpu_utilization_threshold: f64,
         /// How many nodes with pods are tried in one scan. 0 tries all
@@ -191,7 +201,7 @@ rules! {
         /// The most nodes that leave at once
         #[arg(long, value_name = "N", default_value = "10")]
         max_scale_down_parallelism: usize,
-        /// The most of those that have pods
+        /// The most nodes with pods that are drained at once
         #[arg(long, value_name = "N", default_value = "1")]
         max_drain_parallelism: usize,
         /// The longest grace period of an evicted pod
@@ -203,34 +213,34 @@ rules! {
         /// A pod below this priority gets no node, and keeps none
         #[arg(long, value_name = "N", default_value = "-10", allow_negative_numbers = true)]
         expendable_pods_priority_cutoff: i32,
-        /// Scaling stops while more nodes are unready than this count, and than the percentage
+        /// Scaling stops while unready nodes exceed both this count and --max-total-unready-percentage
         #[arg(long, value_name = "N", default_value = "3")]
         ok_total_unready_count: usize,
-        /// That percentage
+        /// Scaling stops while unready nodes exceed both this percentage and --ok-total-unready-count
         #[arg(long, value_name = "PERCENT", default_value = "45", value_parser = up_to::<100>)]
         max_total_unready_percentage: f64,
-        /// A taint that a node has while it starts. May be repeated, as may the next four
+        /// A taint that a node has while it starts. May be repeated
         #[arg(long, value_name = "KEY", visible_alias = "ignore-taint")]
         startup_taint: Vec<String>,
-        /// The start of such a taint's key
+        /// Taints whose key starts like this are startup taints. May be repeated
         #[arg(long, value_name = "PREFIX")]
         startup_taint_prefix: Vec<String>,
-        /// A taint that says nothing of a group's new nodes
+        /// A taint to leave out when a node is taken as its group's template. May be repeated
         #[arg(long, value_name = "KEY")]
         status_taint: Vec<String>,
-        /// A label in which groups that are alike may differ
+        /// A label in which similar groups may differ. May be repeated
         #[arg(long, value_name = "KEY", conflicts_with = "balancing_label")]
         balancing_ignore_label: Vec<String>,
-        /// Groups are alike if they agree in these labels, whatever else differs
+        /// Groups are similar if they agree in these labels, whatever else differs. May be repeated
         #[arg(long, value_name = "KEY")]
         balancing_label: Vec<String>,
-        /// How far the memory of groups that are alike may differ
+        /// How far the memory of similar groups may differ
         #[arg(long, value_name = "SHARE", default_value = "0.015", value_parser = up_to::<1>)]
         memory_difference_ratio: f64,
-        /// How far what they can allocate may differ
+        /// How far the allocatable resources of similar groups may differ
         #[arg(long, value_name = "SHARE", default_value = "0.05", value_parser = up_to::<1>)]
         max_allocatable_difference_ratio: f64,
-        /// How far what they have free beside DaemonSets may differ
+        /// How far the room that similar groups have beside DaemonSets may differ
         #[arg(long, value_name = "SHARE", default_value = "0.05", value_parser = up_to::<1>)]
         max_free_difference_ratio: f64,
     }

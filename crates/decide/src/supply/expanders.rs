@@ -29,7 +29,7 @@ pub enum InvalidPriorities {
     #[error("it is missing")]
     Missing,
     #[error("{0}")]
-    Syntax(String),
+    Syntax(#[source] tonnage_manifests::files::DocumentError),
     #[error("{0}: one of its items is not a regular expression")]
     Pattern(String, #[source] regex::Error),
     #[error("{0:?} is not a whole number")]
@@ -39,7 +39,7 @@ pub enum InvalidPriorities {
 /// Each priority, with the patterns of the groups that have it.
 pub fn priority_rules(text: &str) -> Result<Vec<(i64, RegexSet)>, InvalidPriorities> {
     let written: BTreeMap<String, Option<Vec<String>>> =
-        tonnage_manifests::files::parse_one(text).map_err(|error| InvalidPriorities::Syntax(error.to_string()))?;
+        tonnage_manifests::files::parse_one(text).map_err(InvalidPriorities::Syntax)?;
     let rule = |(priority, patterns): (&String, &Option<Vec<String>>)| {
         let set = RegexSet::new(patterns.iter().flatten());
         let set = set.map_err(|error| InvalidPriorities::Pattern(priority.clone(), error))?;

@@ -90,7 +90,9 @@ fn convert_pool(context: &Context, state: &State, name: &Name, object: &NodePool
     let pool = convert::pool(object, state.cluster.catalog_of(name))?;
     let reference = &object.spec.template.spec.node_class_ref;
     let unresolved = match context.suppliers.of_class(reference) {
-        Some((_, supplier)) => (supplier.check_class)(ready_class(state, reference)?).err(),
+        Some((_, supplier)) => {
+            (supplier.check_class)(ready_class(state, reference)?).err().map(|error| error.to_string())
+        }
         None if context.suppliers.is_group_class(reference) => {
             GroupSelector::of(ready_class(state, reference)?).err().map(|error| error.to_string())
         }

@@ -108,17 +108,28 @@ fn add_folder(manifests: &mut Manifests, folder: &Path, namespace: Option<&str>)
     }
 }
 
-/// The first document of a YAML or JSON text, such as a file of settings. The error names the line or the field.
-pub fn parse_one<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
-    let mut parsed = Err("it is empty".to_owned());
+#[derive(Debug, thiserror::Error)]
+pub enum DocumentError {
+    #[error("it is empty")]
+    Empty,
+    #[error("line {line}: {cause}")]
+    Syntax { line: usize, cause: String },
+    #[error(transparent)]
+    Field(#[from] tonnage_api::field::FieldError),
+}
+
+/// The first document of a YAML or JSON text, such as a file of settings.
+pub fn parse_one<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, DocumentError> {
+    let at = |line, cause| DocumentError::Syntax { line, cause };
+    let mut parsed = Err(DocumentError::Empty);
     let split = split::documents("", text, &mut |document| {
         let in_json = fields::inspect(&document, &schema::Schema::Any).ok().and_then(|found| found.repeated);
         parsed = match (&document.repeated, in_json) {
-            (Some((key, line)), _) => Err(format!("line {line}: {key}: {}", fields::REPEATED)),
-            (_, Some(error)) => Err(format!("line {}: {error}", document.line_of_repeat(&error.path))),
-            _ => document.parse().map_err(|error| error.to_string()),
+            (Some((key, line)), _) => Err(at(*line, format!("{key}: {}", fields::REPEATED))),
+            (_, Some(error)) => Err(at(document.line_of_repeat(&error.path), error.to_string())),
+            _ => document.parse().map_err(DocumentError::from),
         };
         std::ops::ControlFlow::Break(())
     });
-    split.map_err(|error| format!("line {}: {}", error.line, error.cause)).and(parsed)
+    split.map_err(|error| at(error.line, error.cause)).and(parsed)
 }

@@ -12,9 +12,9 @@ pub enum DiscoveryError {
     #[error("--nodes: {0:?} is not the name of a scale set")]
     BadName(String),
     #[error("{0}")]
-    BadTerms(String),
+    BadTerms(#[source] tonnage_provider::groups::SettingError),
     #[error("--node-group-auto-discovery={flag}: {cause}")]
-    BadBounds { flag: String, cause: String },
+    BadBounds { flag: String, cause: tonnage_provider::groups::SettingError },
     #[error("--node-group-auto-discovery={0}: it names no tag")]
     NoTag(String),
 }
@@ -25,7 +25,7 @@ pub enum BoundsError {
     #[error("it has no tag {0}")]
     NoTag(&'static str),
     #[error("{0}")]
-    Invalid(String),
+    Invalid(#[source] tonnage_provider::groups::SettingError),
 }
 
 pub struct Discovery {

@@ -29,7 +29,7 @@ enum TagError {
     Quantity(#[from] QuantityError),
     /// An option or a price.
     #[error("{0}")]
-    Value(String),
+    Value(#[source] tonnage_provider::groups::SettingError),
     #[error("it is not a label, taint, resources or autoscaling-options tag")]
     UnknownKind,
 }

@@ -31,7 +31,7 @@ type Lookup = (Instant, Result<Object, Error>);
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("{0}")]
-    Discovery(String),
+    Discovery(#[source] tonnage_provider::groups::SettingError),
     #[error("the management cluster does not serve {0}; check --cloud-config, CAPI_GROUP and CAPI_VERSION")]
     NotServed(String),
     #[error("cannot list Cluster API's objects")]

@@ -24,7 +24,7 @@ pub enum GroupError {
     #[error("{MANAGED_BY} says that {0:?} sets its replicas")]
     ManagedElsewhere(String),
     #[error("{0}")]
-    Bounds(String),
+    Bounds(#[source] tonnage_provider::groups::SettingError),
     #[error("spec.replicas is not set")]
     NoReplicas,
 }

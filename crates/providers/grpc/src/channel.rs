@@ -37,9 +37,9 @@ pub enum ConfigError {
 #[derive(Debug, thiserror::Error)]
 pub enum SettingError {
     #[error("{0}")]
-    Syntax(String),
+    Syntax(#[source] tonnage_manifests::files::DocumentError),
     #[error("grpc_timeout: {0}")]
-    Timeout(String),
+    Timeout(#[source] tonnage_state::convert::DurationError),
     #[error("grpc_timeout: it must be above zero")]
     ZeroTimeout,
     #[error("address: it is missing; write host:port")]

@@ -46,7 +46,7 @@ fn named(group: &str) -> wire::Text {
 /// A group's `minSize` and `maxSize` are no range of counts.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct BoundsError(String);
+struct BoundsError(#[source] tonnage_provider::groups::SettingError);
 
 fn bounds(group: &wire::Group) -> Result<(u32, u32), BoundsError> {
     tonnage_provider::groups::bounds(("minSize", &group.min_size.to_string()), ("maxSize", &group.max_size.to_string()))

@@ -49,7 +49,7 @@ pub enum ParseFaultError {
     #[error("{0:?} is not key=value")]
     NotPair(String),
     #[error("{0}")]
-    Delay(String),
+    Delay(#[source] tonnage_state::convert::DurationError),
     #[error("{key}: {value:?} is not a count")]
     NotCount { key: String, value: String, source: std::num::ParseIntError },
     #[error("{kind} takes type, zone, capacity-type, pool, after and times, not {key}")]

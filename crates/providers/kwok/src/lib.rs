@@ -93,7 +93,7 @@ pub enum StartError {
 #[error("KWOKNodeClass {class}: spec.nodeRegistrationDelay: {cause}")]
 struct DelayError {
     class: String,
-    cause: String,
+    cause: tonnage_state::convert::DurationError,
 }
 
 fn registration_delay(class: &DynamicObject) -> Result<Duration, DelayError> {
@@ -166,8 +166,8 @@ impl Provider for Simulated {
         self.catalog.clone()
     }
 
-    fn check_class(&self, class: &DynamicObject) -> Result<(), String> {
-        registration_delay(class).map(drop).map_err(|error| error.to_string())
+    fn check_class(&self, class: &DynamicObject) -> Result<(), tonnage_provider::ClassError> {
+        Ok(registration_delay(class).map(drop)?)
     }
 
     fn taints(&self) -> Vec<Taint> {

@@ -32,7 +32,8 @@ pub enum Fault {
 
 impl Fault {
     /// These need no particular action or object.
-    pub(super) const ALWAYS_POSSIBLE: [Self; 4] = [Self::Crash, Self::LeaderChange, Self::LateWatch, Self::RestartedWatch];
+    pub(super) const ALWAYS_POSSIBLE: [Self; 4] =
+        [Self::Crash, Self::LeaderChange, Self::LateWatch, Self::RestartedWatch];
 
     /// Whether it can strike this action. `None` for a fault that strikes no single action.
     pub(super) fn strikes(self, action: Option<&Action>) -> Option<bool> {

@@ -59,13 +59,20 @@ impl Faults {
     }
 
     /// For each step of the leader. `is_possible` says whether the world has what a fault needs.
-    pub fn strike(&mut self, now: Time, leader: &Autoscaler, actions: &[Action], is_possible: impl Fn(Fault) -> bool) -> Option<Strike> {
+    pub fn strike(
+        &mut self,
+        now: Time,
+        leader: &Autoscaler,
+        actions: &[Action],
+        is_possible: impl Fn(Fault) -> bool,
+    ) -> Option<Strike> {
         let waiting = self.planned.iter().take(MOST_WAITING).take_while(|planned| planned.due <= now).count();
         if waiting == 0 {
             return None;
         }
         let phases = leader.phases();
-        let is_rare = phases.iter().any(|(machine, phase)| self.counts.of_phase(machine, phase) <= self.counts.total / RARE);
+        let is_rare =
+            phases.iter().any(|(machine, phase)| self.counts.of_phase(machine, phase) <= self.counts.total / RARE);
         let is_overdue = self.deadline().is_some_and(|deadline| deadline <= now);
         let (position, strike) = (0..waiting).find_map(|position| {
             let fault = match self.planned[position].fault {
@@ -73,7 +80,9 @@ impl Faults {
                 None if is_rare => *self.rng.choice(Fault::VARIANTS)?,
                 None => return None,
                 // Without a write it would most often find nothing going on.
-                Some(fault) if fault.strikes(None).is_none() && !actions.iter().any(crate::calls::is_write) => return None,
+                Some(fault) if fault.strikes(None).is_none() && !actions.iter().any(crate::calls::is_write) => {
+                    return None;
+                }
                 Some(fault) => fault,
             };
             if fault.strikes(None).is_none() {

@@ -1,13 +1,17 @@
 //! Capacity buffers: pods that never exist, and the machines on which room is kept for them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use itertools::Itertools;
 
 use tonnage_api::crd::CapacityBuffer;
 use tonnage_api::field::{FieldError, Under, ensure};
 use tonnage_api::objects::{PodStatus, PodTemplate};
 use tonnage_model::{Demand, Name, Node, Shape, keys};
 
+use super::nominations::{Nomination, Owner};
 use super::{ClusterState, Host, Key};
 use crate::convert::{resources, shape};
 
@@ -24,29 +28,6 @@ pub struct Blueprint {
 struct Buffer {
     shape: Arc<Shape>,
     count: u32,
-    /// How many of its pods have room on each machine.
-    nominations: BTreeMap<Host, u32>,
-}
-
-impl Buffer {
-    /// How many of its pods have no room.
-    fn missing(&self) -> u32 {
-        self.count - self.nominations.values().sum::<u32>()
-    }
-
-    /// The fullest machines keep their share, so that the others can be removed.
-    fn resize(&mut self, count: u32) {
-        let mut fullest_first: Vec<_> = std::mem::take(&mut self.nominations).into_iter().collect();
-        fullest_first.sort_by_key(|(_, pods)| std::cmp::Reverse(*pods));
-        let mut left = count;
-        for (host, pods) in fullest_first {
-            if left > 0 {
-                self.nominations.insert(host, pods.min(left));
-            }
-            left = left.saturating_sub(pods);
-        }
-        self.count = count;
-    }
 }
 
 #[derive(Default)]
@@ -54,31 +35,6 @@ pub(super) struct Buffers {
     pub objects: BTreeMap<Key, CapacityBuffer>,
     /// By workload name, for those whose template has been found.
     sized: BTreeMap<Name, Buffer>,
-}
-
-impl Buffers {
-    /// Each buffer that has room on the host: its workload name, its pod, and how many of those are there.
-    pub fn on<'s>(&'s self, host: &'s Host) -> impl Iterator<Item = (&'s Name, &'s Arc<Shape>, u32)> {
-        self.sized
-            .iter()
-            .filter_map(|(workload, buffer)| Some((workload, &buffer.shape, *buffer.nominations.get(host)?)))
-    }
-
-    /// Returns whether the workload is a buffer that lacked room.
-    fn nominate(&mut self, workload: &Name, host: &Host, count: u32) -> bool {
-        let Some(buffer) = self.sized.get_mut(workload) else { return false };
-        let count = count.min(buffer.missing());
-        if count > 0 {
-            *buffer.nominations.entry(host.clone()).or_default() += count;
-        }
-        count > 0
-    }
-
-    fn withdraw_one(&mut self, workload: &Name, host: &Host) {
-        let Some(buffer) = self.sized.get_mut(workload) else { return };
-        buffer.nominations.entry(host.clone()).and_modify(|pods| *pods -= 1);
-        buffer.nominations.retain(|_, pods| *pods > 0);
-    }
 }
 
 fn workload(key: &Key) -> Name {
@@ -144,39 +100,68 @@ impl ClusterState {
         let shape = shape(key.namespace.clone(), &blueprint.template.metadata, &spec, &PodStatus::default());
         let shape = unseen(shape.under("template.spec")?);
         let count = count(buffer, blueprint, &shape)?;
-        let known = self.take_buffer(&key).filter(|known| *known.shape == shape);
-        let mut sized = known.unwrap_or_else(|| Buffer { shape: Arc::new(shape), count, nominations: BTreeMap::new() });
-        sized.resize(count);
-        self.buffers.sized.insert(workload(&key), sized);
+        let name = workload(&key);
+        let known = self.buffers.sized.get(&name).map(|known| known.shape.clone()).filter(|known| **known == shape);
+        if known.is_none() {
+            self.drop_buffer(&key);
+        }
+        self.buffers.sized.insert(name.clone(), Buffer { shape: known.unwrap_or_else(|| Arc::new(shape)), count });
+        // The fullest machines keep their share, so that the others can be removed.
+        let mut left = count;
+        for (host, pods) in self.buffer_nominations(&name).into_iter().sorted_by_key(|(_, pods)| Reverse(*pods)) {
+            if pods > left {
+                self.nominate_buffer(&name, &host, left);
+            }
+            left = left.saturating_sub(pods);
+        }
         Ok(count)
     }
 
     /// For a buffer that is gone, or no longer active.
     pub(super) fn drop_buffer(&mut self, key: &Key) {
-        self.take_buffer(key);
+        self.buffers.sized.remove(&workload(key));
+        self.drop_nominations_of(&Owner::Buffer(workload(key)));
     }
 
-    fn take_buffer(&mut self, key: &Key) -> Option<Buffer> {
-        let buffer = self.buffers.sized.remove(&workload(key))?;
-        for host in buffer.nominations.keys() {
-            self.built.remove(host);
-        }
-        Some(buffer)
+    /// How many of its pods have room on each machine.
+    fn buffer_nominations(&self, workload: &Name) -> Vec<(Host, u32)> {
+        let owner = Owner::Buffer(workload.clone());
+        self.nominations.hosts_of(&owner).map(|host| (host.clone(), self.nominations.count(host, &owner, 0))).collect()
+    }
+
+    fn nominate_buffer(&mut self, workload: &Name, host: &Host, count: u32) {
+        let shape = self.buffers.sized.get(workload).map(|buffer| buffer.shape.clone());
+        self.put_nomination(host, Nomination::new(Owner::Buffer(workload.clone()), shape, count));
+    }
+
+    /// How many of its pods have no room. Zero if the workload is no buffer.
+    fn missing_of_buffer(&self, workload: &Name) -> u32 {
+        let nominated = || self.buffer_nominations(workload).iter().map(|(_, pods)| pods).sum::<u32>();
+        self.buffers.sized.get(workload).map_or(0, |buffer| buffer.count - nominated())
+    }
+
+    /// Each buffer that has room on the host: its workload name, and its pod.
+    pub(super) fn buffers_on(&self, host: &Host) -> impl Iterator<Item = (&Name, &Arc<Shape>)> {
+        self.nominations.on(host).iter().filter_map(|nomination| match &nomination.owner {
+            Owner::Buffer(workload) => Some((workload, nomination.shape.as_ref()?)),
+            _ => None,
+        })
     }
 
     /// Keeps room on the host for pods of this workload, if it is a buffer.
     pub fn keep_room(&mut self, workload: &Name, host: &Host, count: u32) {
-        if self.buffers.nominate(workload, host, count) {
-            self.built.remove(host);
+        let more = count.min(self.missing_of_buffer(workload));
+        if more > 0 {
+            let before = self.nominations.count(host, &Owner::Buffer(workload.clone()), 0);
+            self.nominate_buffer(workload, host, before + more);
         }
     }
 
     /// For how many of the buffer's pods there is room on a machine that has started, and on one that is starting.
     pub fn room_of(&self, buffer: &Key) -> [u32; 2] {
-        let nominations =
-            || self.buffers.sized.get(&workload(buffer)).into_iter().flat_map(|buffer| &buffer.nominations);
+        let all = self.buffer_nominations(&workload(buffer));
         [true, false]
-            .map(|started| nominations().filter(|(host, _)| self.has_started(host) == started).map(|(_, n)| n).sum())
+            .map(|started| all.iter().filter(|(host, _)| self.has_started(host) == started).map(|(_, n)| n).sum())
     }
 
     /// Gives up the room that is no longer there, and returns the buffers' pods that have none.
@@ -184,15 +169,13 @@ impl ClusterState {
         let mut demands = Vec::new();
         for name in self.buffers.sized.keys().cloned().collect::<Vec<_>>() {
             let shape = self.buffers.sized[&name].shape.clone();
-            for host in self.buffers.sized[&name].nominations.keys().cloned().collect::<Vec<_>>() {
-                while self.buffers.sized[&name].nominations.contains_key(&host)
-                    && is_crowded_out(&shape, &self.planned_node(&host))
-                {
-                    self.buffers.withdraw_one(&name, &host);
-                    self.built.remove(&host);
+            for (host, mut pods) in self.buffer_nominations(&name) {
+                while pods > 0 && is_crowded_out(&shape, &self.planned_node(&host)) {
+                    pods -= 1;
+                    self.nominate_buffer(&name, &host, pods);
                 }
             }
-            let count = self.buffers.sized[&name].missing();
+            let count = self.missing_of_buffer(&name);
             if count > 0 {
                 demands.push(Demand { workload: name, shape, count });
             }

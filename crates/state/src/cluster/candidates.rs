@@ -168,7 +168,7 @@ impl<'s> CandidateFilter<'s> {
             (None, Some(_)) => return stays(format!("NodePool {pool} is not ready.")),
             (None, None) => return stays(format!("NodePool {pool} does not exist.")),
         };
-        if cluster.nominees(host).next().is_some() || cluster.vacancies_on(host) > 0 {
+        if cluster.nominees(host).next().is_some() || cluster.successors_awaited_on(host) > 0 {
             return waits("It keeps room for pods that are on their way.");
         }
         if cluster.pods_on(&record.name).any(|(_, pod)| pod.is_outgrowing) {
@@ -238,7 +238,7 @@ impl ClusterState {
             )
         });
 
-        let kept = self.buffers.on(host).flat_map(|(workload, shape, _)| {
+        let kept = self.buffers_on(host).flat_map(|(workload, shape)| {
             let placeholders = node.residents.iter().enumerate().filter(|(_, other)| Arc::ptr_eq(&other.shape, shape));
             placeholders.map(|(resident, _)| {
                 (Tenant { resident, resized: None, workload: workload.clone(), cost: 0.0, is_steered: true }, None)

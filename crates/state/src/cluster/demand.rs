@@ -151,7 +151,7 @@ impl ClusterState {
     pub fn view_of_nodes(&mut self, pools: Vec<Pool>, policy: Policy) -> View {
         self.match_consumers();
         self.drop_void_nominations();
-        self.drop_void_vacancies();
+        self.drop_expired_nominations();
         let daemons = self.daemons().to_vec();
         // Which pods will leave a departing node depends on budgets and the clock.
         let hosts = self.hosts();

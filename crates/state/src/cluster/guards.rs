@@ -122,8 +122,11 @@ impl ClusterState {
     /// The end of a sentence about the pod, if its eviction would lose it or its data.
     pub fn why_lost(&self, pod: &PodRecord) -> Option<String> {
         (pod.comes_back() && pod.deleted.is_none()).then_some(())?;
-        let cause =
-            pod.shared.wishes.keeps_node(pod.has_controller(), self.storage.host_folders(pod)).map(String::from);
+        let cause = pod
+            .shared
+            .eviction_hints
+            .keeps_node(pod.has_controller(), self.storage.host_folders(pod))
+            .map(String::from);
         cause.or_else(|| self.why_not_recreated(pod))
     }
 

@@ -277,8 +277,7 @@ impl ClusterState {
             has_volumes |= !pod.mounts.is_empty();
             planned.residents.push(Resident { shape: self.whole_next_shape(pod), terminating: false });
         }
-        let buffers = self.buffers.on(host).flat_map(|(_, shape, count)| std::iter::repeat_n(shape, count as usize));
-        for shape in self.vacancies.shapes_on(host).chain(buffers).chain(self.booked_shapes(host)) {
+        for shape in self.nominations_on(host).flat_map(|(nomination, _)| nomination.shapes()) {
             planned.residents.push(Resident { shape: shape.clone(), terminating: false });
         }
         let awaits_daemons = !expected.is_empty();

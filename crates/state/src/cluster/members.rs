@@ -58,7 +58,7 @@ impl ClusterState {
 
     /// Whether a pending pod must grow older before it gets a node.
     pub(super) fn is_too_new(&self, pod: &PodRecord, now: Timestamp) -> bool {
-        let delay = self.group_demand.map(|demand| demand.least_age.max(pod.shared.wishes.scale_up_delay));
+        let delay = self.group_demand.map(|demand| demand.least_age.max(pod.shared.eviction_hints.scale_up_delay));
         delay.is_some_and(|delay| !delay.is_zero() && pod.created.checked_add(delay).map_or(true, |due| now < due))
     }
 }

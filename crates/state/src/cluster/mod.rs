@@ -17,6 +17,7 @@ mod market;
 mod members;
 mod mounts;
 mod nominations;
+mod nominees;
 mod pod_budgets;
 mod pod_security;
 mod pods;
@@ -27,8 +28,8 @@ mod scale_down;
 mod static_pods;
 mod storage;
 mod stored;
+mod successors;
 mod survey;
-mod vacancies;
 mod vertical;
 mod volume_objects;
 
@@ -92,7 +93,8 @@ pub struct ClusterState {
     device_classes: BTreeMap<Name, Name>,
     /// Whether a pod that names a ProvisioningRequest gets room only through it.
     pub serves_requests: bool,
-    vacancies: vacancies::Vacancies,
+    nominations: nominations::Nominations,
+    evictions: successors::Evictions,
     activity: activity::Activity,
     /// Set where machines come from node groups.
     pub group_demand: Option<GroupDemand>,

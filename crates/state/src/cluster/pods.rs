@@ -1,6 +1,6 @@
 //! What is kept of pods, and where each is.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -66,7 +66,7 @@ pub struct SharedPodSpec {
     pub is_opaque: bool,
     /// False if it has no owner, or only one that would not bring it back.
     pub is_controlled: bool,
-    pub wishes: EvictionHints,
+    pub eviction_hints: EvictionHints,
     /// As its required rules write them.
     pub node_label_keys: Vec<Name>,
     /// The ProvisioningRequest that it names.
@@ -202,8 +202,6 @@ pub struct Pods {
     pub on_node: FxHashMap<Name, BTreeSet<Key>>,
     /// The pods of each DaemonSet, oldest first.
     pub(super) of_daemon_set: FxHashMap<Key, BTreeSet<(Timestamp, Name)>>,
-    /// In the order in which they should be bound. It may still list pods that have since gone elsewhere.
-    pub(super) nominees: BTreeMap<Host, Vec<Key>>,
     pub(super) statics: BTreeSet<Key>,
     specs: FxHashSet<Arc<SharedPodSpec>>,
     specs_after_sweep: usize,
@@ -309,7 +307,7 @@ fn shared(pod: &Pod, key: &Key, has_groups: bool, is_sized: bool) -> Result<(Sha
     let is_implied = pod.metadata.uid.is_none() && Link::new("", kind, name).is_built_in();
     let is_controlled = owner.is_some_and(|owner| owner.controller.unwrap_or(is_implied));
     let owner = owner.map(|_| (kind.into(), name.into()));
-    let wishes = EvictionHints::of(pod);
+    let eviction_hints = EvictionHints::of(pod);
     let node_label_keys = pod.spec.node_label_keys().filter(|_| role != Role::Daemon).unique().cloned().collect();
     let consumes = marks::CONSUMES.iter().find_map(|key| annotation(&pod.metadata, key)).map(Name::from);
     let controller = is_sized.then(|| Link::to_controller_of(&pod.metadata)).flatten();
@@ -324,7 +322,7 @@ fn shared(pod: &Pod, key: &Key, has_groups: bool, is_sized: bool) -> Result<(Sha
             limits,
             is_opaque,
             is_controlled,
-            wishes,
+            eviction_hints,
             node_label_keys,
             consumes,
             sizing,
@@ -386,7 +384,7 @@ impl ClusterState {
             node,
         };
         let inherited = if is_new && record.deleted.is_none() { self.inherit(&key, &record) } else { None };
-        record.is_successor |= is_new && self.vacancies.take_eviction(&key, &record);
+        record.is_successor |= is_new && self.evictions.take_eviction(&key, &record);
         if let Some(node) = record.node.as_ref().filter(|_| has_arrived && !record.is_fixture()) {
             self.note_pod_event(node, false);
             self.note_scheduled(&record);

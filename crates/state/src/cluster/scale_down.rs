@@ -48,7 +48,7 @@ impl PodRecord {
 
     /// For a daemon: whether it asks to be evicted, or not to be.
     pub fn daemon_eviction(&self) -> Option<bool> {
-        self.shared.wishes.daemon_eviction
+        self.shared.eviction_hints.daemon_eviction
     }
 
     pub fn is_long_gone(&self, now: Timestamp) -> bool {
@@ -84,14 +84,14 @@ impl ClusterState {
         }
         let is_young = |until: Duration| pod.created.checked_add(until).map_or(true, |end| self.now < end);
         let is_system = || pod.shape().namespace == "kube-system" && self.pod_budgets.of(pod.shape()).next().is_none();
-        let cause = match &pod.shared.wishes {
-            wishes if pod.role == Role::Daemon || wishes.evictability == Evictability::Safe => return None,
+        let cause = match &pod.shared.eviction_hints {
+            hints if pod.role == Role::Daemon || hints.evictability == Evictability::Safe => return None,
             _ if !pod.has_controller() => "has no controller to bring it back",
             _ if rules.custom_controllers && controller.is_none() => "has a custom controller",
             _ if rules.system_pods_until.is_some_and(is_young) && is_system() => {
                 "is in kube-system and has no PodDisruptionBudget"
             }
-            wishes if rules.local_storage && wishes.has_local_data => "has local storage",
+            hints if rules.local_storage && hints.has_local_data => "has local storage",
             _ => return None,
         };
         Some(cause.into())
@@ -118,7 +118,7 @@ impl ClusterState {
         if let Some(why) = self.blocking_pod(record, rules) {
             return keep("BlockedByPod", why);
         }
-        if self.nominees(host).next().is_some() || self.vacancies_on(host) > 0 {
+        if self.nominees(host).next().is_some() || self.successors_awaited_on(host) > 0 {
             return keep("NotUnderutilized", "It keeps room for pods that are on their way.".into());
         }
         let (tenants, pods) = self.tenants(host, record, node);

@@ -54,7 +54,7 @@ fn budget(given: &crd::Budget) -> Result<Budget, FieldError> {
     let window = match (&given.schedule, &given.duration) {
         (None, None) => None,
         (Some(schedule), Some(duration)) => Some((
-            schedule.parse().map_err(|cause: String| FieldError::new("schedule", cause))?,
+            schedule.parse().map_err(|cause: super::ScheduleError| FieldError::new("schedule", cause))?,
             go_duration(duration).map_err(|cause| FieldError::new("duration", cause))?,
         )),
         (Some(_), None) => return Err(FieldError::new("duration", "a schedule needs one")),

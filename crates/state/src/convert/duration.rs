@@ -1,7 +1,11 @@
 use std::time::Duration;
 
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0:?} is not a duration; write it as 500ms, 10s or 1h30m")]
+pub struct DurationError(String);
+
 /// Reads a duration as Go writes it, such as `1s`, `500ms` or `1h30m`.
-pub fn go_duration(text: &str) -> Result<Duration, String> {
+pub fn go_duration(text: &str) -> Result<Duration, DurationError> {
     let parsed = match text {
         "0" => Some(jiff::SignedDuration::ZERO),
         _ if text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains([' ', ':']) => text.parse().ok(),
@@ -10,7 +14,7 @@ pub fn go_duration(text: &str) -> Result<Duration, String> {
     let duration = parsed.and_then(|duration| Duration::try_from(duration).ok());
     // Go's own limit, which also keeps every deadline computed from it in range.
     let duration = duration.filter(|duration| duration.as_nanos() <= i64::MAX as u128);
-    duration.ok_or_else(|| format!("{text:?} is not a duration; write it as 500ms, 10s or 1h30m"))
+    duration.ok_or_else(|| DurationError(text.into()))
 }
 
 #[cfg(test)]

@@ -14,11 +14,11 @@ mod shape;
 
 pub use choices::{Choice, choices};
 pub use disruption::{Consolidation, Disruption, disruption, duration_or_never};
-pub use duration::go_duration;
+pub use duration::{DurationError, go_duration};
 pub use hash::{HASH_VERSION, hash_annotations, template_hash};
 pub use overlay::{Overlay, overlay};
 pub use pool::{pool, selector_of_requirements};
 pub use requests::resources;
-pub use schedule::Schedule;
+pub use schedule::{Schedule, ScheduleError};
 pub use selectors::{label_selector, node_terms, taints, tolerations};
 pub use shape::{node_labels, shape};

@@ -23,7 +23,9 @@ const ANY: u64 = 1 << 63;
 pub struct Schedule([u64; 5]);
 
 #[derive(Debug, thiserror::Error)]
-enum CronFieldError {
+pub enum ScheduleError {
+    #[error("{0:?} is neither five cron fields, in UTC, nor a macro such as @daily")]
+    NotFiveFields(String),
     #[error("the {name} {text:?} is not from {least} to {most}")]
     OutOfRange { name: &'static str, text: String, least: u32, most: u32 },
     #[error("the step in the {name} {text:?} is not a positive number")]
@@ -32,32 +34,32 @@ enum CronFieldError {
     Backwards { name: &'static str, text: String },
 }
 
-fn field(text: &str, (name, least, most, words): (&'static str, u32, u32, &[&str])) -> Result<u64, CronFieldError> {
+fn field(text: &str, (name, least, most, words): (&'static str, u32, u32, &[&str])) -> Result<u64, ScheduleError> {
     let number = |text: &str| {
         let named = words.iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| least + at as u32);
         let value = named.or_else(|| text.parse().ok()).filter(|value| (least..=most).contains(value));
-        value.ok_or_else(|| CronFieldError::OutOfRange { name, text: text.into(), least, most })
+        value.ok_or_else(|| ScheduleError::OutOfRange { name, text: text.into(), least, most })
     };
     text.split(',').try_fold(0, |bits, part| {
         let (range, step) = part.split_once('/').map_or((part, None), |(range, step)| (range, Some(step)));
         let every = step.map_or(Some(1), |step| step.parse::<usize>().ok().filter(|step| *step > 0));
-        let every = every.ok_or_else(|| CronFieldError::BadStep { name, text: part.into() })?;
+        let every = every.ok_or_else(|| ScheduleError::BadStep { name, text: part.into() })?;
         let (first, last, any) = match range.split_once('-') {
             _ if range == "*" || range == "?" => (least, most, if every == 1 { ANY } else { 0 }),
             Some((first, last)) => (number(first)?, number(last)?, 0),
             None => (number(range)?, if step.is_some() { most } else { number(range)? }, 0),
         };
         if first > last {
-            return Err(CronFieldError::Backwards { name, text: range.into() });
+            return Err(ScheduleError::Backwards { name, text: range.into() });
         }
         Ok((first..=last).step_by(every).fold(bits | any, |bits, value| bits | 1 << value))
     })
 }
 
 impl std::str::FromStr for Schedule {
-    type Err = String;
+    type Err = ScheduleError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ScheduleError> {
         let spelled = match text.trim() {
             "@yearly" | "@annually" => "0 0 1 1 *",
             "@monthly" => "0 0 1 * *",
@@ -68,11 +70,11 @@ impl std::str::FromStr for Schedule {
         };
         let parts: Vec<_> = spelled.split_whitespace().collect();
         if parts.len() != FIELDS.len() {
-            return Err(format!("{text:?} is neither five cron fields, in UTC, nor a macro such as @daily"));
+            return Err(ScheduleError::NotFiveFields(text.into()));
         }
         let mut bits = [0; 5];
         for (at, part) in parts.into_iter().enumerate() {
-            bits[at] = field(part, FIELDS[at]).map_err(|error| error.to_string())?;
+            bits[at] = field(part, FIELDS[at])?;
         }
         Ok(Self(bits))
     }
@@ -159,7 +161,7 @@ mod tests {
             ("@every 5m", "five cron fields"),
             ("* * ,1 * *", "day of the month"),
         ] {
-            assert!(schedule.parse::<Schedule>().unwrap_err().contains(cause), "{schedule}");
+            assert!(schedule.parse::<Schedule>().unwrap_err().to_string().contains(cause), "{schedule}");
         }
     }
 }

@@ -64,3 +64,14 @@ impl fmt::Display for Link {
         write!(f, "{} {}", self.kind, self.name)
     }
 }
+
+/// Why a custom controller's replicas are not known. The text follows the controller's name.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NoScale {
+    #[error("is of no known kind")]
+    UnknownKind,
+    #[error("does not exist, or has no scale")]
+    NotFound,
+    #[error("cannot be read: {0}")]
+    Refused(String),
+}

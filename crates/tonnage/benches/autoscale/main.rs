@@ -11,6 +11,7 @@ mod replay;
 mod requests;
 mod scenario;
 mod settling;
+mod timeline;
 mod usage;
 mod vertical;
 
@@ -56,6 +57,9 @@ struct Arguments {
     /// The sizes for --growth, each compared with ten times itself
     #[arg(long, value_delimiter = ',', default_value = "60,200", value_parser = clap::value_parser!(u32).range(1..=100_000))]
     sizes: Vec<u32>,
+    /// Play this timeline instead, in real time on the one scenario that --only names, beside the simulator
+    #[arg(long, value_name = "FILE")]
+    timeline: Option<PathBuf>,
     /// How long `replay` lasts
     #[arg(long, default_value = "60", value_parser = clap::value_parser!(u64).range(1..))]
     minutes: u64,
@@ -85,6 +89,10 @@ fn main() -> anyhow::Result<()> {
         None => generate::all(scratch.path(), arguments.seed, is_wanted)?,
     };
     scenarios.retain(|scenario| is_wanted(&scenario.name));
+    if let Some(file) = &arguments.timeline {
+        let [scenario] = &scenarios[..] else { anyhow::bail!("--timeline needs one scenario; name it with --only") };
+        return timeline::run(scenario, file, arguments.karpenter.as_deref());
+    }
     let has_large = arguments.folder.is_none() && is_wanted(large::NAME);
     let [has_requests, has_replay] = [requests::NAME, replay::NAME].map(|name| arguments.only.contains(&name.into()));
     let has_vertical = arguments.folder.is_none() && is_wanted(vertical::NAME);

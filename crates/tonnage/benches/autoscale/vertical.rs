@@ -75,7 +75,7 @@ fn measure(autoscalers: usize) -> anyhow::Result<()> {
     let mut times = Vec::new();
     for now in (0..PASSES).map(|minute| Timestamp::now() + SignedDuration::from_mins(minute)) {
         let (text, started) = (metrics(autoscalers, now, &mut random), Instant::now());
-        let usage = Usage::parse(&text, now).map_err(anyhow::Error::msg)?;
+        let usage = Usage::parse(&text, now)?;
         let changes = recommender.pass(&cluster.autoscaled_pods(|_| true), &usage, now, |_| Some(Vec::new()));
         anyhow::ensure!(changes.len() == autoscalers, "every recommendation should move while confidence is low");
         for (autoscaler, status) in changes {

@@ -64,13 +64,18 @@ pub struct Options {
     output: Format,
 }
 
-fn delay(text: &str) -> Result<Duration, String> {
+fn delay(text: &str) -> anyhow::Result<Duration> {
     let time = go_duration(text)?;
-    if time <= LONGEST_DELAY { Ok(time) } else { Err("write at most 24h".into()) }
+    anyhow::ensure!(time <= LONGEST_DELAY, "write at most 24h");
+    Ok(time)
 }
 
-fn time_or_never(text: &str) -> Result<TimeOrNever, String> {
-    if text.eq_ignore_ascii_case("never") { Ok(TimeOrNever(None)) } else { go_duration(text).map(Some).map(TimeOrNever) }
+fn time_or_never(text: &str) -> Result<TimeOrNever, tonnage_state::convert::DurationError> {
+    if text.eq_ignore_ascii_case("never") {
+        Ok(TimeOrNever(None))
+    } else {
+        go_duration(text).map(Some).map(TimeOrNever)
+    }
 }
 
 impl Options {
@@ -102,7 +107,8 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         }
     };
     let timings = Timings { boot: options.boot_time, start_up: options.start_up_time };
-    let run = tonnage_sim::Options { settings, timings, seed: options.seed, faults: options.faults, skips_floor: false };
+    let run =
+        tonnage_sim::Options { settings, timings, seed: options.seed, faults: options.faults, skips_floor: false };
     let outcome = tonnage_sim::simulate(&scenario, &timeline, &run, &mut |stage| match stage {
         Stage::Playing(now) => {
             let percent = 100.0 * now.div_duration_f64(timeline.end);

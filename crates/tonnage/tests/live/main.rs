@@ -21,6 +21,7 @@ mod simulated;
 mod survival;
 mod takeover;
 mod termination;
+mod upgrade;
 mod vertical;
 
 use std::path::{Path, PathBuf};
@@ -37,6 +38,11 @@ const CATALOG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/plan/catalog.c
 
 fn example(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples").join(file)
+}
+
+/// The path in this environment variable.
+fn given(variable: &str) -> PathBuf {
+    std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set")).into()
 }
 
 /// A cluster with the default class and these objects.
@@ -164,6 +170,10 @@ fn veto(plane: &ControlPlane, rule: &str, condition: &str) {
     plane.wait_until("the policy to apply", || {
         plane.call("POST", "/api/v1/namespaces/default/configmaps?dryRun=All", Some(&probe)).is_err()
     });
+}
+
+fn lift_veto(plane: &ControlPlane) {
+    plane.call("DELETE", &format!("/apis/{POLICY}/validatingadmissionpolicybindings/veto"), None).unwrap();
 }
 
 #[track_caller]

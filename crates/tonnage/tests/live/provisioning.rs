@@ -180,7 +180,7 @@ fn one_failed_create_stops_no_other_and_is_tried_again() {
     let _tonnage = start(&plane, &[]);
     plane.running("app=fine", 1);
     assert!(plane.event("FailedCreate", "vetoed").contains("denied"));
-    plane.call("DELETE", &format!("/apis/{POLICY}/validatingadmissionpolicybindings/veto"), None).unwrap();
+    lift_veto(&plane);
     plane.running("", 2);
     assert_eq!(labels(&plane, "NodeClaim", NODE_POOL), "fine vetoed");
 }

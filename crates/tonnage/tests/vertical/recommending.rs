@@ -154,8 +154,10 @@ fn a_corrupt_checkpoint_names_its_field() {
         let checkpoint =
             serde_json::from_value(object("v1", "Checkpoint", "c", "status: {version: v3}").set("status", status))
                 .unwrap();
-        let error =
-            Recommender::new(Tuning::default()).load(autoscaler, "main".into(), &checkpoint, at(0)).unwrap_err();
+        let error = Recommender::new(Tuning::default())
+            .load(autoscaler, "main".into(), &checkpoint, at(0))
+            .unwrap_err()
+            .to_string();
         assert!(error.starts_with(field), "{error}");
     }
 }

@@ -93,16 +93,15 @@ impl ClusterState {
     fn admit_consumer(&mut self, request: &Key, key: &Key) {
         let (Some(booking), Some(pod)) = (self.bookings.all.get_mut(request), self.pods.all.get(key)) else { return };
         let set = booking.note_arrival(pod);
-        let booking = &self.bookings.all[request];
         if let Some(node) = pod.node.clone() {
             let hosts = [self.host_of(&node), Host::Node(node)];
-            if let Some(host) = hosts.iter().find(|host| booking.nominations.contains_key(host)) {
+            if let Some(host) = hosts.iter().find(|host| self.booked_count(request, host, set) > 0) {
                 self.change_nominations(request, host, set, |before| before.saturating_sub(1));
             }
             return;
         }
         // The scheduler has just failed it on every open node.
-        let hosts = || booking.nominations.iter().filter(|(_, counts)| counts[set] > 0).map(|(host, _)| host);
+        let hosts = || self.hosts_booked_for(request).filter(|host| self.booked_count(request, host, set) > 0);
         let is_closed = |host: &&Host| self.parts_of(host).1.is_none_or(|node| node.is_held());
         let Some(host) = hosts().find(is_closed).or_else(|| hosts().next()).cloned() else { return };
         let shape = self.whole_shape(pod);
@@ -119,7 +118,10 @@ impl ClusterState {
         for set in 0..self.bookings.all.get(request).map_or(0, |booking| booking.sets.len()) {
             let booking = &self.bookings.all[request];
             let mut spare = booking.sets[set].nominated.saturating_sub(booking.sets[set].to_come);
-            let hosts = booking.hosts().take_while(|_| spare > 0).sorted_by_key(|host| !booking.bought.contains(host));
+            let hosts = self
+                .hosts_booked_for(request)
+                .take_while(|_| spare > 0)
+                .sorted_by_key(|host| !booking.bought.contains(host));
             for host in hosts.cloned().collect_vec() {
                 self.change_nominations(request, &host, set, |nominations| {
                     let dropped = nominations.min(spare);

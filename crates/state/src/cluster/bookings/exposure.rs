@@ -95,9 +95,9 @@ impl ClusterState {
         let is_bought =
             |host: &Host| self.booked_on(host).any(|(_, booking, known_as)| booking.bought.contains(known_as));
         let open = nodes.iter().filter(|(host, _)| !is_bought(host)).map(|(_, node)| &**node).collect_vec();
-        let exposed = |booking: &Booking, set: usize| {
-            let nominations = booking.nominations.iter().filter(|(host, _)| !booking.bought.contains(host));
-            nominations.map(|(_, counts)| i64::from(counts[set])).sum::<i64>()
+        let exposed = |request: &Key, booking: &Booking, set: usize| {
+            let hosts = self.hosts_booked_for(request).filter(|host| !booking.bought.contains(host));
+            hosts.map(|host| i64::from(self.booked_count(request, host, set))).sum::<i64>()
         };
         // A pod that is meant for a bought machine tries the open nodes first, as any other does.
         let mut coming: FxHashMap<&Resources, i64> = FxHashMap::default();
@@ -113,7 +113,7 @@ impl ClusterState {
         let mut tight = Vec::new();
         for (key, booking) in self.bookings.all.iter().filter(|(_, booking)| !booking.is_tight) {
             let is_tight = booking.sets.iter().enumerate().any(|(at, set)| {
-                let (shape, exposed) = (&*set.shape, exposed(booking, at));
+                let (shape, exposed) = (&*set.shape, exposed(key, booking, at));
                 let margin = || {
                     let room = open.nodes.iter().zip(&slots[&shape.requests]);
                     let room = room.filter(|(node, slots)| **slots > 0 && suits(shape, node)).map(|(_, slots)| slots);

@@ -13,15 +13,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use consumers::Need;
+use itertools::Itertools;
 use pod_sets::PodSet;
 pub use pod_sets::Unbuildable;
 pub use record::is_spent;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_api::crd::ProvisioningRequest;
 use tonnage_api::objects::PodTemplate;
-use tonnage_model::{Name, Shape};
+use tonnage_model::Name;
 
 use super::index::unlist;
+use super::nominations::{Nomination, Owner};
 use super::{ClusterState, Host, Key};
 
 pub struct Booking {
@@ -32,8 +34,7 @@ pub struct Booking {
     /// The machines that were launched for it.
     pub bought: BTreeSet<Host>,
     sets: Vec<PodSet>,
-    /// On each machine, how many of each set. None is all zeros.
-    nominations: BTreeMap<Host, Vec<u32>>,
+
     /// By UID, the set of each consumer that has used up a nomination.
     arrived: FxHashMap<Name, usize>,
     /// Whether some order of arrival could leave a consumer without room.
@@ -45,7 +46,7 @@ pub(super) struct Bookings {
     pub requests: BTreeMap<Key, Arc<ProvisioningRequest>>,
     pub templates: BTreeMap<Key, PodTemplate>,
     all: BTreeMap<Key, Booking>,
-    by_host: FxHashMap<Host, BTreeSet<Key>>,
+
     /// By request.
     consumers: FxHashMap<Key, BTreeSet<Key>>,
     /// The requests whose consumers have changed since they were last matched with nominations.
@@ -53,10 +54,6 @@ pub(super) struct Bookings {
 }
 
 impl Booking {
-    pub fn hosts(&self) -> impl Iterator<Item = &Host> {
-        self.nominations.keys()
-    }
-
     pub fn pods(&self) -> u32 {
         self.sets.iter().map(|set| set.count).sum()
     }
@@ -87,21 +84,12 @@ impl Bookings {
     pub fn remove_consumer(&mut self, request: &Key, pod: &Key) {
         unlist(&mut self.consumers, request, pod);
     }
+}
 
-    /// Applies `change` to the number of the set's nominations on the host. Returns false if there is no such set.
-    fn change(&mut self, request: &Key, host: &Host, set: usize, change: impl FnOnce(u32) -> u32) -> bool {
-        let Some(booking) = self.all.get_mut(request).filter(|booking| set < booking.sets.len()) else { return false };
-        let counts = booking.nominations.entry(host.clone()).or_insert_with(|| vec![0; booking.sets.len()]);
-        let (pod_set, before) = (&mut booking.sets[set], counts[set]);
-        counts[set] = change(before).min(pod_set.count - (pod_set.nominated - before));
-        pod_set.nominated = pod_set.nominated - before + counts[set];
-        if counts.iter().all(|count| *count == 0) {
-            booking.nominations.remove(host);
-            unlist(&mut self.by_host, host, request);
-        } else {
-            self.by_host.entry(host.clone()).or_default().insert(request.clone());
-        }
-        true
+fn request_of(nomination: &Nomination) -> Option<&Key> {
+    match &nomination.owner {
+        Owner::Request(key) => Some(key),
+        _ => None,
     }
 }
 
@@ -135,8 +123,8 @@ impl ClusterState {
     pub fn begin_booking(&mut self, request: &ProvisioningRequest, plans_claims: bool) -> Result<(), Unbuildable> {
         let (key, sets) = (Key::namespaced(&request.metadata), self.pod_sets(request, plans_claims)?);
         self.end_booking(&key);
-        let (uid, (bought, nominations, arrived)) = (request.uid().into(), Default::default());
-        let booking = Booking { uid, is_open: false, bought, sets, nominations, arrived, is_tight: false };
+        let (uid, (bought, arrived)) = (request.uid().into(), Default::default());
+        let booking = Booking { uid, is_open: false, bought, sets, arrived, is_tight: false };
         self.bookings.all.insert(key.clone(), booking);
         self.restore_nominations(&key, request);
         self.bookings.changed.insert(key);
@@ -145,44 +133,44 @@ impl ClusterState {
     }
 
     pub fn end_booking(&mut self, request: &Key) {
-        for host in self.bookings.all.remove(request).iter().flat_map(Booking::hosts) {
-            unlist(&mut self.bookings.by_host, host, request);
-            self.touch_host(host);
-        }
+        self.bookings.all.remove(request);
+        self.drop_nominations_of(&Owner::Request(request.clone()));
     }
 
-    fn touch_host(&mut self, host: &Host) {
-        match host {
-            Host::Node(node) => self.touch_node(node),
-            Host::Claim(_) => {
-                self.built.remove(host);
-            }
-        }
+    /// The machines on which the request has nominations.
+    pub fn hosts_booked_for(&self, request: &Key) -> impl Iterator<Item = &Host> + use<'_> {
+        self.nominations.hosts_of(&Owner::Request(request.clone()))
     }
 
+    fn booked_count(&self, request: &Key, host: &Host, set: usize) -> u32 {
+        self.nominations.count(host, &Owner::Request(request.clone()), set)
+    }
+
+    /// Applies `change` to the number of the set's nominations on the host, if there is such a set.
     fn change_nominations(&mut self, request: &Key, host: &Host, set: usize, change: impl FnOnce(u32) -> u32) {
-        if self.bookings.change(request, host, set, change) {
-            self.touch_host(host);
-        }
+        let before = self.booked_count(request, host, set);
+        let Some(pod_set) = self.bookings.all.get_mut(request).and_then(|booking| booking.sets.get_mut(set)) else {
+            return;
+        };
+        let elsewhere = pod_set.nominated - before;
+        let count = change(before).min(pod_set.count - elsewhere);
+        pod_set.nominated = elsewhere + count;
+        let nomination = Nomination::new(Owner::Request(request.clone()), Some(pod_set.shape.clone()), count);
+        self.put_nomination(host, Nomination { set, ..nomination });
     }
 
     pub fn add_nominations(&mut self, request: &Key, host: &Host, set: usize, count: u32) {
         self.change_nominations(request, host, set, |before| before.saturating_add(count));
     }
 
-    /// Each booking comes with what it calls the machine.
-    /// Nominations that were booked on a node before it had a claim go by its name until the next [`Self::check_nominations`].
-    fn booked_on(&self, host: &Host) -> impl Iterator<Item = (&Key, &Booking, &Host)> {
-        let is_claim = !self.bookings.by_host.is_empty() && matches!(host, Host::Claim(_));
-        let node = is_claim.then(|| self.parts_of(host).1).flatten().map(|node| Host::Node(node.name.clone()));
-        let known = [Some(host), node.as_ref()].map(|host| self.bookings.by_host.get_key_value(host?));
-        known.into_iter().flatten().flat_map(move |(host, requests)| {
-            requests.iter().filter_map(move |key| Some((key, self.bookings.all.get(key)?, host)))
-        })
+    /// Each booking comes with what it calls the machine, until the next [`Self::check_nominations`].
+    fn booked_on(&self, host: &Host) -> impl Iterator<Item = (&Key, &Booking, &Host)> + use<'_> {
+        let requests = self.nominations_on(host).filter_map(|(nomination, host)| Some((request_of(nomination)?, host)));
+        requests.sorted().dedup().filter_map(|(key, host)| Some((key, self.bookings.all.get(key)?, host)))
     }
 
     pub fn booked_hosts(&self) -> impl Iterator<Item = &Host> {
-        self.bookings.by_host.keys()
+        self.nominations.hosts_with(|nomination| request_of(nomination).is_some())
     }
 
     /// The requests that have nominations on the machine.
@@ -190,15 +178,7 @@ impl ClusterState {
         self.booked_on(host).map(|(key, booking, _)| (key, booking))
     }
 
-    pub(super) fn booked_shapes(&self, host: &Host) -> impl Iterator<Item = &Arc<Shape>> {
-        let sets = self.booked_on(host).flat_map(|(_, booking, known_as)| {
-            booking.sets.iter().zip(booking.nominations.get(known_as).into_iter().flatten())
-        });
-        sets.flat_map(|(set, count)| std::iter::repeat_n(&set.shape, *count as usize))
-    }
-
-    /// Whether any pod, real or booked, counts on the machine without being on it.
-    pub fn is_awaited(&self, host: &Host) -> bool {
-        self.nominees(host).next().is_some() || self.vacancies_on(host) > 0 || self.booked_on(host).next().is_some()
+    fn booked_pods_on(&self, host: &Host) -> u32 {
+        self.nominations_on(host).filter(|(found, _)| request_of(found).is_some()).map(|(found, _)| found.count).sum()
     }
 }

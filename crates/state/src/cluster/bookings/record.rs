@@ -39,10 +39,11 @@ impl ClusterState {
     /// Empty if there is no booking.
     pub fn record_of(&self, request: &Key) -> BTreeMap<String, String> {
         let Some(booking) = self.bookings.all.get(request) else { return BTreeMap::new() };
-        let words = booking.nominations.iter().map(|(host, counts)| {
+        let words = self.hosts_booked_for(request).map(|host| {
+            let counts = (0..booking.sets.len()).map(|set| self.booked_count(request, host, set)).join(",");
             let (Host::Claim(name) | Host::Node(name)) = host;
             let name = self.parts_of(host).1.map_or(name, |node| &node.name);
-            format!("{}{name}={}", if booking.bought.contains(host) { "+" } else { "" }, counts.iter().join(","))
+            format!("{}{name}={counts}", if booking.bought.contains(host) { "+" } else { "" })
         });
         let pages = words.chain(booking.is_spent().then(|| SPENT.into())).coalesce(|page, word| {
             if page.len() + word.len() < PAGE { Ok(page + " " + &word) } else { Err((page, word)) }
@@ -77,7 +78,7 @@ impl ClusterState {
                 .unwrap_or(MOST_ON_A_NODE)
                 .clamp(0, MOST_ON_A_NODE);
             for (set, count) in counts.split(',').enumerate() {
-                let room = (most as u32).saturating_sub(self.booked_shapes(&host).count() as u32);
+                let room = (most as u32).saturating_sub(self.booked_pods_on(&host));
                 self.add_nominations(key, &host, set, count.parse().unwrap_or(0).min(room));
             }
         }

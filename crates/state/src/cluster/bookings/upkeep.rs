@@ -17,13 +17,11 @@ pub(super) fn suits(shape: &Shape, node: &Node) -> bool {
 impl ClusterState {
     /// A machine may have gone, turned out smaller than planned, or been given other pods by the scheduler.
     pub fn check_nominations(&mut self) {
-        self.drop_lost_nominations(self.bookings.by_host.keys().cloned().collect());
+        self.drop_lost_nominations(self.booked_hosts().cloned().collect());
     }
 
     pub fn check_nominations_of(&mut self, request: &Key) {
-        self.drop_lost_nominations(
-            self.bookings.all.get(request).into_iter().flat_map(|booking| booking.hosts()).cloned().collect(),
-        );
+        self.drop_lost_nominations(self.hosts_booked_for(request).cloned().collect());
     }
 
     fn drop_lost_nominations(&mut self, hosts: Vec<Host>) {
@@ -46,8 +44,12 @@ impl ClusterState {
     fn follow_claim(&mut self, host: Host) -> Host {
         let Host::Node(node) = &host else { return host };
         let now = self.host_of(node);
-        for request in self.bookings.by_host.get(&host).filter(|_| now != host).cloned().unwrap_or_default() {
-            for (set, count) in self.bookings.all[&request].nominations[&host].clone().into_iter().enumerate() {
+        if now == host {
+            return now;
+        }
+        for request in self.bookings_on(&host).map(|(request, _)| request.clone()).collect_vec() {
+            for set in 0..self.bookings.all[&request].sets.len() {
+                let count = self.booked_count(&request, &host, set);
                 self.change_nominations(&request, &host, set, |_| 0);
                 self.add_nominations(&request, &now, set, count);
             }
@@ -61,7 +63,7 @@ impl ClusterState {
 
     fn is_lost(&mut self, request: &Key, host: &Host, set: usize) -> bool {
         let booking = &self.bookings.all[request];
-        if booking.nominations.get(host).is_none_or(|counts| counts[set] == 0) {
+        if self.booked_count(request, host, set) == 0 {
             return false;
         }
         let shape = booking.sets[set].shape.clone();

@@ -82,8 +82,7 @@ impl ClusterState {
                 .vertical
                 .unscalable
                 .get(&(namespace.clone(), target.clone()))
-                .map_or("does not exist", |why| why)
-                .to_owned(),
+                .map_or_else(|| "does not exist".into(), ToString::to_string),
             Some(owner) => {
                 let parent = owner.parent.as_ref().filter(|parent| self.is_controller(namespace, parent))?;
                 format!("belongs to {parent}; name that instead")

@@ -14,7 +14,7 @@ use tonnage_model::Name;
 
 pub use super::replacement::{NewPod, Owner, Successor};
 use super::{ClusterState, Key, PodRecord};
-use crate::vertical::{Autoscaler, Gates, Horizontal, Link, Sizing};
+use crate::vertical::{Autoscaler, Gates, Horizontal, Link, NoScale, Sizing};
 
 /// A controller's namespace, and the controller.
 type Id = (Name, Link);
@@ -36,7 +36,7 @@ pub struct Vertical {
     /// By namespace.
     owners: FxHashMap<Name, FxHashMap<Link, Owner>>,
     /// The controllers of custom kinds that were looked up and have no scale, and why.
-    unscalable: FxHashMap<Id, String>,
+    unscalable: FxHashMap<Id, NoScale>,
     horizontal: BTreeMap<Key, Horizontal>,
     horizontal_by_target: FxHashMap<Id, BTreeSet<Key>>,
     kills: FxHashMap<(Name, Name), Kill>,
@@ -126,7 +126,7 @@ impl ClusterState {
     }
 
     /// Takes what was found for each of [`Self::custom_controllers`]: its replicas, or why it has no scale.
-    pub fn note_scales(&mut self, found: Vec<(Id, Result<i64, String>)>) {
+    pub fn note_scales(&mut self, found: Vec<(Id, Result<i64, NoScale>)>) {
         let wanted = self.custom_controllers();
         for (namespace, all) in &mut self.vertical.owners {
             all.retain(|link, _| link.is_built_in() || wanted.contains(&(namespace.clone(), link.clone())));
@@ -165,7 +165,7 @@ impl ClusterState {
 
     pub(super) fn sizes_changed(&mut self) {
         self.replacement.forget_next_pods();
-        for host in self.pods.nominees.keys() {
+        for host in self.nominations.hosts_with(|nomination| nomination.shape.is_none()) {
             self.built.remove(host);
         }
     }

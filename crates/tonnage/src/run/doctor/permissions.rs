@@ -37,8 +37,7 @@ pub async fn check(
     own_namespace: &str,
     is_dry: bool,
 ) -> anyhow::Result<Vec<Finding>> {
-    let table: BTreeMap<String, Vec<Rule>> =
-        tonnage_manifests::files::parse_one(PERMISSIONS).map_err(anyhow::Error::msg)?;
+    let table: BTreeMap<String, Vec<Rule>> = tonnage_manifests::files::parse_one(PERMISSIONS)?;
     let mut findings = Vec::new();
     for rule in features.iter().filter_map(|feature| table.get(feature)).flatten() {
         let namespace = rule.r#in.as_deref().map(|named| if named == "own" { own_namespace } else { named });

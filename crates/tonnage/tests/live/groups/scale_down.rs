@@ -87,21 +87,28 @@ fn a_removal_that_fails_opens_the_node_again() {
 }
 
 #[test]
-fn a_restart_opens_a_node_that_was_being_drained_and_an_annotation_delays_a_removal() {
+fn a_new_leader_opens_a_tainted_node_and_takes_up_a_drain_and_an_annotation_delays_a_removal() {
     let bed = Bed::grpc([Group { target: 1, ..Group::new("a", 2, 0.1) }]);
     bed.plane.patch(
         "Node/a-0",
         "metadata: {annotations: {delay-deletion.cluster-autoscaler.kubernetes.io/backup: running}}",
     );
     let flags = ["--leader-elect=false", "--node-deletion-delay-timeout=1h"];
+    let await_phase = |phase: &str| {
+        let command = || bed.plane.get("Node/a-0").unwrap()["metadata"]["annotations"]["tonnage.dev/command"].take();
+        bed.plane.wait_until(phase, || text(&command()).contains(phase));
+    };
+    let killed = bed.start(&[&flags[..], &["--node-delete-delay-after-taint=1h"]].concat());
+    await_phase("Waiting");
+    drop(killed);
     let killed = bed.start(&flags);
-    bed.plane.wait_until("the cordon", || bed.plane.get("Node/a-0").unwrap()["spec"]["unschedulable"] == true);
+    bed.plane.event("ClusterAutoscalerCleanup", "a-0");
+    await_phase("Draining");
     drop(killed);
     let batching = bed.start(&[&flags[..], &["--node-deletion-batcher-interval=1h"]].concat());
-    bed.plane.event("ClusterAutoscalerCleanup", "a-0");
+    await_log(&bed.plane, &batching, "taking up a move", "a-0");
     bed.plane
         .patch("Node/a-0", "metadata: {annotations: {delay-deletion.cluster-autoscaler.kubernetes.io/backup: null}}");
-    bed.plane.wait_until("the cordon", || bed.plane.get("Node/a-0").unwrap()["spec"]["unschedulable"] == true);
     batching.stop(&bed.plane);
     assert!(bed.fleet.writes().is_empty() && !is_closed(&bed.plane.get("Node/a-0").unwrap()));
     let _tonnage = bed.start(&flags);

@@ -2,21 +2,6 @@
 
 use super::*;
 
-/// They fill nodes of 4 cpu exactly, as one of each. Spread evenly, the small ones leave no room for the large.
-const SIZES: [(&str, &str); 3] = [("s", "cpu: 500m"), ("m", "cpu: 1200m"), ("l", "cpu: 2300m")];
-
-fn three_sizes(request: fn(&str, &[(&str, i64)]) -> Value) -> Vec<Value> {
-    let templates = SIZES.map(|(name, size)| template(name, size));
-    [&templates[..], &[request("r", &SIZES.map(|(name, _)| (name, 4)))]].concat()
-}
-
-fn consume_smallest_first(plane: &ControlPlane) {
-    for (name, size) in SIZES {
-        plane.apply(&[consuming("r", deployment(name, 4, size))]);
-        plane.running(&format!("app={name}"), 4);
-    }
-}
-
 #[test]
 fn a_tight_booking_survives_a_restart_and_a_stray_pod_and_every_consumer_runs() {
     let eager = leashed("p", "medium").set("spec.disruption", "budgets: [{nodes: 100%}]");

@@ -9,10 +9,6 @@ use tonnage_testbed::{Process, free_ports};
 use super::*;
 use crate::groups::Cloud;
 
-fn given(variable: &str) -> PathBuf {
-    std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set")).into()
-}
-
 fn start_kueue(plane: &ControlPlane) -> Process {
     let ([webhook], certificates) = (free_ports().unwrap(), plane.path("kueue-certificates"));
     let files = std::fs::read_dir(given("TONNAGE_TEST_KUEUE_CRDS")).unwrap().flatten();

@@ -1,43 +1,23 @@
-//! Room that is kept for pods which do not exist yet.
-//!
-//! An evicted pod comes back as a new one. Between the two, its nomination is a vacancy, which the next pod of the
-//! same controller inherits.
-
-use std::collections::BTreeMap;
-use std::sync::Arc;
+//! An evicted pod comes back as a new one, its successor, which inherits its nomination.
 
 use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
-use tonnage_model::{Name, Shape};
 
+use super::nominations::{Lineage, Nomination, Owner};
 use super::{Binding, ClusterState, Host, Key, NodeRecord, PodRecord, Role};
 
 /// A Job waits ten seconds or more before it replaces a pod.
-const LASTS: SignedDuration = SignedDuration::from_secs(30);
+const NOMINATION_LASTS: SignedDuration = SignedDuration::from_secs(30);
 
 const SUCCESSOR_COMES_WITHIN: SignedDuration = SignedDuration::from_secs(300);
 
-/// The namespace and controller of a pod, and for a StatefulSet's its name, which decides its volumes.
-type Lineage = (Name, (Name, Name), Option<Name>);
-
-struct Vacancy {
-    lineage: Lineage,
-    shape: Arc<Shape>,
-    since: Timestamp,
-}
-
 #[derive(Default)]
-pub(super) struct Vacancies {
-    by_host: BTreeMap<Host, Vec<Vacancy>>,
+pub(super) struct Evictions {
     /// How many evicted pods are yet to come back, and when the last one left.
     evicted: FxHashMap<Lineage, (u32, Timestamp)>,
 }
 
-impl Vacancies {
-    pub fn shapes_on(&self, host: &Host) -> impl ExactSizeIterator<Item = &Arc<Shape>> {
-        self.by_host.get(host).map_or(&[][..], Vec::as_slice).iter().map(|vacancy| &vacancy.shape)
-    }
-
+impl Evictions {
     fn note_eviction(&mut self, lineage: Lineage, now: Timestamp) {
         let (count, last) = self.evicted.entry(lineage).or_insert((0, now));
         (*count, *last) = (*count + 1, now);
@@ -54,15 +34,8 @@ impl Vacancies {
         }
     }
 
-    /// Removes the oldest vacancy that a new pod is the successor to, and returns its host.
-    fn take_oldest(&mut self, key: &Key, pod: &PodRecord) -> Option<Host> {
-        let wanted = lineage(key, pod).filter(|_| !self.by_host.is_empty())?;
-        let firsts = self.by_host.iter().filter_map(|(host, all)| {
-            all.iter().position(|vacancy| vacancy.lineage == wanted).map(|at| (all[at].since, host, at))
-        });
-        let (host, at) = firsts.min().map(|(_, host, at)| (host.clone(), at))?;
-        self.by_host.get_mut(&host)?.remove(at);
-        Some(host)
+    pub fn forget_old(&mut self, now: Timestamp) {
+        self.evicted.retain(|_, (count, since)| *count > 0 && now.duration_since(*since) < SUCCESSOR_COMES_WITHIN);
     }
 }
 
@@ -98,38 +71,39 @@ impl ClusterState {
         else {
             return;
         };
-        self.vacancies.note_eviction(lineage.clone(), self.now);
+        self.evictions.note_eviction(lineage.clone(), self.now);
         if let Some(host) = &pod.nominated {
-            let shape = self.whole_next_shape(pod);
-            self.vacancies.by_host.entry(host.clone()).or_default().push(Vacancy { lineage, shape, since: self.now });
-            self.built.remove(host);
+            let (owner, expires) = (Owner::Successor(lineage), self.now.checked_add(NOMINATION_LASTS).ok());
+            let others =
+                self.nominations.on(host).iter().find(|other| other.expires == expires && other.owner == owner);
+            let count = 1 + others.map_or(0, |others| others.count);
+            let shape = Some(self.whole_next_shape(pod));
+            self.put_nomination(host, Nomination { expires, ..Nomination::new(owner, shape, count) });
         }
     }
 
-    /// Takes the oldest vacancy that a new pod is the successor to.
+    /// Uses up the oldest nomination that a new pod is the successor to, and returns its host.
     pub(super) fn inherit(&mut self, key: &Key, pod: &PodRecord) -> Option<Host> {
-        let host = self.vacancies.take_oldest(key, pod)?;
-        self.built.remove(&host);
+        if self.nominations.is_empty() {
+            return None;
+        }
+        let owner = Owner::Successor(lineage(key, pod)?);
+        let on_hosts = self.nominations.hosts_of(&owner).flat_map(|host| {
+            self.nominations.on(host).iter().filter(|found| found.owner == owner).map(move |found| (host, found))
+        });
+        let (host, oldest) = on_hosts.min_by_key(|(_, found)| found.expires)?;
+        let rest = Nomination {
+            expires: oldest.expires,
+            ..Nomination::new(owner.clone(), oldest.shape.clone(), oldest.count - 1)
+        };
+        let host = host.clone();
+        self.put_nomination(&host, rest);
         Some(host)
     }
 
-    pub fn drop_void_vacancies(&mut self) {
-        self.vacancies
-            .evicted
-            .retain(|_, (count, since)| *count > 0 && self.now.duration_since(*since) < SUCCESSOR_COMES_WITHIN);
-        for (host, mut all) in std::mem::take(&mut self.vacancies.by_host) {
-            let (before, is_departing) = (all.len(), self.is_departing(&host));
-            all.retain(|vacancy| self.now.duration_since(vacancy.since) < LASTS && !is_departing);
-            if all.len() < before {
-                self.built.remove(&host);
-            }
-            if !all.is_empty() {
-                self.vacancies.by_host.insert(host, all);
-            }
-        }
-    }
-
-    pub fn vacancies_on(&self, host: &Host) -> usize {
-        self.vacancies.shapes_on(host).len()
+    /// How many successors have room on the machine, and do not exist yet.
+    pub fn successors_awaited_on(&self, host: &Host) -> usize {
+        let awaited = self.nominations.on(host).iter().filter(|found| matches!(found.owner, Owner::Successor(_)));
+        awaited.map(|found| found.count as usize).sum()
     }
 }
