@@ -58,6 +58,8 @@ pub fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
         removal::keep_minimums(context, state, &mut survey);
     }
     wait_for_whole_budgets(context, state, &mut survey.review);
+    // Only now, since the survey tells cohorts by the pools' own limits.
+    pools::keep_shares_of_chosen_nodes(state, &mut survey.review.snapshot.pools);
     for (object, pool) in objects.iter().zip(&mut survey.review.snapshot.pools) {
         if let Some((supplier, _)) = context.suppliers.of_class(&object.spec.template.spec.node_class_ref) {
             state.unavailable[supplier].withdraw_for_disruption(&mut pool.catalog, context.now);

@@ -132,20 +132,25 @@ pub fn usable(context: &Context, state: &mut State, wanted: PoolType) -> UsableP
     usable
 }
 
-/// For launches that are no part of a command. A node whose command may yet be rolled back keeps its share of the limit.
+/// For launches that are no part of a command.
 pub fn for_growth(context: &Context, state: &mut State) -> UsablePools {
     let mut usable = usable(context, state, PoolType::Dynamic);
+    keep_shares_of_chosen_nodes(state, &mut usable.pools);
+    usable
+}
+
+/// Lowers the limits by each node whose command may yet be rolled back, so that only its own replacements use its share.
+pub fn keep_shares_of_chosen_nodes(state: &State, pools: &mut [Pool]) {
     let may_return = |claim: &&ClaimRecord| {
         !claim.is_deleting() && (claim.is_chosen || state.cluster.nodes_of(claim).any(NodeRecord::has_removal_taint))
     };
     for claim in state.cluster.claims().values().filter(may_return) {
-        for pool in usable.pools.iter_mut().filter(|pool| claim.pool() == Some(&pool.name)) {
+        for pool in pools.iter_mut().filter(|pool| claim.pool() == Some(&pool.name)) {
             for (name, limit) in pool.limits.clone().iter() {
                 pool.limits.add(name, -claim.capacity.charge(name).min(limit));
             }
         }
     }
-    usable
 }
 
 /// The first limit that one more machine of this capacity would pass.
