@@ -23,9 +23,9 @@ struct Arguments {
     replay: Option<u64>,
     #[arg(long, default_value = "debug")]
     log_level: tracing::Level,
-    /// Stop at the first seed that fails
-    #[arg(long)]
-    fail_fast: bool,
+    /// Stop at the first seed that breaks this rule
+    #[arg(long, value_name = "RULE")]
+    until: Option<String>,
 }
 
 fn run(seed: u64) -> Result<Outcome, Box<dyn Error + Send + Sync>> {
@@ -52,7 +52,8 @@ fn problems(outcome: &Outcome) -> Vec<String> {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let seeds = arguments.replay.map_or_else(|| seeds_for(arguments.first_seed, arguments.faults), |seed| seed..seed + 1);
+    let seeds =
+        arguments.replay.map_or_else(|| seeds_for(arguments.first_seed, arguments.faults), |seed| seed..seed + 1);
     if arguments.replay.is_some() {
         tracing_subscriber::fmt().with_max_level(arguments.log_level).without_time().with_ansi(false).init();
     }
@@ -67,7 +68,8 @@ fn main() -> ExitCode {
             });
         }
         for (seed, outcome) in outcomes {
-            let problems = outcome.as_ref().map_or_else(|error| vec![format!("{error}: {:?}", error.source())], problems);
+            let problems =
+                outcome.as_ref().map_or_else(|error| vec![format!("{error}: {:?}", error.source())], problems);
             for problem in &problems {
                 println!("{problem}; replay it with --replay {seed}");
             }
@@ -75,7 +77,7 @@ fn main() -> ExitCode {
                 counts.add(faults);
             }
             failed_seeds += u32::from(!problems.is_empty());
-            if arguments.fail_fast && failed_seeds > 0 {
+            if arguments.until.as_ref().is_some_and(|rule| problems.iter().any(|problem| problem.starts_with(rule))) {
                 break;
             }
         }
@@ -88,6 +90,9 @@ fn main() -> ExitCode {
         println!("{machine:16}{phase:24}{count:8}");
     }
     let missed = counts.phases().filter(|(.., count)| *count == 0 && arguments.replay.is_none()).count();
-    println!("{} faults in the seeds {seeds:?}; seeds that failed: {failed_seeds}; phases with no fault: {missed}", counts.total);
+    println!(
+        "{} faults in the seeds {seeds:?}; seeds that failed: {failed_seeds}; phases with no fault: {missed}",
+        counts.total
+    );
     ExitCode::from(u8::from(failed_seeds > 0 || missed > 0))
 }

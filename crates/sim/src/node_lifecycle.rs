@@ -70,7 +70,8 @@ impl NodeLifecycle {
                 self.tasks.add(now + POD_QUARANTINE, (node.name.clone(), Task::DeletePods));
             }
             Change::Node { after: Some(node), .. } => {
-                let mut startup_taints = machines.named(&node.name).into_iter().flat_map(|machine| &machine.spec.startup_taints);
+                let mut startup_taints =
+                    machines.named(&node.name).into_iter().flat_map(|machine| &machine.spec.startup_taints);
                 if startup_taints.any(|taint| node.has_taint(&taint.key)) {
                     self.tasks.add(now + self.start_up_time, (node.name.clone(), Task::RemoveStartupTaints));
                 }
@@ -116,7 +117,8 @@ impl NodeLifecycle {
                 (Task::SetUnreachable, _, Some(mut taints)) => {
                     taints.extend(["NoSchedule", "NoExecute"].map(|effect| Taint::new(UNREACHABLE, effect)));
                     patch(store, &name, json!({"spec": {"taints": taints}, "status": ready("Unknown", now)}))?;
-                    for pod in store.pods.on_node(&name).filter(|pod| pod.ready.is_some()).cloned().collect::<Vec<_>>() {
+                    for pod in store.pods.on_node(&name).filter(|pod| pod.ready.is_some()).cloned().collect::<Vec<_>>()
+                    {
                         store.pods.update(&mut store.log, pod.id, |pod| pod.ready = None);
                     }
                 }
@@ -146,7 +148,8 @@ fn ready(status: &str, now: Time) -> Value {
 
 fn node_object(machine: &Machine, now: Time) -> Value {
     let spec = &machine.spec;
-    let mut labels: Map<_, _> = spec.labels.iter().map(|(key, value)| (key.to_string(), value.as_str().into())).collect();
+    let mut labels: Map<_, _> =
+        spec.labels.iter().map(|(key, value)| (key.to_string(), value.as_str().into())).collect();
     labels.insert(keys::HOSTNAME.into(), machine.name.as_str().into());
     let mut taints = spec.taints.clone();
     taints.push(Taint::new(marks::NOT_READY, "NoSchedule"));

@@ -126,7 +126,9 @@ impl PodBudgets {
             return Ok(());
         }
         for key in std::mem::take(&mut self.outdated) {
-            let (Some(budget), Some(object)) = (self.budgets.get(&key), store.objects.get(KIND, &key)) else { continue };
+            let (Some(budget), Some(object)) = (self.budgets.get(&key), store.objects.get(KIND, &key)) else {
+                continue;
+            };
             let status = budget.status(store);
             let patch = json!({"status": {
                 "observedGeneration": object["metadata"]["generation"],

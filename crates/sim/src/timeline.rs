@@ -23,20 +23,37 @@ const MOST_SECONDS: f64 = 2.0 * 366.0 * 86_400.0;
 /// A `workload` is a position among those of the scenario.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
-    Replicas { workload: usize, count: u32 },
-    Rollout { workload: usize },
+    Replicas {
+        workload: usize,
+        count: u32,
+    },
+    Rollout {
+        workload: usize,
+    },
     /// One pod of a Job.
-    Run { workload: usize, time: Duration },
+    Run {
+        workload: usize,
+        time: Duration,
+    },
     /// No file has this or those below. They are for generated clusters and tests.
     Create(Value),
-    Patch { kind: &'static str, key: Key, patch: Value },
-    Delete { kind: &'static str, key: Key },
+    Patch {
+        kind: &'static str,
+        key: Key,
+        patch: Value,
+    },
+    Delete {
+        kind: &'static str,
+        key: Key,
+    },
 }
 
 impl Event {
     pub fn workload(&self) -> Option<usize> {
         match self {
-            Self::Replicas { workload, .. } | Self::Rollout { workload } | Self::Run { workload, .. } => Some(*workload),
+            Self::Replicas { workload, .. } | Self::Rollout { workload } | Self::Run { workload, .. } => {
+                Some(*workload)
+            }
             _ => None,
         }
     }
@@ -87,7 +104,9 @@ impl<'s> Cells<'s> {
     fn new(scenario: &'s Scenario, decimal_mark: Option<char>) -> Self {
         let mut workloads: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for (position, workload) in scenario.workloads.iter().enumerate() {
-            for name in [workload.name(), format!("{}/{}", workload.kind, workload.key.name), workload.key.name.to_string()] {
+            for name in
+                [workload.name(), format!("{}/{}", workload.kind, workload.key.name), workload.key.name.to_string()]
+            {
                 workloads.entry(name.to_lowercase()).or_default().push(position);
             }
         }
@@ -112,13 +131,21 @@ impl<'s> Cells<'s> {
         Ok(self.number("value", cell)?.filter(is_count).ok_or_else(|| RowError::NotReplicas(cell.into()))? as u32)
     }
 
-    fn workload(&self, cell: &str, event: &'static str, kinds: &'static str, allowed: &[OwnerKind]) -> Result<usize, RowError> {
+    fn workload(
+        &self,
+        cell: &str,
+        event: &'static str,
+        kinds: &'static str,
+        allowed: &[OwnerKind],
+    ) -> Result<usize, RowError> {
         let name = |position: &usize| self.scenario.workloads[*position].name();
         match self.workloads.get(&cell.to_lowercase()).map(Vec::as_slice) {
             _ if cell.is_empty() => Err(RowError::Missing { column: "workload" }),
             Some([position]) if allowed.contains(&self.scenario.workloads[*position].kind) => Ok(*position),
             Some([position]) => Err(RowError::WrongKind { event, kinds, workload: name(position) }),
-            Some(several) => Err(RowError::AmbiguousWorkload(cell.into(), several.iter().take(3).map(name).join(" or "))),
+            Some(several) => {
+                Err(RowError::AmbiguousWorkload(cell.into(), several.iter().take(3).map(name).join(" or ")))
+            }
             None => Err(RowError::UnknownWorkload(cell.into())),
         }
     }
@@ -128,13 +155,26 @@ impl<'s> Cells<'s> {
         use OwnerKind::{Deployment, Job, ReplicaSet, StatefulSet};
         Ok(Some(match event.to_lowercase().as_str() {
             "replicas" => Event::Replicas {
-                workload: self.workload(workload, "replicas", "a Deployment, StatefulSet or ReplicaSet", &[Deployment, StatefulSet, ReplicaSet])?,
+                workload: self.workload(
+                    workload,
+                    "replicas",
+                    "a Deployment, StatefulSet or ReplicaSet",
+                    &[Deployment, StatefulSet, ReplicaSet],
+                )?,
                 count: self.replicas(value)?,
             },
             "rollout" => Event::Rollout {
-                workload: self.workload(workload, "rollout", "a Deployment or StatefulSet", &[Deployment, StatefulSet])?,
+                workload: self.workload(
+                    workload,
+                    "rollout",
+                    "a Deployment or StatefulSet",
+                    &[Deployment, StatefulSet],
+                )?,
             },
-            "run" => Event::Run { workload: self.workload(workload, "run", "a Job", &[Job])?, time: self.seconds("value", value)? },
+            "run" => Event::Run {
+                workload: self.workload(workload, "run", "a Job", &[Job])?,
+                time: self.seconds("value", value)?,
+            },
             "end" => return Ok(None),
             "" => return Err(RowError::Missing { column: "event" }),
             _ => return Err(RowError::UnknownEvent(event.into())),
@@ -153,7 +193,8 @@ impl Timeline {
         let error = |line, message: String| InputError { file: file.into(), line, message };
         let column = |header: &[&str], name: &str| header.iter().position(|cell| cell.eq_ignore_ascii_case(name));
         let sheet = Sheet::find(content, |header| COLUMNS.iter().all(|name| column(header, name).is_some()));
-        let sheet = sheet.ok_or_else(|| vec![error(Some(1), format!("there is no header; write {}", COLUMNS.join(",")))])?;
+        let sheet =
+            sheet.ok_or_else(|| vec![error(Some(1), format!("there is no header; write {}", COLUMNS.join(",")))])?;
         let header = sheet.header.iter().collect_vec();
         let columns = COLUMNS.map(|name| column(&header, name).unwrap_or_default());
         let cells = Cells::new(scenario, sheet.decimal_mark(&[columns[0], columns[3]]));
@@ -161,13 +202,16 @@ impl Timeline {
         let (mut events, mut end, mut errors) = (Vec::new(), None, Vec::new());
         for row in sheet.rows() {
             let [seconds, workload, event, value] = columns.map(|column| row.get(column).unwrap_or_default());
-            let parsed = cells.seconds("seconds", seconds).and_then(|time| match cells.event(workload, event, value)? {
-                _ if end.is_some() => Err(RowError::AfterEnd),
-                _ if row.iter().skip(header.len()).any(|cell| !cell.is_empty()) => Err(RowError::TooManyCells),
-                _ if events.last().is_some_and(|(last, _)| time < *last) => Err(RowError::OutOfOrder(seconds.into())),
-                None if time.is_zero() => Err(RowError::EndsAtStart),
-                event => Ok((time, event)),
-            });
+            let parsed =
+                cells.seconds("seconds", seconds).and_then(|time| match cells.event(workload, event, value)? {
+                    _ if end.is_some() => Err(RowError::AfterEnd),
+                    _ if row.iter().skip(header.len()).any(|cell| !cell.is_empty()) => Err(RowError::TooManyCells),
+                    _ if events.last().is_some_and(|(last, _)| time < *last) => {
+                        Err(RowError::OutOfOrder(seconds.into()))
+                    }
+                    None if time.is_zero() => Err(RowError::EndsAtStart),
+                    event => Ok((time, event)),
+                });
             match parsed {
                 Ok((time, Some(event))) => events.push((time, event)),
                 Ok((time, None)) => end = Some(time),

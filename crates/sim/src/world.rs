@@ -47,7 +47,12 @@ pub struct World {
 
 impl World {
     /// A workload that the timeline names starts with no pods.
-    pub fn new(scenario: &Scenario, timeline: &Timeline, timings: Timings, rng: &mut fastrand::Rng) -> Result<Self, Error> {
+    pub fn new(
+        scenario: &Scenario,
+        timeline: &Timeline,
+        timings: Timings,
+        rng: &mut fastrand::Rng,
+    ) -> Result<Self, Error> {
         let mut store = Store::new(Templates::new(scenario.policies()?));
         for ((kind, _), object) in &scenario.objects {
             store.objects.create(&mut store.log, kind, object.clone())?;
@@ -137,15 +142,19 @@ impl World {
             }
             (Event::Rollout { .. }, Some(owner)) => {
                 let restart = json!({"kubectl.kubernetes.io/restartedAt": api_text(store.log.now)});
-                let template = store.templates.merged(&owner.template, &json!({"metadata": {"annotations": restart}}))?;
-                store.owners.update(&mut store.log, owner.id, |owner| (owner.template, owner.revision) = (template, owner.revision + 1));
+                let template =
+                    store.templates.merged(&owner.template, &json!({"metadata": {"annotations": restart}}))?;
+                store.owners.update(&mut store.log, owner.id, |owner| {
+                    (owner.template, owner.revision) = (template, owner.revision + 1)
+                });
             }
             // Each run is a Job of its own, so that it has its own `backoffLimit`.
             (Event::Run { time, .. }, Some(owner)) => {
                 let id = OwnerId(store.log.next_version());
                 let key = Key { name: format!("{}-{}", owner.key.name, id.0).into(), ..owner.key.clone() };
                 let (created, status) = (store.log.now, OwnerStatus::default());
-                let job = Owner { id, key, created, status, replicas: 1, run_time: Some(*time), ..Owner::clone(&owner) };
+                let job =
+                    Owner { id, key, created, status, replicas: 1, run_time: Some(*time), ..Owner::clone(&owner) };
                 store.owners.put(&mut store.log, job);
             }
             (Event::Create(object), _) => {

@@ -24,7 +24,9 @@ pub fn serve(world: &mut World, request: &Request) -> Result<Value, Refusal> {
     };
     let (store, key) = (&mut world.store, &request.key);
     let object = match &request.verb {
-        Verb::Get => store.objects.get(kind, key).cloned().or_else(|| workload(store, kind, key)).ok_or(Refusal::NotFound)?,
+        Verb::Get => {
+            store.objects.get(kind, key).cloned().or_else(|| workload(store, kind, key)).ok_or(Refusal::NotFound)?
+        }
         Verb::Create(object) => {
             let mut object = object.clone();
             // Only the subresource writes a status.
@@ -39,7 +41,9 @@ pub fn serve(world: &mut World, request: &Request) -> Result<Value, Refusal> {
         Verb::Replace(object) => store.objects.replace(&mut store.log, kind, key, object.clone())?,
         Verb::Patch(patch) => store.objects.patch(&mut store.log, kind, key, patch, Part::AllButStatus)?,
         Verb::PatchStatus(patch) => store.objects.patch(&mut store.log, kind, key, patch, Part::Status)?,
-        Verb::Delete { uid, .. } => store.objects.delete(&mut store.log, kind, key, uid.as_deref())?.unwrap_or_default(),
+        Verb::Delete { uid, .. } => {
+            store.objects.delete(&mut store.log, kind, key, uid.as_deref())?.unwrap_or_default()
+        }
         Verb::Evict { .. } | Verb::Bind { .. } | Verb::Resize(_) => return Err(Refusal::NotServed),
     };
     Ok(Rc::unwrap_or_clone(object))

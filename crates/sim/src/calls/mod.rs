@@ -84,11 +84,16 @@ pub fn latency(action: &Action) -> Option<Duration> {
 /// For the log.
 pub fn describe(action: &Action) -> String {
     match action {
-        Action::Api(_, request) => format!("{:?} {}: {}", request.kind, request.key, match &request.verb {
-            Verb::Create(body) | Verb::Replace(body) => format!("write {body}"),
-            Verb::Patch(patch) | Verb::PatchStatus(patch) | Verb::Resize(patch) => format!("patch {patch}"),
-            verb => format!("{verb:?}"),
-        }),
+        Action::Api(_, request) => format!(
+            "{:?} {}: {}",
+            request.kind,
+            request.key,
+            match &request.verb {
+                Verb::Create(body) | Verb::Replace(body) => format!("write {body}"),
+                Verb::Patch(patch) | Verb::PatchStatus(patch) | Verb::Resize(patch) => format!("patch {patch}"),
+                verb => format!("{verb:?}"),
+            }
+        ),
         Action::Solve(_, solve) => format!("solve for {} pods and nodes", solve.size()),
         Action::Launch { order, .. } => format!("launch {} for {:?}", order.kind.name, order.claim.metadata.name),
         Action::Terminate { claim, provider_id, .. } => format!("terminate {provider_id:?} of {claim}"),
@@ -98,7 +103,11 @@ pub fn describe(action: &Action) -> String {
     }
 }
 
-fn attempt<T, E>(failure: Option<Failure>, error: fn(Failure) -> E, call: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+fn attempt<T, E>(
+    failure: Option<Failure>,
+    error: fn(Failure) -> E,
+    call: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
     match failure {
         None => call(),
         Some(Failure::AnswerLost) => {
@@ -118,19 +127,20 @@ pub fn perform(world: &mut World, action: Action, failure: Option<Failure>) -> O
             answer.map_err(|refusal| ApiError::Refused { code: refusal.code(), message: refusal.to_string() })
         })),
         Action::Solve(call, solve) => call.reply(Ok(solve.run())),
-        Action::Launch { call, supplier, order } => {
-            call.reply(attempt(failure, Failure::of_provider, || provider::launch(&mut cloud.machines, supplier, &order, now)))
-        }
-        Action::Terminate { call, claim, provider_id, .. } => call.reply(attempt(failure, Failure::of_provider, || {
-            provider::terminate(&mut cloud.machines, &claim, provider_id.as_deref());
-            Ok(())
+        Action::Launch { call, supplier, order } => call.reply(attempt(failure, Failure::of_provider, || {
+            provider::launch(&mut cloud.machines, supplier, &order, now)
         })),
-        Action::MachineExists { call, provider_id, .. } => {
-            call.reply(attempt(failure, Failure::of_provider, || Ok(cloud.machines.with_provider_id(&provider_id).is_some())))
+        Action::Terminate { call, claim, provider_id, .. } => {
+            call.reply(attempt(failure, Failure::of_provider, || {
+                provider::terminate(&mut cloud.machines, &claim, provider_id.as_deref());
+                Ok(())
+            }))
         }
-        Action::ListMachines { call, supplier } => {
-            call.reply(attempt(failure, Failure::of_provider, || Ok(provider::list_machines(&cloud.machines, supplier))))
-        }
+        Action::MachineExists { call, provider_id, .. } => call.reply(attempt(failure, Failure::of_provider, || {
+            Ok(cloud.machines.with_provider_id(&provider_id).is_some())
+        })),
+        Action::ListMachines { call, supplier } => call
+            .reply(attempt(failure, Failure::of_provider, || Ok(provider::list_machines(&cloud.machines, supplier)))),
         Action::ListGroups { call, .. } => {
             call.reply(attempt(failure, Failure::of_groups, || Ok(cloud.groups.list(&mut cloud.machines, now))))
         }
@@ -138,6 +148,8 @@ pub fn perform(world: &mut World, action: Action, failure: Option<Failure>) -> O
             call.reply(attempt(failure, Failure::of_groups, || provider::change_group(cloud, &group, &change, now)))
         }
         Action::CheckWebhook(call) => call.reply(Some(Timestamp::MAX)),
-        Action::CheckBindingAllowed | Action::Record(_) | Action::Measure(_) | Action::Reset(_) | Action::Stopped => return None,
+        Action::CheckBindingAllowed | Action::Record(_) | Action::Measure(_) | Action::Reset(_) | Action::Stopped => {
+            return None;
+        }
     })
 }

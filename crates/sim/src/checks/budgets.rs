@@ -37,7 +37,9 @@ fn is_active(budget: &Value, now: Time) -> bool {
     let schedule = budget["schedule"].as_str().and_then(|text| text.parse::<Schedule>().ok());
     let duration = budget["duration"].as_str().and_then(|text| go_duration(text).ok());
     schedule.zip(duration).is_none_or(|(schedule, duration)| {
-        [now, now.saturating_sub(VALIDATED_WITHIN)].into_iter().all(|time| schedule.is_active(duration, timestamp(time)))
+        [now, now.saturating_sub(VALIDATED_WITHIN)]
+            .into_iter()
+            .all(|time| schedule.is_active(duration, timestamp(time)))
     })
 }
 
@@ -45,7 +47,9 @@ fn allowed(pool: &Value, reason: &str, nodes: u32, now: Time) -> u32 {
     let default = Count::Percent(10);
     let Some(budgets) = pool["spec"]["disruption"]["budgets"].as_array() else { return default.rounded_up(nodes) };
     let is_for_reason = |budget: &Value| {
-        budget["reasons"].as_array().is_none_or(|reasons| reasons.is_empty() || reasons.iter().any(|named| named == reason))
+        budget["reasons"]
+            .as_array()
+            .is_none_or(|reasons| reasons.is_empty() || reasons.iter().any(|named| named == reason))
     };
     let sizes = budgets.iter().filter(|budget| is_for_reason(budget) && is_active(budget, now)).map(|budget| {
         let text = budget["nodes"].as_str().map_or_else(|| budget["nodes"].to_string(), String::from);
@@ -75,9 +79,12 @@ impl Budgets {
         is_draining(claim["metadata"]["name"].as_str()?, claim).then_some(())?;
         let draining = objects.list(NODE_CLAIM).filter(|(key, other)| is_draining(&key.name, other)).count() as u32;
         let present = objects.nodes().values().filter(|node| node.labels.text(keys::NODE_POOL) == pool).count();
-        let gone = self.removed.iter().filter(|(time, of_pool)| of_pool == pool && now <= *time + VALIDATED_WITHIN).count();
+        let gone =
+            self.removed.iter().filter(|(time, of_pool)| of_pool == pool && now <= *time + VALIDATED_WITHIN).count();
         let allowed = allowed(objects.get(NODE_POOL, &named(pool))?, reason, (present + gone) as u32, now);
-        let message = format!("{draining} of the {present} nodes of NodePool {pool} are being drained, and its budget for {reason} is {allowed}");
+        let message = format!(
+            "{draining} of the {present} nodes of NodePool {pool} are being drained, and its budget for {reason} is {allowed}"
+        );
         (draining > allowed).then_some((Rule::DisruptionBudget, message))
     }
 }

@@ -30,8 +30,15 @@ impl Launches {
             self.leaving.remove(name);
             self.rolled_back.remove(name);
             // A launch whose answer has not come may yet be found by its claim's name.
-            let machine = world.cloud.machines.of_claim(name).find(|machine| world.store.objects.nodes().contains_key(&machine.name))?;
-            return Some((Rule::MachineLeaked, format!("NodeClaim {name} is gone while its machine {} runs", machine.name)));
+            let machine = world
+                .cloud
+                .machines
+                .of_claim(name)
+                .find(|machine| world.store.objects.nodes().contains_key(&machine.name))?;
+            return Some((
+                Rule::MachineLeaked,
+                format!("NodeClaim {name} is gone while its machine {} runs", machine.name),
+            ));
         };
         if claim["metadata"]["finalizers"].as_array().is_some_and(|finalizers| !finalizers.is_empty()) {
             self.written.entry(name.clone()).or_insert(world.now());
@@ -47,10 +54,16 @@ impl Launches {
     pub fn check_launch(&self, world: &World, machine: &Machine) -> Option<Finding> {
         let claim = machine.claim()?;
         let Some(written) = self.written.get(claim) else {
-            return Some((Rule::LaunchWithoutClaim, format!("{} was launched before NodeClaim {claim} was written", machine.name)));
+            return Some((
+                Rule::LaunchWithoutClaim,
+                format!("{} was launched before NodeClaim {claim} was written", machine.name),
+            ));
         };
         if let Some(other) = world.cloud.machines.of_claim(claim).find(|other| other.name != machine.name) {
-            return Some((Rule::LaunchedTwice, format!("NodeClaim {claim} has both {} and {}", other.name, machine.name)));
+            return Some((
+                Rule::LaunchedTwice,
+                format!("NodeClaim {claim} has both {} and {}", other.name, machine.name),
+            ));
         }
         self.check_limits(world, machine, *written)
     }

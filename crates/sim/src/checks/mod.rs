@@ -107,8 +107,10 @@ impl Checks {
                 let finding = self.launches.note_claim(world, &key.name, after.as_deref());
                 self.report(now, finding);
                 let was_staying = before.as_ref().is_some_and(|before| !is_deleting(before));
-                if let Some(claim) = after.as_ref().filter(|claim| was_staying && is_deleting(claim) && author != Author::Cluster)
-                    && let Some(reason) = budgets::disruption_reason(claim).filter(|_| !budgets::has_expired(claim, now))
+                if let Some(claim) =
+                    after.as_ref().filter(|claim| was_staying && is_deleting(claim) && author != Author::Cluster)
+                    && let Some(reason) =
+                        budgets::disruption_reason(claim).filter(|_| !budgets::has_expired(claim, now))
                 {
                     self.report(now, self.budgets.check_deletion(world, claim));
                     self.report(now, self.protections.check_disruption(world, &self.delays, claim, reason));

@@ -34,7 +34,8 @@ fn claim_of<'w>(world: &'w World, node: &str) -> Option<&'w Value> {
 /// Whether the claim's drain ends at a deadline, whatever budgets and annotations say.
 fn has_deadline(claim: Option<&Value>) -> bool {
     claim.filter(|claim| is_deleting(claim)).is_some_and(|claim| {
-        claim["spec"]["terminationGracePeriod"].is_string() || claim["metadata"]["annotations"][marks::DRAIN_DEADLINE].is_string()
+        claim["spec"]["terminationGracePeriod"].is_string()
+            || claim["metadata"]["annotations"][marks::DRAIN_DEADLINE].is_string()
     })
 }
 
@@ -65,17 +66,24 @@ impl Protections {
             return None;
         }
         if self.has_been_protected(pod, BEFORE_AN_EVICTION, delays, world.now()) {
-            return Some((Rule::Protected, format!("pod {} was evicted though it has {}", pod.key, marks::DO_NOT_DISRUPT)));
+            return Some((
+                Rule::Protected,
+                format!("pod {} was evicted though it has {}", pod.key, marks::DO_NOT_DISRUPT),
+            ));
         }
         let budgets = world.pod_budgets.of(&world.store, pod);
         let (key, status) = budgets.iter().find(|(_, status)| pod.is_serving() && status.healthy < status.desired)?;
-        let message = format!("without pod {}, PodDisruptionBudget {key} has {} of the {} healthy pods that it needs", pod.key, status.healthy, status.desired);
+        let message = format!(
+            "without pod {}, PodDisruptionBudget {key} has {} of the {} healthy pods that it needs",
+            pod.key, status.healthy, status.desired
+        );
         Some((Rule::PodDisruptionBudget, message))
     }
 
     /// For a claim that the autoscaler has just deleted by its own choice.
     pub fn check_disruption(&self, world: &World, delays: &Delays, claim: &Value, reason: &str) -> Option<Finding> {
-        let (now, node) = (world.now(), &world.cloud.machines.of_claim(claim["metadata"]["name"].as_str()?).next()?.name);
+        let (now, node) =
+            (world.now(), &world.cloud.machines.of_claim(claim["metadata"]["name"].as_str()?).next()?.name);
         let is_protected = self.nodes.get(node).is_some_and(|since| delays.has_had(BEFORE_A_REMOVAL, *since, now));
         let overrides_pods = reason == "Drifted" && has_deadline(Some(claim));
         let mut pods = world.store.pods.on_node(node).filter(|_| !overrides_pods);
@@ -84,11 +92,20 @@ impl Protections {
             None if is_protected => "it".into(),
             None => return None,
         };
-        Some((Rule::Protected, format!("the drain of {node} began ({reason}) though {protected} has {}", marks::DO_NOT_DISRUPT)))
+        Some((
+            Rule::Protected,
+            format!("the drain of {node} began ({reason}) though {protected} has {}", marks::DO_NOT_DISRUPT),
+        ))
     }
 
     /// For a machine that the autoscaler has just terminated.
-    pub fn check_termination(&self, world: &World, delays: &Delays, node: &Name, claim: Option<&Name>) -> Option<Finding> {
+    pub fn check_termination(
+        &self,
+        world: &World,
+        delays: &Delays,
+        node: &Name,
+        claim: Option<&Name>,
+    ) -> Option<Finding> {
         let claim = claim.and_then(|claim| world.store.objects.get(NODE_CLAIM, &named(claim)));
         if has_deadline(claim.map(|claim| &**claim)) {
             return None;
@@ -98,12 +115,16 @@ impl Protections {
         let mut running = world.store.pods.on_node(node).filter(|pod| !pod.is_daemon() && !pod.is_terminating());
         running.find_map(|pod| {
             if self.has_been_protected(pod, BEFORE_A_REMOVAL, delays, now) {
-                return Some((Rule::Protected, format!("{node} was terminated though its pod {} has {}", pod.key, marks::DO_NOT_DISRUPT)));
+                return Some((
+                    Rule::Protected,
+                    format!("{node} was terminated though its pod {} has {}", pod.key, marks::DO_NOT_DISRUPT),
+                ));
             }
             // One that tolerates the taint would come straight back, and so ends with its node.
             let needs_eviction = !pod.template.shape.node_rules.tolerates(&drain_taint);
             let is_known = delays.has_had(BEFORE_A_REMOVAL, pod.bound?, now);
-            (needs_eviction && is_known).then(|| (Rule::NotDrained, format!("{node} was terminated under pod {}", pod.key)))
+            (needs_eviction && is_known)
+                .then(|| (Rule::NotDrained, format!("{node} was terminated under pod {}", pod.key)))
         })
     }
 }
@@ -115,5 +136,8 @@ pub fn check_binding(world: &World, delays: &Delays, pod: &Pod) -> Option<Findin
     node.lacks(&world.store.pods.allocated_on(&node.name, |other| other.id != pod.id), pod.allocated())?;
     let used = world.store.pods.allocated_on(&node.name, |other| other.id != pod.id && !is_hidden(other));
     let resource = node.lacks(&used, pod.allocated())?;
-    Some((Rule::NodeOverfull, format!("pod {} was bound to {}, which has too little {resource} left", pod.key, node.name)))
+    Some((
+        Rule::NodeOverfull,
+        format!("pod {} was bound to {}, which has too little {resource} left", pod.key, node.name),
+    ))
 }

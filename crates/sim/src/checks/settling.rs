@@ -9,11 +9,16 @@ use crate::store::{NODE_CLAIM, is_deleting, named, true_condition};
 use crate::world::World;
 
 /// What the autoscaler puts on a node for a while.
-const PASSING_TAINTS: [&str; 5] = [marks::DISRUPTED, marks::TO_BE_DELETED, marks::HOLD, marks::UNREGISTERED, Taint::CORDON_KEY];
+const PASSING_TAINTS: [&str; 5] =
+    [marks::DISRUPTED, marks::TO_BE_DELETED, marks::HOLD, marks::UNREGISTERED, Taint::CORDON_KEY];
 
 /// Whether the node's drain rightly waits for one of its pods.
 fn is_drain_blocked(world: &World, node: &str) -> bool {
-    let claim = world.cloud.machines.named(node).and_then(|machine| world.store.objects.get(NODE_CLAIM, &named(machine.claim()?)));
+    let claim = world
+        .cloud
+        .machines
+        .named(node)
+        .and_then(|machine| world.store.objects.get(NODE_CLAIM, &named(machine.claim()?)));
     let mut pods = world.store.pods.on_node(node);
     claim.is_some_and(|claim| is_deleting(claim))
         && pods.any(|pod| pod.is_protected(world.now()) || world.pod_budgets.allow_eviction(&world.store, pod).is_err())
@@ -36,12 +41,17 @@ fn leaked_machine(world: &World) -> Option<String> {
 }
 
 fn unfinished_claim(world: &World) -> Option<String> {
-    world.store.objects.list(NODE_CLAIM).find_map(|(key, claim)| match world.cloud.machines.of_claim(&key.name).next() {
-        None => Some(format!("NodeClaim {key} has no machine")),
-        Some(machine) if is_drain_blocked(world, &machine.name) => None,
-        Some(_) if is_deleting(claim) => Some(format!("NodeClaim {key} is still being deleted")),
-        Some(_) if true_condition(claim, "Initialized").is_none() => Some(format!("NodeClaim {key} is not initialized")),
-        Some(_) => true_condition(claim, "DisruptionReason").map(|_| format!("NodeClaim {key} is still marked for disruption")),
+    world.store.objects.list(NODE_CLAIM).find_map(|(key, claim)| {
+        match world.cloud.machines.of_claim(&key.name).next() {
+            None => Some(format!("NodeClaim {key} has no machine")),
+            Some(machine) if is_drain_blocked(world, &machine.name) => None,
+            Some(_) if is_deleting(claim) => Some(format!("NodeClaim {key} is still being deleted")),
+            Some(_) if true_condition(claim, "Initialized").is_none() => {
+                Some(format!("NodeClaim {key} is not initialized"))
+            }
+            Some(_) => true_condition(claim, "DisruptionReason")
+                .map(|_| format!("NodeClaim {key} is still marked for disruption")),
+        }
     })
 }
 
@@ -50,7 +60,8 @@ fn unfinished_node(world: &World) -> Option<String> {
         if world.cloud.machines.named(&node.name).is_none() {
             return Some(format!("Node {} has no machine", node.name));
         }
-        let taint = PASSING_TAINTS.iter().find(|key| node.has_taint(key)).filter(|_| !is_drain_blocked(world, &node.name))?;
+        let taint =
+            PASSING_TAINTS.iter().find(|key| node.has_taint(key)).filter(|_| !is_drain_blocked(world, &node.name))?;
         Some(format!("Node {} still has the taint {taint}", node.name))
     })
 }

@@ -85,8 +85,10 @@ impl Groups {
         for state in self.groups.values_mut() {
             state.launch_missing(machines, now);
             let NodeGroup { name, min, max, machine, .. } = &state.group;
-            let running = machines.of_group(name).map(|machine| Instance::new(machine.provider_id().into(), State::Running));
-            let failed = state.failed.iter().map(|id| Instance::new(id.clone(), State::Failed(failure(Shortage::StockOut))));
+            let running =
+                machines.of_group(name).map(|machine| Instance::new(machine.provider_id().into(), State::Running));
+            let failed =
+                state.failed.iter().map(|id| Instance::new(id.clone(), State::Failed(failure(Shortage::StockOut))));
             let size = Size { target: state.target(machines), instances: running.chain(failed).collect() };
             let template = Template {
                 labels: machine.labels.clone(),
@@ -126,10 +128,17 @@ impl Groups {
     }
 
     /// Members that are gone already count for nothing.
-    pub fn remove(&mut self, machines: &mut Machines, name: &str, members: &[Member], ignores_minimum: bool) -> Result<(), Error> {
+    pub fn remove(
+        &mut self,
+        machines: &mut Machines,
+        name: &str,
+        members: &[Member],
+        ignores_minimum: bool,
+    ) -> Result<(), Error> {
         let state = self.state(name)?;
         let is_member = |id: &str| members.iter().any(|member| member.id == id);
-        let running: Vec<_> = machines.of_group(name).filter(|machine| is_member(&machine.provider_id())).cloned().collect();
+        let running: Vec<_> =
+            machines.of_group(name).filter(|machine| is_member(&machine.provider_id())).cloned().collect();
         let count = running.len() + state.failed.iter().filter(|id| is_member(id)).count();
         let size = state.target(machines) - count as u32;
         if size < state.group.min && !ignores_minimum {

@@ -7,7 +7,12 @@ use super::admission::Admission;
 use crate::store::{OwnerId, Pod, Store};
 
 /// A pod whose node has gained a `NoSchedule` taint stays, but is not replaced.
-pub fn sync_node(store: &mut Store, admission: &mut Admission, sets: &[OwnerId], name: &Name) -> Result<(), FieldError> {
+pub fn sync_node(
+    store: &mut Store,
+    admission: &mut Admission,
+    sets: &[OwnerId],
+    name: &Name,
+) -> Result<(), FieldError> {
     let node = store.objects.nodes().get(name).cloned();
     for id in sets {
         let Some(set) = store.owners.get(*id).cloned() else { continue };

@@ -57,7 +57,8 @@ pub fn sync(store: &mut Store, deployment: &Owner) -> Result<Vec<OwnerId>, Field
 
 fn create_replica_set(store: &mut Store, deployment: &Owner) -> Result<OwnerId, FieldError> {
     let hash = Owner::revision_hash(deployment.revision);
-    let template = store.templates.merged(&deployment.template, &json!({"metadata": {"labels": {HASH_LABEL: hash}}}))?;
+    let template =
+        store.templates.merged(&deployment.template, &json!({"metadata": {"labels": {HASH_LABEL: hash}}}))?;
     let mut selector = deployment.selector.as_deref().cloned().unwrap_or_else(Selector::default);
     selector.0.push(Requirement::equals(HASH_LABEL, hash.as_str()));
     let id = OwnerId(store.log.next_version());

@@ -44,7 +44,13 @@ fn in_deletion_order(store: &Store, set: &Owner, mut pods: Vec<Rc<Pod>>) -> Vec<
         let cost: i32 = pod.template.annotation(DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0);
         let progress = (pod.node.is_some(), pod.started.is_some(), pod.ready.is_some());
         let uid_order = fastrand::Rng::with_seed(pod.id.0).u64(..);
-        (progress, cost, Reverse(pods_on_node.get(&pod.node).copied()), age(pod.ready.unwrap_or(pod.created)), uid_order)
+        (
+            progress,
+            cost,
+            Reverse(pods_on_node.get(&pod.node).copied()),
+            age(pod.ready.unwrap_or(pod.created)),
+            uid_order,
+        )
     });
     pods
 }

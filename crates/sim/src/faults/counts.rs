@@ -19,8 +19,13 @@ pub struct FaultCounts {
 
 impl Default for FaultCounts {
     fn default() -> Self {
-        let by_phase = PHASES.iter().map(|(machine, phases)| (*machine, phases.iter().map(|phase| (*phase, 0)).collect()));
-        Self { total: 0, by_kind: Fault::VARIANTS.iter().map(|fault| (*fault, 0)).collect(), by_phase: by_phase.collect() }
+        let by_phase =
+            PHASES.iter().map(|(machine, phases)| (*machine, phases.iter().map(|phase| (*phase, 0)).collect()));
+        Self {
+            total: 0,
+            by_kind: Fault::VARIANTS.iter().map(|fault| (*fault, 0)).collect(),
+            by_phase: by_phase.collect(),
+        }
     }
 }
 
@@ -31,7 +36,9 @@ impl FaultCounts {
 
     /// Each as state machine, phase and count, in the order in which they are declared.
     pub fn phases(&self) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
-        PHASES.iter().flat_map(|(machine, phases)| phases.iter().map(|phase| (*machine, *phase, self.of_phase(machine, phase))))
+        PHASES
+            .iter()
+            .flat_map(|(machine, phases)| phases.iter().map(|phase| (*machine, *phase, self.of_phase(machine, phase))))
     }
 
     pub(super) fn count(&mut self, fault: Fault, phases: impl IntoIterator<Item = (&'static str, &'static str)>) {

@@ -32,17 +32,22 @@ pub enum Fault {
 
 impl Fault {
     /// These need no particular action or object.
-    pub(super) const ALWAYS_POSSIBLE: [Self; 4] = [Self::Crash, Self::LeaderChange, Self::LateWatch, Self::RestartedWatch];
+    pub(super) const ALWAYS_POSSIBLE: [Self; 4] =
+        [Self::Crash, Self::LeaderChange, Self::LateWatch, Self::RestartedWatch];
 
-    /// Whether it can strike this action. `None` for a fault that strikes no single action.
-    pub(super) fn strikes(self, action: Option<&Action>) -> Option<bool> {
-        Some(match self {
-            Self::StaleSolve => matches!(action, Some(Action::Solve(..))),
-            Self::SlowWrite | Self::FailedWrite | Self::LostAnswer => action.is_some_and(calls::is_write),
+    pub(super) fn needs_an_action(self) -> bool {
+        !Self::ALWAYS_POSSIBLE.contains(&self)
+            && !matches!(self, Self::Restart | Self::MachineVanishes | Self::LateProtection)
+    }
+
+    pub(super) fn can_strike(self, action: &Action) -> bool {
+        match self {
+            Self::StaleSolve => matches!(action, Action::Solve(..)),
+            Self::SlowWrite | Self::FailedWrite | Self::LostAnswer => calls::is_write(action),
             Self::StockOut | Self::Quota | Self::MachineNeverJoins => {
-                matches!(action, Some(Action::Launch { .. } | Action::ChangeGroup { change: GroupChange::Grow(_), .. }))
+                matches!(action, Action::Launch { .. } | Action::ChangeGroup { change: GroupChange::Grow(_), .. })
             }
-            _ => return None,
-        })
+            _ => false,
+        }
     }
 }

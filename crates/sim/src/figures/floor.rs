@@ -42,8 +42,12 @@ impl Floor {
         for owner in store.owners.all() {
             workloads.insert(owner.id, (format!("{}/{}", owner.kind, owner.key), owner.template.shape.clone()));
             if owner.kind == OwnerKind::DaemonSet {
-                let mut set = DaemonSet { spec: DaemonSetSpec { template: owner.template.written.clone() }, ..Default::default() };
-                (set.metadata.namespace, set.metadata.name) = (Some(owner.key.namespace.to_string()), Some(owner.key.name.to_string()));
+                let mut set = DaemonSet {
+                    spec: DaemonSetSpec { template: owner.template.written.clone() },
+                    ..Default::default()
+                };
+                (set.metadata.namespace, set.metadata.name) =
+                    (Some(owner.key.namespace.to_string()), Some(owner.key.name.to_string()));
                 let invalid = |cause| ObjectError { kind: owner.kind.to_string(), key: owner.key.clone(), cause };
                 set.store(&mut cluster).map_err(invalid)?;
             }
@@ -67,7 +71,8 @@ impl Floor {
         let mut wanted = BTreeMap::new();
         let (mut active, mut most_active) = (0, 1);
         for (_, workload, count) in &self.changes {
-            active = active + usize::from(*count > 0) - usize::from(wanted.insert(workload, *count).is_some_and(|before| before > 0));
+            active = active + usize::from(*count > 0)
+                - usize::from(wanted.insert(workload, *count).is_some_and(|before| before > 0));
             most_active = most_active.max(active);
         }
         let plans = (WORKLOADS_PLANNED / most_active).clamp(FEWEST_PLANS, MOST_PLANS);
@@ -92,7 +97,11 @@ impl Floor {
         let moments = self.moments(end);
         let (mut changes, mut counts) = (self.changes.iter(), BTreeMap::new());
         let mut wanted_at = |moment: Time| -> Wanted {
-            counts.extend(changes.peeking_take_while(|(time, ..)| *time <= moment).map(|(_, workload, count)| (*workload, *count)));
+            counts.extend(
+                changes
+                    .peeking_take_while(|(time, ..)| *time <= moment)
+                    .map(|(_, workload, count)| (*workload, *count)),
+            );
             counts.iter().map(|(workload, count)| (*workload, *count)).filter(|(_, count)| *count > 0).collect()
         };
         let questions = moments.iter().map(|(_, moment)| wanted_at(*moment)).collect_vec();
@@ -105,7 +114,10 @@ impl Floor {
                 scope.spawn(move || own_share.map(|wanted| (*wanted, self.solve(wanted))).collect_vec())
             };
             let running = (0..threads).map(share).collect_vec();
-            running.into_iter().flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+            running
+                .into_iter()
+                .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
         });
         let mut gauge = Gauge::new(end);
         for ((from, _), wanted) in moments.iter().zip(&questions) {

@@ -153,7 +153,8 @@ impl Meter {
         let ((price_area, prices), (floor_area, floors)) = (self.price.finish(), floor.finish());
         let ((_, pods), (_, nodes)) = (self.pods.finish(), self.nodes.finish());
         let (pending_pod_seconds, pending_pods) = self.pending_pods.finish();
-        let ((exposed_seconds, _), (replicated_seconds, _)) = (self.on_one_node.finish(), self.has_replicated_workloads.finish());
+        let ((exposed_seconds, _), (replicated_seconds, _)) =
+            (self.on_one_node.finish(), self.has_replicated_workloads.finish());
         let dollars = |billionths: f64| rounded(billionths / 1e9);
         let period = |index: usize| Period {
             seconds: rounded(period_start(self.end, index).as_secs_f64()),

@@ -71,7 +71,10 @@ pub fn job(rng: &mut Rng, name: &str) -> Value {
 }
 
 pub fn pod_budget(rng: &mut Rng, name: &str) -> Value {
-    let (field, count) = pick(rng, &[("maxUnavailable", "1"), ("maxUnavailable", "25%"), ("minAvailable", "1"), ("minAvailable", "50%")]);
+    let (field, count) = pick(
+        rng,
+        &[("maxUnavailable", "1"), ("maxUnavailable", "25%"), ("minAvailable", "1"), ("minAvailable", "50%")],
+    );
     let count = count.parse::<u32>().map_or(json!(count), Value::from);
     json!({
         "apiVersion": "policy/v1",

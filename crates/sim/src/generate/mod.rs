@@ -68,7 +68,11 @@ pub fn generate(seed: u64) -> Result<Generated, InputError> {
     let faults = random::pick(rng, &FAULTS);
     let scenario = Scenario::new(objects, groups, catalog);
     let timeline = timeline(rng, &scenario);
-    Ok(Generated { scenario, timeline, options: Options { settings, seed, faults, skips_floor: true, ..Options::default() } })
+    Ok(Generated {
+        scenario,
+        timeline,
+        options: Options { settings, seed, faults, skips_floor: true, ..Options::default() },
+    })
 }
 
 fn workloads(rng: &mut Rng, settings: &Settings) -> Vec<Value> {
@@ -98,14 +102,23 @@ fn timeline(rng: &mut Rng, scenario: &Scenario) -> Timeline {
             OwnerKind::DaemonSet => {}
             OwnerKind::Job => {
                 for _ in 0..rng.u32(1..8) {
-                    events.push((rng.u64(..SECONDS), Event::Run { workload, time: Duration::from_secs(rng.u64(20..600)) }));
+                    events.push((
+                        rng.u64(..SECONDS),
+                        Event::Run { workload, time: Duration::from_secs(rng.u64(20..600)) },
+                    ));
                 }
             }
-            _ if described.key.name.starts_with(REQUEST_PREFIX) => events.extend(request_events(rng, workload, &described.key)),
+            _ if described.key.name.starts_with(REQUEST_PREFIX) => {
+                events.extend(request_events(rng, workload, &described.key))
+            }
             _ => {
                 events.push((rng.u64(..120), Event::Replicas { workload, count: rng.u32(1..10) }));
                 for _ in 0..rng.u32(1..5) {
-                    let event = if one_in(rng, 5) { Event::Rollout { workload } } else { Event::Replicas { workload, count: rng.u32(..12) } };
+                    let event = if one_in(rng, 5) {
+                        Event::Rollout { workload }
+                    } else {
+                        Event::Replicas { workload, count: rng.u32(..12) }
+                    };
                     events.push((rng.u64(120..SECONDS), event));
                 }
             }

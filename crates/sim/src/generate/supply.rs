@@ -66,7 +66,10 @@ pub fn groups(rng: &mut Rng, catalog: &Catalog) -> Vec<NodeGroup> {
                 min: one_in(rng, 6).into(),
                 max: if is_large { 50 } else { rng.u32(1..5) },
                 machine: MachineSpec { labels, capacity, allocatable, price: offer.price, ..MachineSpec::default() },
-                on_stock_out: pick(rng, &[OnStockOut::Refuses, OnStockOut::ListsFailedInstances, OnStockOut::KeepsTrying]),
+                on_stock_out: pick(
+                    rng,
+                    &[OnStockOut::Refuses, OnStockOut::ListsFailedInstances, OnStockOut::KeepsTrying],
+                ),
             });
         }
     }

@@ -80,7 +80,12 @@ impl Kind {
         }
     }
 
-    pub fn deliver_json(&self, autoscaler: &mut Autoscaler, key: &Key, object: Option<&Value>) -> Result<(), FieldError> {
+    pub fn deliver_json(
+        &self,
+        autoscaler: &mut Autoscaler,
+        key: &Key,
+        object: Option<&Value>,
+    ) -> Result<(), FieldError> {
         match self.observe {
             Some(observe) => observe(autoscaler, key, object)?,
             None => autoscaler.observe_class(&self.name, &key.name, decode(object)?.as_ref()),
@@ -98,7 +103,8 @@ fn deliver_owner(autoscaler: &mut Autoscaler, owner: &Owner) -> Result<(), Field
         OwnerKind::Job => autoscaler.observe(key, Some(&JobOwner { metadata, spec, status })),
         OwnerKind::DaemonSet => {
             let template = owner.template.written.clone();
-            autoscaler.observe(key, Some(&DaemonSet { metadata: metadata.clone(), spec: DaemonSetSpec { template } }))?;
+            autoscaler
+                .observe(key, Some(&DaemonSet { metadata: metadata.clone(), spec: DaemonSetSpec { template } }))?;
             autoscaler.observe(key, Some(&DaemonSetOwner { metadata, spec, status }))
         }
         OwnerKind::Pod => Ok(()),

@@ -56,7 +56,12 @@ pub struct Process {
 
 impl Process {
     /// It has listed everything, and does not lead yet.
-    pub fn start(settings: Settings, suppliers: Suppliers, store: &Store, rng: &mut fastrand::Rng) -> Result<Self, ObjectError> {
+    pub fn start(
+        settings: Settings,
+        suppliers: Suppliers,
+        store: &Store,
+        rng: &mut fastrand::Rng,
+    ) -> Result<Self, ObjectError> {
         let mut autoscaler = Autoscaler::new(settings, suppliers, rng.u64(..), time::timestamp(store.log.now));
         let watches = Watches::start(&mut autoscaler, store, rng)?;
         Ok(Self { autoscaler, watches, replies: Timers::default(), lease_until: Time::ZERO, next_call: Time::ZERO })

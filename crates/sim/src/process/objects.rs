@@ -19,7 +19,14 @@ fn owner_uid(id: OwnerId) -> String {
 
 fn controlled_by(kind: OwnerKind, name: &str, id: OwnerId) -> Vec<OwnerReference> {
     let (api_version, kind) = (kind.api_version().into(), kind.to_string());
-    vec![OwnerReference { api_version, kind, name: name.into(), uid: owner_uid(id), controller: Some(true), block_owner_deletion: Some(true) }]
+    vec![OwnerReference {
+        api_version,
+        kind,
+        name: name.into(),
+        uid: owner_uid(id),
+        controller: Some(true),
+        block_owner_deletion: Some(true),
+    }]
 }
 
 fn metadata(key: &Key, uid: String, created: Time) -> ObjectMeta {
@@ -33,7 +40,13 @@ fn stateful_revision(set: &str, revision: u32) -> String {
 
 fn condition(kind: &'static str, status: &'static str, reason: &'static str, since: Option<Time>) -> Status {
     let [r#type, status, reason] = [kind, status, reason].map(Name::new_static);
-    Status { r#type, status, reason, message: Name::default(), last_transition_time: since.map(|time| api_text(time).into()) }
+    Status {
+        r#type,
+        status,
+        reason,
+        message: Name::default(),
+        last_transition_time: since.map(|time| api_text(time).into()),
+    }
 }
 
 fn pod_status(pod: &Pod) -> PodStatus {
@@ -74,7 +87,8 @@ pub fn pod(pod: &Pod) -> objects::Pod {
         resource_version: Some(pod.version.to_string()),
         generation: Some(pod.generation),
         deletion_timestamp: pod.deadline.map(api_time),
-        owner_references: (pod.owner_kind != OwnerKind::Pod).then(|| controlled_by(pod.owner_kind, &pod.owner_name, pod.owner)),
+        owner_references: (pod.owner_kind != OwnerKind::Pod)
+            .then(|| controlled_by(pod.owner_kind, &pod.owner_name, pod.owner)),
         ..metadata(&pod.key, pod.uid(), pod.created)
     };
     if let Some(ordinal) = pod.ordinal {
@@ -96,7 +110,8 @@ pub fn pod(pod: &Pod) -> objects::Pod {
 
 pub fn owner(owner: &Owner) -> objects::Workload {
     let mut metadata = metadata(&owner.key, owner_uid(owner.id), owner.created);
-    metadata.owner_references = owner.deployment.as_ref().map(|name| controlled_by(OwnerKind::Deployment, name, owner.workload));
+    metadata.owner_references =
+        owner.deployment.as_ref().map(|name| controlled_by(OwnerKind::Deployment, name, owner.workload));
     let mut spec = WorkloadSpec { template: Some(owner.template.written.clone()), ..WorkloadSpec::clone(&owner.spec) };
     let (replicas, pods) = (Some(owner.replicas.into()), Some(owner.status.pods.into()));
     let mut status = WorkloadStatus::default();

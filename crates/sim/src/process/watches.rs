@@ -73,8 +73,10 @@ impl Watches {
 
     /// Stops one kind's watch for a while, or with `None` all of them.
     pub fn interrupt(&mut self, name: Option<&str>, until: Time, is_restarted: bool) {
-        for (position, _) in self.kinds.iter().enumerate().filter(|(_, kind)| name.is_none_or(|name| kind.name == name)) {
-            let interruption = self.interruptions.entry(position).or_insert(Interruption { until, held: Some(Vec::new()) });
+        for (position, _) in self.kinds.iter().enumerate().filter(|(_, kind)| name.is_none_or(|name| kind.name == name))
+        {
+            let interruption =
+                self.interruptions.entry(position).or_insert(Interruption { until, held: Some(Vec::new()) });
             interruption.until = interruption.until.max(until);
             if is_restarted {
                 interruption.held = None;

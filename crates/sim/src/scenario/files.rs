@@ -39,11 +39,14 @@ pub fn read(paths: &[PathBuf], catalog: Arc<Catalog>) -> Result<Vec<Value>, Vec<
 
 /// With those that cannot be opened, so that reading them gives the cause.
 fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let is_visible = |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
+    let is_visible =
+        |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
     let is_manifest = |path: &Path| {
-        path.extension().is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)))
+        path.extension()
+            .is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)))
     };
-    let entries = walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible);
+    let entries =
+        walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible);
     let paths = entries.filter_map(|entry| match entry {
         Ok(entry) => Some(entry.into_path()).filter(|path| path.is_file() && is_manifest(path)),
         Err(error) if error.loop_ancestor().is_some() => None,

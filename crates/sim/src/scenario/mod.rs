@@ -23,9 +23,16 @@ use crate::cloud::NodeGroup;
 use crate::store::{NODE_POOL, OwnerKind, key_of, named};
 use crate::time::{START, api_text};
 
-const CLUSTER_SCOPED: [&str; 6] = ["Namespace", "NodeGroupClass", "NodeOverlay", NODE_POOL, "PriorityClass", "RuntimeClass"];
-const NAMESPACED: [&str; 6] =
-    ["CapacityBuffer", "LimitRange", "PodDisruptionBudget", "PodTemplate", "ProvisioningRequest", "VerticalPodAutoscaler"];
+const CLUSTER_SCOPED: [&str; 6] =
+    ["Namespace", "NodeGroupClass", "NodeOverlay", NODE_POOL, "PriorityClass", "RuntimeClass"];
+const NAMESPACED: [&str; 6] = [
+    "CapacityBuffer",
+    "LimitRange",
+    "PodDisruptionBudget",
+    "PodTemplate",
+    "ProvisioningRequest",
+    "VerticalPodAutoscaler",
+];
 const IMPLICIT_POOL: &str = "default";
 
 /// An object that cannot be simulated.
@@ -57,7 +64,14 @@ impl Scenario {
 
     /// Each object is a map with `kind` and `metadata`. Of two with one name, the later counts.
     pub fn new(objects: Vec<Value>, groups: Vec<NodeGroup>, catalog: Arc<Catalog>) -> Self {
-        let mut scenario = Self { catalog, groups, notes: Vec::new(), workloads: Vec::new(), objects: BTreeMap::new(), class_kinds: Vec::new() };
+        let mut scenario = Self {
+            catalog,
+            groups,
+            notes: Vec::new(),
+            workloads: Vec::new(),
+            objects: BTreeMap::new(),
+            class_kinds: Vec::new(),
+        };
         let (mut workloads, mut skipped) = (BTreeMap::new(), BTreeMap::new());
         for (number, mut object) in objects.into_iter().enumerate() {
             let kind = object["kind"].as_str().unwrap_or_default().to_owned();
@@ -90,7 +104,9 @@ impl Scenario {
         }
         let with_claims = scenario.workloads.iter().filter(|workload| workload.had_claims).count();
         if with_claims > 0 {
-            scenario.notes.push(format!("Workloads whose volume claims are left out, so that their pods may change zone: {with_claims}."));
+            scenario.notes.push(format!(
+                "Workloads whose volume claims are left out, so that their pods may change zone: {with_claims}."
+            ));
         }
         scenario
     }
@@ -108,9 +124,15 @@ impl Scenario {
     }
 
     /// Puts the objects of one kind into a cluster state.
-    pub(crate) fn store<K: Stored + DeserializeOwned>(&self, kind: &str, cluster: &mut ClusterState) -> Result<(), ObjectError> {
+    pub(crate) fn store<K: Stored + DeserializeOwned>(
+        &self,
+        kind: &str,
+        cluster: &mut ClusterState,
+    ) -> Result<(), ObjectError> {
         for (key, object) in self.of_kind(kind) {
-            let stored = serde_path_to_error::deserialize(object).map_err(FieldError::from).and_then(|object: K| object.store(cluster));
+            let stored = serde_path_to_error::deserialize(object)
+                .map_err(FieldError::from)
+                .and_then(|object: K| object.store(cluster));
             stored.map_err(|cause| ObjectError { kind: kind.into(), key: key.clone(), cause })?;
         }
         Ok(())
@@ -127,7 +149,9 @@ impl Scenario {
 
     fn add_pool_and_classes(&mut self) {
         if self.of_kind(NODE_POOL).next().is_none() && self.groups.is_empty() {
-            self.notes.push(format!("There is no NodePool, so an implicit one named {IMPLICIT_POOL} offers the whole catalog."));
+            self.notes.push(format!(
+                "There is no NodePool, so an implicit one named {IMPLICIT_POOL} offers the whole catalog."
+            ));
             let class = json!({"group": "karpenter.kwok.sh", "kind": "KWOKNodeClass", "name": "default"});
             let pool = json!({
                 "apiVersion": "karpenter.sh/v1",
@@ -137,11 +161,14 @@ impl Scenario {
             });
             self.objects.insert((NODE_POOL.into(), named(IMPLICIT_POOL)), pool);
         }
-        let references = self.of_kind(NODE_POOL).map(|(_, pool)| pool["spec"]["template"]["spec"]["nodeClassRef"].clone());
+        let references =
+            self.of_kind(NODE_POOL).map(|(_, pool)| pool["spec"]["template"]["spec"]["nodeClassRef"].clone());
         for reference in references.collect_vec() {
-            let [group, kind, name] = ["group", "kind", "name"].map(|field| reference[field].as_str().unwrap_or_default());
+            let [group, kind, name] =
+                ["group", "kind", "name"].map(|field| reference[field].as_str().unwrap_or_default());
             let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
-            let class = json!({"apiVersion": resource.api_version, "kind": kind, "metadata": {"name": name}, "spec": {}});
+            let class =
+                json!({"apiVersion": resource.api_version, "kind": kind, "metadata": {"name": name}, "spec": {}});
             let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": api_text(Duration::ZERO)});
             self.objects.entry((kind.into(), named(name))).or_insert(class)["status"] = json!({"conditions": [ready]});
             // With no groups, such a pool gets single machines like any other.
@@ -154,7 +181,10 @@ impl Scenario {
 
     /// With the ServiceAccounts that pods name, since no pod is admitted without its own.
     fn add_namespaces(&mut self) {
-        let accounts = self.workloads.iter().map(|workload| Key { name: workload.service_account().into(), ..workload.key.clone() });
+        let accounts = self
+            .workloads
+            .iter()
+            .map(|workload| Key { name: workload.service_account().into(), ..workload.key.clone() });
         let namespaces = self.objects.keys().map(|(_, key)| &key.namespace).filter(|namespace| !namespace.is_empty());
         let defaults = namespaces.map(|namespace| Key { namespace: namespace.clone(), name: "default".into() });
         for key in accounts.chain(defaults).collect::<BTreeSet<_>>() {
@@ -173,7 +203,8 @@ impl Scenario {
 fn reset_metadata(object: &mut Value, is_namespaced: bool, number: usize) {
     let written = object["metadata"].take();
     let text = |field: &str| written[field].as_str().filter(|text| !text.is_empty());
-    let name = text("name").map_or_else(|| format!("{}{number}", text("generateName").unwrap_or_default()), String::from);
+    let name =
+        text("name").map_or_else(|| format!("{}{number}", text("generateName").unwrap_or_default()), String::from);
     let metadata = &mut object["metadata"];
     metadata["name"] = name.into();
     if is_namespaced {

@@ -56,7 +56,9 @@ impl Workload {
             if kind == OwnerKind::DaemonSet
                 && let Some(tolerations) = pod.entry("tolerations").or_insert(json!([])).as_array_mut()
             {
-                tolerations.extend(DAEMON_TOLERATIONS.map(|(key, effect)| json!({"key": key, "operator": "Exists", "effect": effect})));
+                tolerations.extend(
+                    DAEMON_TOLERATIONS.map(|(key, effect)| json!({"key": key, "operator": "Exists", "effect": effect})),
+                );
             }
         }
         Self { kind, key, spec, template, had_claims }
@@ -73,7 +75,8 @@ impl Workload {
 
     /// At its own replicas.
     pub fn owner(&self, store: &mut Store) -> Result<Owner, FieldError> {
-        let spec: WorkloadSpec = serde_path_to_error::deserialize(&self.spec).map_err(FieldError::from).under("spec")?;
+        let spec: WorkloadSpec =
+            serde_path_to_error::deserialize(&self.spec).map_err(FieldError::from).under("spec")?;
         let replicas = match self.kind {
             OwnerKind::Job if spec.suspend => 0,
             OwnerKind::Job => spec.parallelism.unwrap_or(1).min(spec.completions.unwrap_or(i64::MAX)),

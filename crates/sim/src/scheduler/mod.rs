@@ -84,7 +84,9 @@ impl Scheduler {
                         self.queue.retry_after_placement();
                     }
                     Some(before) if before.requests() != pod.requests() => self.queue.retry_all(),
-                    Some(before) if before.is_terminating() != pod.is_terminating() => self.queue.retry_after_placement(),
+                    Some(before) if before.is_terminating() != pod.is_terminating() => {
+                        self.queue.retry_after_placement()
+                    }
                     Some(_) => return,
                 }
                 self.cache.put_pod(pod, node);

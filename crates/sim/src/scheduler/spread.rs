@@ -51,7 +51,8 @@ impl<'c> SpreadFilter<'c> {
             let counts = |node: &Node| has_keys(&required, node) && is_eligible(pod, spread, node);
             let pods = pods_by_domain(cache, spread, counts);
             let nodes = cache.nodes.values().map(|info| &info.node);
-            let mut in_empty_domain = nodes.filter(|node| node.labels.get(key).is_some_and(|value| !pods.contains_key(value)));
+            let mut in_empty_domain =
+                nodes.filter(|node| node.labels.get(key).is_some_and(|value| !pods.contains_key(value)));
             let fewest = match pods.len() < spread.min_domains as usize || in_empty_domain.any(|node| counts(node)) {
                 true => 0,
                 false => pods.values().copied().min().unwrap_or(0),
@@ -98,7 +99,8 @@ pub fn scores(cache: &Cache, pod: &Pod, nodes: &[&Node]) -> Vec<i64> {
     for spread in &soft {
         let key = &spread.term.topology_key;
         let pods = pods_by_domain(cache, spread, |node| is_scored(node) && is_eligible(shape, spread, node));
-        let values: BTreeSet<_> = nodes.iter().filter(|node| is_scored(node)).map(|node| node.labels.get(key)).collect();
+        let values: BTreeSet<_> =
+            nodes.iter().filter(|node| is_scored(node)).map(|node| node.labels.get(key)).collect();
         let weight = (values.len() as f64 + 2.0).ln();
         for (node, total) in nodes.iter().zip(&mut crowding) {
             if let (Some(value), Some(total)) = (node.labels.get(key), total) {

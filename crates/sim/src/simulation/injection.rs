@@ -9,7 +9,7 @@ use tonnage_api::marks;
 use tonnage_decide::Action;
 use tonnage_model::{Name, keys};
 
-use super::replicas::{Replicas, Interference, LEASE_DURATION, ProcessId};
+use super::replicas::{Interference, LEASE_DURATION, ProcessId, Replicas};
 use crate::calls::Failure;
 use crate::faults::{Fault, Strike};
 use crate::store::{NODE, NODE_CLAIM, NODE_POOL, Part, PodId, Refusal, named};

@@ -79,7 +79,12 @@ struct Simulation<'t> {
 }
 
 /// Plays the timeline against the real autoscaler. The same arguments give the same outcome.
-pub fn simulate(scenario: &Scenario, timeline: &Timeline, options: &Options, report: &mut dyn FnMut(Stage)) -> Result<Outcome, Error> {
+pub fn simulate(
+    scenario: &Scenario,
+    timeline: &Timeline,
+    options: &Options,
+    report: &mut dyn FnMut(Stage),
+) -> Result<Outcome, Error> {
     let (mut rng, settings) = (fastrand::Rng::with_seed(options.seed), &options.settings);
     let world = World::new(scenario, timeline, options.timings, &mut rng)?;
     let floor = match options.skips_floor {
@@ -165,7 +170,8 @@ impl Simulation<'_> {
         while !self.has_failed {
             let event = self.events.first().map(|(time, _)| *time);
             let fault = self.faults.deadline().filter(|_| self.replicas.has_leader());
-            let (world, injector, replicas) = (self.world.next_due(), self.injector.next_due(), self.replicas.next_due());
+            let (world, injector, replicas) =
+                (self.world.next_due(), self.injector.next_due(), self.replicas.next_due());
             let Some(due) = earliest([event, world, injector, replicas, fault]).filter(|due| *due <= end) else {
                 self.set_time(end);
                 break;
@@ -198,7 +204,8 @@ impl Simulation<'_> {
         let (now, world) = (self.world.now(), &mut self.world);
         let strike = self.replicas.leader().filter(|(leader, _)| *leader == process).and_then(|(_, leader)| {
             let is_stopping = leader.autoscaler.is_stopping();
-            self.faults.strike(now, &leader.autoscaler, &actions, |fault| injection::is_possible(world, is_stopping, fault))
+            self.faults
+                .strike(now, &leader.autoscaler, &actions, |fault| injection::is_possible(world, is_stopping, fault))
         });
         if let Some(strike) = strike {
             tracing::debug!(?now, fault = %strike.fault, "a fault strikes");

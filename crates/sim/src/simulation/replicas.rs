@@ -108,7 +108,8 @@ impl Replicas {
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        let of_replicas = self.running.values().flat_map(|replica| [replica.process.next_due(), replica.outgoing.next_due()]);
+        let of_replicas =
+            self.running.values().flat_map(|replica| [replica.process.next_due(), replica.outgoing.next_due()]);
         earliest(of_replicas.chain([self.tasks.next_due()]))
     }
 
@@ -141,7 +142,8 @@ impl Replicas {
         let now = world.now();
         match task {
             Task::Start(elected) => {
-                let process = Process::start(self.settings.clone(), self.suppliers.clone(), &world.store, &mut self.rng)?;
+                let process =
+                    Process::start(self.settings.clone(), self.suppliers.clone(), &world.store, &mut self.rng)?;
                 self.started += 1;
                 self.running.insert(self.started, Replica { process, outgoing: Timers::default() });
                 self.tasks.add(elected, Task::Elect(self.started));
@@ -184,7 +186,8 @@ impl Replicas {
         while let Some(Outgoing { action, .. }) = replica.outgoing.pop_due(now + Duration::from_millis(100)) {
             if calls::is_write(&action) && self.rng.u8(..4) > 0 && replica.may_send(&action) {
                 let longest = if matches!(action, Action::Launch { .. }) { 30_000 } else { 1_000 };
-                self.tasks.add(now + Duration::from_millis(self.rng.u64(..longest)), Task::Land(action, replica.author(now)));
+                self.tasks
+                    .add(now + Duration::from_millis(self.rng.u64(..longest)), Task::Land(action, replica.author(now)));
             }
         }
         if self.leader.take_if(|leader| *leader == id).is_some() {

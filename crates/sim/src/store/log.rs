@@ -39,7 +39,9 @@ impl Change {
     pub fn key(&self) -> Key {
         let key = match self {
             Self::Pod { before, after } => after.as_ref().or(before.as_ref()).map(|pod| pod.key.clone()),
-            Self::Node { before, after } => after.as_ref().or(before.as_ref()).map(|node| Key::of(&node.object.metadata)),
+            Self::Node { before, after } => {
+                after.as_ref().or(before.as_ref()).map(|node| Key::of(&node.object.metadata))
+            }
             Self::Owner { before, after } => after.as_ref().or(before.as_ref()).map(|owner| owner.key.clone()),
             Self::Object { key, .. } => Some(key.clone()),
         };

@@ -47,10 +47,20 @@ impl Store {
     pub fn list(&self, kind: &str) -> Vec<Change> {
         match kind {
             "Pod" => self.pods.all().map(|pod| Change::Pod { before: None, after: Some(pod.clone()) }).collect(),
-            NODE => self.objects.nodes().values().map(|node| Change::Node { before: None, after: Some(node.clone()) }).collect(),
+            NODE => self
+                .objects
+                .nodes()
+                .values()
+                .map(|node| Change::Node { before: None, after: Some(node.clone()) })
+                .collect(),
             _ => {
                 let owners = self.owners.all().map(|owner| Change::Owner { before: None, after: Some(owner.clone()) });
-                let objects = self.objects.list(kind).map(|(key, object)| Change::Object { kind: kind.into(), key: key.clone(), before: None, after: Some(object.clone()) });
+                let objects = self.objects.list(kind).map(|(key, object)| Change::Object {
+                    kind: kind.into(),
+                    key: key.clone(),
+                    before: None,
+                    after: Some(object.clone()),
+                });
                 owners.filter(|owner| owner.kind() == kind).chain(objects).collect()
             }
         }

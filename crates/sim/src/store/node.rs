@@ -18,7 +18,8 @@ pub struct Node {
 
 impl Node {
     pub fn parse(json: &Value) -> Result<Self, FieldError> {
-        let object: objects::Node = serde::Deserialize::deserialize(json).map_err(|error| FieldError::new("", error))?;
+        let object: objects::Node =
+            serde::Deserialize::deserialize(json).map_err(|error| FieldError::new("", error))?;
         let name = objects::name_of(&object.metadata);
         let mut labels: Labels = object.metadata.labels.iter().flatten().collect();
         labels.insert(keys::NODE_NAME, name.clone());
@@ -36,8 +37,9 @@ impl Node {
 
     /// The first resource of which it has too little for `more` beside `used`.
     pub fn lacks<'r>(&self, used: &Resources, more: &'r Resources) -> Option<&'r Name> {
-        let is_short =
-            |(resource, amount): &(&Name, i64)| *amount > 0 && *amount > self.allocatable.get(resource) - used.get(resource);
+        let is_short = |(resource, amount): &(&Name, i64)| {
+            *amount > 0 && *amount > self.allocatable.get(resource) - used.get(resource)
+        };
         more.iter().find(is_short).map(|(resource, _)| resource)
     }
 }

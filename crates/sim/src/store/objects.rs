@@ -80,7 +80,14 @@ impl Objects {
     }
 
     /// Applies a JSON merge patch. A `uid` or `resourceVersion` in it is a precondition.
-    pub fn patch(&mut self, log: &mut Log, kind: &str, key: &Key, patch: &Value, part: Part) -> Result<Rc<Value>, Refusal> {
+    pub fn patch(
+        &mut self,
+        log: &mut Log,
+        kind: &str,
+        key: &Key,
+        patch: &Value,
+        part: Part,
+    ) -> Result<Rc<Value>, Refusal> {
         let old = self.get(kind, key).ok_or(Refusal::NotFound)?.clone();
         check_preconditions(&old, patch)?;
         let mut new = Value::clone(&old);
@@ -102,7 +109,13 @@ impl Objects {
     }
 
     /// Returns the object if a finalizer keeps it.
-    pub fn delete(&mut self, log: &mut Log, kind: &str, key: &Key, uid: Option<&str>) -> Result<Option<Rc<Value>>, Refusal> {
+    pub fn delete(
+        &mut self,
+        log: &mut Log,
+        kind: &str,
+        key: &Key,
+        uid: Option<&str>,
+    ) -> Result<Option<Rc<Value>>, Refusal> {
         let old = self.get(kind, key).ok_or(Refusal::NotFound)?.clone();
         if uid.is_some_and(|uid| old["metadata"]["uid"] != uid) {
             return Err(Refusal::OtherUid);
@@ -120,7 +133,14 @@ impl Objects {
         self.put(log, kind, key, new).map(Some)
     }
 
-    fn update(&mut self, log: &mut Log, kind: &str, key: &Key, old: Rc<Value>, mut new: Value) -> Result<Rc<Value>, Refusal> {
+    fn update(
+        &mut self,
+        log: &mut Log,
+        kind: &str,
+        key: &Key,
+        old: Rc<Value>,
+        mut new: Value,
+    ) -> Result<Rc<Value>, Refusal> {
         if new == *old {
             return Ok(old);
         }

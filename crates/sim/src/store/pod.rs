@@ -118,7 +118,9 @@ impl Pod {
     }
 
     pub fn is_protected(&self, now: Time) -> bool {
-        let end = self.template.protected_for().map(|span| self.started.unwrap_or(now).saturating_add(span));
+        // It counts from `startTime`, which has whole seconds.
+        let start = Time::from_secs(self.started.unwrap_or(now).as_secs());
+        let end = self.template.protected_for().map(|span| start.saturating_add(span));
         !self.is_terminating() && end.is_some_and(|end| now < end)
     }
 }

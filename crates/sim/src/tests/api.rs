@@ -22,7 +22,8 @@ fn writes_keep_to_versions_uids_finalizers_and_the_status_subresource() {
 /// How many of five pods the Eviction API lets go at once.
 fn evictions_allowed(budgets: &[Value]) -> usize {
     let mut cluster = Cluster::new(&[machine("a", 8)], &[budgets, &[deployment("web", 5, "1", "")]].concat());
-    let status = cluster.world.store.objects.list("PodDisruptionBudget").next().map(|(_, budget)| budget["status"].clone());
+    let status =
+        cluster.world.store.objects.list("PodDisruptionBudget").next().map(|(_, budget)| budget["status"].clone());
     let mut evicted = 0;
     for pod in cluster.pods("web") {
         let World { store, pod_budgets, .. } = &mut cluster.world;
@@ -41,7 +42,9 @@ fn evictions_allowed(budgets: &[Value]) -> usize {
 
 #[test]
 fn the_eviction_api_and_the_status_follow_the_budget() {
-    for (spec, allowed) in [("minAvailable: 2", 3), ("minAvailable: 50%", 2), ("maxUnavailable: 0", 0), ("maxUnavailable: 30%", 2)] {
+    for (spec, allowed) in
+        [("minAvailable: 2", 3), ("minAvailable: 50%", 2), ("maxUnavailable: 0", 0), ("maxUnavailable: 30%", 2)]
+    {
         assert_eq!(evictions_allowed(&[pod_budget("web", spec)]), allowed, "{spec}");
     }
     let second = merged(pod_budget("web", "minAvailable: 1"), "metadata: {name: second}");

@@ -32,7 +32,10 @@ fn a_rollout_with_no_room_for_its_surge_stalls_without_losing_pods() {
     let mut cluster = Cluster::new(&[machine("a", 4)], &[web]);
     cluster.apply("web", |workload| Event::Rollout { workload });
     cluster.run(600);
-    assert_eq!(cluster.pods("web").iter().map(|pod| (pod.revision, pod.is_serving())).counts(), [((1, true), 4), ((2, false), 1)].into());
+    assert_eq!(
+        cluster.pods("web").iter().map(|pod| (pod.revision, pod.is_serving())).counts(),
+        [((1, true), 4), ((2, false), 1)].into()
+    );
 }
 
 #[test]
@@ -48,7 +51,9 @@ fn scaling_down_takes_pending_pods_and_then_those_of_the_most_crowded_node() {
 fn a_stateful_set_starts_its_pods_in_order_and_brings_one_back_by_name() {
     let mut cluster = Cluster::new(&[machine("a", 8)], &[workload("StatefulSet", "db", 3, "1", "")]);
     let pods = cluster.pods("db");
-    assert!(pods.len() == 3 && pods.iter().tuple_windows().all(|(earlier, later)| earlier.ready <= Some(later.created)));
+    assert!(
+        pods.len() == 3 && pods.iter().tuple_windows().all(|(earlier, later)| earlier.ready <= Some(later.created))
+    );
     let store = &mut cluster.world.store;
     store.pods.delete(&mut store.log, pods[1].id, None);
     cluster.run(60);
@@ -86,6 +91,9 @@ fn a_kubelet_refuses_a_pod_that_does_not_fit() {
     store.pods.bind(&mut store.log, pending, &node(1)).unwrap();
     cluster.run(60);
     assert!(cluster.world.store.pods.get(pending).is_none());
-    assert_eq!((cluster.world.kubelets.rejected, cluster.placement("web"), cluster.world.pending_pods()), (1, vec![2], 1));
+    assert_eq!(
+        (cluster.world.kubelets.rejected, cluster.placement("web"), cluster.world.pending_pods()),
+        (1, vec![2], 1)
+    );
     assert_eq!(cluster.broken_rules(), [Rule::NodeOverfull]);
 }

@@ -32,7 +32,10 @@ fn merged(mut object: Value, patch: &str) -> Value {
 
 /// `pod` is more of its pods' spec.
 fn workload(kind: &str, name: &str, replicas: u32, cpu: &str, pod: &str) -> Value {
-    let spec = merged(json!({"containers": [{"name": "main", "resources": {"requests": {"cpu": cpu}}}]}), &format!("{{{pod}}}"));
+    let spec = merged(
+        json!({"containers": [{"name": "main", "resources": {"requests": {"cpu": cpu}}}]}),
+        &format!("{{{pod}}}"),
+    );
     let template = json!({"metadata": {"labels": {"app": name}}, "spec": spec});
     json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": {"replicas": replicas, "template": template}})
 }
@@ -42,7 +45,9 @@ fn deployment(name: &str, replicas: u32, cpu: &str, pod: &str) -> Value {
 }
 
 fn pod_budget(app: &str, spec: &str) -> Value {
-    yaml(&format!("{{kind: PodDisruptionBudget, metadata: {{name: {app}}}, spec: {{selector: {{matchLabels: {{app: {app}}}}}, {spec}}}}}"))
+    yaml(&format!(
+        "{{kind: PodDisruptionBudget, metadata: {{name: {app}}}, spec: {{selector: {{matchLabels: {{app: {app}}}}}, {spec}}}}}"
+    ))
 }
 
 fn machine(zone: &str, cores: i64) -> MachineSpec {
@@ -50,7 +55,12 @@ fn machine(zone: &str, cores: i64) -> MachineSpec {
     for (resource, amount) in [(keys::CPU, cores * 1000), (keys::MEMORY, cores << 32), (keys::PODS, 110)] {
         capacity.add(resource, amount);
     }
-    MachineSpec { labels: [(keys::ZONE, zone)].into_iter().collect(), allocatable: capacity.clone(), capacity, ..MachineSpec::default() }
+    MachineSpec {
+        labels: [(keys::ZONE, zone)].into_iter().collect(),
+        allocatable: capacity.clone(),
+        capacity,
+        ..MachineSpec::default()
+    }
 }
 
 struct Cluster {
@@ -122,7 +132,13 @@ impl Cluster {
     /// How many of the pods are on each node.
     fn placement(&self, app: &str) -> Vec<usize> {
         let on_node = self.pods(app).into_iter().counts_by(|pod| pod.node.clone());
-        self.world.store.objects.nodes().keys().map(|node| on_node.get(&Some(node.clone())).copied().unwrap_or(0)).collect()
+        self.world
+            .store
+            .objects
+            .nodes()
+            .keys()
+            .map(|node| on_node.get(&Some(node.clone())).copied().unwrap_or(0))
+            .collect()
     }
 
     fn broken_rules(&self) -> Vec<Rule> {

@@ -7,12 +7,18 @@ use crate::cloud::Origin;
 use crate::store::{NODE_CLAIM, Part, named};
 
 fn pool(spec: &str) -> Value {
-    merged(yaml("{kind: NodePool, metadata: {name: p}, spec: {template: {spec: {nodeClassRef: {kind: KWOKNodeClass, name: c}}}}}"), spec)
+    merged(
+        yaml(
+            "{kind: NodePool, metadata: {name: p}, spec: {template: {spec: {nodeClassRef: {kind: KWOKNodeClass, name: c}}}}}",
+        ),
+        spec,
+    )
 }
 
 impl Cluster {
     fn write_claim(&mut self, name: &str) {
-        let claim = json!({"metadata": {"name": name, "finalizers": [marks::FINALIZER], "labels": {keys::NODE_POOL: "p"}}});
+        let claim =
+            json!({"metadata": {"name": name, "finalizers": [marks::FINALIZER], "labels": {keys::NODE_POOL: "p"}}});
         let store = &mut self.world.store;
         store.objects.create(&mut store.log, NODE_CLAIM, claim).unwrap();
         self.propagate(Author::Leader);
@@ -79,7 +85,10 @@ fn only_a_replacement_may_pass_the_limit() {
 
 #[test]
 fn one_drain_too_many_breaks_the_budget() {
-    let mut cluster = Cluster::with_claims(&["a", "b", "c"], &[pool("spec: {disruption: {budgets: [{nodes: 50%}, {nodes: '0', reasons: [Drifted]}]}}")]);
+    let mut cluster = Cluster::with_claims(
+        &["a", "b", "c"],
+        &[pool("spec: {disruption: {budgets: [{nodes: 50%}, {nodes: '0', reasons: [Drifted]}]}}")],
+    );
     for (claim, broken) in [("a", vec![]), ("b", vec![]), ("c", vec![Rule::DisruptionBudget])] {
         cluster.disrupt(claim);
         assert_eq!(cluster.broken_rules(), broken);
@@ -88,7 +97,8 @@ fn one_drain_too_many_breaks_the_budget() {
 
 #[test]
 fn deleting_past_a_pod_disruption_budget_is_caught() {
-    let mut cluster = Cluster::with_claims(&["a"], &[deployment("web", 3, "1", ""), pod_budget("web", "minAvailable: 2")]);
+    let mut cluster =
+        Cluster::with_claims(&["a"], &[deployment("web", 3, "1", ""), pod_budget("web", "minAvailable: 2")]);
     for broken in [vec![], vec![Rule::PodDisruptionBudget]] {
         cluster.delete_pod("web", Author::Leader);
         assert_eq!(cluster.broken_rules(), broken);
@@ -106,7 +116,10 @@ fn a_protection_counts_once_the_autoscaler_can_have_seen_it() {
         act(&mut cluster);
         cluster.broken_rules()
     };
-    for act in [|cluster: &mut Cluster| cluster.delete_pod("web", Author::Leader), |cluster: &mut Cluster| cluster.disrupt("a")] {
+    for act in [
+        |cluster: &mut Cluster| cluster.delete_pod("web", Author::Leader),
+        |cluster: &mut Cluster| cluster.disrupt("a"),
+    ] {
         assert_eq!(broken_after(0, 0, act), []);
         assert_eq!(broken_after(20, 30, act), []);
         assert_eq!(broken_after(20, 0, act), [Rule::Protected]);
@@ -122,7 +135,10 @@ fn a_machine_must_be_drained_before_it_ends_and_must_end_before_its_claim() {
 
     let mut cluster = Cluster::with_claims(&["a"], &[]);
     let store = &mut cluster.world.store;
-    store.objects.patch(&mut store.log, NODE_CLAIM, &named("a"), &yaml("metadata: {finalizers: []}"), Part::All).unwrap();
+    store
+        .objects
+        .patch(&mut store.log, NODE_CLAIM, &named("a"), &yaml("metadata: {finalizers: []}"), Part::All)
+        .unwrap();
     store.objects.delete(&mut store.log, NODE_CLAIM, &named("a"), None).unwrap();
     cluster.propagate(Author::Leader);
     assert_eq!(cluster.broken_rules(), [Rule::MachineLeaked]);
@@ -141,13 +157,17 @@ fn a_cluster_has_settled_once_it_is_quiet_and_nothing_is_half_done() {
     let unsettled = |cluster: &Cluster| cluster.checks.unsettled(&cluster.world).map(|(rule, _)| rule);
     assert_eq!(unsettled(&cluster), Some(Rule::MachineLeaked));
 
-    let (store, status) = (&mut cluster.world.store, "status: {providerID: 'sim://node-00001', conditions: [{type: Initialized, status: 'True'}]}");
+    let (store, status) = (
+        &mut cluster.world.store,
+        "status: {providerID: 'sim://node-00001', conditions: [{type: Initialized, status: 'True'}]}",
+    );
     store.objects.patch(&mut store.log, NODE_CLAIM, &named("a"), &yaml(status), Part::Status).unwrap();
     assert_eq!(unsettled(&cluster), Some(Rule::NotSettled));
     cluster.run(900);
     assert_eq!(unsettled(&cluster), None);
 
-    let (store, held) = (&mut cluster.world.store, json!({"spec": {"taints": [{"key": marks::HOLD, "effect": "NoSchedule"}]}}));
+    let (store, held) =
+        (&mut cluster.world.store, json!({"spec": {"taints": [{"key": marks::HOLD, "effect": "NoSchedule"}]}}));
     store.objects.patch(&mut store.log, "Node", &named(&node(1)), &held, Part::All).unwrap();
     assert_eq!(unsettled(&cluster), Some(Rule::NotSettled));
 }

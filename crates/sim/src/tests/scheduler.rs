@@ -29,7 +29,8 @@ fn the_default_spread_outweighs_free_room() {
 
 #[test]
 fn a_pod_that_fits_nowhere_is_unschedulable_until_room_is_freed() {
-    let mut cluster = Cluster::new(&[machine("a", 4)], &[deployment("first", 1, "3", ""), deployment("web", 0, "2", "")]);
+    let mut cluster =
+        Cluster::new(&[machine("a", 4)], &[deployment("first", 1, "3", ""), deployment("web", 0, "2", "")]);
     cluster.scale("web", 1);
     assert!(cluster.pods("web")[0].unschedulable.is_some());
     cluster.scale("first", 0);
@@ -46,8 +47,12 @@ fn taints_repel_and_soft_ones_discourage() {
 
 #[test]
 fn preferred_node_affinity_outweighs_free_room() {
-    let preference = format!("{{weight: 1, preference: {{matchExpressions: [{{key: {}, operator: In, values: [b]}}]}}}}", keys::ZONE);
-    let pod = format!("affinity: {{nodeAffinity: {{preferredDuringSchedulingIgnoredDuringExecution: [{preference}]}}}}");
+    let preference = format!(
+        "{{weight: 1, preference: {{matchExpressions: [{{key: {}, operator: In, values: [b]}}]}}}}",
+        keys::ZONE
+    );
+    let pod =
+        format!("affinity: {{nodeAffinity: {{preferredDuringSchedulingIgnoredDuringExecution: [{preference}]}}}}");
     assert_eq!(placement(&[machine("a", 64), machine("b", 2)], &[], 1, &pod), [0, 1]);
 }
 
@@ -59,7 +64,11 @@ fn a_host_port_is_used_once_on_a_node() {
 
 #[test]
 fn anti_affinity_holds_in_both_directions() {
-    let apart = |key| format!("affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{{topologyKey: {key}, {BY_APP}}}]}}}}");
+    let apart = |key| {
+        format!(
+            "affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{{topologyKey: {key}, {BY_APP}}}]}}}}"
+        )
+    };
     let machines = [machine("a", 8), machine("a", 8), machine("b", 8)];
     assert_eq!(placement(&machines, &[], 5, &apart(keys::HOSTNAME)), [1, 1, 1]);
     assert_eq!(placement(&machines, &[pinned("loner", "1", "a", &apart(keys::ZONE))], 3, ""), [0, 0, 3]);
@@ -79,7 +88,12 @@ fn affinity_follows_its_pods_and_the_first_of_a_set_goes_anywhere() {
 
 #[test]
 fn a_full_zone_holds_back_a_required_spread() {
-    let spread = |more: &str| format!("topologySpreadConstraints: [{{topologyKey: {}, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, {BY_APP}, {more}}}]", keys::ZONE);
+    let spread = |more: &str| {
+        format!(
+            "topologySpreadConstraints: [{{topologyKey: {}, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, {BY_APP}, {more}}}]",
+            keys::ZONE
+        )
+    };
     let machines = [machine("a", 64), machine("b", 2)];
     assert_eq!(placement(&machines, &[], 9, &spread("")), [3, 2]);
     assert_eq!(placement(&machines, &[], 9, &spread("minDomains: 3")), [1, 1]);

@@ -9,14 +9,21 @@ const CLEAN: &str = "seconds,workload,event,value
 
 fn parse(text: &str) -> Result<Timeline, Vec<String>> {
     let other_web = merged(deployment("web", 1, "1", ""), "metadata: {namespace: other}");
-    let scenario = Scenario::new(vec![deployment("web", 1, "1", ""), other_web, workload("Job", "task", 1, "1", "")], Vec::new(), Arc::default());
+    let scenario = Scenario::new(
+        vec![deployment("web", 1, "1", ""), other_web, workload("Job", "task", 1, "1", "")],
+        Vec::new(),
+        Arc::default(),
+    );
     Timeline::parse("t.csv", text, &scenario).map_err(|errors| errors.iter().map(ToString::to_string).collect())
 }
 
 #[test]
 fn a_timeline_is_read_however_a_spreadsheet_saved_it() {
     let clean = parse(CLEAN).unwrap();
-    assert_eq!(clean.events[1], (Duration::from_millis(1500), Event::Run { workload: 2, time: Duration::from_secs(90) }));
+    assert_eq!(
+        clean.events[1],
+        (Duration::from_millis(1500), Event::Run { workload: 2, time: Duration::from_secs(90) })
+    );
     assert_eq!((clean.events.len(), clean.end.as_secs()), (3, 1200));
     for saved in [
         CLEAN.replace('\n', "\r\n"),
@@ -38,12 +45,20 @@ fn a_bad_row_gets_its_line_and_cause() {
         ("replicas,3", "replicas,-3", "t.csv:2: value: \"-3\" is not a whole number of replicas"),
         ("replicas,3", "replicas,2.5", "t.csv:2: value: \"2.5\" is not a whole number"),
         ("replicas,3", "replicas,3,4", "t.csv:2: it has more cells than the header"),
-        ("0,Deployment/default/web,rep", "0,web,rep", "t.csv:2: workload: web may be Deployment/default/web or Deployment/other/web"),
+        (
+            "0,Deployment/default/web,rep",
+            "0,web,rep",
+            "t.csv:2: workload: web may be Deployment/default/web or Deployment/other/web",
+        ),
         ("1.5,", "soon,", "t.csv:3: seconds: \"soon\" is not a number of seconds"),
         ("1.5,", "NaN,", "t.csv:3: seconds: \"NaN\" is not a number of seconds"),
         ("run,90", "run,", "t.csv:3: value: it is missing"),
         ("default/task", "default/tusk", "t.csv:3: workload: the manifests have no Job/default/tusk"),
-        ("run,90", "replicas,2", "t.csv:3: event: replicas is for a Deployment, StatefulSet or ReplicaSet, not for Job/default/task"),
+        (
+            "run,90",
+            "replicas,2",
+            "t.csv:3: event: replicas is for a Deployment, StatefulSet or ReplicaSet, not for Job/default/task",
+        ),
         ("rollout", "restart", "t.csv:4: event: \"restart\" is not replicas, rollout, run or end"),
         ("\n60,", "\n1,", "t.csv:4: seconds: 1 is earlier than the row above"),
         ("1200,,end,\n", "", "t.csv:4: there is no end row"),

@@ -34,9 +34,14 @@ pub fn chart(title: &str, (unit, least_step): (&str, f64), seconds: f64, all: &[
     let step = round_step(least_step.max(highest / f64::from(VALUE_TICKS)));
     let decimals = (-step.log10().floor()).max(0.0) as usize;
     let x = |share: f64| format!("{:.1}", LEFT + share * (WIDTH - LEFT));
-    let y = |value: f64| format!("{:.1}", ABOVE + (HEIGHT - BELOW - ABOVE) * (1.0 - value / (step * f64::from(VALUE_TICKS))));
+    let y = |value: f64| {
+        format!("{:.1}", ABOVE + (HEIGHT - BELOW - ABOVE) * (1.0 - value / (step * f64::from(VALUE_TICKS))))
+    };
     let steps = |values: &[f64]| {
-        let ends = values.iter().zip(1..).map(|(value, end)| format!("V{}H{}", y(*value), x(f64::from(end) / values.len() as f64)));
+        let ends = values
+            .iter()
+            .zip(1..)
+            .map(|(value, end)| format!("V{}H{}", y(*value), x(f64::from(end) / values.len() as f64)));
         format!("M{} {}{}", x(0.0), y(0.0), ends.format(""))
     };
     html! { section {

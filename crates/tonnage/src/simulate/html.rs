@@ -21,8 +21,13 @@ fn listing<const N: usize>(title: &str, rows: impl Iterator<Item = [String; N]>)
 
 pub fn render(report: &Report) -> String {
     let figures = &report.outcome.figures;
-    let series = |name, colour, figure: fn(&Period) -> f64| Series { name, colour, values: figures.periods.iter().map(figure).collect() };
-    let price = [series("Price", "c0", |period| period.price_per_hour), series("Floor", "c8", |period| period.floor_per_hour)];
+    let series = |name, colour, figure: fn(&Period) -> f64| Series {
+        name,
+        colour,
+        values: figures.periods.iter().map(figure).collect(),
+    };
+    let price =
+        [series("Price", "c0", |period| period.price_per_hour), series("Floor", "c8", |period| period.floor_per_hour)];
     let pods = [series("All", "c2", |period| period.pods), series("Pending", "c1", |period| period.pending_pods)];
     let nodes = [series("All", "c6", |period| period.nodes), series("Launched", "c4", |period| period.launched as f64)];
     let each_period = format!("Evictions in each {}", report::time(figures.seconds / figures.periods.len() as f64));

@@ -16,6 +16,7 @@ use tonnage_manifests::{InputError, catalog};
 use tonnage_sim::{Scenario, Stage, Timeline, Timings, clock};
 use tonnage_state::convert::go_duration;
 
+use crate::deciding::DecidingFlags;
 use crate::terminal::{self, Progress};
 
 pub const EXIT_STATUS: &str =
@@ -62,6 +63,8 @@ pub struct Options {
     /// The form of the answer
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
+    #[command(flatten)]
+    deciding: DecidingFlags,
 }
 
 fn delay(text: &str) -> Result<Duration, String> {
@@ -70,7 +73,11 @@ fn delay(text: &str) -> Result<Duration, String> {
 }
 
 fn time_or_never(text: &str) -> Result<TimeOrNever, String> {
-    if text.eq_ignore_ascii_case("never") { Ok(TimeOrNever(None)) } else { go_duration(text).map(Some).map(TimeOrNever) }
+    if text.eq_ignore_ascii_case("never") {
+        Ok(TimeOrNever(None))
+    } else {
+        go_duration(text).map(Some).map(TimeOrNever)
+    }
 }
 
 impl Options {
@@ -82,16 +89,17 @@ impl Options {
         if let Some(built_in) = catalog::built_in(&self.catalog) {
             scenario.notes.insert(0, format!("The {} catalog holds {}.", built_in.name, built_in.about()));
         }
+        scenario.notes.extend(self.deciding.gates.unknown());
         let timeline = Timeline::read(&self.timeline, &scenario)?;
         Ok((scenario, timeline))
     }
 }
 
 pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
-    let settings = tonnage_decide::Settings::default();
+    let settings = options.deciding.settings();
     let progress = Progress::start();
     progress.say("Reading the manifests and the timeline");
-    let (scenario, timeline) = match options.load(catalog::load(&options.catalog)?) {
+    let (scenario, timeline) = match options.load(options.deciding.gates.catalog(&options.catalog)?) {
         Ok(loaded) => loaded,
         Err(errors) => {
             progress.end();
@@ -102,7 +110,8 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         }
     };
     let timings = Timings { boot: options.boot_time, start_up: options.start_up_time };
-    let run = tonnage_sim::Options { settings, timings, seed: options.seed, faults: options.faults, skips_floor: false };
+    let run =
+        tonnage_sim::Options { settings, timings, seed: options.seed, faults: options.faults, skips_floor: false };
     let outcome = tonnage_sim::simulate(&scenario, &timeline, &run, &mut |stage| match stage {
         Stage::Playing(now) => {
             let percent = 100.0 * now.div_duration_f64(timeline.end);

@@ -24,9 +24,19 @@ impl Report<'_> {
         let (price, floor) = (figures.mean_price_per_hour, figures.mean_floor_per_hour);
         let comparison = match 100.0 * (price / floor - 1.0) {
             _ if floor == 0.0 => String::new(),
-            gap => format!(", {:.1}% {} the floor of {}", gap.abs(), if gap < 0.0 { "below" } else { "above" }, signed(floor)),
+            gap => format!(
+                ", {:.1}% {} the floor of {}",
+                gap.abs(),
+                if gap < 0.0 { "below" } else { "above" },
+                signed(floor)
+            ),
         };
-        format!("{} cost {}: {} an hour on average{comparison}.", time(figures.seconds), signed(figures.cost), signed(price))
+        format!(
+            "{} cost {}: {} an hour on average{comparison}.",
+            time(figures.seconds),
+            signed(figures.cost),
+            signed(price)
+        )
     }
 
     /// Each is a name and its value.
@@ -48,7 +58,12 @@ impl Report<'_> {
     pub fn problems(&self) -> Vec<String> {
         let Outcome { violations, pending_at_end, seed, .. } = self.outcome;
         let broken = violations.iter().map(|violation| {
-            format!("Safety rule {} was broken at {}: {}.", violation.rule, time(violation.seconds), inert(&violation.message))
+            format!(
+                "Safety rule {} was broken at {}: {}.",
+                violation.rule,
+                time(violation.seconds),
+                inert(&violation.message)
+            )
         });
         let mut problems: Vec<String> = broken.collect();
         if !violations.is_empty() {

@@ -37,7 +37,9 @@ pub fn render(report: &Report) -> String {
         parts.push(table(["STATE MACHINE", "PHASE", "FAULTS"], 2, report::faults_by_phase(faults)));
     }
     let safe = report.outcome.violations.is_empty().then(|| "No safety rule was broken.".to_owned());
-    parts.push(safe.into_iter().chain(report.problems().iter().map(|problem| painted(AnsiColor::Red, problem))).join("\n"));
+    parts.push(
+        safe.into_iter().chain(report.problems().iter().map(|problem| painted(AnsiColor::Red, problem))).join("\n"),
+    );
     if !report.notes.is_empty() {
         parts.push(report.notes.iter().map(|note| inert(note)).join("\n"));
     }

@@ -15,7 +15,11 @@ fn a_timeline_in_any_encoding_gives_the_same_run() {
 
 #[test]
 fn every_bad_row_is_reported_with_its_line_and_cause() {
-    let outcome = simulate(&[], &[deployment("web", 1, "cpu: 1")], "0,web,replicas,many; 5,web,replicas,2; 9,wbe,rollout,; 60,,end,");
+    let outcome = simulate(
+        &[],
+        &[deployment("web", 1, "cpu: 1")],
+        "0,web,replicas,many; 5,web,replicas,2; 9,wbe,rollout,; 60,,end,",
+    );
     assert_eq!((outcome.status, &*outcome.stdout), (2, ""));
     assert_eq!(
         outcome.stderr,
@@ -30,8 +34,14 @@ fn a_bad_manifest_file_or_flag_gives_status_2() {
     let no_timeline = folder(&[web()], b"");
     std::fs::remove_file(no_timeline.path().join("timeline.csv")).unwrap();
     for (outcome, cause) in [
-        (simulate(&[], &[deployment("web", 1, "cpu: lots")], "60,,end,"), "in.yaml:2: Deployment web: spec.template.spec.containers[0]"),
-        (simulate(&[], &[web().set("spec.strategy.rollingUpdate", "maxSurge: half")], "60,,end,"), "Deployment default/web: spec.strategy.rollingUpdate.maxSurge"),
+        (
+            simulate(&[], &[deployment("web", 1, "cpu: lots")], "60,,end,"),
+            "in.yaml:2: Deployment web: spec.template.spec.containers[0]",
+        ),
+        (
+            simulate(&[], &[web().set("spec.strategy.rollingUpdate", "maxSurge: half")], "60,,end,"),
+            "Deployment default/web: spec.strategy.rollingUpdate.maxSurge",
+        ),
         (simulate(&["--boot-time", "20"], &[web()], "60,,end,"), "--boot-time"),
         (tonnage(no_timeline.path(), &ARGUMENTS), "timeline.csv: cannot be read"),
     ] {
@@ -46,6 +56,9 @@ fn what_is_not_simulated_is_noted() {
     assert_eq!(run["launched"], 1);
     assert_eq!(
         items(&run["notes"]),
-        ["There is no NodePool, so an implicit one named default offers the whole catalog.", "Not simulated: 1 Node, 1 Service."]
+        [
+            "There is no NodePool, so an implicit one named default offers the whole catalog.",
+            "Not simulated: 1 Node, 1 Service."
+        ]
     );
 }

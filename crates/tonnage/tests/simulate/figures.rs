@@ -24,8 +24,17 @@ fn a_workload_that_the_timeline_does_not_name_starts_at_its_own_replicas() {
 
 /// `small` and `filler` share one node and `web` gets a second. Once `filler` has gone, one of the nodes is emptied.
 fn consolidation(flags: &[&str], more: &[Value]) -> Value {
-    let objects = [pool("p"), deployment("small", 1, "cpu: 1"), deployment("filler", 1, "cpu: 3"), deployment("web", 1, "cpu: 1")];
-    figures(flags, &[&objects, more].concat(), "0,filler,replicas,1; 300,web,replicas,1; 600,filler,replicas,0; 1800,,end,")
+    let objects = [
+        pool("p"),
+        deployment("small", 1, "cpu: 1"),
+        deployment("filler", 1, "cpu: 3"),
+        deployment("web", 1, "cpu: 1"),
+    ];
+    figures(
+        flags,
+        &[&objects, more].concat(),
+        "0,filler,replicas,1; 300,web,replicas,1; 600,filler,replicas,0; 1800,,end,",
+    )
 }
 
 #[test]
@@ -52,7 +61,8 @@ fn a_rollout_buys_room_for_its_surge_and_evicts_nothing() {
 
 #[test]
 fn each_run_of_a_job_is_one_pod_for_its_time() {
-    let run = figures(&[], &[pool("p"), workload("Job", "task", "cpu: 4")], "0,task,run,600; 0,task,run,1200; 3600,,end,");
+    let run =
+        figures(&[], &[pool("p"), workload("Job", "task", "cpu: 4")], "0,task,run,600; 0,task,run,1200; 3600,,end,");
     assert_eq!((&run["launched"], &run["finalPricePerHour"]), (&json!(2), &json!(0.0)));
     assert_between(&run["cost"], PRICE * 1800.0 / 3600.0, PRICE * 1860.0 / 3600.0);
 }
@@ -60,7 +70,8 @@ fn each_run_of_a_job_is_one_pod_for_its_time() {
 #[test]
 fn pools_of_any_class_kind_run_side_by_side() {
     let of_class = |name: &str, class: &str| {
-        let pods = deployment(name, 1, "cpu: 1").set("spec.template.spec.nodeSelector", &format!("karpenter.sh/nodepool: {name}"));
+        let pods = deployment(name, 1, "cpu: 1")
+            .set("spec.template.spec.nodeSelector", &format!("karpenter.sh/nodepool: {name}"));
         [pool(name).set("spec.template.spec.nodeClassRef", class), pods]
     };
     let objects = [

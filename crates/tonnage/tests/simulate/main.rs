@@ -32,14 +32,17 @@ fn with_header(rows: &str) -> String {
 fn folder(objects: &[Value], timeline: &[u8]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     let manifests: String = objects.iter().map(|object| format!("---\n{object}\n")).collect();
-    for (name, content) in [("in.yaml", manifests.as_bytes()), ("timeline.csv", timeline), ("catalog.csv", CATALOG.as_bytes())] {
+    for (name, content) in
+        [("in.yaml", manifests.as_bytes()), ("timeline.csv", timeline), ("catalog.csv", CATALOG.as_bytes())]
+    {
         std::fs::write(folder.path().join(name), content).unwrap();
     }
     folder
 }
 
 fn tonnage(folder: &Path, arguments: &[&str]) -> Outcome {
-    let output = Command::new(env!("CARGO_BIN_EXE_tonnage")).env_clear().current_dir(folder).args(arguments).output().unwrap();
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_tonnage")).env_clear().current_dir(folder).args(arguments).output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Outcome { status: output.status.code().expect("it was killed by a signal"), stdout, stderr }
 }
@@ -53,12 +56,15 @@ fn simulate(flags: &[&str], objects: &[Value], rows: &str) -> Outcome {
 #[track_caller]
 fn figures(flags: &[&str], objects: &[Value], rows: &str) -> Value {
     let outcome = simulate(&[&["-o", "json"], flags].concat(), objects, rows);
-    let mut figures: Value = outcome.stdout.parse().unwrap_or_else(|_| panic!("no JSON: {}", outcome.stderr));
-    assert_eq!((outcome.status, &figures["violations"]), (0, &json!([])), "{}", figures["pendingAtEnd"].take());
+    let figures: Value = outcome.stdout.parse().unwrap_or_else(|_| panic!("no JSON: {}", outcome.stderr));
+    assert_eq!((outcome.status, &figures["violations"]), (0, &json!([])), "{}", figures["pendingAtEnd"]);
     figures
 }
 
 #[track_caller]
 fn assert_between(figure: &Value, least: f64, most: f64) {
-    assert!(figure.as_f64().is_some_and(|value| (least..=most).contains(&value)), "{figure} is not from {least} to {most}");
+    assert!(
+        figure.as_f64().is_some_and(|value| (least..=most).contains(&value)),
+        "{figure} is not from {least} to {most}"
+    );
 }

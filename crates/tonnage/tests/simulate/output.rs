@@ -24,9 +24,15 @@ fn example(flags: &[&str]) -> Outcome {
 fn the_table_shows_each_figure_over_time() {
     let shown = simulate(&[], &[pool("p"), deployment("web", 1, "cpu: 4")], "1200,web,replicas,2; 7200,,end,").stdout;
     let rows: Vec<String> = shown.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    assert_eq!(rows[..2], ["FROM PRICE/H FLOOR/H PODS PENDING NODES LAUNCHED EVICTIONS", "00:00:00 $0.0000 $0.0000 0 0.0 0.0 0 0"]);
+    assert_eq!(
+        rows[..2],
+        ["FROM PRICE/H FLOOR/H PODS PENDING NODES LAUNCHED EVICTIONS", "00:00:00 $0.0000 $0.0000 0 0.0 0.0 0 0"]
+    );
     assert_eq!(rows[12], "01:50:00 $0.4000 $0.4000 2 0.0 2.0 0 0");
-    assert!(rows.contains(&"Nodes launched 2".into()) && rows.contains(&"No safety rule was broken.".into()), "{shown}");
+    assert!(
+        rows.contains(&"Nodes launched 2".into()) && rows.contains(&"No safety rule was broken.".into()),
+        "{shown}"
+    );
 }
 
 #[test]
@@ -35,8 +41,12 @@ fn the_page_of_the_example_draws_each_figure_in_firefox() {
     std::fs::write(folder.path().join("page.html"), example(&["-o", "html"]).stdout).unwrap();
     std::fs::write(folder.path().join("probe.html"), PROBE).unwrap();
     let output = tonnage_testbed::output_of_page(&folder.path().join("probe.html")).unwrap();
-    let seen: Value = output.lines().find_map(|line| line.strip_prefix("seen ")?.parse().ok()).unwrap_or_else(|| panic!("{output}"));
-    assert_eq!(seen["titles"], json!(["Price against floor, for an hour", "Pods", "Nodes", "Evictions in each 00:06:00"]));
+    let seen: Value =
+        output.lines().find_map(|line| line.strip_prefix("seen ")?.parse().ok()).unwrap_or_else(|| panic!("{output}"));
+    assert_eq!(
+        seen["titles"],
+        json!(["Price against floor, for an hour", "Pods", "Nodes", "Evictions in each 00:06:00"])
+    );
     assert_eq!((&seen["foreign"], &seen["drawn"]), (&json!(0), &json!(vec![true; 7])));
     assert!(seen["width"].as_u64() <= Some(1200), "{seen}");
 }
