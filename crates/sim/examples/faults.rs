@@ -23,9 +23,9 @@ struct Arguments {
     replay: Option<u64>,
     #[arg(long, default_value = "debug")]
     log_level: tracing::Level,
-    /// Stop at the first seed that fails
-    #[arg(long)]
-    fail_fast: bool,
+    /// Stop at the first seed that breaks this rule
+    #[arg(long, value_name = "RULE")]
+    until: Option<String>,
 }
 
 fn run(seed: u64) -> Result<Outcome, Box<dyn Error + Send + Sync>> {
@@ -77,7 +77,7 @@ fn main() -> ExitCode {
                 counts.add(faults);
             }
             failed_seeds += u32::from(!problems.is_empty());
-            if arguments.fail_fast && failed_seeds > 0 {
+            if arguments.until.as_ref().is_some_and(|rule| problems.iter().any(|problem| problem.starts_with(rule))) {
                 break;
             }
         }

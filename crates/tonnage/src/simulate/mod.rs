@@ -16,6 +16,7 @@ use tonnage_manifests::{InputError, catalog};
 use tonnage_sim::{Scenario, Stage, Timeline, Timings, clock};
 use tonnage_state::convert::go_duration;
 
+use crate::deciding::DecidingFlags;
 use crate::terminal::{self, Progress};
 
 pub const EXIT_STATUS: &str =
@@ -62,6 +63,8 @@ pub struct Options {
     /// The form of the answer
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
+    #[command(flatten)]
+    deciding: DecidingFlags,
 }
 
 fn delay(text: &str) -> anyhow::Result<Duration> {
@@ -87,16 +90,17 @@ impl Options {
         if let Some(built_in) = catalog::built_in(&self.catalog) {
             scenario.notes.insert(0, format!("The {} catalog holds {}.", built_in.name, built_in.about()));
         }
+        scenario.notes.extend(self.deciding.gates.unknown());
         let timeline = Timeline::read(&self.timeline, &scenario)?;
         Ok((scenario, timeline))
     }
 }
 
 pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
-    let settings = tonnage_decide::Settings::default();
+    let settings = options.deciding.settings();
     let progress = Progress::start();
     progress.say("Reading the manifests and the timeline");
-    let (scenario, timeline) = match options.load(catalog::load(&options.catalog)?) {
+    let (scenario, timeline) = match options.load(options.deciding.gates.catalog(&options.catalog)?) {
         Ok(loaded) => loaded,
         Err(errors) => {
             progress.end();

@@ -56,8 +56,8 @@ fn simulate(flags: &[&str], objects: &[Value], rows: &str) -> Outcome {
 #[track_caller]
 fn figures(flags: &[&str], objects: &[Value], rows: &str) -> Value {
     let outcome = simulate(&[&["-o", "json"], flags].concat(), objects, rows);
-    let mut figures: Value = outcome.stdout.parse().unwrap_or_else(|_| panic!("no JSON: {}", outcome.stderr));
-    assert_eq!((outcome.status, &figures["violations"]), (0, &json!([])), "{}", figures["pendingAtEnd"].take());
+    let figures: Value = outcome.stdout.parse().unwrap_or_else(|_| panic!("no JSON: {}", outcome.stderr));
+    assert_eq!((outcome.status, &figures["violations"]), (0, &json!([])), "{}", figures["pendingAtEnd"]);
     figures
 }
 
