@@ -361,7 +361,7 @@ mod tests {
         for (text, cause) in
             [("1:2", "min:max:name"), ("3:2:a", "is only 2"), ("-1:2:a", "not a count"), ("1:2:", "empty")]
         {
-            assert!(text.parse::<Named>().unwrap_err().contains(cause), "{text}");
+            assert!(text.parse::<Named>().unwrap_err().to_string().contains(cause), "{text}");
         }
     }
 }

@@ -146,6 +146,7 @@ fn a_key_with_two_values_is_refused_with_the_line_of_the_second() {
     assert!(
         tonnage_manifests::files::parse_one::<Value>("a:\n  b: 1\n  b: 2\n")
             .unwrap_err()
+            .to_string()
             .starts_with("line 3: b: it appears")
     );
 }

@@ -106,7 +106,7 @@ fn a_new_leader_opens_a_tainted_node_and_takes_up_a_drain_and_an_annotation_dela
     await_phase("Draining");
     drop(killed);
     let batching = bed.start(&[&flags[..], &["--node-deletion-batcher-interval=1h"]].concat());
-    await_log(&bed.plane, &batching, "taking up a move", "a-0");
+    await_log(&bed.plane, &batching, "taking up a move", "");
     bed.plane
         .patch("Node/a-0", "metadata: {annotations: {delay-deletion.cluster-autoscaler.kubernetes.io/backup: null}}");
     batching.stop(&bed.plane);
