@@ -65,6 +65,13 @@ pub fn with_point(cell: &str, usual: Option<char>) -> Result<Cow<'_, str>, Ambig
     })
 }
 
+/// A spreadsheet's error values, such as `#N/A` and `#REF!`, start like a comment. Their rows must not be skipped.
+fn is_comment(first_cell: &str) -> bool {
+    let Some(rest) = first_cell.strip_prefix('#') else { return false };
+    let is_one_word = !rest.contains(|c: char| c.is_whitespace() || c.is_lowercase());
+    !(is_one_word && (rest.ends_with(['!', '?']) || rest.starts_with("N/") || rest == "NV"))
+}
+
 pub struct Sheet<'t> {
     pub header: StringRecord,
     delimiter: u8,
@@ -96,9 +103,9 @@ impl<'t> Sheet<'t> {
         self.evident_mark(columns).or_else(|| (self.delimiter == b';' && self.rows().any(has_comma)).then_some(','))
     }
 
-    /// Without those that are empty or start with `#`.
+    /// Without those that are empty or comments.
     pub fn rows(&self) -> impl Iterator<Item = StringRecord> {
-        let is_filled = |row: &StringRecord| row.iter().any(|cell| !cell.is_empty()) && !row[0].starts_with('#');
+        let is_filled = |row: &StringRecord| row.iter().any(|cell| !cell.is_empty()) && !is_comment(&row[0]);
         records(self.text, self.delimiter).skip(self.header_at + 1).filter(is_filled)
     }
 }
@@ -106,6 +113,13 @@ impl<'t> Sheet<'t> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn comments_are_skipped_and_error_values_are_not() {
+        let text = "a,b\n# Why?,1\n#5,2\n#N/A,3\n#DIV/0!,4\n#NAME?,5\n7,6\n";
+        let sheet = Sheet::find(text, |cells| cells[0] == "a").unwrap();
+        assert_eq!(sheet.rows().map(|row| row[1].to_owned()).collect_vec(), ["3", "4", "5", "6"]);
+    }
 
     #[test]
     fn a_number_is_read_by_its_own_marks_or_else_by_the_sheets() {

@@ -72,6 +72,8 @@ enum RowError {
     Missing { column: &'static str },
     #[error("{column}: {text:?} is not a number of seconds from 0 to {MOST_SECONDS}")]
     NotSeconds { column: &'static str, text: String },
+    #[error("{column}: in {text:?} the mark may stand for decimals or thousands; write the number without it")]
+    AmbiguousNumber { column: &'static str, text: String },
     #[error("value: {0:?} is not a whole number of replicas from 0 to {most}", most = limits::REPLICAS)]
     NotReplicas(String),
     #[error("seconds: {0} is earlier than the row above; sort the rows by time")]
@@ -117,7 +119,14 @@ impl<'s> Cells<'s> {
         if cell.is_empty() {
             return Err(RowError::Missing { column });
         }
-        Ok(sheet::with_point(cell, self.decimal_mark).ok().and_then(|number| number.parse().ok()))
+        let read = |mark| sheet::with_point(cell, Some(mark)).ok().and_then(|number| number.parse::<f64>().ok());
+        match self.decimal_mark {
+            Some(mark) => Ok(read(mark)),
+            None if read('.').zip(read(',')).is_some_and(|(a, b)| a.total_cmp(&b).is_ne()) => {
+                Err(RowError::AmbiguousNumber { column, text: cell.into() })
+            }
+            None => Ok(read('.')),
+        }
     }
 
     fn seconds(&self, column: &'static str, cell: &str) -> Result<Duration, RowError> {

@@ -243,9 +243,7 @@ fn runtime_dependencies(package: &str) -> Vec<&'static str> {
 #[test]
 fn the_crates_that_decide_have_neither_tokio_nor_a_kubernetes_client() {
     assert_eq!(runtime_dependencies("tonnage-kwok"), ["tokio", "kube-client"]);
-    for name in ["decide", "provider", "solver", "state", "vertical"] {
-        if repository().join("crates").join(name).exists() {
-            assert_eq!(runtime_dependencies(&format!("tonnage-{name}")), [""; 0], "{name}");
-        }
+    for name in ["decide", "provider", "sim", "solver", "state", "vertical"] {
+        assert_eq!(runtime_dependencies(&format!("tonnage-{name}")), [""; 0], "{name}");
     }
 }
