@@ -82,7 +82,7 @@ fn store(context: &Context, state: &mut State, api: &ApiCall, result: &ApiResult
 /// An older version of the API names some fields otherwise.
 fn observe_request(context: &Context, state: &mut State, key: &Key, object: Option<&Value>) -> Result<(), FieldError> {
     let object =
-        object.map(DynamicObject::deserialize).transpose().map_err(|error| FieldError::new("", &error.to_string()))?;
+        object.map(DynamicObject::deserialize).transpose().map_err(|error| FieldError::new("", error.to_string()))?;
     ProvisioningRequest::observe(
         context,
         state,
@@ -97,7 +97,7 @@ fn observe<K: Watched + serde::de::DeserializeOwned>(
     key: &Key,
     object: Option<&Value>,
 ) -> Result<(), FieldError> {
-    let object = object.map(K::deserialize).transpose().map_err(|error| FieldError::new("", &error.to_string()))?;
+    let object = object.map(K::deserialize).transpose().map_err(|error| FieldError::new("", error.to_string()))?;
     context.note_change();
     K::observe(context, state, key, object.as_ref())
 }

@@ -149,7 +149,7 @@ impl<'r> Reviewer<'r> {
             demands: snapshot.demands,
             tenants,
             plan,
-            held: held,
+            held,
             disturbance,
             scores,
         });
