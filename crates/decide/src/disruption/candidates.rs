@@ -58,6 +58,10 @@ pub fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
         removal::keep_minimums(context, state, &mut survey);
     }
     wait_for_whole_budgets(context, state, &mut survey.review);
+    // A node that has just emptied is about to go. Moving another node's pods onto it would evict them for nothing.
+    let Review { candidates, snapshot, .. } = &mut survey.review;
+    let just_emptied = candidates.iter().filter(|candidate| candidate.reason == Reason::Empty && !candidate.is_ready);
+    snapshot.closed.extend(just_emptied.map(|candidate| candidate.node));
     // Only now, since the survey tells cohorts by the pools' own limits.
     pools::keep_shares_of_chosen_nodes(state, &mut survey.review.snapshot.pools);
     for (object, pool) in objects.iter().zip(&mut survey.review.snapshot.pools) {
