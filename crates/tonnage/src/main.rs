@@ -8,6 +8,7 @@ mod deciding;
 mod explain;
 mod fetch;
 mod options;
+mod page;
 mod plan;
 mod reference;
 mod run;

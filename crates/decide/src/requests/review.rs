@@ -126,10 +126,9 @@ fn align_booking(context: &Context, state: &mut State, memory: &mut RequestMemor
         Stage::Provisioning if served.class == Class::Atomic => {
             // Until every machine is known, it keeps those that it can name.
             let knows_all = state.knows_all_machines(context);
-            if (knows_all || !has_booking)
-                && booking::begin(context, state, memory, served) == Some(Ok(()))
-                && knows_all
-            {
+            let has_begun =
+                (knows_all || !has_booking) && booking::begin(context, state, memory, served) == Some(Ok(()));
+            if has_begun && knows_all {
                 memory.purchases.insert(key.clone(), PurchaseProgress::new(context, false));
                 memory.note_provisional(&state.cluster, key);
             }

@@ -41,7 +41,7 @@ pub fn item_kind(kind: &str) -> Option<&str> {
 }
 
 /// Kubernetes reads a null as an absent field, and 3.0 as 3.
-fn normalize(value: &mut Value) {
+pub fn normalize(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());

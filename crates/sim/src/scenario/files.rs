@@ -74,7 +74,7 @@ impl Reader {
 /// `None` for a document that the checks skip or report.
 fn object_of(document: &documents::Document, namespace: Option<&str>) -> Option<Value> {
     let mut object = document.parse::<Value>().ok().filter(Value::is_object)?;
-    normalize(&mut object);
+    documents::normalize(&mut object);
     if let Some((api_version, kind)) = document.implied.clone().filter(|_| object["kind"].is_null()) {
         (object["apiVersion"], object["kind"]) = (api_version.into(), kind.into());
     }
@@ -83,27 +83,4 @@ fn object_of(document: &documents::Document, namespace: Option<&str>) -> Option<
         metadata.insert("namespace".into(), namespace.into());
     }
     object["kind"].is_string().then_some(object)
-}
-
-/// Kubernetes reads a null as an absent field, and 3.0 as 3.
-fn normalize(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            for field in fields.values_mut() {
-                normalize(field);
-            }
-        }
-        Value::Array(items) => {
-            for item in items {
-                normalize(item);
-            }
-        }
-        Value::Number(number) if number.is_f64() => {
-            if let Some(whole) = number.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 1e15) {
-                *value = (whole as i64).into();
-            }
-        }
-        _ => {}
-    }
 }

@@ -143,16 +143,7 @@ impl<'r> Reviewer<'r> {
             self.ending.extend(&self.review.candidates[at].ending_budgets);
             *self.leaving.entry(&self.review.candidates[at].pool).or_default() += 1;
         }
-        self.moves.push(Move {
-            reason,
-            removed,
-            demands: snapshot.demands,
-            tenants,
-            plan,
-            held,
-            disturbance,
-            scores,
-        });
+        self.moves.push(Move { reason, removed, demands: snapshot.demands, tenants, plan, held, disturbance, scores });
         Ok(())
     }
 

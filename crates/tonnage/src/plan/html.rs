@@ -1,7 +1,7 @@
 //! A plan as one page, with no script and no other file. The macro escapes every name, and styles hold only numbers.
 
 use itertools::Itertools;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 use tonnage_manifests::files::WARNING;
 use tonnage_model::Name;
 
@@ -9,9 +9,9 @@ use super::consolidation::Consolidation;
 use super::packing::{Fate, Packing, Tile, by_namespace, by_pool};
 use super::report::Report;
 use super::table;
+use crate::page::page;
 use crate::terminal::{counted, inert, signed};
 
-const STYLE: &str = include_str!("page.css");
 /// So many namespaces have a colour of their own, and the rest share the next.
 const COLOURS: usize = 8;
 const MOST_BARS: usize = 12;
@@ -146,43 +146,33 @@ pub fn render(report: &Report, Packing { before, after }: &Packing) -> String {
     let scheduled = ["Workload", "When", "Runs a month", "Pods", "New nodes", "An hour that it runs"];
     let (warnings, notes): (Vec<_>, Vec<_>) =
         table::notes(report).into_iter().partition(|note| note.starts_with(WARNING));
-    let page = html! { (DOCTYPE) html lang="en" {
-        head {
-            meta charset="utf-8";
-            meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-            meta name="viewport" content="width=device-width, initial-scale=1";
-            title { "Tonnage plan" }
-            style { (PreEscaped(STYLE)) }
-        }
-        body {
-            h1 { "Tonnage plan" }
-            (headline(report))
-            @for warning in warnings { p.lead { (warning) } }
-            (listing(&format!("{unplaced_pods} cannot be placed"), ["Workload", "Pods", "Why"], unplaced))
-            (listing("Scheduled work", scheduled, table::scheduled_rows(report)))
-            @if !after.is_empty() { div.columns {
-                section #pools { h2 { "An hour by pool" } (ranking(&pools, |_| "floor".into(), None)) }
-                section #namespaces {
-                    h2 { "An hour by namespace" }
-                    (ranking(&namespaces, |name| format!("c{}", palette.colour(name)), idle))
-                    p.faint { "Half of a node's price is shared out by CPU requests, and half by memory requests." }
-                }
-            } }
-            @if before.len() + after.len() > 0 { section #packing {
-                h2 { "Packing" }
-                p.faint {
-                    "Each node has a bar for CPU and one for memory, in the colours of the namespaces. Point at it for more. "
-                    span.key.new { "New" } " " span.key.removed { "Removed" }
-                }
-                div.columns {
-                    @if !before.is_empty() { (nodes("Before", before, &palette)) }
-                    (nodes(if before.is_empty() { "Planned" } else { "After" }, after, &palette))
-                }
-            } }
-            @if let Some(found) = report.consolidation { (moves(report, found)) }
-            @for text in texts.iter().flatten() { section { pre { (text) } } }
-            @for note in notes { p.faint { (note) } }
-        }
-    } };
-    page.into_string() + "\n"
+    let content = html! {
+        (headline(report))
+        @for warning in warnings { p.lead { (warning) } }
+        (listing(&format!("{unplaced_pods} cannot be placed"), ["Workload", "Pods", "Why"], unplaced))
+        (listing("Scheduled work", scheduled, table::scheduled_rows(report)))
+        @if !after.is_empty() { div.columns {
+            section #pools { h2 { "An hour by pool" } (ranking(&pools, |_| "floor".into(), None)) }
+            section #namespaces {
+                h2 { "An hour by namespace" }
+                (ranking(&namespaces, |name| format!("c{}", palette.colour(name)), idle))
+                p.faint { "Half of a node's price is shared out by CPU requests, and half by memory requests." }
+            }
+        } }
+        @if before.len() + after.len() > 0 { section #packing {
+            h2 { "Packing" }
+            p.faint {
+                "Each node has a bar for CPU and one for memory, in the colours of the namespaces. Point at it for more. "
+                span.key.new { "New" } " " span.key.removed { "Removed" }
+            }
+            div.columns {
+                @if !before.is_empty() { (nodes("Before", before, &palette)) }
+                (nodes(if before.is_empty() { "Planned" } else { "After" }, after, &palette))
+            }
+        } }
+        @if let Some(found) = report.consolidation { (moves(report, found)) }
+        @for text in texts.iter().flatten() { section { pre { (text) } } }
+        @for note in notes { p.faint { (note) } }
+    };
+    page("Tonnage plan", "", content)
 }

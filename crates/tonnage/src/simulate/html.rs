@@ -1,13 +1,13 @@
 //! A simulation as one page, with no script and no other file.
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 use tonnage_sim::Period;
 
 use super::chart::{Series, chart};
 use super::report::{self, Report};
+use crate::page::page;
 use crate::terminal::inert;
 
-const STYLE: &str = concat!(include_str!("../plan/page.css"), include_str!("charts.css"));
 /// The unit of an axis, and its smallest step.
 const DOLLARS: (&str, f64) = ("$", 0.001);
 const COUNT: (&str, f64) = ("", 1.0);
@@ -32,32 +32,22 @@ pub fn render(report: &Report) -> String {
     let nodes = [series("All", "c6", |period| period.nodes), series("Launched", "c4", |period| period.launched as f64)];
     let each_period = format!("Evictions in each {}", report::time(figures.seconds / figures.periods.len() as f64));
     let evictions = [series("Pods evicted", "c5", |period| period.evictions as f64)];
-    let page = html! { (DOCTYPE) html lang="en" {
-        head {
-            meta charset="utf-8";
-            meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-            meta name="viewport" content="width=device-width, initial-scale=1";
-            title { "Tonnage simulation" }
-            style { (PreEscaped(STYLE)) }
+    let content = html! {
+        section {
+            p.lead { (report.headline()) }
+            @if report.outcome.violations.is_empty() { p { "No safety rule was broken." } }
+            @for problem in report.problems() { p.problem { (problem) } }
         }
-        body {
-            h1 { "Tonnage simulation" }
-            section {
-                p.lead { (report.headline()) }
-                @if report.outcome.violations.is_empty() { p { "No safety rule was broken." } }
-                @for problem in report.problems() { p.problem { (problem) } }
-            }
-            (chart("Price against floor, for an hour", DOLLARS, figures.seconds, &price))
-            (chart("Pods", COUNT, figures.seconds, &pods))
-            (chart("Nodes", COUNT, figures.seconds, &nodes))
-            (chart(&each_period, COUNT, figures.seconds, &evictions))
-            (listing("Totals", report.totals().into_iter()))
-            @if let Some(faults) = &report.outcome.faults { div.columns {
-                (listing("Faults by kind", report::faults_by_kind(faults)))
-                (listing("Faults by state machine and phase", report::faults_by_phase(faults)))
-            } }
-            @for note in report.notes { p.faint { (inert(note)) } }
-        }
-    } };
-    page.into_string() + "\n"
+        (chart("Price against floor, for an hour", DOLLARS, figures.seconds, &price))
+        (chart("Pods", COUNT, figures.seconds, &pods))
+        (chart("Nodes", COUNT, figures.seconds, &nodes))
+        (chart(&each_period, COUNT, figures.seconds, &evictions))
+        (listing("Totals", report.totals().into_iter()))
+        @if let Some(faults) = &report.outcome.faults { div.columns {
+            (listing("Faults by kind", report::faults_by_kind(faults)))
+            (listing("Faults by state machine and phase", report::faults_by_phase(faults)))
+        } }
+        @for note in report.notes { p.faint { (inert(note)) } }
+    };
+    page("Tonnage simulation", include_str!("charts.css"), content)
 }
