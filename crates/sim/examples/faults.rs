@@ -64,7 +64,11 @@ fn main() -> ExitCode {
             let (next_seed, end) = (&next_seed, seeds.end);
             scope.spawn(move || {
                 let seeds = std::iter::repeat_with(|| next_seed.fetch_add(1, Ordering::Relaxed));
-                seeds.take_while(|seed| *seed < end).try_for_each(|seed| sender.send((seed, run(seed))))
+                for seed in seeds.take_while(|seed| *seed < end) {
+                    if sender.send((seed, run(seed))).is_err() {
+                        break;
+                    }
+                }
             });
         }
         for (seed, outcome) in outcomes {

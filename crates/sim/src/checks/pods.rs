@@ -26,9 +26,11 @@ pub struct Protections {
     nodes: FxHashMap<Name, Time>,
 }
 
+/// Its machine may have vanished.
 fn claim_of<'w>(world: &'w World, node: &str) -> Option<&'w Value> {
-    let claim = world.cloud.machines.named(node)?.claim()?;
-    world.store.objects.get(NODE_CLAIM, &named(claim)).map(|claim| &**claim)
+    let provider_id = world.store.objects.nodes().get(node)?.object.spec.provider_id.as_str();
+    let mut claims = world.store.objects.list(NODE_CLAIM).map(|(_, claim)| &**claim);
+    claims.find(|claim| claim["status"]["providerID"] == provider_id)
 }
 
 /// Whether the claim's drain ends at a deadline, whatever budgets and annotations say.

@@ -43,10 +43,12 @@ impl Controllers {
                 self.daemon_sets.push(set.id);
                 self.nodes.extend(store.objects.nodes().keys().cloned());
             }
-            Change::Owner { before, after: Some(owner) } => {
-                if before.as_ref().is_none_or(|old| (old.replicas, old.revision) != (owner.replicas, owner.revision)) {
-                    self.owners.entry(if owner.deployment.is_some() { owner.workload } else { owner.id }).or_default();
-                }
+            Change::Owner { before, after: Some(owner) }
+                if before
+                    .as_ref()
+                    .is_none_or(|old| (old.replicas, old.revision) != (owner.replicas, owner.revision)) =>
+            {
+                self.owners.entry(if owner.deployment.is_some() { owner.workload } else { owner.id }).or_default();
             }
             _ => {}
         }

@@ -40,7 +40,7 @@ enum Task {
     Elect(ProcessId),
     Kill(ProcessId),
     /// A call that was sent by a process which has since ended.
-    Land(Action, Author),
+    Land(Box<Action>, Author),
 }
 
 struct Replica {
@@ -158,7 +158,7 @@ impl Replicas {
             Task::Kill(id) => self.kill(now, id, LEASE_DURATION),
             Task::Land(action, author) => {
                 tracing::debug!(?now, "late: {}", calls::describe(&action));
-                calls::perform(world, action, None);
+                calls::perform(world, *action, None);
                 return Ok(author);
             }
         }
@@ -186,8 +186,10 @@ impl Replicas {
         while let Some(Outgoing { action, .. }) = replica.outgoing.pop_due(now + Duration::from_millis(100)) {
             if calls::is_write(&action) && self.rng.u8(..4) > 0 && replica.may_send(&action) {
                 let longest = if matches!(action, Action::Launch { .. }) { 30_000 } else { 1_000 };
-                self.tasks
-                    .add(now + Duration::from_millis(self.rng.u64(..longest)), Task::Land(action, replica.author(now)));
+                self.tasks.add(
+                    now + Duration::from_millis(self.rng.u64(..longest)),
+                    Task::Land(Box::new(action), replica.author(now)),
+                );
             }
         }
         if self.leader.take_if(|leader| *leader == id).is_some() {

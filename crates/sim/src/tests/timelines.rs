@@ -31,7 +31,7 @@ fn a_timeline_is_read_however_a_spreadsheet_saved_it() {
         CLEAN.replace(',', "\t"),
         CLEAN.replace(',', " , ").replace("replicas", "Replicas").replace("seconds", "Seconds"),
         format!("My week\n\n{}\n,,,\n", CLEAN.replace("60,", "# the release\n60,")),
-        CLEAN.replace(",3", ",3.0").replace("1200,,end,", "\"1,200\",,end").replace("Job/default/task", "task"),
+        CLEAN.replace(",3", ",3.0").replace("1200,,end,", "\"1,200.0\",,end").replace("Job/default/task", "task"),
         CLEAN.lines().map(|line| line.rsplit(',').join(",")).join("\n"),
     ] {
         assert_eq!(parse(&saved).as_ref(), Ok(&clean), "{saved}");
