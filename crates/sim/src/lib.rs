@@ -27,13 +27,15 @@ mod timeline;
 mod timers;
 mod world;
 
+pub use calls::Failure;
 pub use checks::{Rule, Violation};
+pub use cloud::{MachineSpec, Machines, NodeGroup, OnStockOut};
 pub use error::Error;
 pub use faults::{Fault, FaultCounts};
 pub use figures::{Figures, Outages, Period};
 pub use generate::{Generated, generate};
 pub use scenario::Scenario;
-pub use simulation::{Options, Outcome, Stage, simulate};
+pub use simulation::{Interference, ManualSimulation, Options, Outcome, Stage, simulate};
 pub use time::clock;
 pub use timeline::{Event, Timeline};
 pub use world::Timings;

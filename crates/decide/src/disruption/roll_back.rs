@@ -31,7 +31,7 @@ pub fn roll_back(context: &Context, state: &mut State, command: &Command, error:
 
     let cluster = &mut state.cluster;
     for name in &command.removed {
-        cluster.choose(name, false);
+        cluster.cancel_move(name);
         context.wake_claim(name);
         let host = Host::Claim(name.clone());
         let (Some(claim), Some(node)) = cluster.parts_of(&host) else { continue };

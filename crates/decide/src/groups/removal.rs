@@ -94,11 +94,12 @@ pub fn give_up(context: &Context, cluster: &mut ClusterState, group: &mut NodeGr
         group.history.failed_removal = Some(context.now);
     }
     cluster.edit_member(claim, |member| {
-        (member.object.metadata.deletion_timestamp, member.is_chosen) = (None, false);
+        member.object.metadata.deletion_timestamp = None;
         for condition in [DISRUPTION_REASON, OCCUPIED, DRAINED, TERMINATING, REMOVED] {
             member.object.status.get_or_insert_default().conditions.remove(condition);
         }
     });
+        cluster.cancel_move(claim);
     context.count(&metric::GROUP_ERRORS, &["cloudProviderError"]);
     context.wake_claim(claim);
     let Some(node) = cluster.parts_of(&Host::Claim(claim.clone())).1 else { return };

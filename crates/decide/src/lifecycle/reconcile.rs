@@ -128,6 +128,7 @@ fn clear_stale_command(
             state.commands.resume(context, &mut state.cluster, claim, stored.reason());
             return Continue(None);
         }
+                state.cluster.cancel_move(&claim.name);
         let subject = is_in_group.then(|| Subject::node(node));
         send(node::reopen(node, is_in_group).map(|write| {
             write.on_success(|context, _| {
@@ -136,6 +137,9 @@ fn clear_stale_command(
                 }
             })
         }))?;
+    }
+        if claim.moving_pods.is_some() {
+        state.cluster.choose(&claim.name, false);
     }
     if claim.has_reached(DISRUPTION_REASON) {
         send(claim::update_status(context, &mut state.cluster, claim, |status| {

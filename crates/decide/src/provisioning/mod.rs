@@ -163,7 +163,7 @@ fn needed_nodes(cluster: &ClusterState, view: &View, plan: &Plan) -> Vec<bool> {
         let placed = pods[placement.demand].by_ref().take(placement.count as usize).collect_vec();
         if let Target::New(node) = placement.target {
             let is_buffer = placed.len() < placement.count as usize;
-            needed[node] |= is_buffer || placed.iter().any(|key| cluster.needs_room(key));
+            needed[node] |= is_buffer || placed.iter().any(|key| cluster.needs_new_node(key));
         }
     }
     // Whatever else the plan has a node for, such as the pods of daemons, does not change during a solve.

@@ -129,7 +129,7 @@ impl Release {
             } else if state.cluster.claims().get(claim).is_none_or(ClaimRecord::is_deleting) {
                 tracing::info!(nodeclaim = %claim, "released a machine that its request does not need");
             }
-            state.cluster.choose(claim, false);
+            state.cluster.cancel_move(claim);
             context.wake_claim(claim);
         }
         Continue(())

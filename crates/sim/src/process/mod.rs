@@ -1,7 +1,7 @@
 //! One process of Tonnage: the real [`Autoscaler`], with its watches, its Lease and the replies that it waits for.
 
 mod kinds;
-mod objects;
+pub mod objects;
 mod watches;
 mod webhook;
 

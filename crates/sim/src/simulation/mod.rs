@@ -1,13 +1,16 @@
 //! The loop that moves time forward, to whatever is due next.
 
 mod injection;
+mod manual;
 mod replicas;
 
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use injection::Injector;
-use replicas::{Interference, ProcessId, Progress, Replicas};
+pub use manual::ManualSimulation;
+pub use replicas::Interference;
+use replicas::{ ProcessId, Progress, Replicas};
 use serde::Serialize;
 use tonnage_decide::{Action, Settings};
 
@@ -74,6 +77,8 @@ struct Simulation<'t> {
     injector: Injector,
     checks: Checks,
     meter: Meter,
+        /// Sees each action that no fault strikes, and says what happens to it.
+    intercept: Box<dyn FnMut(&Action) -> Interference>,
     steps_at_once: u32,
     has_failed: bool,
 }
@@ -85,23 +90,7 @@ pub fn simulate(
     options: &Options,
     report: &mut dyn FnMut(Stage),
 ) -> Result<Outcome, Error> {
-    let (mut rng, settings) = (fastrand::Rng::with_seed(options.seed), &options.settings);
-    let world = World::new(scenario, timeline, options.timings, &mut rng)?;
-    let floor = match options.skips_floor {
-        true => None,
-        false => Some(Floor::new(scenario, &world.store, settings.policy, settings.gates.node_overlay)?),
-    };
-    let mut simulation = Simulation {
-        world,
-        events: &timeline.events,
-        replicas: Replicas::new(settings.clone(), process::suppliers(scenario), rng.fork()),
-        faults: Faults::new(options.faults, timeline.end, rng.fork()),
-        injector: Injector::new(rng.fork()),
-        checks: Checks::new(options.seed),
-        meter: Meter::new(timeline.end, floor),
-        steps_at_once: 0,
-        has_failed: false,
-    };
+        let mut simulation = Simulation::new(scenario, timeline, options)?;
     let play = AssertUnwindSafe(|| simulation.play(timeline.end, options.faults > 0, report));
     match std::panic::catch_unwind(play) {
         Ok(played) => played?,
@@ -122,7 +111,27 @@ pub fn simulate(
     })
 }
 
-impl Simulation<'_> {
+impl<'t> Simulation<'t> {
+    fn new(scenario: &Scenario, timeline: &'t Timeline, options: &Options) -> Result<Self, Error> {
+        let (mut rng, settings) = (fastrand::Rng::with_seed(options.seed), &options.settings);
+        let world = World::new(scenario, timeline, options.timings, &mut rng)?;
+        let floor = match options.skips_floor {
+            true => None,
+            false => Some(Floor::new(scenario, &world.store, settings.policy, settings.gates.node_overlay)?),
+        };
+        Ok(Self {
+            world,
+            events: &timeline.events,
+            replicas: Replicas::new(settings.clone(), process::suppliers(scenario), rng.fork()),
+            faults: Faults::new(options.faults, timeline.end, rng.fork()),
+            injector: Injector::new(rng.fork()),
+            checks: Checks::new(options.seed),
+            meter: Meter::new(timeline.end, floor),
+            intercept: Box::new(|_| Interference::default()),
+            steps_at_once: 0,
+            has_failed: false,
+        })
+    }
     fn fail(&mut self, rule: Rule, message: String) {
         self.checks.report(self.world.now(), Some((rule, message)));
         self.has_failed = true;
@@ -216,7 +225,8 @@ impl Simulation<'_> {
             return Ok(());
         }
         for action in actions {
-            self.replicas.send(now, process, action, Interference::default());
+            let interference = (self.intercept)(&action);
+            self.replicas.send(now, process, action, interference);
         }
         self.steps_at_once += 1;
         if self.steps_at_once > MOST_STEPS_AT_ONCE {

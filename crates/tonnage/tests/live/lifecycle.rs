@@ -32,27 +32,6 @@ fn a_stock_out_falls_back_within_the_claim_or_is_planned_around() {
 }
 
 #[test]
-fn a_fallback_never_passes_the_pools_limit() {
-    let plane = cluster(&[pool("p").set("spec.limits", "cpu: 3"), pod("p", "cpu: 1")]);
-    let catalog = plane.path("close.csv");
-    std::fs::write(&catalog, "name,price:spot,allocatable:cpu,allocatable:memory\ntwo,1,2,1Gi\nthree,1.01,3,1Gi\n")
-        .unwrap();
-    let _tonnage = start(
-        &plane,
-        &[
-            "--catalog",
-            catalog.to_str().unwrap(),
-            "--simulate=slow-launch,type=two,delay=5s",
-            "--simulate=stock-out,type=two",
-        ],
-    );
-    the_only(&plane, "NodeClaim");
-    plane.patch("NodePool/p", "spec: {limits: {cpu: 2}}");
-    assert!(plane.event("FailedScheduling", "p").contains("raise limits.cpu to 3"));
-    assert_eq!(plane.list("Node").len(), 0);
-}
-
-#[test]
 fn a_slow_launch_blocks_nothing_else() {
     let plane = cluster(&[own_pool("slow"), own_pool("quick"), in_pool("slow")]);
     let _tonnage = start(&plane, &["--simulate", "slow-launch,pool=slow,delay=1h"]);
@@ -98,43 +77,6 @@ fn each_step_that_times_out_gets_its_pod_another_node() {
 }
 
 #[test]
-fn repeated_failures_to_register_show_on_the_pool() {
-    let plane = cluster(&[pool("p"), pod("p", "")]);
-    let _tonnage = start(&plane, &["--simulate=failed-boot", "--registration-timeout=1s"]);
-    plane.condition("NodePool/p", ["NodeRegistrationHealthy", "False", "RegistrationFailed"]);
-    plane.condition("NodePool/p", ["Ready", "True", "Ready"]);
-}
-
-#[test]
-fn initialisation_waits_for_startup_taints() {
-    let plane = cluster(&[pool("p").with("startupTaints: [{key: agent, effect: NoSchedule}]"), pod("p", "cpu: 1")]);
-    let _tonnage = start(&plane, &[]);
-    let node = name(&the_only(&plane, "Node")).to_owned();
-    assert!(
-        plane
-            .condition(&format!("NodeClaim/{node}"), ["Initialized", "Unknown", "StartupTaintsExist"])
-            .contains("agent")
-    );
-    assert!(plane.get("Pod/p").unwrap()["spec"]["nodeName"].is_null());
-    plane.patch(&format!("Node/{node}"), "spec: {taints: [{key: tonnage.dev/hold, effect: NoSchedule}]}");
-    plane.running("", 1);
-    assert_eq!(plane.list("NodeClaim").len(), 1);
-}
-
-#[test]
-fn a_standalone_claim_gets_the_cheapest_machine_that_suits_it() {
-    let mut claim = object("karpenter.sh/v1", "NodeClaim", "own", "");
-    claim["spec"] = pool("p")["spec"]["template"]["spec"].clone();
-    let classless = claim.clone().set("metadata", "name: classless").with("nodeClassRef: {name: absent}");
-    let plane = cluster(&[claim.with("resources: {requests: {cpu: 3}}"), classless]);
-    let _tonnage = start(&plane, &[]);
-    plane.condition("NodeClaim/own", ["Ready", "True", "Ready"]);
-    assert_eq!(labels(&plane, "Node", INSTANCE_TYPE), "medium");
-    assert!(plane.event("InsufficientCapacityError", "classless").contains("absent does not exist"));
-    assert_eq!(name(&the_only(&plane, "NodeClaim")), "own");
-}
-
-#[test]
 fn a_deleted_node_is_replaced_first_and_drained_within_its_budget() {
     let budget = pod_budget("d", "minAvailable: 2");
     let plane = cluster(&[pool("p"), deployment("d", 2, "cpu: 1"), budget]);
@@ -151,30 +93,6 @@ fn a_deleted_node_is_replaced_first_and_drained_within_its_budget() {
     plane.wait_until("the old claim to go", || plane.get(&format!("NodeClaim/{old}")).is_none());
     let new = the_only(&plane, "Node");
     assert!(name(&new) != old && plane.running("", 2).iter().all(|pod| pod["spec"]["nodeName"] == name(&new)));
-}
-
-#[test]
-fn a_node_that_may_not_be_adopted_times_out_too() {
-    let plane = cluster(&[pool("p"), pod("p", "")]);
-    veto(
-        &plane,
-        "{apiGroups: [''], resources: [nodes], operations: [UPDATE]}",
-        "!('karpenter.sh/registered' in object.metadata.labels)",
-    );
-    let tonnage = start(&plane, &["--registration-timeout=3s"]);
-    assert!(
-        text(&await_log(&plane, &tonnage, "deleted a nodeclaim", "registration_timeout")["detail"]).contains("denied")
-    );
-}
-
-#[test]
-fn a_pools_label_counts_where_the_catalog_leaves_it_blank() {
-    let plane = cluster(&[pool("p").set("spec.template.metadata.labels", "accelerator: none"), pod("p", "")]);
-    let catalog = plane.path("blank.csv");
-    std::fs::write(&catalog, "name,price:spot,allocatable:cpu,allocatable:memory,label:accelerator\nplain,1,1,1Gi,\n")
-        .unwrap();
-    let _tonnage = start(&plane, &["--catalog", catalog.to_str().unwrap()]);
-    plane.running("", 1);
 }
 
 #[test]

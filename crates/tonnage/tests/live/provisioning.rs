@@ -67,54 +67,6 @@ fn a_claim_and_its_node_carry_the_template() {
 }
 
 #[test]
-fn a_long_list_of_types_is_cut_but_keeps_its_min_values() {
-    let rows =
-        (0..700).map(|n| format!("t{n},{},2,2Gi,{}", 1.0 + f64::from(n), if n == 699 { "rare" } else { "common" }));
-    let varied = pool("p").with("requirements: [{key: family, operator: Exists, minValues: 2}]");
-    let plane = cluster(&[varied, pod("p", "cpu: 1")]);
-    let catalog = plane.path("many.csv");
-    std::fs::write(
-        &catalog,
-        format!("name,price:spot,allocatable:cpu,allocatable:memory,label:family\n{}", rows.format("\n")),
-    )
-    .unwrap();
-    let tonnage = start(&plane, &["--catalog", catalog.to_str().unwrap()]);
-    plane.running("", 1);
-    let claim = the_only(&plane, "NodeClaim");
-    let types = items(&claim["spec"]["requirements"][0]["values"]);
-    assert_eq!((types.len(), text(&types[0]), text(&types[599])), (600, "t0", "t699"));
-    assert_eq!(tonnage.logged("created nodeclaim")[0]["instance_types"], "t0, t1, t2, t3, t4 and 595 more");
-}
-
-#[test]
-fn launching_nodes_are_used_first_even_after_a_restart() {
-    let plane = cluster(&[pool("p"), pod("first", "cpu: 2500m")]);
-    let slow = start(&plane, &["--simulate", "slow-boot,delay=1h"]);
-    plane.event("Nominated", "first");
-    plane.apply(&[pod("second", "cpu: 1")]);
-    let claim = the_only(&plane, "NodeClaim");
-    assert!(plane.event("Nominated", "second").ends_with(name(&claim)));
-    plane.condition(&format!("NodeClaim/{}", name(&claim)), ["Launched", "True", "Launched"]);
-    drop(slow);
-
-    let _restarted = start(&plane, &[]);
-    plane.running("", 2);
-    assert_eq!(plane.list("NodeClaim").iter().map(name).collect_vec(), [name(&claim)]);
-}
-
-#[test]
-fn a_limit_holds_until_it_is_raised() {
-    let plane = cluster(&[pool("p").set("spec.limits", "cpu: 4"), deployment("d", 2, "cpu: 3")]);
-    let tonnage = start(&plane, &[]);
-    assert!(plane.event("FailedScheduling", "d-").contains("raise limits.cpu to 8"));
-    await_metric(&plane, &tonnage, "karpenter_scheduler_unschedulable_pods_count", &[], 1.0);
-    await_metric(&plane, &tonnage, "karpenter_nodepools_usage", &[r#"resource_type="cpu""#], 4.0);
-    plane.patch("NodePool/p", "spec: {limits: {cpu: 8}}");
-    plane.running("", 2);
-    assert_eq!(labels(&plane, "Node", INSTANCE_TYPE), "medium medium");
-}
-
-#[test]
 fn pods_that_no_new_node_can_serve_are_ignored_and_counted() {
     let by_name = "{nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [gone]}]}]}";
     let plane = cluster(&[

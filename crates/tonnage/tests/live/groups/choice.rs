@@ -2,33 +2,6 @@
 
 use super::*;
 
-fn sorted_writes(bed: &Bed) -> String {
-    bed.fleet.writes().into_iter().sorted().join(" ")
-}
-
-#[test]
-fn six_spread_pods_get_three_nodes_in_each_zone_in_one_decision() {
-    let bed = Bed::new(Cloud::Azure, [zonal("one", &["1"]), zonal("two", &["2"])]);
-    bed.pend(&[deployment("web", 6, "cpu: 1500m").with(&spread("web", ZONE, ""))], 6);
-    let tonnage = bed.start(&[]);
-    bed.plane.running("", 6);
-    assert_eq!((sorted_writes(&bed).as_str(), tonnage.logged("planned new nodes").len()), ("one+3 two+3", 1));
-}
-
-#[test]
-fn balancing_fills_the_smallest_of_similar_groups_and_no_other() {
-    let other = Group { labels: pairs(&[("team", "x")]), ..zonal("unlike", &["3"]) };
-    let bed = Bed::grpc([
-        Group { target: 2, ..zonal("one", &["1"]) },
-        zonal("two", &["2"]),
-        Group { price: Some(0.2), instance_type: "other".into(), ..other },
-    ]);
-    bed.pend(&[deployment("web", 8, "cpu: 1500m")], 6);
-    let _tonnage = bed.start(&["--balance-similar-node-groups"]);
-    bed.plane.running("", 8);
-    assert_eq!(sorted_writes(&bed), "one+2 two+4");
-}
-
 #[test]
 fn each_expander_chooses_by_its_own_measure() {
     let groups = [

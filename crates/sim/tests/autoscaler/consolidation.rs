@@ -1,0 +1,123 @@
+use std::time::Duration;
+
+use tonnage_sim::{Failure, Interference};
+
+use crate::*;
+
+const ROLLBACKS: &str = "karpenter_voluntary_disruption_queue_failures_total";
+
+/// A Deployment of no pods, whose pods would also land on a node that is being removed.
+fn latecomer(cpu: u32) -> Value {
+    deployment("late", 0, &format!("cpu: {cpu}")).with("tolerations: [{key: karpenter.sh/disrupted, operator: Exists}]")
+}
+
+/// One pod on a large node, which is tainted while its small replacement boots.
+fn mid_move() -> (Cluster, Vec<(String, String)>) {
+    let mut cluster = Cluster::new(&[fixed_pool("p", "large"), deployment("d", 1, "cpu: 1"), latecomer(4)]);
+    let pods = cluster.await_pods(1);
+    cluster.open_pool("p", "1");
+    cluster.await_true("the replacement", |cluster| cluster.labels("NodeClaim", INSTANCE_TYPE) == "large small");
+    assert!(is_disrupted(&cluster.list("Node")[0]));
+    (cluster, pods)
+}
+
+/// Longer than provisioning pauses, so that it plans while a node still has its taint.
+fn slow_node_writes(action: &Action) -> Interference {
+    let is_slow = matches!(action, Action::Api(_, request) if request.kind == Kind::Node);
+    Interference { delay: Duration::from_secs(if is_slow { 15 } else { 0 }), failure: None }
+}
+
+#[test]
+fn a_pod_that_lands_at_the_last_moment_undoes_the_move_and_gets_no_node() {
+    let (mut cluster, before) = mid_move();
+    cluster.interfere(slow_node_writes);
+    cluster.scale("late", 1);
+    cluster.await_event("DisruptionBlocked", "has landed on it");
+    cluster.await_types("large");
+    assert!(cluster.await_pods(2).iter().all(|(_, node)| *node == before[0].1));
+    assert_eq!([cluster.count(CREATED, &["provisioned"]), cluster.count(DRAINED, &[])], [1.0, 0.0]);
+}
+
+#[test]
+fn a_move_that_a_crash_cut_off_is_undone_and_its_pods_get_no_node() {
+    let (mut cluster, before) = mid_move();
+    // Its replacement would have room for the pod.
+    let replacement = cluster.list("NodeClaim").into_iter().find(|claim| label(claim, INSTANCE_TYPE) == "small");
+    cluster.simulation.crash();
+    cluster.delete(&format!("NodeClaim/{}", name(&replacement.unwrap())));
+    cluster.patch("NodePool/p", "spec: {disruption: {consolidateAfter: Never}}");
+    cluster.interfere(slow_node_writes);
+    cluster.await_types("large");
+    cluster.await_true("the condition to go", |cluster| {
+        !cluster.list("NodeClaim")[0]["status"].to_string().contains("DisruptionReason")
+    });
+    assert_eq!((cluster.await_pods(1), cluster.count(CREATED, &["provisioned"])), (before, 1.0));
+}
+
+#[test]
+fn a_new_leader_finishes_a_move_that_had_passed_validation() {
+    let (mut cluster, before) = mid_move();
+    let old = format!("Node/{}", before[0].1);
+    cluster.await_true("the drain to be stored", |cluster| {
+        text(&cluster.get(&old).unwrap()["metadata"]["annotations"]["tonnage.dev/command"]).contains("Draining")
+    });
+    cluster.simulation.crash();
+    cluster.await_true("the old node to go", |cluster| cluster.get(&old).is_none_or(|node| !is_disrupted(&node)));
+    assert_eq!(cluster.labels("Node", INSTANCE_TYPE), "small");
+    cluster.await_pods(1);
+    assert_eq!([cluster.count(CREATED, &[]), cluster.count(ROLLBACKS, &[])], [2.0, 0.0]);
+}
+
+#[test]
+fn a_node_whose_move_may_be_rolled_back_keeps_its_share_of_the_limit() {
+    let limited = fixed_pool("p", "large").set("spec.limits", "cpu: 8");
+    let mut cluster = Cluster::new(&[limited, deployment("d", 1, "cpu: 1"), deployment("more", 0, "cpu: 3")]);
+    cluster.await_pods(1);
+    cluster.simulation.machines().failing_boots = 1;
+    cluster.open_pool("p", "1");
+    cluster.await_true("the replacement", |cluster| cluster.list("NodeClaim").len() == 2);
+    cluster.scale("more", 1);
+    cluster.await_event("DisruptionBlocked", "rolled back");
+    assert_eq!(cluster.count(CREATED, &["provisioned"]), 1.0);
+    cluster.await_pods(2);
+}
+
+#[test]
+fn a_replacement_that_is_out_of_stock_rolls_back() {
+    let mut cluster = Cluster::new(&[fixed_pool("p", "large"), deployment("d", 1, "cpu: 3")]);
+    cluster.simulation.machines().stock_outs.insert("medium".into(), Duration::MAX);
+    let before = cluster.await_pods(1);
+    cluster.open_pool("p", "1");
+    cluster.await_event("DisruptionBlocked", "rolled back: its replacement");
+    cluster.await_types("large");
+    assert_eq!((cluster.await_pods(1), cluster.count(ROLLBACKS, &["replace"])), (before, 1.0));
+}
+
+#[test]
+fn a_node_that_cannot_be_tainted_does_not_keep_the_other_empty_ones() {
+    let mut cluster = Cluster::new(&[fixed_pool("p", "small"), apart("d", 3)]);
+    let (_, stubborn) = cluster.await_pods(3).remove(0);
+    let refused = stubborn.clone();
+    cluster.interfere(move |action| {
+        let is_refused = matches!(action, Action::Api(_, request) if request.key.name == refused);
+        Interference { failure: is_refused.then_some(Failure::Rejected), ..Interference::default() }
+    });
+    cluster.scale("d", 0);
+    cluster.open_pool("p", "3");
+    assert_eq!(cluster.await_only("Node"), stubborn);
+}
+
+#[test]
+fn empty_nodes_go_and_a_protected_one_says_why_it_stays() {
+    let only_empty = pool("p").set("spec.disruption", "consolidationPolicy: WhenEmpty");
+    let mut cluster = Cluster::new(&[only_empty, apart("d", 2)]);
+    let (_, kept) = cluster.await_pods(2).remove(0);
+    cluster.patch(&format!("Node/{kept}"), &format!("metadata: {{{PROTECTED}}}"));
+    cluster.scale("d", 0);
+    cluster.await_event("DisruptionBlocked", "do-not-disrupt");
+    let claim = format!("NodeClaim/{}", cluster.await_only("NodeClaim"));
+    cluster.await_condition(&claim, ["Consolidatable", "True", "Consolidatable"]);
+    assert_eq!(cluster.names("Node"), [kept]);
+    assert!(cluster.get(&claim).unwrap()["status"]["lastPodEventTime"].is_string());
+    assert_eq!(cluster.count("karpenter_voluntary_disruption_decisions_total", &["delete", "empty"]), 1.0);
+}

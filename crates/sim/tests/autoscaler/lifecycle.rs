@@ -1,0 +1,73 @@
+use std::time::Duration;
+
+use tonnage_sim::{Failure, Interference};
+
+use crate::*;
+
+#[test]
+fn a_fallback_never_passes_the_pools_limit() {
+    let catalog = "name,price:spot,allocatable:cpu,allocatable:memory\ntwo,1,2,1Gi\nthree,1.01,3,1Gi\n";
+    let objects = [pool("p").set("spec.limits", "cpu: 3"), deployment("d", 1, "cpu: 1")];
+    let mut cluster = Cluster::build(catalog, &objects, Vec::new(), |_| {});
+    cluster.simulation.machines().stock_outs.insert("two".into(), Duration::MAX);
+    cluster.interfere(|action| {
+        let seconds = if matches!(action, Action::Launch { .. }) { 5 } else { 0 };
+        Interference { delay: Duration::from_secs(seconds), failure: None }
+    });
+    cluster.await_only("NodeClaim");
+    cluster.patch("NodePool/p", "spec: {limits: {cpu: 2}}");
+    cluster.await_event("FailedScheduling", "raise limits.cpu to 3");
+    assert_eq!(cluster.simulation.machines().all().count(), 0);
+}
+
+#[test]
+fn repeated_failures_to_register_show_on_the_pool() {
+    let objects = [pool("p"), deployment("d", 1, "")];
+    let mut cluster = Cluster::with_settings(&objects, |settings| settings.registration_timeout = Duration::from_mins(1));
+    cluster.simulation.machines().failing_boots = u32::MAX;
+    cluster.await_condition("NodePool/p", ["NodeRegistrationHealthy", "False", "RegistrationFailed"]);
+    cluster.await_condition("NodePool/p", ["Ready", "True", "Ready"]);
+}
+
+#[test]
+fn initialisation_waits_for_startup_taints() {
+    let gated = pool("p").with("startupTaints: [{key: agent, effect: NoSchedule}]");
+    let mut cluster = Cluster::new(&[gated, deployment("d", 1, "cpu: 1")]);
+    let claim = format!("NodeClaim/{}", cluster.await_only("NodeClaim"));
+    assert!(cluster.await_condition(&claim, ["Initialized", "Unknown", "StartupTaintsExist"]).contains("agent"));
+    assert_eq!(cluster.simulation.pods()[0].spec.node_name, "");
+    cluster.await_pods(1);
+    assert_eq!(cluster.count(CREATED, &[]), 1.0);
+}
+
+#[test]
+fn a_standalone_claim_gets_the_cheapest_machine_that_suits_it() {
+    let mut claim = object("karpenter.sh/v1", "NodeClaim", "standalone", "");
+    claim["spec"] = pool("p")["spec"]["template"]["spec"].clone();
+    let mut cluster = Cluster::new(&[pool("p")]);
+    cluster.create(claim.clone().set("metadata", "name: classless").with("nodeClassRef: {name: absent}"));
+    cluster.create(claim.with("resources: {requests: {cpu: 3}}"));
+    cluster.await_condition("NodeClaim/standalone", ["Ready", "True", "Ready"]);
+    cluster.await_event("InsufficientCapacityError", "absent does not exist");
+    assert_eq!((cluster.labels("Node", INSTANCE_TYPE), cluster.names("NodeClaim").join(" ")), ("medium".into(), "standalone".into()));
+}
+
+#[test]
+fn a_node_that_cannot_be_written_times_out_too() {
+    let objects = [pool("p"), deployment("d", 1, "")];
+    let mut cluster = Cluster::with_settings(&objects, |settings| settings.registration_timeout = Duration::from_mins(1));
+    cluster.interfere(|action| {
+        let is_refused = matches!(action, Action::Api(_, request) if request.kind == Kind::Node && request.verb != Verb::Get);
+        Interference { failure: is_refused.then_some(Failure::Rejected), ..Interference::default() }
+    });
+    cluster.await_true("the timeout", |cluster| cluster.count(DISRUPTED, &["registration_timeout"]) == 1.0);
+}
+
+#[test]
+fn a_pools_label_counts_where_the_catalog_leaves_it_blank() {
+    let catalog = "name,price:spot,allocatable:cpu,allocatable:memory,label:accelerator\nplain,1,1,1Gi,\n";
+    let objects = [pool("p").set("spec.template.metadata.labels", "accelerator: none"), deployment("d", 1, "")];
+    let mut cluster = Cluster::build(catalog, &objects, Vec::new(), |_| {});
+    cluster.await_pods(1);
+    assert_eq!(cluster.labels("Node", "accelerator"), "none");
+}
