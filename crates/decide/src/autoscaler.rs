@@ -35,14 +35,14 @@ use crate::supply::market::{Market, Source};
 use crate::upkeep::claim_conditions::ClaimConditions;
 use crate::upkeep::expiry::Expiry;
 use crate::upkeep::static_pools::StaticPools;
-use crate::upkeep::stray_machines::StrayMachines;
+use crate::upkeep::stray_machines::{self, StrayMachines};
 use crate::watched::Watched;
 use crate::{
     disruption, groups, guard, lifecycle, ownership, placement, provisioning, replies, requests, resize, scale_down,
     shutdown, watched,
 };
 
-/// Each state machine that writes to the cluster or the cloud, with its phases.
+/// Each state machine that calls the cluster or the cloud, with its phases.
 pub const PHASES: &[(&str, &[&str])] = &[
     ("provisioning", provisioning::Phase::VARIANTS),
     ("lifecycle", lifecycle::Phase::VARIANTS),
@@ -53,8 +53,18 @@ pub const PHASES: &[(&str, &[&str])] = &[
     ("scale-down", scale_down::Phase::VARIANTS),
     ("requests", requests::Phase::VARIANTS),
     ("updater", resize::Phase::VARIANTS),
+    ("stray machines", stray_machines::Phase::VARIANTS),
+    ("static pools", PASS),
+    ("expiry", PASS),
+    ("claim status", PASS),
+    ("pool status", PASS),
+    ("buffers", PASS),
+    ("group scan", PASS),
+    ("group status", PASS),
     ("shutdown", shutdown::Phase::VARIANTS),
 ];
+/// The phases of one that makes a pass, and waits for that pass's calls.
+const PASS: &[&str] = &["Idle", "Calling"];
 
 /// One process of Tonnage, without its I/O.
 pub struct Autoscaler {
@@ -275,6 +285,20 @@ impl Autoscaler {
                 phases.insert((machine, phase));
             }
         }
+        for (task, machine) in [
+            (Task::StaticPools, "static pools"),
+            (Task::Expiry, "expiry"),
+            (Task::ClaimConditions, "claim status"),
+            (Task::PoolStatus, "pool status"),
+            (Task::Buffers, "buffers"),
+            (Task::GroupScan, "group scan"),
+            (Task::GroupStatus, "group status"),
+        ] {
+            if schedule.is_running(&task) {
+                phases.insert((machine, PASS[usize::from(schedule.awaits_reply(&task))]));
+            }
+        }
+        phases.extend(machines.stray_machines.values().map(|strays| ("stray machines", strays.phase())));
         if schedule.is_running(&Task::GroupSync) {
             phases.extend(machines.group_sync.phases().map(|phase| ("group sync", phase)));
         }

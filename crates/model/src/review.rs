@@ -123,6 +123,10 @@ pub struct Review {
     pub savings: SavingsPolicy,
     /// Whether nodes may be held and pods bound at all.
     pub steers: bool,
+    /// In seconds, on the scale of [`Standing::room_since`].
+    pub now: i64,
+    /// A fingerprint of the pools and their prices.
+    pub market: String,
     /// One review tries only so many nodes one by one. The next starts at [`ReviewOutcome::resume_at`].
     pub resume_at: usize,
 }
@@ -184,6 +188,8 @@ pub struct ReviewOutcome {
     pub stays: BTreeMap<usize, Stay>,
     /// Zero once every node has had its try.
     pub resume_at: usize,
+    /// When a trial is due again that was skipped for having failed before, on the scale of [`Review::now`].
+    pub retry_at: Option<i64>,
 }
 
 impl fmt::Display for Stay {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -166,13 +167,35 @@ pub struct Quota {
     pub each: i64,
 }
 
+/// Why a group's size is not known.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum UnknownSize {
+    #[error(transparent)]
+    Unreadable(Arc<dyn std::error::Error + Send + Sync>),
+    #[error("its target is {target}, but it has {machines} machines")]
+    BelowMachines { target: u32, machines: u32 },
+    #[error("it has not been listed")]
+    Unlisted,
+}
+
+impl UnknownSize {
+    pub fn unreadable(cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Unreadable(Arc::new(cause))
+    }
+}
+
+impl PartialEq for UnknownSize {
+    fn eq(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Group {
     pub id: Name,
     pub min: u32,
     pub max: u32,
-    /// Or why it is not known.
-    pub size: Result<Size, String>,
+    pub size: Result<Size, UnknownSize>,
     pub template: Option<Template>,
     /// Where a new machine may land, as far as the provider knows.
     pub zones: Vec<Name>,
@@ -187,7 +210,7 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn new(id: &str, min: u32, max: u32, size: Result<Size, String>) -> Self {
+    pub fn new(id: &str, min: u32, max: u32, size: Result<Size, UnknownSize>) -> Self {
         let (template, zones, is_spot, price, overrides, quotas, hold, keeps_machines) = Default::default();
         Self { id: id.into(), min, max, size, template, zones, is_spot, price, overrides, quotas, hold, keeps_machines }
     }

@@ -3,6 +3,7 @@
 //! Nothing here reads a clock or knows a Kubernetes type. All effort is counted in steps, so one snapshot always
 //! gives one plan. `docs/architecture.md` describes the method.
 
+mod carried_out;
 mod check;
 mod disrupt;
 mod explain;
@@ -16,10 +17,12 @@ mod rooms;
 
 use std::borrow::Cow;
 
+pub use carried_out::left_by;
 pub use check::{Fault, LaunchError, Misfit, Scheduler, check, launch};
-pub use disrupt::{forecast, review, shed};
+pub use disrupt::{ReviewMemory, forecast, review, review_again, shed};
 pub use explain::{shortfall, why_empty};
 pub use preemption::EXPENDABLE;
+pub use problem::Shortlist;
 pub use rooms::largest_rooms;
 use tonnage_model::{Blocker, Plan, Snapshot, Unplaced};
 

@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tonnage_model::{Blocker, Plan, Preemption, Price, Shape, Snapshot, Target, Unplaced, keys};
+use tonnage_model::{Blocker, Plan, Preemption, Price, Shape, Snapshot, Target, Unplaced};
 
+use crate::carried_out::carried_out;
 use crate::check::{Scheduler, check, launch};
 
 /// A daemon below this priority is only a placeholder. It is Cluster Autoscaler's default cutoff for pods.
@@ -75,25 +76,7 @@ struct Rounds<'s> {
 impl Rounds<'_> {
     /// The cluster with the plan so far carried out, and no demand.
     fn cluster(&self) -> Snapshot {
-        let (mut cluster, first_new) = (self.snapshot.clone(), self.snapshot.nodes.len());
-        for (at, new) in self.plan.new_nodes.iter().enumerate() {
-            let mut node = launch(self.snapshot, at, new).unwrap_or_default();
-            // The nodes of the next round are numbered from zero again.
-            let name = format!("planned node {at}");
-            node.labels.extend([(keys::HOSTNAME, &name), (keys::NODE_NAME, &name)]);
-            cluster.nodes.push(Arc::new(node));
-            // More pods would leave its claim fewer types than it must have.
-            if !new.min_values.is_empty() {
-                cluster.closed.insert(first_new + at);
-            }
-            for quota in &mut cluster.quotas {
-                quota.left -= quota.charge(&self.snapshot.pools[new.pool]);
-            }
-        }
-        for placement in &self.plan.placements {
-            let shape = &self.snapshot.demands[placement.demand].shape;
-            cluster.settle(placement.target.position(first_new), shape, placement.count);
-        }
+        let mut cluster = carried_out(self.snapshot, &self.plan);
         for demand in &mut cluster.demands {
             demand.count = 0;
         }

@@ -120,9 +120,9 @@ pub fn start(context: &Arc<Context>, loops: &mut JoinSet<Error>) -> impl Future<
 
 fn watch_pools(watches: &mut Watches) {
     let context = watches.context;
-    for (position, resource) in context.suppliers.class_kinds().into_iter().enumerate() {
-        let need =
-            if position < context.suppliers.machines.len() { Requirement::Required } else { Requirement::OftenAbsent };
+    for resource in context.suppliers.class_kinds() {
+        let is_of_machines = context.suppliers.machines.iter().any(|supplier| supplier.class_kind == resource);
+        let need = if is_of_machines { Requirement::Required } else { Requirement::OftenAbsent };
         let (apis, kind) = (vec![Api::all_with(context.client.clone(), &resource)], Name::from(&resource.kind));
         let listed = kind.clone();
         let keys = move |state: &tonnage_decide::State| {

@@ -27,6 +27,10 @@ use crate::time;
 /// A loop that polls waits a tenth of the time for which nothing has changed, within these bounds.
 const POLL_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(15)];
 
+const PAUSE_FOR_EACH_POD: Duration = Duration::from_millis(50);
+/// Karpenter's own, between two searches for nodes to remove.
+const LONGEST_PAUSE_FOR_PODS: Duration = Duration::from_secs(10);
+
 /// Its methods take `&self`, so that an action can be added while a part of the state is borrowed.
 pub struct Context {
     pub settings: Settings,
@@ -104,6 +108,15 @@ impl Context {
     pub fn note_change(&self) {
         self.last_change.set(self.now);
         self.schedule.borrow_mut().wake_followers(self.now);
+    }
+
+    /// The least time between two passes over every pod.
+    pub fn pause_for_pods(cluster: &ClusterState) -> Duration {
+        (PAUSE_FOR_EACH_POD * cluster.pods.all.len() as u32).clamp(POLL_PAUSES[0], LONGEST_PAUSE_FOR_PODS)
+    }
+
+    pub fn poll_pods(&self, cluster: &ClusterState) -> Next {
+        self.poll(Self::pause_for_pods(cluster))
     }
 
     /// For a loop that looks at the whole cluster: soon after a change, and ever more rarely while there is none.

@@ -91,6 +91,10 @@ impl Schedule {
         self.timers.contains_key(task)
     }
 
+    pub fn awaits_reply(&self, task: &Task) -> bool {
+        self.timers.get(task).is_some_and(|timer| timer.awaits_reply)
+    }
+
     /// Starts the task if it is not running.
     pub fn run_by(&mut self, task: &Task, time: Timestamp) {
         let timer = self.timers.entry(task.clone()).or_default();

@@ -67,6 +67,8 @@ pub struct Execution {
     /// A deletion that has failed, for which the command is rolled back once the other nodes' pods have moved.
     failure: Option<ValidationError>,
     to_delete: Vec<Name>,
+    /// The replacements that get their events once they have been created.
+    unannounced: Vec<Name>,
 }
 
 /// `?` waits. Otherwise the phase is over, and the next one is given.
@@ -83,6 +85,7 @@ impl Execution {
         Self {
             id,
             phase: if command.is_resumed { Phase::Resuming } else { Phase::Tainting },
+            unannounced: command.replacements.clone(),
             command,
             entered: context.now,
             writes: Converge::default(),
@@ -171,6 +174,7 @@ impl Execution {
     }
 
     fn wait(&mut self, context: &Context, state: &mut State) -> Transition {
+        self.announce_replacements(context, &state.cluster);
         if context.now < self.waits_from {
             return Break(Next::Pause(context.until(self.waits_from)));
         }
@@ -185,6 +189,17 @@ impl Execution {
             Err(error) if self.may_wait_for(context, &error) => Break(Next::Pause(POLL)),
             Err(error) => Continue(Err(error)),
         }
+    }
+
+    fn announce_replacements(&mut self, context: &Context, cluster: &ClusterState) {
+        self.unannounced.retain(|name| {
+            let claim = cluster.claims().get(name).filter(|claim| claim.group().is_none());
+            let Some(claim) = claim.filter(|claim| claim.object.metadata.uid.is_some()) else { return claim.is_some() };
+            let launching = format!("Launching for a move: {}", self.command.reason);
+            context.normal(Subject::claim(claim), "DisruptionLaunching", launching);
+            context.normal(Subject::claim(claim), "DisruptionWaitingReadiness", "The move waits for it to be ready");
+            false
+        });
     }
 
     fn may_wait_for(&mut self, context: &Context, error: &ValidationError) -> bool {

@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use strum::{IntoStaticStr, VariantNames};
 use tonnage_api::crd::NodePool;
 use tonnage_model::{Review, ReviewOutcome};
+use tonnage_solver::ReviewMemory;
 use tonnage_state::Survey;
 
 use self::report::NodeReporter;
@@ -35,7 +36,7 @@ pub enum Phase {
 }
 
 pub struct Reviewing {
-    solve: PendingSolve<(ReviewOutcome, Survey)>,
+    solve: PendingSolve<(ReviewOutcome, Survey, ReviewMemory)>,
     objects: Vec<NodePool>,
     started: Timestamp,
     fingerprint: u64,
@@ -45,7 +46,8 @@ pub struct Reviewing {
 /// The last review, if it found nothing to do.
 struct EmptyReview {
     fingerprint: u64,
-    ended: Timestamp,
+    /// In seconds: when it is repeated though the cluster looks the same.
+    lasts_until: i64,
     resume_at: usize,
 }
 
@@ -53,12 +55,14 @@ struct EmptyReview {
 pub struct DisruptionLoop {
     phase: Phase,
     empty_review: Option<EmptyReview>,
+    /// It is with the solver during a review.
+    memory: ReviewMemory,
     reporter: NodeReporter,
 }
 
-fn fingerprint(review: &Review) -> u64 {
+fn fingerprint(review: &Review, market: &str) -> u64 {
     let (mut hasher, snapshot) = (rustc_hash::FxHasher::default(), &review.snapshot);
-    (tonnage_state::market_of(snapshot), &snapshot.closed, &review.standings, review.steers).hash(&mut hasher);
+    (market, &snapshot.closed, &review.standings, review.steers).hash(&mut hasher);
     for quota in &snapshot.quotas {
         quota.left.hash(&mut hasher);
     }
@@ -86,12 +90,16 @@ impl DisruptionLoop {
         let Phase::Reviewing(reviewing) = &self.phase else { return self.begin_review(context, state) };
         let Some(result) = context.solution(&reviewing.solve) else { return Next::Reply };
         let (took, fingerprint) = (context.since(reviewing.started), reviewing.fingerprint);
-        let empty_review = |resume_at| Some(EmptyReview { fingerprint, ended: context.now, resume_at });
+        let resync = context.after(RESYNC).as_second();
+        let empty_review = |resume_at, retry_at: Option<i64>| {
+            Some(EmptyReview { fingerprint, lasts_until: retry_at.map_or(resync, |at| at.min(resync)), resume_at })
+        };
         match result {
-            Ok((outcome, survey)) => {
+            Ok((outcome, survey, memory)) => {
+                self.memory = memory;
                 self.reporter.reviewed(context, state, &survey, &outcome, took);
                 if outcome.moves.is_empty() {
-                    self.empty_review = empty_review(outcome.resume_at);
+                    self.empty_review = empty_review(outcome.resume_at, outcome.retry_at);
                 }
                 // Each was planned on what the ones before it leave.
                 for planned in &outcome.moves {
@@ -104,11 +112,13 @@ impl DisruptionLoop {
             }
             Err(error) => {
                 tracing::error!(%error, "the solver failed, so nothing is removed");
-                self.empty_review = empty_review(0);
+                self.empty_review = empty_review(0, None);
             }
         }
         self.phase = Phase::Idle;
-        Next::Pause((took * IDLE_FOR_EACH_BUSY).max(Duration::from_secs(1)))
+        let has_more = self.empty_review.as_ref().is_none_or(|last| last.resume_at > 0);
+        let least = if has_more { Duration::from_secs(1) } else { Context::pause_for_pods(&state.cluster) };
+        Next::Pause((took * IDLE_FOR_EACH_BUSY).max(least))
     }
 
     fn begin_review(&mut self, context: &Context, state: &mut State) -> Next {
@@ -119,17 +129,20 @@ impl DisruptionLoop {
         let (mut survey, objects) = candidates::survey(context, state);
         self.reporter.surveyed(context, state, &survey);
         if survey.review.candidates.is_empty() {
-            return context.poll(Duration::ZERO);
+            return context.poll_pods(&state.cluster);
         }
-        let fingerprint = fingerprint(&survey.review);
+        let fingerprint = fingerprint(&survey.review, &state.cluster.market_of(&survey.review.snapshot));
         let is_same = |last: &EmptyReview| {
-            last.fingerprint == fingerprint && context.since(last.ended) < RESYNC && last.resume_at == 0
+            last.fingerprint == fingerprint && context.now.as_second() < last.lasts_until && last.resume_at == 0
         };
         if self.empty_review.as_ref().is_some_and(is_same) {
-            return context.poll(Duration::ZERO);
+            return context.poll_pods(&state.cluster);
         }
         survey.review.resume_at = self.empty_review.take().map_or(0, |last| last.resume_at);
-        let solve = context.solve(candidates::size(&survey), move || (tonnage_solver::review(&survey.review), survey));
+        let mut memory = std::mem::take(&mut self.memory);
+        let solve = context.solve(candidates::size(&survey), move || {
+            (tonnage_solver::review_again(&survey.review, &mut memory), survey, memory)
+        });
         let promises = state.promises;
         self.phase =
             Phase::Reviewing(Box::new(Reviewing { solve, objects, started: context.now, fingerprint, promises }));

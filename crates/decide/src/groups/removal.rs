@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use tonnage_api::marks;
 use tonnage_model::{Name, Taint, keys};
 use tonnage_provider::groups::Member;
-use tonnage_state::{ClaimRecord, ClusterState, Host, Key, Obstacle, PodRecord, Role, Survey};
+use tonnage_state::{ClaimRecord, ClusterState, Host, Key, PodRecord, Role, Survey};
 
 use crate::conditions::{DISRUPTION_REASON, DRAINED, OCCUPIED, REMOVED, TERMINATING};
 use crate::context::Context;
@@ -22,6 +22,11 @@ use crate::supply::limits::Limit;
 
 /// Between two tries at removing machines that have failed or never came.
 pub const CLEANUP_PAUSE: Duration = Duration::from_secs(60);
+
+pub fn may_scale_down(context: &Context, state: &State) -> bool {
+    let rules = &context.settings.groups;
+    rules.scale_down_enabled && state.groups.counts(&state.cluster, rules).is_healthy(rules)
+}
 
 /// Why a machine that has been chosen, or is being drained, must stay for its group's sake or by the group flags.
 pub fn objection(context: &Context, state: &State, claim: &ClaimRecord) -> Option<String> {
@@ -39,10 +44,7 @@ pub fn objection(context: &Context, state: &State, claim: &ClaimRecord) -> Optio
 
 /// The same for a drain, with what protects its node and pods. Budgets are left to the Eviction API.
 pub fn objection_to_drain(context: &Context, state: &State, claim: &ClaimRecord) -> Option<String> {
-    match state.cluster.obstacle(&Host::Claim(claim.name.clone()), false) {
-        Some(Obstacle::Protected(why)) => Some(why),
-        _ => objection(context, state, claim),
-    }
+    state.cluster.why_drain_must_end(&Host::Claim(claim.name.clone())).or_else(|| objection(context, state, claim))
 }
 
 pub fn drain_began(context: &Context, claim: &ClaimRecord) -> Timestamp {
@@ -99,7 +101,7 @@ pub fn give_up(context: &Context, cluster: &mut ClusterState, group: &mut NodeGr
             member.object.status.get_or_insert_default().conditions.remove(condition);
         }
     });
-        cluster.cancel_move(claim);
+    cluster.cancel_move(claim);
     context.count(&metric::GROUP_ERRORS, &["cloudProviderError"]);
     context.wake_claim(claim);
     let Some(node) = cluster.parts_of(&Host::Claim(claim.clone())).1 else { return };
@@ -112,7 +114,7 @@ pub fn give_up(context: &Context, cluster: &mut ClusterState, group: &mut NodeGr
 pub fn keep_minimums(context: &Context, state: &mut State, survey: &mut Survey) {
     let rules = &context.settings.groups;
     let mut limits = limits::cluster_limits(&mut state.cluster, rules);
-    let may_shrink = rules.scale_down_enabled && state.groups.counts(&state.cluster, rules).is_healthy(rules);
+    let may_shrink = may_scale_down(context, state);
     let shrinking = state.groups.by_id.iter().filter(|(_, group)| may_shrink && !group.is_all_or_nothing());
     let mut room: BTreeMap<_, _> = shrinking.map(|(id, group)| (id, group.room_to_shrink(&state.cluster))).collect();
 

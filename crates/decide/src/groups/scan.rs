@@ -6,7 +6,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use jiff::Timestamp;
 use tonnage_model::Name;
-use tonnage_provider::groups::{Error as GroupError, Failure, Group, Listing, Setback};
+use tonnage_provider::groups::{Error as GroupError, Failure, Group, Listing, Setback, UnknownSize};
 use tonnage_state::{ClusterState, NodeRecord};
 
 use super::{membership, removal, report};
@@ -115,7 +115,7 @@ fn store(context: &Context, state: &mut State, listing: Listing, revisions: &BTr
     for listed in groups {
         let group = state.groups.by_id.entry(listed.id.clone()).or_insert_with(|| {
             tracing::info!(group = %listed.id, min = listed.min, max = listed.max, "found a node group");
-            NodeGroupState::new(Group { size: Err(String::new()), ..listed.clone() })
+            NodeGroupState::new(Group { size: Err(UnknownSize::Unlisted), ..listed.clone() })
         });
         if !group.is_changing && revisions.get(&listed.id).is_none_or(|before| *before == group.revision) {
             store_group(context, group, listed);

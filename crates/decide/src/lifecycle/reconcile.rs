@@ -13,6 +13,7 @@ use super::{garbage, launch, registration, termination, timeouts};
 use crate::conditions::{DISRUPTION_REASON, REGISTERED};
 use crate::context::Context;
 use crate::events::Subject;
+use crate::groups::removal;
 use crate::ownership;
 use crate::state::State;
 use crate::state::commands::{StoredCommand, StoredPhase};
@@ -57,7 +58,7 @@ pub fn step(
         adopt(context, &claim, &nodes)?;
     }
     if claim.is_deleting() {
-        return termination::terminate(context, state, &claim, &nodes, round);
+        return termination::terminate(context, state, &claim, &nodes, round, memory);
     }
     if claim.provider_id().is_none() {
         return launch::launch(context, state, &claim, round);
@@ -124,11 +125,12 @@ fn clear_stale_command(
             return Continue(Some(wait));
         }
         let stored = StoredCommand::on(node).filter(|stored| stored.phase == StoredPhase::Draining);
+        let stored = stored.filter(|_| !is_in_group || removal::may_scale_down(context, state));
         if let Some(stored) = stored.filter(|stored| state.commands.may_resume(stored, &claim.name)) {
             state.commands.resume(context, &mut state.cluster, claim, stored.reason());
             return Continue(None);
         }
-                state.cluster.cancel_move(&claim.name);
+        state.cluster.cancel_move(&claim.name);
         let subject = is_in_group.then(|| Subject::node(node));
         send(node::reopen(node, is_in_group).map(|write| {
             write.on_success(|context, _| {
@@ -138,7 +140,7 @@ fn clear_stale_command(
             })
         }))?;
     }
-        if claim.moving_pods.is_some() {
+    if claim.moving_pods.is_some() {
         state.cluster.choose(&claim.name, false);
     }
     if claim.has_reached(DISRUPTION_REASON) {

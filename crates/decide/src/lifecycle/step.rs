@@ -108,4 +108,6 @@ pub struct Memory {
     pub failed_creations: u32,
     /// For a deleted Node without a claim.
     pub empty_since: Option<Timestamp>,
+    /// When a group's drain last waited for a pod that it had evicted, to stop or to be replaced.
+    pub drain_progressed: Option<Timestamp>,
 }

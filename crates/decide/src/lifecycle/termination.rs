@@ -15,7 +15,7 @@ use tonnage_state::{ClaimRecord, Host, NodeRecord, PodRecord, Role};
 
 use super::drain;
 use super::drain::Drain;
-use super::step::{DRAIN_POLL, Flow, RESYNC, Round, Step, send};
+use super::step::{DRAIN_POLL, Flow, Memory, RESYNC, Round, Step, send};
 use crate::conditions::{DISRUPTION_REASON, DRAINED, OCCUPIED, REMOVED, TERMINATING};
 use crate::context::Context;
 use crate::context::schedule::Task;
@@ -36,6 +36,7 @@ pub fn terminate(
     claim: &ClaimRecord,
     nodes: &[NodeRecord],
     round: &Round,
+    memory: &mut Memory,
 ) -> Flow<Duration> {
     let is_in_group = claim.group().is_some();
     if !is_in_group && !ownership::has_finalizer(claim) {
@@ -48,7 +49,7 @@ pub fn terminate(
     }
     if !claim.has_reached(TERMINATING) {
         let wait = match is_in_group {
-            true => drain_member(context, state, claim, &nodes[0], round)?,
+            true => drain_member(context, state, claim, &nodes[0], round, memory)?,
             false => drain(context, state, claim, nodes, round)?,
         };
         if let Some(wait) = wait {
@@ -220,6 +221,7 @@ fn drain_member(
     claim: &ClaimRecord,
     node: &NodeRecord,
     round: &Round,
+    memory: &mut Memory,
 ) -> Flow<Option<Duration>> {
     let rules = &context.settings.groups;
     if let Some(why) = removal::objection_to_drain(context, state, claim) {
@@ -236,9 +238,17 @@ fn drain_member(
     let remaining = removal::remaining_pods(context, &state.cluster, claim);
     let (daemons, others): (Vec<_>, Vec<_>) = remaining.partition(|(_, pod)| pod.role == Role::Daemon);
     if !others.is_empty() {
+        // A pod that waits for another of its workload has not been asked to leave yet.
+        let is_progress =
+            |pod: &PodRecord| pod.deleted.is_some() || !state.canaries.allow_eviction(pod.workload(), context.now);
+        let has_failed = others.iter().any(|(_, pod)| pod.deleted.is_none() && state.evictions.has_failed(&pod.uid));
+        if !has_failed && others.iter().any(|(_, pod)| is_progress(pod)) {
+            memory.drain_progressed = Some(context.now);
+        }
+        let waits_since = removal::drain_began(context, claim).max(memory.drain_progressed.unwrap_or(Timestamp::MIN));
         let is_overdue = claim.has_reached(OCCUPIED)
             && !round.has_removed_pods
-            && context.since(removal::drain_began(context, claim)) > rules.max_pod_eviction_time;
+            && context.since(waits_since) > rules.max_pod_eviction_time;
         if let Some((key, pod)) = others.iter().find(|(_, pod)| is_overdue && pod.deleted.is_none()) {
             context.warning(Subject::pod(key, &pod.uid), "ScaleDownFailed", "It could not be evicted in time");
             let why = format!("Pod {key} could not be evicted within --max-pod-eviction-time");

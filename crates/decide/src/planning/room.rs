@@ -1,6 +1,6 @@
 //! Plans room for some demand by itself, for those who want all of it or none.
 
-use tonnage_model::{Demand, Name, Plan, Target};
+use tonnage_model::{Demand, Name, Plan, Snapshot, Target};
 use tonnage_state::Host;
 
 use super::planner::{PlanError, Planned, Planner, Zones};
@@ -10,7 +10,11 @@ use crate::state::State;
 use crate::supply::market::{Market, Source};
 
 /// The caller must have the turn to plan until it has reserved the room.
-pub struct RoomSearch(Planner);
+pub struct RoomSearch {
+    planner: Planner,
+    /// What the NodePools have room for, while the groups are tried for the rest.
+    first: Option<Box<Room>>,
+}
 
 pub struct Room {
     pub plan: Plan,
@@ -26,29 +30,47 @@ pub struct Reservation {
 
 impl RoomSearch {
     pub fn start(context: &Context, state: &mut State, demands: Vec<Demand>, may_buy: bool) -> Self {
-        Self::among(context, state, demands, if may_buy { Source::first(&context.suppliers) } else { Source::Nothing })
-    }
-
-    fn among(context: &Context, state: &mut State, demands: Vec<Demand>, source: Source) -> Self {
+        let source = if may_buy { Source::first(&context.suppliers) } else { Source::Nothing };
         let mut market = Market::of_nodes(context, state, source);
         market.view.snapshot.demands = demands;
-        Self(Planner::start(context, state, market, Zones::Unknown))
+        Self { planner: Planner::start(context, state, market, Zones::Unknown), first: None }
     }
 
     pub fn poll(&mut self, context: &Context, state: &mut State) -> Option<Result<Room, PlanError>> {
-        let Planned { market, plan, .. } = match self.0.poll(context, state)? {
-            Ok(planned) => planned,
+        let room = match self.planner.poll(context, state)? {
+            Ok(Planned { market, plan, .. }) => Room { plan, market },
             Err(error) => return Some(Err(error)),
         };
-        if let Some(source) = market.source.next(&context.suppliers).filter(|_| !plan.unplaced.is_empty()) {
-            *self = Self::among(context, state, market.view.snapshot.demands, source);
-            return None;
+        if let Some(first) = self.first.take() {
+            return Some(Ok(first.joined_with(room)));
         }
-        Some(Ok(Room { plan, market }))
+        let Some(source) = room.market.source.next(&context.suppliers).filter(|_| !room.plan.unplaced.is_empty())
+        else {
+            return Some(Ok(room));
+        };
+        let mut market = Market::of_nodes(context, state, source);
+        let (ours, theirs) = (&room.market.view.snapshot, market.view.snapshot);
+        market.view.snapshot =
+            Snapshot { pools: theirs.pools, quotas: theirs.quotas, ..tonnage_solver::left_by(ours, &room.plan) };
+        *self = Self { planner: Planner::start(context, state, market, Zones::Unknown), first: Some(room.into()) };
+        None
     }
 }
 
 impl Room {
+    /// `rest` was planned on the cluster as this plan leaves it.
+    fn joined_with(mut self, mut rest: Self) -> Self {
+        let (snapshot, more) = (&mut self.market.view.snapshot, &mut rest.market.view.snapshot);
+        for node in &mut rest.plan.new_nodes {
+            node.pool += snapshot.pools.len();
+        }
+        snapshot.pools.append(&mut more.pools);
+        snapshot.quotas.append(&mut more.quotas);
+        self.plan.unplaced = std::mem::take(&mut rest.plan.unplaced);
+        self.plan.append(rest.plan, 0, snapshot.nodes.len());
+        self
+    }
+
     /// What has no room, in numbers.
     pub fn shortfall(&self) -> Option<String> {
         let snapshot = &self.market.view.snapshot;

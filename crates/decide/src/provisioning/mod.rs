@@ -103,7 +103,7 @@ impl Provisioning {
             self.reporter.nothing_to_plan(context, market.view.ignored.len());
             return self.finish(context, state);
         }
-        let fingerprint = tonnage_state::market_of(&market.view.snapshot);
+        let fingerprint = state.cluster.market_of(&market.view.snapshot);
         let planner = Planner::start(context, state, market, zones);
         self.phase = Phase::Solving(Box::new(Solving { planner, zones, started: context.now, fingerprint }));
         Next::Reply

@@ -99,6 +99,11 @@ impl Evictions {
         self.attempts.get(uid).is_some_and(|attempt| attempt.answer == EvictionAnswer::Evicted)
     }
 
+    pub fn has_failed(&self, uid: &Name) -> bool {
+        let is_failure = |answer| matches!(answer, EvictionAnswer::Failed | EvictionAnswer::RefusedByBudget);
+        self.attempts.get(uid).is_some_and(|attempt| is_failure(attempt.answer))
+    }
+
     /// The nodes whose drains wait for this budget.
     pub fn nodes_awaiting(&self, budget: &Key) -> impl Iterator<Item = &Name> {
         let waiting = self

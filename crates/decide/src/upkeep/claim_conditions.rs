@@ -27,8 +27,6 @@ use crate::{ownership, time};
 const EVENT_GRAIN: Duration = Duration::from_secs(10);
 const CONSISTENT: &str = "ConsistentStateFound";
 const CALLS_AT_ONCE: usize = 16;
-/// In a large cluster a pass takes long, so passes are rarer.
-const PAUSE_FOR_EACH_CLAIM: Duration = Duration::from_micros(400);
 
 enum Written {
     Claim(Name),
@@ -58,7 +56,7 @@ impl ClaimConditions {
                 Written::Pool(pool) => tracing::warn!(nodepool = %pool.key, %error, "cannot annotate a NodePool"),
             }
         }
-        context.poll(PAUSE_FOR_EACH_CLAIM * state.cluster.claims().len() as u32)
+        context.poll_pods(&state.cluster)
     }
 
     fn begin(&mut self, context: &Context, state: &mut State) {

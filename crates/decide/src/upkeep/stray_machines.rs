@@ -16,8 +16,8 @@ use crate::writes::write::{Write, Writes};
 
 const INTERVAL: Duration = Duration::from_secs(15);
 
-#[derive(Default)]
-enum Phase {
+#[derive(Default, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Phase {
     #[default]
     Idle,
     Listing(Pending<Result<Vec<Launched>, ProviderError>>),
@@ -35,6 +35,9 @@ pub struct StrayMachines {
 }
 
 impl StrayMachines {
+    pub fn phase(&self) -> &'static str {
+        (&self.phase).into()
+    }
     pub fn run(&mut self, context: &Context, state: &mut State, supplier: usize) -> Next {
         match &mut self.phase {
             Phase::Idle => {

@@ -84,7 +84,7 @@ impl Azure {
             price: region.and_then(|region| region.prices.get(&set.sku.name, set.is_spot(), set.pays_for_windows())),
             quotas: region.map(|region| region.quotas(set)).unwrap_or_default(),
             hold: cache.hold_on(set, self.arm.clock.now()).or_else(|| region?.restriction(set)),
-            ..Group::new(&set.name, min, max, entry.size().map_err(|error| error.to_string()))
+            ..Group::new(&set.name, min, max, entry.size().map_err(tonnage_provider::groups::UnknownSize::unreadable))
         };
         let mut faults = template::describe(set, size, self.arm.config.predicts_labels, &mut group);
         if size.is_none() {

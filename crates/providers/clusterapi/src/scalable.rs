@@ -181,7 +181,7 @@ impl<'o> Scalable<'o> {
     pub fn group(&self, (min, max): (u32, u32), faults: &mut Vec<String>) -> Group {
         let mut group = Group {
             keeps_machines: self.keeps_machines(),
-            ..Group::new(&self.id(), min, max, self.size().map_err(|error| error.to_string()))
+            ..Group::new(&self.id(), min, max, self.size().map_err(tonnage_provider::groups::UnknownSize::unreadable))
         };
         if let Some(cause) = self.ignores_delete_mark() {
             faults.push(format!("it is never shrunk: {cause}"));

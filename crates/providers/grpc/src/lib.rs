@@ -144,7 +144,7 @@ impl Grpc {
         let (GroupDetails { template, price, overrides, warnings }, size) =
             (self.details(&given.id).await, self.size(&given.id).await);
         let keeps_machines = overrides.is_none().then(|| "its options cannot be read".into());
-        let group = Group::new(&given.id, min, max, size.map_err(|error| error.to_string()));
+        let group = Group::new(&given.id, min, max, size.map_err(tonnage_provider::groups::UnknownSize::unreadable));
         (Some(Group { template, price, overrides: overrides.unwrap_or_default(), keeps_machines, ..group }), warnings)
     }
 }

@@ -23,7 +23,10 @@ const SOLVE_TIME_EACH: Duration = Duration::from_micros(50);
 pub enum Failure {
     /// The autoscaler has withdrawn it.
     NotSent,
+    /// For now, as by a server that is overloaded.
     Rejected,
+    /// For good, as by an admission policy.
+    Denied,
     /// It has its effect.
     AnswerLost,
 }
@@ -33,6 +36,7 @@ impl Failure {
         match self {
             Self::NotSent => ApiError::NotSent,
             Self::Rejected => ApiError::Refused { code: 503, message: "the server is unavailable".into() },
+            Self::Denied => ApiError::Refused { code: 403, message: "the request is denied".into() },
             Self::AnswerLost => ApiError::NoAnswer("the connection was reset".into()),
         }
     }
@@ -45,6 +49,7 @@ impl Failure {
         let message = self.of_api().to_string();
         match self {
             Self::NotSent | Self::Rejected => groups::Error::Later(Duration::from_secs(1), message),
+            Self::Denied => groups::Error::refused("Denied", message),
             Self::AnswerLost => groups::Error::Unknown(message),
         }
     }

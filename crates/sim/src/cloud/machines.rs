@@ -87,6 +87,20 @@ impl Machines {
         Ok(machine)
     }
 
+    /// Nobody is told of it. Its supplier is that of the first machine with a claim.
+    pub fn add_stray(&mut self) {
+        let Some(&Origin::Claim { supplier, .. }) =
+            self.all().find(|machine| machine.claim().is_some()).map(|machine| &machine.origin)
+        else {
+            return;
+        };
+        self.launched += 1;
+        let name = Name::from(format!("node-{:05}", self.launched));
+        let origin = Origin::Claim { name: format!("gone-{}", self.launched).into(), supplier };
+        self.running
+            .insert(name.clone(), Rc::new(Machine { name, origin, spec: MachineSpec::default(), joins: false }));
+    }
+
     pub fn terminate(&mut self, name: &str) {
         self.events.extend(self.running.remove(name).map(MachineEvent::Terminated));
     }

@@ -26,6 +26,8 @@ pub enum Fault {
     Quota,
     MachineNeverJoins,
     MachineVanishes,
+    /// A machine that never joins appears for a claim that is gone, as after a launch that took very long.
+    StrayMachine,
     /// A node that is about to be drained, or one of its pods, gets `do-not-disrupt` for some minutes.
     LateProtection,
 }
@@ -37,7 +39,7 @@ impl Fault {
 
     pub(super) fn needs_an_action(self) -> bool {
         !Self::ALWAYS_POSSIBLE.contains(&self)
-            && !matches!(self, Self::Restart | Self::MachineVanishes | Self::LateProtection)
+            && !matches!(self, Self::Restart | Self::MachineVanishes | Self::StrayMachine | Self::LateProtection)
     }
 
     pub(super) fn can_strike(self, action: &Action) -> bool {

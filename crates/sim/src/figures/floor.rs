@@ -7,6 +7,7 @@ use itertools::Itertools;
 use tonnage_api::crd::{NodeOverlay, NodePool};
 use tonnage_api::objects::{DaemonSet, DaemonSetSpec, Namespace};
 use tonnage_model::{Demand, Policy, Price, Shape, Snapshot};
+use tonnage_solver::Shortlist;
 use tonnage_state::{Pending, Stored, convert};
 
 use super::series::Gauge;
@@ -58,7 +59,10 @@ impl Floor {
         });
         let pools = pools.try_collect()?;
         // The floor depends on which pods a plan places, and not on how well it packs them.
-        let empty = cluster.view(Pending::Unbound, pools, Policy { effort: 0, ..policy }).snapshot;
+        let mut empty = cluster.view(Pending::Unbound, pools, Policy { effort: 0, ..policy }).snapshot;
+        let daemons = empty.daemons.iter().map(|daemon| &*daemon.shape);
+        empty.pools =
+            Shortlist::default().pools(&empty.pools, workloads.values().map(|(_, shape)| &**shape).chain(daemons));
         Ok(Self { empty, workloads, changes: Vec::new() })
     }
 

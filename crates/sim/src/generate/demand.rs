@@ -84,6 +84,16 @@ pub fn pod_budget(rng: &mut Rng, name: &str) -> Value {
     })
 }
 
+/// Room for more pods of the Deployment of this name.
+pub fn buffer(rng: &mut Rng, name: &str) -> Value {
+    json!({
+        "apiVersion": "autoscaling.x-k8s.io/v1beta1",
+        "kind": "CapacityBuffer",
+        "metadata": {"name": name},
+        "spec": {"scalableRef": {"apiGroup": "apps", "kind": "Deployment", "name": name}, "replicas": rng.u32(1..4)},
+    })
+}
+
 pub fn vertical_autoscaler(rng: &mut Rng, kind: &str, name: &str) -> Value {
     json!({
         "apiVersion": "autoscaling.k8s.io/v1",

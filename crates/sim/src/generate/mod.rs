@@ -10,7 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use random::one_in;
 use serde_json::{Value, json};
-use tonnage_decide::{Settings, VerticalSettings};
+use tonnage_decide::{Gates, Settings, VerticalSettings};
 use tonnage_manifests::{InputError, catalog};
 use tonnage_model::{CapacityType, Catalog};
 use tonnage_state::Key;
@@ -57,6 +57,7 @@ pub fn generate(seed: u64) -> Result<Generated, InputError> {
 
     let mut settings = Settings { vertical: rng.bool().then(VerticalSettings::default), ..Settings::default() };
     settings.requests.is_enabled = rng.bool();
+    settings.gates = Gates { node_repair: true, static_capacity: true, capacity_buffer: true, node_overlay: false };
     // Each new leader starts these waits again, so at their defaults no node would go while faults last.
     settings.groups.scale_down_unneeded_time = Duration::from_secs(20);
     settings.groups.scale_down_delay_after_add = Duration::from_secs(20);
@@ -82,6 +83,9 @@ fn workloads(rng: &mut Rng, settings: &Settings) -> Vec<Value> {
         objects.push(if number < 2 { demand::stateful_set(rng, &name) } else { demand::deployment(rng, &name) });
         if rng.bool() {
             objects.push(demand::pod_budget(rng, &name));
+        }
+        if kind == "Deployment" && one_in(rng, 10) {
+            objects.push(demand::buffer(rng, &name));
         }
         if settings.vertical.is_some() && rng.bool() {
             objects.push(demand::vertical_autoscaler(rng, kind, &name));
@@ -130,10 +134,21 @@ fn timeline(rng: &mut Rng, scenario: &Scenario) -> Timeline {
             events.push((rng.u64(..SECONDS), Event::Patch { kind: "VerticalPodAutoscaler", key: key.clone(), patch }));
         }
     }
-    for (key, _) in scenario.of_kind(NODE_POOL) {
+    for (key, pool) in scenario.of_kind(NODE_POOL) {
+        let patch = |patch| Event::Patch { kind: NODE_POOL, key: named(&key.name), patch };
+        if pool["spec"]["replicas"].is_number() {
+            events.push((rng.u64(..SECONDS), patch(json!({"spec": {"replicas": rng.u32(..4)}}))));
+        }
+        // A cluster whose nodes keep expiring would never settle.
+        if pool["spec"]["template"]["spec"]["expireAfter"].is_string() {
+            events.push((
+                rng.u64(900..SECONDS),
+                patch(json!({"spec": {"template": {"spec": {"expireAfter": "Never"}}}})),
+            ));
+        }
         if one_in(rng, 3) {
             let drift = json!({"spec": {"template": {"metadata": {"labels": {"example.com/revision": "2"}}}}});
-            events.push((rng.u64(300..SECONDS), Event::Patch { kind: NODE_POOL, key: named(&key.name), patch: drift }));
+            events.push((rng.u64(300..SECONDS), patch(drift)));
         }
     }
     events.sort_by_key(|(second, _)| *second);

@@ -32,10 +32,18 @@ pub fn pools(rng: &mut Rng) -> Vec<Value> {
         (limited["spec"]["weight"], limited["spec"]["limits"]) = (json!(10), json!({"cpu": rng.u32(8..32)}));
         pools.push(limited);
     }
+    if one_in(rng, 4) {
+        let mut fixed = pool(rng, "static", CLASS_KINDS[0]);
+        fixed["spec"]["replicas"] = rng.u32(1..4).into();
+        pools.push(fixed);
+    }
     for pool in &mut pools {
         let template = &mut pool["spec"]["template"]["spec"];
         if one_in(rng, 4) {
             template["startupTaints"] = json!([{"key": "example.com/starting", "effect": "NoSchedule"}]);
+        }
+        if one_in(rng, 6) {
+            template["expireAfter"] = pick(rng, &["5m", "12m"]).into();
         }
         if one_in(rng, 5) {
             template["terminationGracePeriod"] = "5m".into();

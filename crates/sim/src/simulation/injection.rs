@@ -58,6 +58,7 @@ pub fn is_possible(world: &World, is_stopping: bool, fault: Fault) -> bool {
     match fault {
         Fault::Restart => !is_stopping,
         Fault::MachineVanishes => world.cloud.machines.all().next().is_some(),
+        Fault::StrayMachine => world.cloud.machines.all().any(|machine| machine.claim().is_some()),
         Fault::LateProtection => !chosen_nodes(world).is_empty(),
         _ => true,
     }
@@ -157,6 +158,7 @@ impl Injector {
                     world.cloud.machines.take_away(&name);
                 }
             }
+            Fault::StrayMachine => world.cloud.machines.add_stray(),
             Fault::LateProtection => self.protect(world)?,
         }
         if let Some(position) = target {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tonnage_api::objects::Pod;
-use tonnage_decide::Action;
+use tonnage_decide::{Action, Settings};
 
 use super::replicas::{Interference, LEASE_DURATION};
 use super::{Options, Simulation};
@@ -48,6 +48,11 @@ impl ManualSimulation {
         if let Some((leader, _)) = self.0.replicas.leader() {
             self.0.replicas.kill(self.0.world.now(), leader, LEASE_DURATION);
         }
+    }
+
+    /// Those of the next process to start.
+    pub fn settings(&mut self) -> &mut Settings {
+        &mut self.0.replicas.settings
     }
 
     pub fn machines(&mut self) -> &mut Machines {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use injection::Injector;
 pub use manual::ManualSimulation;
 pub use replicas::Interference;
-use replicas::{ ProcessId, Progress, Replicas};
+use replicas::{ProcessId, Progress, Replicas};
 use serde::Serialize;
 use tonnage_decide::{Action, Settings};
 
@@ -77,7 +77,7 @@ struct Simulation<'t> {
     injector: Injector,
     checks: Checks,
     meter: Meter,
-        /// Sees each action that no fault strikes, and says what happens to it.
+    /// Sees each action that no fault strikes, and says what happens to it.
     intercept: Box<dyn FnMut(&Action) -> Interference>,
     steps_at_once: u32,
     has_failed: bool,
@@ -90,7 +90,7 @@ pub fn simulate(
     options: &Options,
     report: &mut dyn FnMut(Stage),
 ) -> Result<Outcome, Error> {
-        let mut simulation = Simulation::new(scenario, timeline, options)?;
+    let mut simulation = Simulation::new(scenario, timeline, options)?;
     let play = AssertUnwindSafe(|| simulation.play(timeline.end, options.faults > 0, report));
     match std::panic::catch_unwind(play) {
         Ok(played) => played?,

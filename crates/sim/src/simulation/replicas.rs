@@ -56,7 +56,7 @@ pub enum Progress {
 }
 
 pub struct Replicas {
-    settings: Settings,
+    pub settings: Settings,
     suppliers: Suppliers,
     running: BTreeMap<ProcessId, Replica>,
     started: ProcessId,

@@ -66,6 +66,8 @@ fn a_new_leader_finishes_a_move_that_had_passed_validation() {
     assert_eq!(cluster.labels("Node", INSTANCE_TYPE), "small");
     cluster.await_pods(1);
     assert_eq!([cluster.count(CREATED, &[]), cluster.count(ROLLBACKS, &[])], [2.0, 0.0]);
+    cluster.await_event("DisruptionLaunching", "Underutilized");
+    cluster.await_event("DisruptionWaitingReadiness", "");
 }
 
 #[test]
@@ -100,7 +102,7 @@ fn a_node_that_cannot_be_tainted_does_not_keep_the_other_empty_ones() {
     let refused = stubborn.clone();
     cluster.interfere(move |action| {
         let is_refused = matches!(action, Action::Api(_, request) if request.key.name == refused);
-        Interference { failure: is_refused.then_some(Failure::Rejected), ..Interference::default() }
+        Interference { failure: is_refused.then_some(Failure::Denied), ..Interference::default() }
     });
     cluster.scale("d", 0);
     cluster.open_pool("p", "3");

@@ -7,7 +7,8 @@ use crate::*;
 #[test]
 fn a_replacement_that_never_starts_leaves_the_node_as_it_was() {
     let objects = [pool("p"), deployment("d", 1, "cpu: 1")];
-    let mut cluster = Cluster::with_settings(&objects, |settings| settings.replacement_timeout = Duration::from_mins(1));
+    let mut cluster =
+        Cluster::with_settings(&objects, |settings| settings.replacement_timeout = Duration::from_mins(1));
     let before = cluster.await_pods(1);
     cluster.simulation.machines().failing_boots = 1;
     cluster.change_template("p");

@@ -43,3 +43,65 @@ fn balancing_fills_the_smallest_of_similar_groups_and_no_other() {
     cluster.await_pods(8);
     assert_eq!(cluster.group_changes(), "one+2 two+4");
 }
+
+/// One node with a StatefulSet's two pods, and another whose own pod keeps it and leaves room for them.
+fn draining(set: Value) -> Cluster {
+    let groups = vec![group("a", "a"), group("b", "b")];
+    let busy = deployment("busy", 0, "cpu: 1200m").with(&format!("nodeSelector: {{{ZONE}: b}}"));
+    let mut cluster = Cluster::build(CATALOG, &[set.set("spec", "replicas: 2"), busy], groups, |_| {});
+    cluster.await_pods(2);
+    assert_eq!(cluster.labels("Node", ZONE), "a");
+    cluster.scale("busy", 1);
+    cluster.await_pods(3);
+    cluster
+}
+
+fn assert_one_drain_removes_the_old_node(mut cluster: Cluster) {
+    cluster.await_true("the old node to go", |cluster| cluster.labels("Node", ZONE) == "b");
+    cluster.await_pods(3);
+    assert_eq!([cluster.count(DRAINED, &[]), cluster.count("cluster_autoscaler_errors_total", &[])], [2.0, 0.0]);
+}
+
+#[test]
+fn a_drain_waits_for_a_pod_that_is_slow_to_stop_before_it_evicts_the_next() {
+    let slow = workload("StatefulSet", "db", "cpu: 100m")
+        .set("spec", "podManagementPolicy: Parallel")
+        .with("terminationGracePeriodSeconds: 300")
+        .set("spec.template.spec.containers.0", "lifecycle: {preStop: {sleep: {seconds: 200}}}");
+    assert_one_drain_removes_the_old_node(draining(slow));
+}
+
+#[test]
+fn a_drain_waits_for_the_earlier_pod_of_an_ordered_stateful_set() {
+    assert_one_drain_removes_the_old_node(draining(workload("StatefulSet", "db", "cpu: 100m")));
+}
+
+#[test]
+fn a_new_leader_with_scale_down_turned_off_reopens_a_node_that_was_being_drained() {
+    let mut cluster = draining(workload("StatefulSet", "db", "cpu: 100m"));
+    cluster.await_true("the drain to be stored", |cluster| cluster.list("Node")[0].to_string().contains("Draining"));
+    cluster.simulation.settings().groups.scale_down_enabled = false;
+    cluster.simulation.crash();
+    cluster.run(600);
+    assert!(cluster.list("Node").iter().all(|node| items(&node["spec"]["taints"]).is_empty()));
+    assert_eq!((cluster.labels("Node", ZONE), cluster.count(DRAINED, &[])), ("a b".into(), 0.0));
+}
+
+#[test]
+fn one_request_gets_nodes_of_both_a_pool_and_a_group() {
+    let mut special = group("special", "a");
+    special.machine.labels.insert("team", "x");
+    let templates = [pod("large", "cpu: 6"), pod("picky", "cpu: 1").with("nodeSelector: {team: x}")].map(pod_template);
+    let objects = [&templates[..], &[pool("p"), atomic_request("r", &[("large", 1), ("picky", 1)])]].concat();
+    let mut cluster = Cluster::build(CATALOG, &objects, vec![special], |settings| settings.requests.is_enabled = true);
+    cluster.await_true("the request to be provisioned", |cluster| {
+        let request = cluster.get("ProvisioningRequest/r").unwrap();
+        items(&request["status"]["conditions"])
+            .iter()
+            .any(|found| found["type"] == "Provisioned" && found["status"] == "True")
+    });
+    assert_eq!(
+        (cluster.labels("Node", INSTANCE_TYPE), cluster.group_changes()),
+        ("large small".into(), "special+1".into())
+    );
+}

@@ -23,7 +23,8 @@ fn a_fallback_never_passes_the_pools_limit() {
 #[test]
 fn repeated_failures_to_register_show_on_the_pool() {
     let objects = [pool("p"), deployment("d", 1, "")];
-    let mut cluster = Cluster::with_settings(&objects, |settings| settings.registration_timeout = Duration::from_mins(1));
+    let mut cluster =
+        Cluster::with_settings(&objects, |settings| settings.registration_timeout = Duration::from_mins(1));
     cluster.simulation.machines().failing_boots = u32::MAX;
     cluster.await_condition("NodePool/p", ["NodeRegistrationHealthy", "False", "RegistrationFailed"]);
     cluster.await_condition("NodePool/p", ["Ready", "True", "Ready"]);
@@ -49,16 +50,21 @@ fn a_standalone_claim_gets_the_cheapest_machine_that_suits_it() {
     cluster.create(claim.with("resources: {requests: {cpu: 3}}"));
     cluster.await_condition("NodeClaim/standalone", ["Ready", "True", "Ready"]);
     cluster.await_event("InsufficientCapacityError", "absent does not exist");
-    assert_eq!((cluster.labels("Node", INSTANCE_TYPE), cluster.names("NodeClaim").join(" ")), ("medium".into(), "standalone".into()));
+    assert_eq!(
+        (cluster.labels("Node", INSTANCE_TYPE), cluster.names("NodeClaim").join(" ")),
+        ("medium".into(), "standalone".into())
+    );
 }
 
 #[test]
 fn a_node_that_cannot_be_written_times_out_too() {
     let objects = [pool("p"), deployment("d", 1, "")];
-    let mut cluster = Cluster::with_settings(&objects, |settings| settings.registration_timeout = Duration::from_mins(1));
+    let mut cluster =
+        Cluster::with_settings(&objects, |settings| settings.registration_timeout = Duration::from_mins(1));
     cluster.interfere(|action| {
-        let is_refused = matches!(action, Action::Api(_, request) if request.kind == Kind::Node && request.verb != Verb::Get);
-        Interference { failure: is_refused.then_some(Failure::Rejected), ..Interference::default() }
+        let is_refused =
+            matches!(action, Action::Api(_, request) if request.kind == Kind::Node && request.verb != Verb::Get);
+        Interference { failure: is_refused.then_some(Failure::Denied), ..Interference::default() }
     });
     cluster.await_true("the timeout", |cluster| cluster.count(DISRUPTED, &["registration_timeout"]) == 1.0);
 }

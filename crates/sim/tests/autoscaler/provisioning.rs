@@ -14,7 +14,8 @@ fn a_long_list_of_types_is_cut_but_keeps_its_min_values() {
 
 #[test]
 fn launching_nodes_are_used_first_even_after_a_restart() {
-    let mut cluster = Cluster::new(&[pool("p"), deployment("first", 1, "cpu: 2500m"), deployment("second", 0, "cpu: 1")]);
+    let mut cluster =
+        Cluster::new(&[pool("p"), deployment("first", 1, "cpu: 2500m"), deployment("second", 0, "cpu: 1")]);
     let claim = cluster.await_only("NodeClaim");
     cluster.await_condition(&format!("NodeClaim/{claim}"), ["Launched", "True", "Launched"]);
     cluster.scale("second", 1);

@@ -1,12 +1,14 @@
 //! One question to the packer: where would the pods of these nodes go, and at what price?
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tonnage_model::{Demand, Node, Plan, Reason, Snapshot, Stay};
 
 use super::Reviewer;
+use super::memory::pod_kind;
 use super::trial::Trial;
 use crate::pack::{Tuning, pack};
 use crate::problem::Problem;
@@ -15,12 +17,62 @@ use crate::{preemption, report};
 /// From this many pods on, a quick plan is as good as a careful one to within a fraction of a percent.
 const MANY_PODS: usize = 10_000;
 
-fn tuning(tenants: &[Vec<(usize, usize)>]) -> Tuning {
+/// Up to this many pods pack so unevenly that their values hold only for the very same pods.
+const FEW_PODS: usize = 16;
+
+fn tuning(tenants: &[Vec<(usize, usize)>], is_estimate: bool) -> Tuning {
     let is_few = tenants.iter().map(Vec::len).sum::<usize>() < MANY_PODS;
-    Tuning { repacks: true, ..Tuning::for_effort(is_few.into())[0] }
+    let tuning = Tuning { repacks: true, ..Tuning::for_effort(is_few.into())[0] };
+    // Polishing would take most of an estimate's time, and is left to the move's own plan.
+    if is_estimate { Tuning { keeps_fallbacks: false, polish_passes: 0, ..tuning } } else { tuning }
+}
+
+fn place(snapshot: &Snapshot, tuning: Tuning, reason: Reason) -> Result<Plan, Stay> {
+    let beside_daemons = |snapshot: &Snapshot| {
+        let problem = Problem::compile(snapshot);
+        let (packing, steps) = pack(&problem, tuning);
+        report::plan(&packing, &steps)
+    };
+    // Only the pods of a drifted node may preempt daemons. Consolidation never does.
+    let mut plan = match reason {
+        _ if snapshot.demands.is_empty() => Plan::default(),
+        Reason::Drifted => preemption::plan(snapshot, beside_daemons),
+        Reason::Empty | Reason::Underutilized => beside_daemons(snapshot),
+    };
+    match plan.unplaced.pop() {
+        Some(left) => {
+            Err(Stay::Unplaceable { workload: snapshot.demands[left.demand].workload.clone(), reason: left.reason })
+        }
+        None => Ok(plan),
+    }
 }
 
 impl Reviewer<'_> {
+    /// Most trials of a consolidation come to nothing, so they are made on the shortlist.
+    pub fn shorten_pools(&mut self) {
+        let Snapshot { nodes, pools, daemons, .. } = &self.review.snapshot;
+        let moving = self
+            .review
+            .candidates
+            .iter()
+            .flat_map(|candidate| candidate.tenants.iter().map(|tenant| &**tenant.shape(&nodes[candidate.node])));
+        let residents = nodes.iter().flat_map(|node| node.residents.iter()).map(|resident| &*resident.shape);
+        let repelling = residents.filter(|shape| !shape.anti_affinity.is_empty());
+        let shapes = moving.chain(repelling).chain(daemons.iter().map(|daemon| &*daemon.shape));
+        let short = self.memory.shortlist.pools(pools, shapes);
+        let is_shorter =
+            short.iter().zip(pools).any(|(short, whole)| short.catalog.types.len() < whole.catalog.types.len());
+        self.short_pools = is_shorter.then_some(short);
+    }
+
+    /// The same move, planned on the whole catalogs.
+    pub fn with_fallbacks(&self, mut trial: Trial) -> Result<Trial, Stay> {
+        (trial.is_estimate, trial.snapshot.pools) = (false, self.snapshot.pools.clone());
+        if !trial.plan.new_nodes.is_empty() {
+            trial.plan = place(&trial.snapshot, tuning(&trial.tenants, false), trial.reason)?;
+        }
+        Ok(trial)
+    }
     /// The pods of these candidates as demands, and for each demand who they are.
     fn evictees(&self, candidates: &[usize]) -> (Vec<Demand>, Vec<Vec<(usize, usize)>>) {
         let (mut demands, mut tenants, mut positions) = (Vec::new(), Vec::new(), FxHashMap::default());
@@ -41,33 +93,51 @@ impl Reviewer<'_> {
 
     /// Fails unless every pod finds a place. `to_remove` candidates stay for now, but get none.
     pub fn attempt(&self, removed: &[usize], to_remove: &[usize]) -> Result<Trial, Stay> {
+        let is_for_price = self.review.candidates[removed[0]].reason == Reason::Underutilized;
+        let key = self.trial_key(removed, to_remove);
+        if let Some(stay) = self.memory.failure(key).filter(|_| is_for_price) {
+            return Err(stay);
+        }
+        let is_estimate = is_for_price && self.short_pools.is_some();
+        let trial = match self.plan_trial(key, removed, to_remove, is_estimate) {
+            // The reason is shown for a single node, and the shortlist lacks the types that it may have to name.
+            Err(_) if is_estimate && removed.len() == 1 => self.plan_trial(key, removed, to_remove, false),
+            trial => trial,
+        };
+        if let Err(stay) = trial.as_ref().map_err(Stay::clone).and_then(|trial| self.validate(trial)) {
+            self.memory.note_failure(key, stay);
+        }
+        trial
+    }
+
+    fn trial_key(&self, removed: &[usize], to_remove: &[usize]) -> u64 {
+        let each = removed.iter().map(|&at| {
+            let (candidate, node) = (&self.review.candidates[at], self.node_of(at));
+            FxBuildHasher.hash_one((&node.name, node.residents.requested(), candidate.tenants.len(), candidate.reason))
+        });
+        each.fold(to_remove.is_empty().into(), u64::wrapping_add)
+    }
+
+    fn plan_trial(&self, key: u64, removed: &[usize], to_remove: &[usize], is_estimate: bool) -> Result<Trial, Stay> {
         let candidates = &self.review.candidates;
         let (demands, tenants) = self.evictees(removed);
         let mut snapshot = Snapshot { demands, ..self.snapshot.clone() };
+        if let Some(short) = self.short_pools.as_ref().filter(|_| is_estimate) {
+            snapshot.pools.clone_from(short);
+        }
         snapshot.closed.extend(to_remove.iter().filter(|&&at| !self.has_received[at]).map(|&at| candidates[at].node));
         for &at in removed {
             let moving: FxHashSet<usize> = candidates[at].tenants.iter().map(|tenant| tenant.resident).collect();
             let emptied = Node { departing: true, ..self.node_of(at).keeping(|resident| !moving.contains(&resident)) };
             snapshot.nodes[candidates[at].node] = Arc::new(emptied);
         }
-        let beside_daemons = |snapshot: &Snapshot| {
-            let problem = Problem::compile(snapshot);
-            let (packing, steps) = pack(&problem, tuning(&tenants));
-            report::plan(&packing, &steps)
-        };
-        // Only the pods of a drifted node may preempt daemons. Consolidation never does.
-        let mut plan = match candidates[removed[0]].reason {
-            _ if snapshot.demands.is_empty() => Plan::default(),
-            Reason::Drifted => preemption::plan(&snapshot, beside_daemons),
-            Reason::Empty | Reason::Underutilized => beside_daemons(&snapshot),
-        };
-        if let Some(left) = plan.unplaced.pop() {
-            let workload = snapshot.demands[left.demand].workload.clone();
-            return Err(Stay::Unplaceable { workload, reason: left.reason });
-        }
+        let reason = candidates[removed[0]].reason;
+        let plan = place(&snapshot, tuning(&tenants, is_estimate), reason)?;
         Ok(Trial {
-            reason: candidates[removed[0]].reason,
+            key,
+            reason,
             removed: removed.to_vec(),
+            is_estimate,
             snapshot,
             tenants,
             plan,
@@ -76,31 +146,55 @@ impl Reviewer<'_> {
         })
     }
 
-    /// Plans the pods of these candidates from nothing, and shares that plan's price out by the LP's values.
+    /// What a fresh plan would pay for the pods of each of these candidates.
     ///
-    /// A node with a pod that this leaves out is taken to be worth its price.
+    /// A node with a pod that such a plan leaves out is taken to be worth its price.
     pub fn estimate_worth(&mut self, candidates: &[usize]) {
         let (demands, tenants) = self.evictees(candidates);
-        let candidate_nodes: FxHashSet<usize> = candidates.iter().map(|&at| self.review.candidates[at].node).collect();
-        let others = self.snapshot.nodes.iter().enumerate().filter(|(node, _)| !candidate_nodes.contains(node));
-        let nodes = others.map(|(_, node)| node.clone()).collect_vec();
-        let snapshot = Snapshot { demands, closed: (0..nodes.len()).collect(), nodes, ..self.snapshot.clone() };
-        let problem = Problem::compile(&snapshot);
-        let (packing, _) = pack(&problem, tuning(&tenants));
-
-        let classes = || problem.classes.iter().zip(&packing.first_values).zip(&packing.remaining);
-        let total: f64 =
-            classes().map(|((class, value), left)| value.unwrap_or(0.0) * f64::from(class.count - left)).sum();
-        let scale = packing.price().dollars() / total.max(1e-12);
+        let mut kinds = demands.iter().map(|demand| pod_kind(&demand.workload, &demand.shape)).collect_vec();
+        let is_few = tenants.iter().map(Vec::len).sum::<usize>() <= FEW_PODS;
+        if is_few {
+            let mix = FxBuildHasher.hash_one((&kinds, tenants.iter().map(Vec::len).collect_vec()));
+            for kind in &mut kinds {
+                *kind ^= mix;
+            }
+        }
+        let values = self.memory.values(&kinds).unwrap_or_else(|| {
+            let values = self.pod_values(candidates, demands, &tenants);
+            self.memory.note_values(&kinds, &values);
+            values
+        });
         self.worth = vec![0.0; self.review.candidates.len()];
-        for ((class, value), &left) in classes() {
-            let value = if left > 0 { f64::INFINITY } else { value.unwrap_or(0.0) * scale };
-            for &(at, _) in class.demands.iter().flat_map(|&demand| &tenants[demand]) {
+        for (pods, value) in tenants.iter().zip(values) {
+            for &(at, _) in pods {
                 self.worth[at] += value;
             }
         }
         for (worth, candidate) in self.worth.iter_mut().zip(&self.review.candidates).filter(|(w, _)| w.is_infinite()) {
             *worth = candidate.price.dollars();
         }
+    }
+
+    /// Plans the demands from nothing, and shares that plan's price out by the LP's values.
+    fn pod_values(&self, candidates: &[usize], demands: Vec<Demand>, tenants: &[Vec<(usize, usize)>]) -> Vec<f64> {
+        let candidate_nodes: FxHashSet<usize> = candidates.iter().map(|&at| self.review.candidates[at].node).collect();
+        let others = self.snapshot.nodes.iter().enumerate().filter(|(node, _)| !candidate_nodes.contains(node));
+        let nodes = others.map(|(_, node)| node.clone()).collect_vec();
+        let pools = self.short_pools.as_ref().unwrap_or(&self.snapshot.pools).clone();
+        let snapshot = Snapshot { demands, closed: (0..nodes.len()).collect(), nodes, pools, ..self.snapshot.clone() };
+        let problem = Problem::compile(&snapshot);
+        let (packing, _) = pack(&problem, tuning(tenants, self.short_pools.is_some()));
+
+        let classes = || problem.classes.iter().zip(&packing.first_values).zip(&packing.remaining);
+        let total: f64 =
+            classes().map(|((class, value), left)| value.unwrap_or(0.0) * f64::from(class.count - left)).sum();
+        let scale = packing.price().dollars() / total.max(1e-12);
+        let mut values = vec![0.0; snapshot.demands.len()];
+        for ((class, value), &left) in classes() {
+            for &demand in &class.demands {
+                values[demand] = if left > 0 { f64::INFINITY } else { value.unwrap_or(0.0) * scale };
+            }
+        }
+        values
     }
 }

@@ -37,6 +37,7 @@ impl Reviewer<'_> {
             return self.stays.extend(open.iter().map(|&at| (at, Stay::AsPlanned)));
         }
         if self.worth.is_empty() {
+            self.shorten_pools();
             self.estimate_worth(&open);
         }
         let is_allowed = |at: &usize| {
@@ -142,8 +143,8 @@ impl Reviewer<'_> {
     }
 
     fn best_of<'s>(&self, sets: impl Iterator<Item = &'s [usize]>) -> Option<Trial> {
-        let trials = sets.filter_map(|set| self.attempt_most(set)).map(|trial| self.pruned(trial));
-        trials.filter(|trial| self.validate(trial).is_ok()).max_by(|a, b| a.gain().total_cmp(&b.gain()))
+        let trials = sets.filter_map(|set| self.attempt_most(set)).sorted_by(|a, b| b.gain().total_cmp(&a.gain()));
+        trials.map(|trial| self.pruned(trial)).find(|trial| self.validate(trial).is_ok())
     }
 
     /// Leaves out the nodes of a workload that cannot be placed.

@@ -5,12 +5,14 @@
 
 mod attempt;
 mod consolidate;
+mod memory;
 mod reviewer;
 mod steering;
 mod trial;
 mod worth;
 
 use itertools::Itertools;
+pub use memory::ReviewMemory;
 use reviewer::Reviewer;
 use tonnage_model::{Reason, Review, ReviewOutcome, Stay};
 
@@ -24,16 +26,24 @@ const IDLE_REVIEWS: usize = 8;
 
 /// The moves to start now.
 pub fn review(review: &Review) -> ReviewOutcome {
-    let mut reviewer = Reviewer::new(review);
+    review_again(review, &mut ReviewMemory::default())
+}
+
+/// The same, for one of a series of reviews of one cluster.
+pub fn review_again(review: &Review, memory: &mut ReviewMemory) -> ReviewOutcome {
+    memory.begin_review(review);
+    let mut reviewer = Reviewer::new(review, memory);
     reviewer.find_moves();
-    reviewer.finish()
+    let outcome = reviewer.finish();
+    ReviewOutcome { retry_at: memory.end_review(), ..outcome }
 }
 
 /// The moves that remove candidates for no new node, whatever that saves. The candidates are tried in order.
 ///
 /// They must all have [`Reason::Empty`]. Their pods go to one another only if the other nodes have no room.
 pub fn shed(review: &Review) -> ReviewOutcome {
-    let mut reviewer = Reviewer::new(review);
+    let mut memory = ReviewMemory::default();
+    let mut reviewer = Reviewer::new(review, &mut memory);
     let (podless, occupied): (Vec<_>, Vec<_>) =
         reviewer.open(Reason::Empty).partition(|&at| review.candidates[at].tenants.is_empty());
     reviewer.remove_podless(podless);
@@ -49,7 +59,8 @@ pub fn shed(review: &Review) -> ReviewOutcome {
 ///
 /// The nodes that moves launch follow the snapshot's, in order, and later moves may place pods on them.
 pub fn forecast(review: &Review) -> (Vec<Vec<tonnage_model::Move>>, ReviewOutcome) {
-    let (mut reviewer, mut waves, mut idle) = (Reviewer::new(review), Vec::new(), 0);
+    let mut memory = ReviewMemory::default();
+    let (mut reviewer, mut waves, mut idle) = (Reviewer::new(review, &mut memory), Vec::new(), 0);
     loop {
         reviewer.find_moves();
         if !reviewer.moves.is_empty() {
@@ -133,7 +144,7 @@ impl Reviewer<'_> {
             (at, stay)
         });
         let stays = stays.collect();
-        ReviewOutcome { moves: std::mem::take(&mut self.moves), stays, resume_at: self.next_resume_at }
+        ReviewOutcome { moves: std::mem::take(&mut self.moves), stays, resume_at: self.next_resume_at, retry_at: None }
     }
 }
 

@@ -5,14 +5,20 @@ use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tonnage_model::{Candidate, Move, Name, Node, Price, Reason, Review, Snapshot, Standing, Stay, keys};
+use tonnage_model::{Candidate, Move, Name, Node, Pool, Price, Reason, Review, Snapshot, Standing, Stay, keys};
 
+use super::memory::ReviewMemory;
 use super::trial::Trial;
 use crate::check::{check, launch};
 
+const NODES_WORTH_A_THREAD: usize = 50;
+
 pub struct Reviewer<'r> {
     pub review: &'r Review,
+    pub memory: &'r mut ReviewMemory,
     pub snapshot: Snapshot,
+    /// The pools with their shortlists. `None` if those leave nothing out, or are not needed yet.
+    pub short_pools: Option<Vec<Pool>>,
     pub standings: Vec<Standing>,
     /// By pool, the nodes in this review's moves.
     leaving: FxHashMap<&'r Name, usize>,
@@ -34,13 +40,15 @@ pub struct Reviewer<'r> {
 }
 
 impl<'r> Reviewer<'r> {
-    pub fn new(review: &'r Review) -> Self {
+    pub fn new(review: &'r Review, memory: &'r mut ReviewMemory) -> Self {
         let mut snapshot = review.snapshot.clone();
         // Pods put on these would be evicted again.
         snapshot.closed.extend(review.candidates.iter().filter(|c| c.reason == Reason::Drifted).map(|c| c.node));
         Self {
             review,
+            memory,
             snapshot,
+            short_pools: None,
             standings: review.standings.clone(),
             leaving: FxHashMap::default(),
             ending: FxHashSet::default(),
@@ -99,17 +107,31 @@ impl<'r> Reviewer<'r> {
     }
 
     /// Takes the move, if it is worth it and safe. `to_remove` are the candidates that later moves should remove.
-    pub fn commit(&mut self, mut trial: Trial, to_remove: &[usize]) -> Result<(), Stay> {
+    pub fn commit(&mut self, trial: Trial, to_remove: &[usize]) -> Result<(), Stay> {
+        let key = trial.key;
+        self.accept(trial, to_remove).inspect_err(|stay| self.memory.note_failure(key, stay.clone()))
+    }
+
+    fn accept(&mut self, mut trial: Trial, to_remove: &[usize]) -> Result<(), Stay> {
+        if trial.is_estimate {
+            self.validate(&trial)?;
+            trial = self.with_fallbacks(trial)?;
+        }
         let scores = self.validate(&trial)?;
         self.keep_fallbacks_cheap(&mut trial);
         let launched = trial.plan.new_nodes.iter().enumerate().map(|(at, new)| launch(&trial.snapshot, at, new));
         let launched: Vec<_> = launched.try_collect().map_err(|_| Stay::FewFallbacks)?;
+        let run_check = || check(&trial.snapshot, &trial.plan);
+        let steer = || self.steer(&trial, &launched, to_remove);
         // Each replays every pod, and together they are most of a large review.
-        let (checked, held) = std::thread::scope(|scope| {
-            let checked = scope.spawn(|| check(&trial.snapshot, &trial.plan));
-            let held = self.steer(&trial, &launched, to_remove);
-            (checked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), held)
-        });
+        let (checked, held) = if trial.snapshot.nodes.len() < NODES_WORTH_A_THREAD {
+            (run_check(), steer())
+        } else {
+            std::thread::scope(|scope| {
+                let (checked, held) = (scope.spawn(run_check), steer());
+                (checked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), held)
+            })
+        };
         let workload = |demand: usize| trial.snapshot.demands[demand].workload.clone();
         checked.map_err(|fault| match fault.demand {
             Some(demand) => Stay::Unplaceable { workload: workload(demand), reason: format!("{}.", fault.message) },

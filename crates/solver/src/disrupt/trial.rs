@@ -3,8 +3,12 @@
 use tonnage_model::{Plan, Price, Reason, Snapshot};
 
 pub struct Trial {
+    /// The same for a later trial of these nodes, as long as they have the same pods.
+    pub key: u64,
     pub reason: Reason,
     pub removed: Vec<usize>,
+    /// It was planned on the shortlist, so it shows the price, but its new nodes lack their fallback types.
+    pub is_estimate: bool,
     /// With those nodes emptied and departing.
     pub snapshot: Snapshot,
     pub tenants: Vec<Vec<(usize, usize)>>,

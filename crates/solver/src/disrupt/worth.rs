@@ -101,7 +101,9 @@ impl Reviewer<'_> {
         if !self.review.savings.spot_to_spot {
             return Err(Stay::SpotToSpot);
         }
-        let ([_], [new]) = (&trial.removed[..], &trial.plan.new_nodes[..]) else { return Ok(()) };
+        let ([_], [new], false) = (&trial.removed[..], &trial.plan.new_nodes[..], trial.is_estimate) else {
+            return Ok(());
+        };
         let found = self.types_up_to(new, trial.removed_price - Price(1)).len();
         if found < SPOT_TYPES { Err(Stay::FewSpotTypes { found, needed: SPOT_TYPES }) } else { Ok(()) }
     }

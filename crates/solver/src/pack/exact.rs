@@ -2,6 +2,7 @@
 //!
 //! It knows sizes, node rules and who may not share a host. Its nodes are then built under all the rules.
 
+use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
 use itertools::Itertools;
@@ -20,19 +21,23 @@ pub fn is_small(counts: impl Iterator<Item = u32>) -> bool {
 }
 
 /// Every selection of the waiting pods, numbered so that taking a part away is a subtraction.
-struct Selections(Vec<Vec<u32>>);
+struct Selections(Vec<Vec<u32>>, RefCell<Vec<usize>>);
 
 impl Selections {
     fn up_to(counts: impl Iterator<Item = u32>) -> Self {
-        Self(counts.map(|count| 0..=count).multi_cartesian_product().collect())
+        Self(counts.map(|count| 0..=count).multi_cartesian_product().collect(), RefCell::default())
     }
 
-    fn parts_of(&self, whole: usize) -> Vec<usize> {
-        let (mut parts, mut stride) = (vec![0], 1);
+    /// In a buffer that is used again, since this is called for every selection.
+    fn parts_of(&self, whole: usize) -> RefMut<'_, Vec<usize>> {
+        let (mut parts, mut stride) = (self.1.borrow_mut(), 1);
+        parts.clear();
+        parts.push(0);
         for (&count, &most) in self.0[whole].iter().zip(&self.0[self.0.len() - 1]).rev() {
             let known = parts.len();
             for at in known..known * (count as usize + 1) {
-                parts.push(parts[at - known] + stride);
+                let part = parts[at - known] + stride;
+                parts.push(part);
             }
             stride *= most as usize + 1;
         }
@@ -41,11 +46,11 @@ impl Selections {
 
     /// The part whose own cost and the rest's are least together. Ties go to the largest.
     fn best_part(&self, whole: usize, cost_of_part: impl Fn(usize) -> f64, rest: &[f64]) -> (f64, usize) {
-        let costs = self
-            .parts_of(whole)
-            .into_iter()
+        let parts = self.parts_of(whole);
+        let costs = parts
+            .iter()
             .rev()
-            .map(|part| (cost_of_part(part) + rest.get(whole - part).unwrap_or(&f64::INFINITY), part));
+            .map(|&part| (cost_of_part(part) + rest.get(whole - part).unwrap_or(&f64::INFINITY), part));
         costs.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or((f64::INFINITY, 0))
     }
 }

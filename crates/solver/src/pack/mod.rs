@@ -134,7 +134,9 @@ fn attempt<'p, 'a>(problem: &'p Problem<'a>, tuning: Tuning, approach: Approach)
         packing.place_all(&all);
     }
     packing.tidy();
-    packing.widen_choices();
+    if tuning.keeps_fallbacks {
+        packing.widen_choices();
+    }
 
     // Sequencing takes back pods whose spread was never evened out. They try again, one safe step at a time.
     for retry in 0.. {

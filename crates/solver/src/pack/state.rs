@@ -145,7 +145,7 @@ impl<'p, 'a> Packing<'p, 'a> {
             balance: budgets.opening_balance(),
             affordable: Affordable::new(budgets),
             price: 0,
-            narrow: narrow_spot(problem, &by_cost),
+            narrow: if tuning.keeps_fallbacks { narrow_spot(problem, &by_cost) } else { Mask::default() },
             by_cost,
             cost,
             aims: vec![None; classes.len()],

@@ -11,15 +11,24 @@ pub struct Tuning {
     pub polish_passes: usize,
     /// The pods are running ones that would be moved, so they take existing room only where they pack well.
     pub repacks: bool,
+    /// Whether nodes are kept small enough for other types to stand in. A shortlist has no such types.
+    pub keeps_fallbacks: bool,
 }
 
 impl Tuning {
-    const DEFAULT: Self = Self { sweeps: [10, 2], slack: 0.002, round_share: 0.3, polish_passes: 2, repacks: false };
+    const DEFAULT: Self = Self {
+        sweeps: [10, 2],
+        slack: 0.002,
+        round_share: 0.3,
+        polish_passes: 2,
+        repacks: false,
+        keeps_fallbacks: true,
+    };
 
     /// The attempts for an effort. From 1 on, each list extends the one before, so more effort never costs more.
     pub fn for_effort(effort: u32) -> Vec<Self> {
         if effort == 0 {
-            return vec![Self { sweeps: [2, 1], slack: 0.01, round_share: 0.5, polish_passes: 0, repacks: false }];
+            return vec![Self { sweeps: [2, 1], slack: 0.01, round_share: 0.5, polish_passes: 0, ..Self::DEFAULT }];
         }
         // Rounding decides the tail, so attempts that differ only a little still end in different places.
         let deeper = (1..effort as usize).map(|step| Self {
@@ -27,7 +36,7 @@ impl Tuning {
             slack: 0.002 / (1 + step) as f64,
             round_share: [0.1, 0.2, 0.15, 0.35][step % 4],
             polish_passes: 6,
-            repacks: false,
+            ..Self::DEFAULT
         });
         std::iter::once(Self::DEFAULT).chain(deeper).collect()
     }

@@ -9,6 +9,7 @@ mod matchers;
 mod min_values;
 mod neighbours;
 mod offerings;
+mod shortlist;
 mod sites;
 
 use std::rc::Rc;
@@ -23,6 +24,7 @@ pub use mask::{Mask, intersect, mask_of};
 pub use min_values::Variety;
 pub use offerings::Offerings;
 use rustc_hash::{FxBuildHasher, FxHashSet};
+pub use shortlist::Shortlist;
 pub use sites::{NO_DOMAIN, Sites};
 use tonnage_model::{Name, Node, Resources, Shape, Snapshot};
 

@@ -61,7 +61,7 @@ pub struct Offerings<'a> {
 }
 
 /// The value that the machine itself gives a label.
-fn machine_label<'a>(kind: &'a InstanceType, offer: &'a Offer, key: &str) -> Option<&'a Name> {
+pub fn machine_label<'a>(kind: &'a InstanceType, offer: &'a Offer, key: &str) -> Option<&'a Name> {
     match key {
         _ if kind.is_group => kind.labels.get(key),
         keys::INSTANCE_TYPE => Some(&kind.name),

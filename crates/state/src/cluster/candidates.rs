@@ -113,9 +113,12 @@ impl<'s> CandidateFilter<'s> {
         let was_moved =
             |pod: &PodRecord| pod.is_successor && loss.is_none_or(|loss| loss.as_second() <= pod.created.as_second());
         let replaces = |claim: &&ClaimRecord| claim.annotation(marks::REPLACES).is_some();
-        let launched = claim.filter(replaces).filter(|claim| is_as_planned(claim, node)).and(record.created);
-        let arrived = pods().filter(|pod| was_moved(pod)).map(|pod| pod.created).max().max(launched);
-        if arrived.is_some_and(|arrived| self.is_within(arrived, self.policy.cooldown)) {
+        let is_recent = |time: Timestamp| self.is_within(time, self.policy.cooldown);
+        let was_launched_for_them = || {
+            record.created.is_some_and(is_recent)
+                && claim.filter(replaces).is_some_and(|claim| is_as_planned(claim, node))
+        };
+        if pods().any(|pod| was_moved(pod) && is_recent(pod.created)) || was_launched_for_them() {
             return Some("Some of its pods have just been moved there.".into());
         }
         let overlays = claim?.annotation(marks::OVERLAYS)?;
@@ -225,9 +228,19 @@ impl ClusterState {
     pub(super) fn tenants(&self, host: &Host, record: &NodeRecord, node: &Node) -> (Vec<Tenant>, Vec<Option<Key>>) {
         let returning = self.pods_on(&record.name).enumerate().filter(|(_, (_, pod))| pod.comes_back());
         let users = Users::among(self, returning.clone().map(|(_, (_, pod))| (&**pod.shape(), &*pod.mounts, 1)));
+        let mut last: Option<(&PodRecord, [bool; 2])> = None;
         let real = returning.map(|(resident, (key, pod))| {
-            let is_steered = self.can_steer(pod);
-            let is_changed = !Arc::ptr_eq(&self.next_shape(pod), pod.shape()) || self.shared_disk(pod).is_some();
+            // Replicas come in a row, since they are sorted by name.
+            let twin = last.filter(|(other, _)| {
+                Arc::ptr_eq(&other.shared, &pod.shared)
+                    && other.is_modelled == pod.is_modelled
+                    && other.mounts.len() + pod.mounts.len() == 0
+            });
+            let find = || {
+                let is_changed = !Arc::ptr_eq(&self.next_shape(pod), pod.shape()) || self.shared_disk(pod).is_some();
+                (pod, [self.can_steer(pod), is_changed])
+            };
+            let (_, [is_steered, is_changed]) = *last.insert(twin.unwrap_or_else(find));
             let mut resized = is_changed.then(|| self.whole_next_shape(pod));
             if let Some(shape) = &mut resized {
                 users.keep_together(pod.shape(), &pod.mounts, false, shape);

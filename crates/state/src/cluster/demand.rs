@@ -101,7 +101,7 @@ impl ClusterState {
     }
 
     /// Its node will stay after all, so a node that was bought for it would stand empty.
-        pub(super) fn undoes_move(&self, pod: &PodRecord) -> bool {
+    pub(super) fn undoes_move(&self, pod: &PodRecord) -> bool {
         let host = pod.node.as_ref().map(|node| self.host_of(node));
         let claim = host.as_ref().and_then(|host| self.parts_of(host).0).filter(|claim| !claim.is_deleting());
         claim.and_then(|claim| claim.moving_pods.as_ref()).is_some_and(|pods| !pods.contains(&pod.uid))

@@ -70,16 +70,12 @@ impl ClusterState {
         let (claim, node) = self.parts_of(host);
         let node = node?;
         let pods = || self.pods_on(&node.name);
-        let first = |why: &dyn Fn(&PodRecord) -> Option<String>| {
-            pods().find_map(|(key, pod)| Some(Obstacle::Protected(format!("Pod {key} {}.", why(pod)?))))
-        };
         // Its drain ends at a deadline, whatever `do-not-disrupt` and budgets say.
         let has_deadline = is_drifted && claim.is_some_and(|claim| claim.grace_period().is_some());
-        let lasting = (self.why_node_is_kept(host, node).map(Obstacle::Protected))
-            .or_else(|| first(&|pod| protection(pod, self.now).filter(|_| !has_deadline)))
-            .or_else(|| first(&|pod| self.why_unmovable(pod)));
+        let lasting =
+            self.why_protected(host, node, has_deadline, |pod| self.why_unmovable_among(&mut budgets.movable, pod));
         if lasting.is_some() || has_deadline {
-            return lasting;
+            return lasting.map(Obstacle::Protected);
         }
         let evicted = pods().filter(|(_, pod)| pod.is_evicted()).find_map(|(key, pod)| {
             let resizing =
@@ -88,6 +84,27 @@ impl ClusterState {
         });
         let ending = || self.budget_against_ending(budgets, pods()).or_else(|| self.why_not_its_turn(host, node));
         evicted.or_else(ending).map(Obstacle::PodBudget)
+    }
+
+    /// What forbids going on with a drain. A StatefulSet's pod that waits for an earlier one to be back does not.
+    pub fn why_drain_must_end(&self, host: &Host) -> Option<String> {
+        let why_unmovable = |pod: &PodRecord| self.why_unmovable(pod).filter(|_| self.awaited_sibling(pod).is_none());
+        self.why_protected(host, self.parts_of(host).1?, false, why_unmovable)
+    }
+
+    fn why_protected(
+        &self,
+        host: &Host,
+        node: &NodeRecord,
+        has_deadline: bool,
+        mut why_unmovable: impl FnMut(&PodRecord) -> Option<String>,
+    ) -> Option<String> {
+        let first = |why: &mut dyn FnMut(&PodRecord) -> Option<String>| {
+            self.pods_on(&node.name).find_map(|(key, pod)| Some(format!("Pod {key} {}.", why(pod)?)))
+        };
+        self.why_node_is_kept(host, node)
+            .or_else(|| first(&mut |pod| protection(pod, self.now).filter(|_| !has_deadline)))
+            .or_else(|| first(&mut why_unmovable))
     }
 
     fn why_node_is_kept(&self, host: &Host, node: &NodeRecord) -> Option<String> {
@@ -99,6 +116,18 @@ impl ClusterState {
             .or_else(|| {
                 Some(format!("The scheduler is about to put pod {} there.", self.expected_on(&node.name).next()?.0))
             })
+    }
+
+    /// The same as the next, asked only once for replicas that differ in nothing that it reads.
+    fn why_unmovable_among(&self, movable: &mut FxHashSet<usize>, pod: &PodRecord) -> Option<String> {
+        let is_plain = pod.mounts.is_empty() && pod.deleted.is_none() && !pod.is_outgrowing && !pod.has_resource_claims;
+        let spec = Some(std::sync::Arc::as_ptr(&pod.shared).addr()).filter(|_| is_plain && pod.role == Role::Ordinary);
+        if spec.is_some_and(|spec| movable.contains(&spec)) {
+            return None;
+        }
+        let why = self.why_unmovable(pod);
+        movable.extend(spec.filter(|_| why.is_none()));
+        why
     }
 
     /// The end of a sentence about the pod, if no move may take it, whatever its budgets say.

@@ -152,8 +152,15 @@ impl ClusterState {
     }
 
     pub fn daemons(&mut self) -> &[Daemon] {
-        let of_sets = self.daemon_sets.iter().filter_map(|(key, template)| self.daemon(key, template));
-        let daemons: Vec<_> = of_sets.chain(self.static_pods().iter().cloned()).collect();
+        // Sizes by a VerticalPodAutoscaler, and volumes, depend on much else.
+        let is_lasting = |known: &Vec<Daemon>| {
+            self.autoscalers().is_empty() && known.iter().all(|daemon| daemon.shape.volumes.is_empty())
+        };
+        let of_sets = self.daemons_of_sets.clone().filter(is_lasting).unwrap_or_else(|| {
+            self.daemon_sets.iter().filter_map(|(key, template)| self.daemon(key, template)).collect()
+        });
+        let daemons: Vec<_> = of_sets.iter().chain(self.static_pods()).cloned().collect();
+        self.daemons_of_sets = Some(of_sets);
         if !daemons.iter().map(|d| (&d.name, &d.shape)).eq(self.daemons.iter().map(|d| (&d.name, &d.shape))) {
             self.daemons = daemons;
             self.built.clear();

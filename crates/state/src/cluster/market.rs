@@ -1,6 +1,6 @@
 //! The catalog as each pool sees it, once overlays are applied.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -27,6 +27,8 @@ pub(super) struct Market {
     pub overlays: BTreeMap<Name, crd::NodeOverlay>,
     /// Kept until a catalog, an overlay or a pool's spec changes.
     overlaid: OnceCell<Overlaid>,
+    /// The pools that were last asked about, and their fingerprint.
+    fingerprint: RefCell<(Vec<Pool>, String)>,
 }
 
 impl Market {
@@ -170,10 +172,17 @@ impl Overlaid {
     }
 }
 
-/// A fingerprint of all that a plan's choice of machines depends on, pods and nodes aside.
-pub fn market_of(snapshot: &Snapshot) -> String {
+fn is_same(left: &Pool, right: &Pool) -> bool {
+    let Pool { name, weight, catalog, labels, requirements, min_values, taints, limits } = left;
+    Arc::ptr_eq(catalog, &right.catalog)
+        && (name, weight, labels, requirements) == (&right.name, &right.weight, &right.labels, &right.requirements)
+        && (min_values, taints, limits) == (&right.min_values, &right.taints, &right.limits)
+}
+
+/// Claims store it, so it covers these fields in this order.
+fn fingerprint(pools: &[Pool]) -> String {
     let mut hasher = FxHasher::default();
-    for Pool { name, weight, catalog, labels, requirements, min_values, taints, limits } in &snapshot.pools {
+    for Pool { name, weight, catalog, labels, requirements, min_values, taints, limits } in pools {
         (name, weight, labels, requirements, taints, limits).hash(&mut hasher);
         for rule in min_values {
             (&rule.key, rule.count).hash(&mut hasher);
@@ -189,6 +198,17 @@ pub fn market_of(snapshot: &Snapshot) -> String {
 }
 
 impl ClusterState {
+    /// A fingerprint of all that a plan's choice of machines depends on, pods and nodes aside.
+    pub fn market_of(&self, snapshot: &Snapshot) -> String {
+        let (pools, known) = &mut *self.market.fingerprint.borrow_mut();
+        let is_known =
+            pools.len() == snapshot.pools.len() && pools.iter().zip(&snapshot.pools).all(|(a, b)| is_same(a, b));
+        if known.is_empty() || !is_known {
+            (*pools, *known) = (snapshot.pools.clone(), fingerprint(&snapshot.pools));
+        }
+        known.clone()
+    }
+
     fn overlaid(&self) -> &Overlaid {
         self.market.overlaid(&self.pools)
     }

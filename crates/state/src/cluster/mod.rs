@@ -45,7 +45,7 @@ pub use candidates::{DisruptionPolicy, KeepCause};
 pub use demand::{Ignored, Pending, View, Wanted, WhyIgnored};
 pub use guards::Obstacle;
 use jiff::Timestamp;
-pub use market::market_of;
+
 pub use members::{GroupDemand, Template};
 pub use mounts::{Mount, mounts};
 pub use pod_budgets::{BudgetState, Eviction};
@@ -106,6 +106,8 @@ pub struct ClusterState {
     /// Pods of workloads that do not exist yet.
     pub wanted: Vec<Wanted>,
     daemons: Vec<Daemon>,
+    /// Kept until a DaemonSet, one of its pods, or something that gives pods their defaults changes.
+    daemons_of_sets: Option<Vec<Daemon>>,
     /// Kept until a node or a static pod changes.
     static_pods: OnceCell<Vec<Daemon>>,
     /// Kept until a node or claim changes.

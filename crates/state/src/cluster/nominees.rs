@@ -22,14 +22,14 @@ impl ClusterState {
         self.pod(key).is_some_and(|pod| pod.nominated.is_none() && !self.has_a_place(pod) && !self.is_expected(pod))
     }
 
-        /// Whether a node is worth buying for it.
+    /// Whether a node is worth buying for it.
     pub fn needs_new_node(&self, key: &Key) -> bool {
         self.needs_room(key) && self.pod(key).is_some_and(|pod| !self.undoes_move(pod))
     }
 
     /// For a node that stays after all.
     pub fn withdraw_pods_on(&mut self, node: &str) {
-        for key in self.pods.on_node.get(node).cloned().unwrap_or_default() {
+        for key in self.pods.on_node.get(node).cloned().unwrap_or_default().into_keys() {
             self.withdraw(&key);
         }
     }

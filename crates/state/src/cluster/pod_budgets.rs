@@ -201,11 +201,13 @@ impl PodBudgets {
 pub(super) struct Statuses<'i> {
     cluster: &'i ClusterState,
     tallies: Option<FxHashMap<&'i Key, Tally>>,
+    /// The addresses of the specs whose pods were found to be movable, as far as the spec decides that.
+    pub movable: FxHashSet<usize>,
 }
 
 impl<'i> Statuses<'i> {
     pub fn new(cluster: &'i ClusterState) -> Self {
-        Self { cluster, tallies: None }
+        Self { cluster, tallies: None, movable: FxHashSet::default() }
     }
 
     /// The controller whose replicas the budget expects, and their number if the input has it.
@@ -242,7 +244,7 @@ impl<'i> Statuses<'i> {
     }
 
     pub fn of(&mut self, key: &Key, budget: &PodBudget) -> Status {
-        let Self { cluster, tallies } = self;
+        let Self { cluster, tallies, .. } = self;
         budget.status(|| tallies.get_or_insert_with(|| Self::tally(cluster)).get(key).copied().unwrap_or_default())
     }
 }

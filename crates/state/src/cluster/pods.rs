@@ -1,7 +1,7 @@
 //! What is kept of pods, and where each is.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -154,7 +154,8 @@ impl PodRecord {
 
     /// Whether a drain evicts it. One that tolerates the drain's taint would come straight back.
     pub fn is_evicted(&self) -> bool {
-        self.role != Role::Static && !self.shape().node_rules.tolerates(&Taint::no_schedule(marks::DISRUPTED))
+        static DISRUPTED: LazyLock<Taint> = LazyLock::new(|| Taint::no_schedule(marks::DISRUPTED));
+        self.role != Role::Static && !self.shape().node_rules.tolerates(&DISRUPTED)
     }
 
     pub fn has_controller(&self) -> bool {
@@ -199,7 +200,8 @@ pub struct Pods {
     /// Dense, since a hash table of whole records takes up to three times their size under churn.
     pub all: IndexMap<Key, PodRecord, FxBuildHasher>,
     pub(super) unbound: BTreeSet<Key>,
-    pub on_node: FxHashMap<Name, BTreeSet<Key>>,
+    /// With each pod's position in `all`, since most work goes through a node's pods.
+    pub on_node: FxHashMap<Name, BTreeMap<Key, usize>>,
     /// The pods of each DaemonSet, oldest first.
     pub(super) of_daemon_set: FxHashMap<Key, BTreeSet<(Timestamp, Name)>>,
     pub(super) statics: BTreeSet<Key>,
@@ -213,14 +215,16 @@ impl Pods {
         self.specs.iter().filter(|shared| Arc::strong_count(shared) > 1).map(AsRef::as_ref)
     }
 
+    /// For a pod that is not there.
     fn insert(&mut self, key: Key, record: PodRecord) {
         if record.role == Role::Static {
             self.statics.insert(key.clone());
         }
-        match &record.node {
-            Some(node) => self.on_node.entry(node.clone()).or_default().insert(key.clone()),
-            None => self.unbound.insert(key.clone()),
-        };
+        if let Some(node) = &record.node {
+            self.on_node.entry(node.clone()).or_default().insert(key.clone(), self.all.len());
+        } else {
+            self.unbound.insert(key.clone());
+        }
         if let Some(set) = record.daemon_set() {
             self.of_daemon_set.entry(set).or_default().insert((record.created, key.name.clone()));
         }
@@ -228,10 +232,17 @@ impl Pods {
     }
 
     fn remove(&mut self, key: &Key) -> Option<PodRecord> {
-        let record = self.all.swap_remove(key)?;
+        let (position, _, record) = self.all.swap_remove_full(key)?;
+        if let Some((moved, PodRecord { node: Some(node), .. })) = self.all.get_index(position)
+            && let Some(listed) = self.on_node.get_mut(node).and_then(|pods| pods.get_mut(moved))
+        {
+            *listed = position;
+        }
         self.statics.remove(key);
         if let Some(node) = &record.node {
-            unlist(&mut self.on_node, node, key);
+            if self.on_node.get_mut(node).is_some_and(|pods| pods.remove(key).is_some() && pods.is_empty()) {
+                self.on_node.remove(node);
+            }
         } else {
             self.unbound.remove(key);
         }
@@ -430,8 +441,10 @@ impl ClusterState {
     }
 
     fn touch_pod(&mut self, record: &PodRecord) {
-        if record.role == Role::Static {
-            self.static_pods.take();
+        match record.role {
+            Role::Static => drop(self.static_pods.take()),
+            Role::Daemon => self.daemons_of_sets = None,
+            Role::Ordinary | Role::Stateful => {}
         }
         if let Some(node) = &record.node {
             self.touch_node(node);
@@ -454,7 +467,7 @@ impl ClusterState {
     }
 
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = (&Key, &PodRecord)> + Clone {
-        self.pods.on_node.get(node).into_iter().flatten().filter_map(|key| self.pods.all.get_key_value(key))
+        self.pods.on_node.get(node).into_iter().flatten().filter_map(|(_, position)| self.pods.all.get_index(*position))
     }
 
     /// Records a binding before the watch reports it.

@@ -323,7 +323,7 @@ impl ClusterState {
         self.edit_claim(claim, |record| record.moving_pods = Some(pods));
     }
 
-        /// For a machine that stays after all. Its node counts as departing until the taint is off, but its pods need no
+    /// For a machine that stays after all. Its node counts as departing until the taint is off, but its pods need no
     /// other place.
     pub fn cancel_move(&mut self, claim: &Name) {
         self.edit_claim(claim, |record| (record.is_chosen, record.moving_pods) = (false, Some(Arc::default())));

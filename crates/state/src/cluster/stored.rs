@@ -54,13 +54,15 @@ macro_rules! in_map {
             fn store(&self, cluster: &mut ClusterState) -> Result<(), FieldError> {
                 let key = Key::namespaced(&self.metadata);
                 let convert: fn(&Self) -> Result<_, FieldError> = $convert;
-                cluster.$($map).+.insert(MapKey::from_key(&key), convert(self)?);
+                                cluster.$($map).+.insert(MapKey::from_key(&key), convert(self)?);
+                cluster.daemons_of_sets = None;
                 $($then(cluster, &key);)?
                 Ok(())
             }
 
             fn forget(cluster: &mut ClusterState, key: &Key) {
-                remove(&mut cluster.$($map).+, key);
+                                remove(&mut cluster.$($map).+, key);
+                cluster.daemons_of_sets = None;
                 $($then(cluster, key);)?
             }
 

@@ -58,7 +58,7 @@ impl ClusterState {
         drifted_since: impl Fn(&ClaimRecord) -> Option<Timestamp>,
     ) -> Survey {
         let (mut filter, market) =
-            (CandidateFilter::new(self, policy, &view.snapshot.pools), super::market_of(&view.snapshot));
+            (CandidateFilter::new(self, policy, &view.snapshot.pools), self.market_of(&view.snapshot));
         let ordinary = self.pods.all.values().filter(|pod| pod.role != Role::Daemon && !pod.is_critical());
         let highest = ordinary.map(|pod| pod.shape().priority).max().unwrap_or(0);
 
@@ -77,8 +77,10 @@ impl ClusterState {
             if !is_open || drifted.is_some() {
                 closed.insert(at);
             }
-            let cohort = claim.filter(|claim| is_as_planned(claim, node)).and_then(|claim| {
-                let id = claim.annotation(marks::COHORT).filter(|id| id.starts_with(&market))?;
+            let cohort = claim.and_then(|claim| {
+                let id = claim
+                    .annotation(marks::COHORT)
+                    .filter(|id| id.starts_with(&market) && is_as_planned(claim, node))?;
                 Some(Cohort {
                     id: id.into(),
                     planned: claim.object.metadata.creation_timestamp.as_ref()?.0.as_second(),
@@ -105,6 +107,7 @@ impl ClusterState {
         (survey.review.candidates, survey.pods) =
             found.into_iter().map(|(_, candidate, pods)| (candidate, pods)).unzip();
         survey.review.pools = filter.all_terms(&view, &survey.prices);
+        (survey.review.now, survey.review.market) = (self.now.as_second(), market);
         (survey.review.savings, survey.review.steers) = (policy.savings, policy.steers);
         survey.review.snapshot = tonnage_model::Snapshot { demands: Vec::new(), closed, ..view.snapshot };
         survey

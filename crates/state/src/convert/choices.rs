@@ -1,10 +1,11 @@
 //! The machines that would satisfy a claim.
 
+use rustc_hash::FxHashSet;
 use tonnage_api::crd::NodeClaim;
 use tonnage_api::field::{FieldError, Under};
 use tonnage_api::marks;
 use tonnage_api::objects::annotation;
-use tonnage_model::{Catalog, InstanceType, Labels, Name, Offer, Operator, Selector, keys};
+use tonnage_model::{Catalog, InstanceType, Labels, Name, Offer, Operator, Requirement, Selector, keys};
 
 use super::{node_labels, resources, selector_of_requirements};
 
@@ -49,7 +50,7 @@ fn own_labels(claim: &NodeClaim, requirements: &Selector) -> Labels {
 pub fn choices<'a>(claim: &NodeClaim, catalog: &'a Catalog) -> Result<Vec<Choice<'a>>, FieldError> {
     let mut requirements = selector_of_requirements(&claim.spec.requirements).under("spec")?;
     requirements.0.retain(|requirement| catalog.sets(&requirement.key));
-    let (of_offer, of_type): (Vec<_>, Vec<_>) =
+    let (of_offer, mut of_type): (Vec<_>, Vec<_>) =
         requirements.0.iter().partition(|r| r.key == keys::ZONE || r.key == keys::CAPACITY_TYPE);
     let requests = claim.spec.resources.as_ref().map(|asked| resources("spec.resources.requests", &asked.requests));
     let requests = requests.transpose()?.unwrap_or_default();
@@ -57,8 +58,17 @@ pub fn choices<'a>(claim: &NodeClaim, catalog: &'a Catalog) -> Result<Vec<Choice
 
     let given = claim.metadata.labels.as_ref().map(node_labels).unwrap_or_default();
 
+    // A planned claim lists hundreds of types, which are too many to go through for each type.
+    let lists_types =
+        |rule: &mut &Requirement| rule.key == keys::INSTANCE_TYPE && matches!(rule.operator, Operator::In(_));
+    let lists = of_type.extract_if(.., lists_types).filter_map(|rule| match &rule.operator {
+        Operator::In(names) => Some(names.iter().collect::<FxHashSet<_>>()),
+        _ => None,
+    });
+    let lists: Vec<_> = lists.collect();
+
     let mut found = Vec::new();
-    for kind in &catalog.types {
+    for kind in catalog.types.iter().filter(|kind| lists.iter().all(|list| list.contains(&kind.name))) {
         let label = |key: &str| {
             if key == keys::INSTANCE_TYPE { Some(&kind.name) } else { kind.labels.get(key).or(given.get(key)) }
         };

@@ -11,6 +11,7 @@ mod replay;
 mod requests;
 mod scenario;
 mod settling;
+mod simulations;
 mod timeline;
 mod usage;
 mod vertical;
@@ -60,6 +61,9 @@ struct Arguments {
     /// Play this timeline instead, in real time on the one scenario that --only names, beside the simulator
     #[arg(long, value_name = "FILE")]
     timeline: Option<PathBuf>,
+    /// Time `tonnage simulate` instead, on each timeline in the folder's `timelines`
+    #[arg(long, requires = "folder")]
+    simulate: bool,
     /// How long `replay` lasts
     #[arg(long, default_value = "60", value_parser = clap::value_parser!(u64).range(1..))]
     minutes: u64,
@@ -89,6 +93,9 @@ fn main() -> anyhow::Result<()> {
         None => generate::all(scratch.path(), arguments.seed, is_wanted)?,
     };
     scenarios.retain(|scenario| is_wanted(&scenario.name));
+    if let Some(folder) = arguments.folder.as_ref().filter(|_| arguments.simulate) {
+        return simulations::run(folder, &scenarios, &arguments.catalog, is_wanted);
+    }
     if let Some(file) = &arguments.timeline {
         let [scenario] = &scenarios[..] else { anyhow::bail!("--timeline needs one scenario; name it with --only") };
         return timeline::run(scenario, file, arguments.karpenter.as_deref());

@@ -53,7 +53,7 @@ fn a_failed_or_partial_listing_leaves_the_cache_and_an_empty_cache_is_unknown() 
     assert_eq!(code(client.try_list()), "later");
     bed.pass(30);
     bed.inject(Call::ListUniform, Effect::Throttle(30), 1);
-    assert!(client.group("a").size.unwrap_err().contains("have not been listed"));
+    assert!(client.group("a").size.unwrap_err().to_string().contains("have not been listed"));
     bed.pass(30);
     assert_eq!(client.states("a").len(), 45);
 

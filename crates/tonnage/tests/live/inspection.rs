@@ -15,7 +15,7 @@ pub fn await_words(plane: &ControlPlane, arguments: &[&str], words: &[&str]) {
             Command::new(BINARY).env_clear().env("KUBECONFIG", plane.kubeconfig()).args(arguments).output().unwrap();
         let now = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         (std::mem::replace(&mut said, now.clone()) != now).then(|| eprintln!("{now}"));
-        words.iter().all(|own| said.split_whitespace().join(" ").contains(own))
+        words.iter().all(|word| said.split_whitespace().join(" ").contains(word))
     });
 }
 

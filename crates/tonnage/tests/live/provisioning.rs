@@ -165,7 +165,7 @@ fn a_workload_that_the_scheduler_keeps_refusing_backs_off_as_a_whole() {
     let tonnage = start(&plane, &[]);
     let words = ["Deployment/default/db, so it gets no other before", "did not have enough free storage"];
     let said = plane.event("FailedScheduling", "db");
-    assert!(words.iter().all(|own| said.contains(own)), "{said}");
+    assert!(words.iter().all(|part| said.contains(part)), "{said}");
     let first = name(&the_only(&plane, "Pod")).to_owned();
     crate::inspection::await_words(
         &plane,
@@ -174,7 +174,7 @@ fn a_workload_that_the_scheduler_keeps_refusing_backs_off_as_a_whole() {
     );
 
     plane.patch("Deployment/db", "spec: {replicas: 2}");
-    let second = plane.wait_for("another pod", || names(&plane.list("Pod")).into_iter().find(|own| *own != first));
+    let second = plane.wait_for("another pod", || names(&plane.list("Pod")).into_iter().find(|pod| *pod != first));
     assert!(plane.event("FailedScheduling", &second).contains(words[0]));
     assert_eq!(tonnage.logged("created nodeclaim").len(), 1);
 

@@ -7,6 +7,7 @@ mod many_parts;
 mod preemption;
 mod random_rules;
 mod settling;
+mod shortlist;
 
 use serde_json::Value;
 use tonnage_testbed::manifests::*;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tonnage_model::*;
-use tonnage_solver::{Scheduler, forecast, launch, review, solve};
+use tonnage_solver::{ReviewMemory, Scheduler, forecast, launch, review, review_again, solve};
 use tonnage_testbed::random;
 
 use crate::*;
@@ -196,4 +196,26 @@ fn on_the_way_there_no_node_that_took_pods_is_removed() {
         waves_seen = waves_seen.max(waves.len());
     }
     assert!(waves_seen > 2);
+}
+
+#[test]
+fn a_move_that_an_earlier_failure_hides_is_found_when_the_review_says_to_retry() {
+    let mut hidden = 0;
+    for seed in seeds(200) {
+        let (mut world, mut memory) = (World::planned(seed), ReviewMemory::default());
+        world.lose_pods(&mut fastrand::Rng::with_seed(seed));
+        let open = world.question(100, true);
+        let mut closed = open.clone();
+        closed.snapshot.closed.extend(0..closed.snapshot.nodes.len());
+        review_again(&closed, &mut memory);
+
+        let removed = |outcome: ReviewOutcome| outcome.moves.into_iter().map(|one| one.removed).collect_vec();
+        let (fresh, soon) = (removed(review(&open)), review_again(&open, &mut memory));
+        if soon.moves.is_empty() && !fresh.is_empty() {
+            let now = soon.retry_at.unwrap_or_else(|| panic!("seed {seed}: it would never be retried"));
+            assert_eq!(removed(review_again(&Review { now, ..open }, &mut memory)), fresh, "seed {seed}");
+            hidden += 1;
+        }
+    }
+    assert!(hidden > 0);
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tonnage_api::crd::{NodeClaim, NodePool};
 use tonnage_model::{CapacityType, Labels, Name, keys};
-use tonnage_provider::groups::{Failure, Group, Size, State as InstanceState};
+use tonnage_provider::groups::{Failure, Group, Size, State as InstanceState, UnknownSize};
 use tonnage_state::{ClaimRecord, ClusterState, NodeRecord, Template, convert};
 
 use super::backoff::GroupBackoff;
@@ -159,7 +159,7 @@ impl NodeGroupState {
                 }
             }
             if size.target < size.living() && listed.keeps_machines.is_none() {
-                listed.size = Err(format!("its target is {}, but it has {} machines", size.target, size.living()));
+                listed.size = Err(UnknownSize::BelowMachines { target: size.target, machines: size.living() });
             }
         }
         self.listed = listed;

@@ -45,14 +45,19 @@ impl ClusterState {
             .flatten()
             .find_map(|link| Some(format!("Its {link} {}.", self.owner(namespace, link)?.why_no_pods(now)?)));
         troubled.or_else(|| {
-            let mut earlier = (i64::from(owner?.waits_from?)..ordinal(&pod.shape().labels)?).map(|ordinal| Key {
-                namespace: namespace.clone(),
-                name: format!("{}-{ordinal}", controller.name).into(),
-            });
-            let awaited = earlier
-                .find(|key| self.pod(key).is_none_or(|sibling| !sibling.is_ready || sibling.deleted.is_some()))?;
+            let awaited = self.awaited_sibling(pod)?;
             Some(format!("Its {controller} makes its pods in order, and waits until {} is ready.", awaited.name))
         })
+    }
+
+    /// An earlier pod of its StatefulSet, which must be ready before this one would be made again.
+    pub(in crate::cluster) fn awaited_sibling(&self, pod: &PodRecord) -> Option<Key> {
+        let controller = pod.shared.controller().filter(|_| pod.role == Role::Stateful)?;
+        let namespace = &pod.shape().namespace;
+        let earlier = i64::from(self.owner(namespace, &controller)?.waits_from?)..ordinal(&pod.shape().labels)?;
+        let mut earlier = earlier
+            .map(|ordinal| Key { namespace: namespace.clone(), name: format!("{}-{ordinal}", controller.name).into() });
+        earlier.find(|key| self.pod(key).is_none_or(|sibling| !sibling.is_ready || sibling.deleted.is_some()))
     }
 
     /// A running pod outlives the classes and the account that it names, but no new one is admitted without them.

@@ -165,6 +165,7 @@ impl ClusterState {
 
     pub(super) fn sizes_changed(&mut self) {
         self.replacement.forget_next_pods();
+        self.daemons_of_sets = None;
         for host in self.nominations.hosts_with(|nomination| nomination.shape.is_none()) {
             self.built.remove(host);
         }

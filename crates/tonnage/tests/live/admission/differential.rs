@@ -100,9 +100,9 @@ fn container(random: &mut Rng, name: &str, has_extras: bool) -> Value {
 fn random_pod(random: &mut Rng, name: &str) -> Value {
     let (mut pod, is_pod_level) = (object("v1", "Pod", name, ""), one_in(random, 12));
     pod["spec"]["containers"] =
-        ["main", "helper"][..random.usize(1..3)].iter().map(|own| container(random, own, !is_pod_level)).collect();
-    let init = ["first", "second"][..pick(random, &[0, 0, 1, 2])].iter().map(|own| {
-        container(random, own, !is_pod_level).set("", if random.bool() { "restartPolicy: Always" } else { "" })
+        ["main", "helper"][..random.usize(1..3)].iter().map(|name| container(random, name, !is_pod_level)).collect();
+    let init = ["first", "second"][..pick(random, &[0, 0, 1, 2])].iter().map(|name| {
+        container(random, name, !is_pod_level).set("", if random.bool() { "restartPolicy: Always" } else { "" })
     });
     pod["spec"]["initContainers"] = init.collect();
     let far = "affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: k, namespaces: [far]}]}}";

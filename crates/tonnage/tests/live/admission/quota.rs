@@ -17,7 +17,7 @@ fn await_event(plane: &ControlPlane, reason: &str, words: &str) {
         plane
             .list(&format!("Event?fieldSelector=reason={reason}"))
             .iter()
-            .any(|own| text(&own["message"]).contains(words))
+            .any(|found| text(&found["message"]).contains(words))
     });
 }
 

@@ -34,7 +34,7 @@ fn draw(dice: &mut Rng, app: &str) -> (Vec<Value>, usize) {
 }
 
 fn is_ready(pod: &Value) -> bool {
-    items(&pod["status"]["conditions"]).iter().any(|own| own["type"] == "Ready" && own["status"] == "True")
+    items(&pod["status"]["conditions"]).iter().any(|found| found["type"] == "Ready" && found["status"] == "True")
 }
 
 fn dump(plane: &ControlPlane, group: &str, kind: &str) -> Vec<Value> {
@@ -67,18 +67,18 @@ fn the_eviction_api_refuses_what_a_budget_is_said_to_keep() {
         budgets.iter().filter(|other| other["spec"]["selector"] == budget["spec"]["selector"]).count() == 1
     };
     for budget in budgets.iter().filter(is_alone) {
-        let own = pods
+        let covered = pods
             .iter()
             .filter(|pod| budget["spec"]["selector"]["matchLabels"]["app"] == label(pod, "app"))
             .collect_vec();
         let needs_scale = !budget["spec"]["minAvailable"].is_number();
-        let expected = match own[0]["metadata"]["ownerReferences"][0]["kind"].as_str() {
+        let expected = match covered[0]["metadata"]["ownerReferences"][0]["kind"].as_str() {
             // The controller then counts nothing, and allows nothing.
             Some("Job") if needs_scale => continue,
             None if needs_scale => 0,
-            _ => own.len(),
+            _ => covered.len(),
         };
-        let healthy = own.into_iter().filter(|pod| is_ready(pod)).count();
+        let healthy = covered.into_iter().filter(|pod| is_ready(pod)).count();
         plane.wait_until(&format!("{healthy} healthy of {expected} in {budget}"), || {
             let status = &plane.get(&format!("PodDisruptionBudget/{}", name(budget))).unwrap()["status"];
             status["expectedPods"] == expected && status["currentHealthy"] == healthy

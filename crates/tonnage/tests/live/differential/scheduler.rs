@@ -79,7 +79,7 @@ impl Round<'_> {
         let (wanted, own) = (wanted.count(), format!("Pod?labelSelector=app=s{}-agent", self.seed));
         // One that has been preempted stays pending.
         let is_tried =
-            |pod: &&Value| items(&pod["status"]["conditions"]).iter().any(|own| own["type"] == "PodScheduled");
+            |pod: &&Value| items(&pod["status"]["conditions"]).iter().any(|found| found["type"] == "PodScheduled");
         self.plane.wait_until("the daemons", || self.plane.list(&own).iter().filter(is_tried).count() == wanted);
     }
 
@@ -96,8 +96,9 @@ impl Round<'_> {
             self.provision(&pod);
             let verdict =
                 items(&pod["status"]["conditions"]).iter().find(|condition| condition["type"] == "PodScheduled")?;
-            let is_early =
-                ["not found", "ephemeral volume controller"].iter().any(|own| text(&verdict["message"]).contains(own));
+            let is_early = ["not found", "ephemeral volume controller"]
+                .iter()
+                .any(|words| text(&verdict["message"]).contains(words));
             if verdict["status"] != "True" && (is_early || pod["status"]["nominatedNodeName"].is_string()) {
                 return None;
             }

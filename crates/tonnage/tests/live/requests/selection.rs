@@ -73,8 +73,9 @@ fn a_bad_request_fails_alone_and_those_of_others_are_left_untouched() {
     with_status(&plane, plain("old"), ["Provisioned", "True"], long_ago);
     with_status(&plane, plain("due"), ["Provisioned", "False"], long_ago);
     with_status(&plane, plain("inherited"), ["Provisioned", "True"], &now);
-    let others =
-        || plane.list("ProvisioningRequest").into_iter().filter(|own| name(own).starts_with("other")).collect_vec();
+    let others = || {
+        plane.list("ProvisioningRequest").into_iter().filter(|request| name(request).starts_with("other")).collect_vec()
+    };
     let before = others();
 
     let tonnage = start(&plane, &[ENABLED]);
@@ -117,6 +118,7 @@ fn the_definition_may_come_late_and_with_only_the_older_version() {
 
     plane.apply(&[check_request("next", &[("t", 1)]).set("", "apiVersion: autoscaling.x-k8s.io/v1beta1")]);
     let plan = planned(&["--catalog", CATALOG, "--kubeconfig", plane.kubeconfig().to_str().unwrap()]);
-    let answers = items(&plan["provisioningRequests"]).iter().map(|own| (text(&own["name"]), own["fits"] == true));
+    let answers =
+        items(&plan["provisioningRequests"]).iter().map(|answer| (text(&answer["name"]), answer["fits"] == true));
     assert_eq!(answers.collect_vec(), [("default/next", false)]);
 }

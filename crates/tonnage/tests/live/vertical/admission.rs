@@ -79,7 +79,7 @@ fn a_new_pod_gets_its_size_within_limits_and_a_faulty_autoscaler_is_denied() {
         autoscaler("only", "Initial").with(&for_all_containers("controlledValues: RequestsOnly")),
     ]);
     assert_eq!(plane.get("VerticalPodAutoscaler/ratio").unwrap()["spec"]["updatePolicy"]["updateMode"], "Recreate");
-    ["ratio", "only"].iter().for_each(|own| recommend(&plane, own, "cpu: 3, memory: 2Gi"));
+    ["ratio", "only"].iter().for_each(|workload| recommend(&plane, workload, "cpu: 3, memory: 2Gi"));
     await_metric(&plane, &tonnage, "tonnage_vpa_objects", &["true"], 2.0);
     let limited = |name| {
         deployment(name, 1, "cpu: 1, memory: 550Mi")

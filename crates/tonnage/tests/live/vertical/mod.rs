@@ -50,7 +50,7 @@ fn recommendations(plane: &ControlPlane, autoscaler: &str) -> Vec<Value> {
 fn await_target(plane: &ControlPlane, autoscaler: &str, target: &str) {
     let wanted = yaml(&format!("{{{target}}}"));
     plane.wait_until(&format!("the target {target}"), || {
-        recommendations(plane, autoscaler).iter().map(|own| &own["target"]).eq([&wanted])
+        recommendations(plane, autoscaler).iter().map(|container| &container["target"]).eq([&wanted])
     });
 }
 

@@ -15,7 +15,7 @@ fn history_outlives_a_restart_and_neither_silence_nor_a_corrupt_checkpoint_lower
     let first = start_parts(&plane, &RECOMMENDER);
     plane.condition("VerticalPodAutoscaler/d", ["RecommendationProvided", "False", "NoMetrics"]);
     ["d", "broken"].iter().for_each(|app| metrics.set(app, "cpu: 1, memory: 1Gi"));
-    ["d", "broken"].iter().for_each(|own| await_target(&plane, own, MODEST));
+    ["d", "broken"].iter().for_each(|workload| await_target(&plane, workload, MODEST));
     plane.wait_until("ten samples to be saved", || {
         plane
             .get("VerticalPodAutoscalerCheckpoint/d-main")
@@ -88,7 +88,7 @@ fn a_renamed_container_gets_the_whole_minimum_and_a_kill_counts_though_its_pod_i
     let renamed = "containers: [{name: other, image: pause, resources: {requests: {memory: 1000Mi}}}]";
     plane.patch("Deployment/d", &format!("spec: {{template: {{spec: {{{renamed}}}}}}}"));
     plane.wait_until("only the new name", || {
-        recommendations(&plane, "d").iter().map(|own| text(&own["containerName"])).eq(["other"])
+        recommendations(&plane, "d").iter().map(|container| text(&container["containerName"])).eq(["other"])
     });
     await_target(&plane, "d", "cpu: 25m, memory: 250Mi");
 
@@ -117,8 +117,9 @@ fn a_renamed_container_gets_the_whole_minimum_and_a_kill_counts_though_its_pod_i
 fn of_two_replicas_without_a_provider_one_reports_the_lease_and_none_that_is_refused_it() {
     let plane = cluster(&[]);
     let replicas = [(); 2].map(|()| start_parts(&plane, &[NO_NODES, "--vpa=recommender"]));
-    let holders =
-        |all: &[Autoscaler]| all.iter().flat_map(|own| own.metric("leader_election_master_status", &[])).collect_vec();
+    let holders = |all: &[Autoscaler]| {
+        all.iter().flat_map(|process| process.metric("leader_election_master_status", &[])).collect_vec()
+    };
     plane.wait_until("one holder", || [[0.0, 1.0], [1.0, 0.0]].iter().any(|one| holders(&replicas) == one));
 
     let user =

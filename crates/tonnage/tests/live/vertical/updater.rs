@@ -133,9 +133,9 @@ fn no_pod_goes_that_is_guarded_has_no_room_or_would_come_back_the_same() {
     );
     let tonnage = start_parts(&plane, &["--vpa=webhook,updater"]);
     let pods = names(&plane.running("", 11));
-    workloads
-        .iter()
-        .for_each(|own| recommend(&plane, name(own), if name(own) == "huge" { "cpu: 9" } else { "cpu: 200m" }));
+    workloads.iter().for_each(|workload| {
+        recommend(&plane, name(workload), if name(workload) == "huge" { "cpu: 9" } else { "cpu: 200m" })
+    });
     assert!(plane.event("UpdateBlocked", "protected").ends_with("has karpenter.sh/do-not-disrupt"));
     assert!(plane.event("UpdateBlocked", "budgeted").contains("PodDisruptionBudget budgeted"));
     assert!(plane.event("UpdateBlocked", "huge").contains("no place at their new size"));
