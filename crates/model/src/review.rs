@@ -88,6 +88,8 @@ pub struct Standing {
     pub can_be_held: bool,
     /// It has a pod that another could preempt, and would if all free room were held.
     pub is_exposed: bool,
+    /// Some of its room is a buffer's, which looks free to the scheduler.
+    pub keeps_buffer: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,4 +1,4 @@
-//! Terminates the machines that we launched and that have neither a claim nor a Node, two listings in a row.
+//! Terminates the machines that we launched and that have neither a claim nor a registered Node, two listings in a row.
 
 use std::time::Duration;
 
@@ -99,7 +99,7 @@ impl StrayMachines {
         mut machines: Vec<Launched>,
     ) -> Writes<Launched> {
         machines.retain(|machine| {
-            !cluster.claims().contains_key(&*machine.claim) && !cluster.knows_machine(&machine.provider_id)
+            !cluster.claims().contains_key(&*machine.claim) && !cluster.is_machine_in_use(&machine.provider_id)
         });
         let earlier =
             std::mem::replace(&mut self.suspects, machines.iter().map(|machine| machine.provider_id.clone()).collect());

@@ -1,9 +1,11 @@
 //! No machine is launched without a claim, launched twice, launched past a limit, or left behind.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use serde::Deserialize;
 use serde_json::Value;
+use tonnage_api::marks;
 use tonnage_api::objects::Amounts;
 use tonnage_model::{Name, Resources, keys};
 use tonnage_state::convert;
@@ -29,12 +31,11 @@ impl Launches {
         let Some(claim) = claim else {
             self.leaving.remove(name);
             self.rolled_back.remove(name);
-            // A launch whose answer has not come may yet be found by its claim's name.
-            let machine = world
-                .cloud
-                .machines
-                .of_claim(name)
-                .find(|machine| world.store.objects.nodes().contains_key(&machine.name))?;
+            // A late launch gives a machine that the claim never knew of, which is collected as a stray.
+            let is_registered = |machine: &&Rc<Machine>| {
+                world.store.objects.nodes().get(&machine.name).is_some_and(|node| !node.has_taint(marks::UNREGISTERED))
+            };
+            let machine = world.cloud.machines.of_claim(name).find(is_registered)?;
             return Some((
                 Rule::MachineLeaked,
                 format!("NodeClaim {name} is gone while its machine {} runs", machine.name),

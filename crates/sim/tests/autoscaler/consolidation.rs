@@ -123,3 +123,34 @@ fn empty_nodes_go_and_a_protected_one_says_why_it_stays() {
     assert!(cluster.get(&claim).unwrap()["status"]["lastPodEventTime"].is_string());
     assert_eq!(cluster.count("karpenter_voluntary_disruption_decisions_total", &["delete", "empty"]), 1.0);
 }
+
+/// Each buffer's pod fills a node that looks empty to the scheduler. The two other pods could share one.
+fn beside_a_buffer(binds_pods: bool) -> Cluster {
+    let only_small = fixed_pool("p", "small").set("spec.disruption", "budgets: [{nodes: '1'}]");
+    let buffer = capacity_buffer("b", "podTemplateRef: {name: t}, replicas: 1");
+    let objects = [only_small, deployment("a", 1, "cpu: 900m"), deployment("filler", 1, "cpu: 1100m")];
+    let objects = [&objects[..], &[deployment("b", 0, "cpu: 900m"), pod_template(pod("t", "cpu: 2"))]].concat();
+    let mut cluster = Cluster::with_settings(&objects, |settings| {
+        (settings.gates.capacity_buffer, settings.binds_pods) = (true, binds_pods);
+    });
+    cluster.await_pods(2);
+    cluster.scale("b", 1);
+    cluster.await_pods(3);
+    cluster.create(buffer.set("metadata", "namespace: default"));
+    cluster.await_types("small small small");
+    cluster.scale("filler", 0);
+    cluster.run(3 * 3600);
+    cluster
+}
+
+#[test]
+fn a_moved_pod_is_kept_off_a_buffers_room() {
+    let cluster = beside_a_buffer(true);
+    assert_eq!((cluster.list("Node").len(), cluster.count(CREATED, &[]), cluster.count(DRAINED, &[])), (2, 3.0, 1.0));
+}
+
+#[test]
+fn a_workload_that_the_scheduler_puts_into_a_buffers_room_is_not_moved_again() {
+    let evictions = beside_a_buffer(false).count(DRAINED, &[]);
+    assert!((1.0..=2.0).contains(&evictions), "{evictions}");
+}

@@ -77,3 +77,18 @@ fn a_pools_label_counts_where_the_catalog_leaves_it_blank() {
     cluster.await_pods(1);
     assert_eq!(cluster.labels("Node", "accelerator"), "none");
 }
+
+#[test]
+fn a_machine_that_joins_for_a_claim_that_is_gone_is_terminated() {
+    let mut cluster = Cluster::new(&[pool("p")]);
+    let mut claim = object("karpenter.sh/v1", "NodeClaim", "forced", "");
+    claim["spec"] = pool("p")["spec"]["template"]["spec"].clone();
+    cluster.create(claim);
+    cluster.await_condition("NodeClaim/forced", ["Launched", "True", "Launched"]);
+    cluster.simulation.crash();
+    cluster.patch("NodeClaim/forced", "metadata: {finalizers: null}");
+    cluster.delete("NodeClaim/forced");
+    cluster.await_only("Node");
+    cluster.await_true("the node to go", |cluster| cluster.list("Node").is_empty());
+    assert_eq!(cluster.simulation.machines().all().count(), 0);
+}

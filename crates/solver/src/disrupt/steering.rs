@@ -61,7 +61,13 @@ impl Reviewer<'_> {
         let has_affinity = trial.snapshot.demands.iter().any(|demand| !demand.shape.affinity.is_empty());
         let has_one_target = trial.plan.placements.iter().map(|placement| placement.target).all_equal();
         let is_target = |node: usize| trial.plan.placements[0].target == Target::Existing(node);
+        let can_be_held = |node: &usize| self.standings[*node].can_be_held;
+        // A pod that took a buffer's room would have a node bought for the buffer.
+        let keeps_buffer = |node: &usize| self.standings[*node].keeps_buffer && !nodes[*node].departing;
+        let with_buffers = (0..nodes.len()).filter(|node| self.review.steers && can_be_held(node)).filter(keeps_buffer);
+        let with_buffers = with_buffers.collect_vec();
         if to_remove.is_empty()
+            && with_buffers.iter().all(|&node| is_target(node))
             && has_one_target
             && (!has_affinity || (0..nodes.len()).filter(could_take_a_pod).all(is_target))
         {
@@ -73,8 +79,8 @@ impl Reviewer<'_> {
             Target::New(_) => None,
         });
         let exposed = (0..nodes.len()).filter(|&node| self.standings[node].is_exposed && !nodes[node].departing);
-        let can_be_held = |node: &usize| self.standings[*node].can_be_held;
-        let mut held: BTreeSet<usize> = receivers.chain(to_remove).filter(can_be_held).chain(exposed).collect();
+        let mut held: BTreeSet<usize> =
+            receivers.chain(to_remove).chain(with_buffers).filter(can_be_held).chain(exposed).collect();
         if self.review.steers && held.len() <= MOST_HELD && held.iter().all(can_be_held) {
             let others =
                 (0..nodes.len()).filter(|node| !held.contains(node)).filter(can_be_held).filter(could_take_a_pod);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
 
 use tonnage_api::crd::CapacityBuffer;
 use tonnage_api::field::{FieldError, Under, ensure};
@@ -16,6 +17,9 @@ use super::{ClusterState, Host, Key};
 use crate::convert::{resources, shape};
 
 const MOST_PODS: i64 = 100_000;
+/// A workload whose moved pod took a buffer's room is not moved for this long. The move only bought the buffer another
+/// node, and the next would most likely do the same.
+const INTRUSION_COUNTS_FOR: SignedDuration = SignedDuration::from_hours(6);
 
 /// What a buffer refers to.
 #[derive(Clone)]
@@ -35,6 +39,8 @@ pub(super) struct Buffers {
     pub objects: BTreeMap<Key, CapacityBuffer>,
     /// By workload name, for those whose template has been found.
     sized: BTreeMap<Name, Buffer>,
+    /// By workload: when a pod of it that had been moved last took a buffer's room.
+    intrusions: BTreeMap<Name, Timestamp>,
 }
 
 fn workload(key: &Key) -> Name {
@@ -164,6 +170,21 @@ impl ClusterState {
             .map(|started| all.iter().filter(|(host, _)| self.has_started(host) == started).map(|(_, n)| n).sum())
     }
 
+    pub(super) fn has_taken_a_buffers_room(&self, workload: &Name) -> bool {
+        self.buffers.intrusions.get(workload).is_some_and(|at| self.now.duration_since(*at) < INTRUSION_COUNTS_FOR)
+    }
+
+    /// For a machine on which a buffer has just lost room.
+    fn note_intrusion(&mut self, host: &Host) {
+        let node = self.parts_of(host).1.filter(|_| !self.is_departing(host));
+        let pods = node.into_iter().flat_map(|node| self.pods_on(&node.name)).map(|(_, pod)| pod);
+        if let Some(newest) = pods.max_by_key(|pod| pod.created).filter(|pod| pod.is_successor) {
+            let (workload, now) = (newest.workload().clone(), self.now);
+            self.buffers.intrusions.retain(|_, at| now.duration_since(*at) < INTRUSION_COUNTS_FOR);
+            self.buffers.intrusions.insert(workload, now);
+        }
+    }
+
     /// Gives up the room that is no longer there, and returns the buffers' pods that have none.
     pub fn buffer_demands(&mut self) -> Vec<Demand> {
         let mut demands = Vec::new();
@@ -172,6 +193,7 @@ impl ClusterState {
             for (host, mut pods) in self.buffer_nominations(&name) {
                 while pods > 0 && is_crowded_out(&shape, &self.planned_node(&host)) {
                     pods -= 1;
+                    self.note_intrusion(&host);
                     self.nominate_buffer(&name, &host, pods);
                 }
             }

@@ -109,6 +109,9 @@ impl<'s> CandidateFilter<'s> {
         if let Some(pod) = pods().find(|pod| !self.rollouts.is_empty() && self.rollouts.contains(pod.workload())) {
             return Some(format!("{} is being rolled out.", pod.workload()));
         }
+        if let Some(pod) = pods().find(|pod| self.cluster.has_taken_a_buffers_room(pod.workload())) {
+            return Some(format!("The last pod of {} to be moved took a CapacityBuffer's room.", pod.workload()));
+        }
         let loss = self.cluster.activity.last_loss(record);
         let was_moved =
             |pod: &PodRecord| pod.is_successor && loss.is_none_or(|loss| loss.as_second() <= pod.created.as_second());

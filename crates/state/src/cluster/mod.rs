@@ -158,8 +158,15 @@ impl ClusterState {
         )
     }
 
-    pub fn knows_machine(&self, provider_id: &str) -> bool {
-        self.claim_by_provider_id.contains_key(provider_id) || self.nodes_by_provider_id.contains_key(provider_id)
+    /// Whether the machine has a claim, or a Node that has been registered or has pods.
+    pub fn is_machine_in_use(&self, provider_id: &str) -> bool {
+        let is_used = |node: &NodeRecord| {
+            !node.has_taint(tonnage_api::marks::UNREGISTERED)
+                || self.pods_on(&node.name).any(|(_, pod)| !pod.is_fixture())
+        };
+        let mut nodes = self.nodes_by_provider_id.get(provider_id).into_iter().flatten();
+        self.claim_by_provider_id.contains_key(provider_id)
+            || nodes.any(|name| self.nodes.get(name).is_none_or(is_used))
     }
 
     pub fn host_of(&self, node: &str) -> Host {

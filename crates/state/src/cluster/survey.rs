@@ -93,6 +93,7 @@ impl ClusterState {
                 can_be_held: is_ours(claim)
                     && record.is_some_and(|record| filter.pool_of(record).or(node.labels.get(keys::GROUP)).is_some()),
                 is_exposed: pods.any(|(_, pod)| pod.shape().priority < highest && pod.role != Role::Static),
+                keeps_buffer: self.buffers_on(host).next().is_some(),
             });
             let outcome = match is_ours(claim) {
                 true => filter.candidate(at, host, node, survey.prices[at], drifted.is_some()),

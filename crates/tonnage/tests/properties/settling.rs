@@ -78,7 +78,7 @@ impl World {
             cohort: cohort.clone(),
             room_since: i64::from(price.is_some()),
             can_be_held: price.is_some(),
-            is_exposed: false,
+            ..Standing::default()
         };
         let terms = PoolTerms { allowed: [budget; 3], balance: None };
         Review {
