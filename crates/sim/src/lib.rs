@@ -35,7 +35,7 @@ pub use faults::{Fault, FaultCounts};
 pub use figures::{Figures, Outages, Period};
 pub use generate::{Generated, generate};
 pub use scenario::Scenario;
-pub use simulation::{Interference, ManualSimulation, Options, Outcome, Stage, simulate};
+pub use simulation::{Interference, ManualSimulation, Options, Outcome, Stage, Warnings, simulate};
 pub use time::clock;
 pub use timeline::{Event, Timeline};
 pub use world::Timings;

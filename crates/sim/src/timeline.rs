@@ -1,6 +1,6 @@
 //! How demand changes over time, read from rows of `seconds,workload,event,value`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -82,7 +82,7 @@ enum RowError {
     EndsAtStart,
     #[error("event: {0:?} is not replicas, rollout, run or end")]
     UnknownEvent(String),
-    #[error("workload: the manifests have no {0}; write Kind/namespace/name")]
+    #[error("workload: the manifests have no {0} among their Deployments, StatefulSets, ReplicaSets and Jobs")]
     UnknownWorkload(String),
     #[error("workload: {0} may be {1}; write it in full")]
     AmbiguousWorkload(String, String),
@@ -192,6 +192,11 @@ impl<'s> Cells<'s> {
 }
 
 impl Timeline {
+    /// The workloads whose number of pods it decides. They start with none.
+    pub fn scaled_workloads(&self) -> BTreeSet<usize> {
+        let scalings = self.events.iter().filter(|(_, event)| !matches!(event, Event::Rollout { .. }));
+        scalings.filter_map(|(_, event)| event.workload()).collect()
+    }
     pub fn read(path: &Path, scenario: &Scenario) -> Result<Self, Vec<InputError>> {
         let content = text::read_file(path, MOST_MIB).map_err(|error| vec![error])?;
         Self::parse(&path.to_string_lossy(), &content, scenario)
@@ -209,18 +214,18 @@ impl Timeline {
         let cells = Cells::new(scenario, sheet.decimal_mark(&[columns[0], columns[3]]));
 
         let (mut events, mut end, mut errors) = (Vec::new(), None, Vec::new());
+        let mut above = Duration::ZERO;
         for row in sheet.rows() {
             let [seconds, workload, event, value] = columns.map(|column| row.get(column).unwrap_or_default());
             let parsed =
                 cells.seconds("seconds", seconds).and_then(|time| match cells.event(workload, event, value)? {
                     _ if end.is_some() => Err(RowError::AfterEnd),
                     _ if row.iter().skip(header.len()).any(|cell| !cell.is_empty()) => Err(RowError::TooManyCells),
-                    _ if events.last().is_some_and(|(last, _)| time < *last) => {
-                        Err(RowError::OutOfOrder(seconds.into()))
-                    }
+                    _ if time < above => Err(RowError::OutOfOrder(seconds.into())),
                     None if time.is_zero() => Err(RowError::EndsAtStart),
                     event => Ok((time, event)),
                 });
+            above = cells.seconds("seconds", seconds).unwrap_or(above);
             match parsed {
                 Ok((time, Some(event))) => events.push((time, event)),
                 Ok((time, None)) => end = Some(time),

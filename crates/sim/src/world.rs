@@ -1,6 +1,5 @@
 //! All that is not the autoscaler: the API server, the cluster's own components, and the cloud.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::json;
@@ -46,7 +45,7 @@ pub struct World {
 }
 
 impl World {
-    /// A workload that the timeline names starts with no pods.
+    /// A workload that the timeline scales or runs starts with no pods.
     pub fn new(
         scenario: &Scenario,
         timeline: &Timeline,
@@ -57,7 +56,7 @@ impl World {
         for ((kind, _), object) in &scenario.objects {
             store.objects.create(&mut store.log, kind, object.clone())?;
         }
-        let named: BTreeSet<usize> = timeline.events.iter().filter_map(|(_, event)| event.workload()).collect();
+        let named = timeline.scaled_workloads();
         let mut workloads = Vec::new();
         for (position, workload) in scenario.workloads.iter().enumerate() {
             let invalid = |cause| ObjectError { kind: workload.kind.to_string(), key: workload.key.clone(), cause };

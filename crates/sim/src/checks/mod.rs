@@ -122,7 +122,7 @@ impl Checks {
 
     /// Why the cluster has not settled yet.
     pub fn unsettled(&self, world: &World) -> Option<Finding> {
-        let is_active = world.now() < self.last_activity + QUIET_TIME;
+        let is_active = world.now() < self.last_activity + QUIET_TIME && !settling::do_nodes_expire_soon(world);
         let activity = || (Rule::NotSettled, "machines are still being launched or terminated, or pods evicted".into());
         settling::unfinished(world).or_else(|| is_active.then(activity))
     }

@@ -5,7 +5,7 @@ use tonnage_model::Taint;
 
 use super::violation::{Finding, Rule};
 use crate::cloud::Origin;
-use crate::store::{NODE_CLAIM, is_deleting, named, true_condition};
+use crate::store::{NODE_CLAIM, NODE_POOL, is_deleting, named, true_condition};
 use crate::world::World;
 
 /// What the autoscaler puts on a node for a while.
@@ -64,6 +64,14 @@ fn unfinished_node(world: &World) -> Option<String> {
             PASSING_TAINTS.iter().find(|key| node.has_taint(key)).filter(|_| !is_drain_blocked(world, &node.name))?;
         Some(format!("Node {} still has the taint {taint}", node.name))
     })
+}
+
+/// Such a cluster is never quiet for long.
+pub fn do_nodes_expire_soon(world: &World) -> bool {
+    let lifetimes = world.store.objects.list(NODE_POOL).filter_map(|(_, pool)| {
+        tonnage_state::convert::go_duration(pool["spec"]["template"]["spec"]["expireAfter"].as_str()?).ok()
+    });
+    lifetimes.min().is_some_and(|lifetime| lifetime < std::time::Duration::from_hours(24))
 }
 
 /// The first thing that is not as it should stay.

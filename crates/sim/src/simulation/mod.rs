@@ -4,6 +4,7 @@ mod injection;
 mod manual;
 mod replicas;
 
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ pub use manual::ManualSimulation;
 pub use replicas::Interference;
 use replicas::{ProcessId, Progress, Replicas};
 use serde::Serialize;
-use tonnage_decide::{Action, Settings};
+use tonnage_decide::{Action, KubeEvent, Settings};
 
 use crate::checks::{self, Author, Checks, Rule, Violation};
 use crate::controllers::Webhook;
@@ -62,10 +63,19 @@ pub struct Outcome {
     /// Pods that failed because their kubelet could not run them.
     pub rejected_by_kubelets: u64,
     pub violations: Vec<Violation>,
+    /// The autoscaler's Warning events, by reason.
+    pub warnings: BTreeMap<&'static str, Warnings>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub faults: Option<FaultCounts>,
     #[serde(flatten)]
     pub figures: Figures,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Warnings {
+    pub count: u64,
+    /// The object and the message of the last one.
+    pub last: String,
 }
 
 struct Simulation<'t> {
@@ -77,6 +87,7 @@ struct Simulation<'t> {
     injector: Injector,
     checks: Checks,
     meter: Meter,
+    warnings: BTreeMap<&'static str, Warnings>,
     /// Sees each action that no fault strikes, and says what happens to it.
     intercept: Box<dyn FnMut(&Action) -> Interference>,
     steps_at_once: u32,
@@ -100,12 +111,13 @@ pub fn simulate(
         }
     }
     report(Stage::Floor);
-    let Simulation { world, faults, checks, meter, .. } = simulation;
+    let Simulation { world, faults, checks, meter, warnings, .. } = simulation;
     Ok(Outcome {
         seed: options.seed,
         pending_at_end: world.pending_pods(),
         rejected_by_kubelets: world.kubelets.rejected,
         violations: checks.violations,
+        warnings,
         faults: Some(faults.counts).filter(|_| options.faults > 0),
         figures: meter.finish(),
     })
@@ -127,6 +139,7 @@ impl<'t> Simulation<'t> {
             injector: Injector::new(rng.fork()),
             checks: Checks::new(options.seed),
             meter: Meter::new(timeline.end, floor),
+            warnings: BTreeMap::new(),
             intercept: Box::new(|_| Interference::default()),
             steps_at_once: 0,
             has_failed: false,
@@ -210,6 +223,13 @@ impl<'t> Simulation<'t> {
 
     /// Sends the actions of one step, unless a fault comes between.
     fn dispatch(&mut self, process: ProcessId, actions: Vec<Action>) -> Result<(), Error> {
+        for action in &actions {
+            if let Action::Record(KubeEvent { subject, reason, message, is_warning: true }) = action {
+                let warnings = self.warnings.entry(reason).or_default();
+                warnings.count += 1;
+                warnings.last = format!("{} {}: {message}", subject.kind, subject.key);
+            }
+        }
         let (now, world) = (self.world.now(), &mut self.world);
         let strike = self.replicas.leader().filter(|(leader, _)| *leader == process).and_then(|(_, leader)| {
             let is_stopping = leader.autoscaler.is_stopping();

@@ -43,10 +43,8 @@ pub fn render(report: &Report) -> String {
         (chart("Nodes", COUNT, figures.seconds, &nodes))
         (chart(&each_period, COUNT, figures.seconds, &evictions))
         (listing("Totals", report.totals().into_iter()))
-        @if let Some(faults) = &report.outcome.faults { div.columns {
-            (listing("Faults by kind", report::faults_by_kind(faults)))
-            (listing("Faults by state machine and phase", report::faults_by_phase(faults)))
-        } }
+        @if let Some(faults) = &report.outcome.faults { (listing("Faults", report::faults_by_kind(faults))) }
+        @for warning in report.warnings() { p { (warning) } }
         @for note in report.notes { p.faint { (inert(note)) } }
     };
     page("Tonnage simulation", include_str!("charts.css"), content)

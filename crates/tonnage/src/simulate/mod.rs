@@ -91,6 +91,11 @@ impl Options {
             scenario.notes.insert(0, format!("The {} catalog holds {}.", built_in.name, built_in.about()));
         }
         scenario.notes.extend(self.deciding.gates.unknown());
+        if self.boot_time >= self.deciding.settings().registration_timeout {
+            scenario
+                .notes
+                .push("No node joins, since --boot-time is longer than the time that it has to register.".into());
+        }
         let timeline = Timeline::read(&self.timeline, &scenario)?;
         Ok((scenario, timeline))
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use tonnage_sim::{FaultCounts, Outcome, clock};
+use tonnage_sim::{FaultCounts, Outcome, Warnings, clock};
 
 use crate::terminal::{counted, inert, signed};
 
@@ -54,6 +54,12 @@ impl Report<'_> {
         totals.map(|(name, value)| [name.into(), value]).into()
     }
 
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.outcome.warnings.iter().map(|(reason, Warnings { count, last })| {
+            format!("Warning {reason}, {}. The last was for {}", counted(*count as usize, "time"), inert(last))
+        })
+    }
+
     /// Why the exit status is 1.
     pub fn problems(&self) -> Vec<String> {
         let Outcome { violations, pending_at_end, seed, .. } = self.outcome;
@@ -71,8 +77,13 @@ impl Report<'_> {
         }
         if *pending_at_end > 0 {
             problems.push(format!(
-                "{} still pending at the end. `tonnage plan` with the same files says why a pod cannot be placed.",
-                counted(*pending_at_end, "pod")
+                "{} still pending at the end. {}",
+                counted(*pending_at_end, "pod"),
+                if self.outcome.warnings.contains_key("FailedScheduling") {
+                    "The warning FailedScheduling gives the last cause."
+                } else {
+                    "A pod that comes less than --boot-time before the end has no node yet."
+                }
             ));
         }
         problems
@@ -81,8 +92,4 @@ impl Report<'_> {
 
 pub fn faults_by_kind(faults: &FaultCounts) -> impl Iterator<Item = [String; 2]> {
     faults.by_kind.iter().map(|(fault, count)| [fault.to_string(), count.to_string()])
-}
-
-pub fn faults_by_phase(faults: &FaultCounts) -> impl Iterator<Item = [String; 3]> {
-    faults.phases().map(|(machine, phase, count)| [machine.into(), phase.into(), count.to_string()])
 }

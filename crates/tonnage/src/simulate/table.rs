@@ -34,7 +34,9 @@ pub fn render(report: &Report) -> String {
     ];
     if let Some(faults) = &report.outcome.faults {
         parts.push(table(["FAULT", "COUNT"], 1, report::faults_by_kind(faults)));
-        parts.push(table(["STATE MACHINE", "PHASE", "FAULTS"], 2, report::faults_by_phase(faults)));
+    }
+    if !report.outcome.warnings.is_empty() {
+        parts.push(report.warnings().join("\n"));
     }
     let safe = report.outcome.violations.is_empty().then(|| "No safety rule was broken.".to_owned());
     parts.push(

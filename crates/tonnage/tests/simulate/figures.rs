@@ -98,3 +98,22 @@ fn faults_are_counted_and_a_seed_repeats_them() {
     assert_eq!(first, run("1"));
     assert_ne!(first["faults"], run("2")["faults"]);
 }
+
+#[test]
+fn a_workload_that_is_only_rolled_out_starts_at_its_own_replicas() {
+    let run = figures(&[], &[deployment("web", 3, "cpu: 1")], "300,web,rollout,; 600,,end,");
+    assert_eq!(items(&run["periods"]).last().unwrap()["pods"], 3.0);
+}
+
+#[test]
+fn pods_that_waited_for_a_limit_are_explained_though_none_is_left() {
+    let objects = [pool("p").set("spec.limits", "cpu: 4"), deployment("web", 0, "cpu: 3")];
+    let outcome = simulate(&[], &objects, "0,web,replicas,2; 300,web,replicas,1; 600,,end,");
+    assert!(outcome.status == 0 && outcome.stdout.contains("raise limits.cpu to 8"), "{}", outcome.stdout);
+}
+
+#[test]
+fn nodes_that_keep_expiring_do_not_count_as_a_failure_to_settle() {
+    let objects = [pool("p").with("expireAfter: 10m"), deployment("web", 2, "cpu: 1")];
+    assert!(figures(&["--faults=1"], &objects, "1800,,end,")["launched"].as_u64() > Some(2));
+}

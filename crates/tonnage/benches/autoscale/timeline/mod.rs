@@ -50,9 +50,10 @@ fn steps(timeline: &Timeline, cluster: &tonnage_sim::Scenario) -> anyhow::Result
     timeline.events.iter().enumerate().map(step).collect()
 }
 
-/// Pools are on a KWOKNodeClass, pods start unready, and what the timeline names starts with no replicas.
+/// Pools are on a KWOKNodeClass, pods start unready, and what the timeline scales starts with no replicas.
 fn prepare(scenario: &Scenario, steps: &[Step]) -> (ControlPlane, Vec<Value>) {
-    let played: BTreeSet<_> = steps.iter().map(|step| &step.deployment).collect();
+    let played: BTreeSet<_> =
+        steps.iter().filter(|step| step.patch["spec"]["replicas"].is_number()).map(|step| &step.deployment).collect();
     let adapt = |mut object: Value| match text(&object["kind"]) {
         "NodePool" => object
             .with("nodeClassRef: {group: karpenter.kwok.sh, kind: KWOKNodeClass, name: default}")
