@@ -63,22 +63,29 @@ pub fn with_namespace(written: &Path) -> (Option<&str>, &Path) {
 impl Manifests {
     /// Reads files, folders and, for `-`, standard input. Every bad object is reported, not just the first.
     pub fn read(mut self, paths: &[PathBuf]) -> Result<Loaded, Vec<InputError>> {
-        for (namespace, path) in paths.iter().map(|path| with_namespace(path)) {
-            let named = |file: &str| Input { file: file.into(), namespace, was_found: false };
-            if path == Path::new("-") {
-                self.add_input(&named("stdin"), text::read("stdin", std::io::stdin().lock(), 0, limits::FILE_MIB));
-            } else if path.is_dir() {
-                add_folder(&mut self, path, namespace);
-            } else {
-                self.add_input(&named(&path.to_string_lossy()), text::read_file(path, limits::FILE_MIB));
-            }
-        }
+        read_each(paths, &mut |input, text| self.add_input(input, text));
         let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
         self.finish(&names.join(", "))
     }
 }
 
-fn add_folder(manifests: &mut Manifests, folder: &Path, namespace: Option<&str>) {
+type Receiver<'r> = dyn FnMut(&Input, Result<String, InputError>) + 'r;
+
+/// Each path is a file, a folder, `-` for standard input, or `NAMESPACE=PATH`.
+pub fn read_each(paths: &[PathBuf], receive: &mut Receiver) {
+    for (namespace, path) in paths.iter().map(|path| with_namespace(path)) {
+        let named = |file: &str| Input { file: file.into(), namespace, was_found: false };
+        if path == Path::new("-") {
+            receive(&named("stdin"), text::read("stdin", std::io::stdin().lock(), 0, limits::FILE_MIB));
+        } else if path.is_dir() {
+            read_folder(path, namespace, receive);
+        } else {
+            receive(&named(&path.to_string_lossy()), text::read_file(path, limits::FILE_MIB));
+        }
+    }
+}
+
+fn read_folder(folder: &Path, namespace: Option<&str>, receive: &mut Receiver) {
     let found = |path: &Path| Input { file: path.to_string_lossy().into(), namespace, was_found: true };
     let is_visible =
         |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
@@ -92,15 +99,14 @@ fn add_folder(manifests: &mut Manifests, folder: &Path, namespace: Option<&str>)
         match entry {
             Ok(entry) if entry.file_type().is_file() && is_manifest(entry.path()) => {
                 let text = text::read_file(entry.path(), limits::FILE_MIB);
-                manifests.add_input(&found(entry.path()), text);
+                receive(&found(entry.path()), text);
             }
             Err(error) if error.loop_ancestor().is_none() => {
                 let path = error.path().unwrap_or(folder);
                 if is_manifest(path) || path.is_dir() {
                     let name = path.display().to_string();
                     let cause = error.io_error().map_or_else(String::new, ToString::to_string);
-                    manifests
-                        .add_input(&found(path), Err(InputError::new(&name, None, format!("cannot be read: {cause}"))));
+                    receive(&found(path), Err(InputError::new(&name, None, format!("cannot be read: {cause}"))));
                 }
             }
             _ => {}
