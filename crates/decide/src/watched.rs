@@ -179,6 +179,8 @@ impl Watched for NodePool {
         store(state, key, object)?;
         if generation(state) != before {
             state.registrations.remove(&key.name);
+            // Its claims may have drifted.
+            context.hurry(Task::ClaimConditions);
             state.cluster.retry_refused_workloads(context.now);
             context.plan_soon();
         }

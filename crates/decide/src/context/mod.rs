@@ -91,6 +91,10 @@ impl Context {
         self.schedule.borrow_mut().wake(&task, self.now);
     }
 
+    pub fn hurry(&self, task: Task) {
+        self.schedule.borrow_mut().hurry(&task, self.now);
+    }
+
     /// Starts the machine's lifecycle if it is not running, which then finds out whether it has anything to do.
     pub fn wake_lifecycle(&self, host: Host) {
         let (task, mut schedule) = (Task::Lifecycle(host), self.schedule.borrow_mut());

@@ -76,6 +76,8 @@ struct Timer {
     awaits_reply: bool,
     /// It was woken while it waited for a reply, so what it is acting on may be out of date.
     was_woken: bool,
+    /// The same, for a change that must not wait for the end of a pause.
+    was_hurried: bool,
 }
 
 #[derive(Default)]
@@ -117,6 +119,15 @@ impl Schedule {
         }
     }
 
+    /// The same, even during a pause.
+    pub fn hurry(&mut self, task: &Task, now: Timestamp) {
+        match self.timers.get_mut(task) {
+            Some(timer) if timer.awaits_reply => timer.was_hurried = true,
+            Some(_) => self.run_by(task, now),
+            None => {}
+        }
+    }
+
     pub fn wake_followers(&mut self, now: Timestamp) {
         for task in std::mem::take(&mut self.followers) {
             self.wake(&task, now);
@@ -153,6 +164,7 @@ impl Schedule {
         };
         let Some(timer) = self.timers.get_mut(task) else { return };
         (timer.earliest, timer.awaits_reply) = (Some(time::add(now, least)), false);
+        let most = if std::mem::take(&mut timer.was_hurried) { Duration::ZERO } else { most };
         if std::mem::take(&mut timer.was_woken) {
             self.wake(task, now);
         }

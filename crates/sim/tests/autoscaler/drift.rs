@@ -89,3 +89,17 @@ fn an_unhealthy_node_is_repaired_unless_too_many_are() {
     assert_eq!(cluster.count("karpenter_nodeclaims_unhealthy_disrupted_total", &[]), 1.0);
     assert_eq!(cluster.count(DISRUPTED, &["unhealthy"]), 1.0);
 }
+
+#[test]
+fn claims_show_their_drift_at_once_in_a_cluster_of_many_pods_too() {
+    let mut cluster = Cluster::new(&[fixed_pool("p", "large"), deployment("d", 200, "cpu: 100m")]);
+    cluster.await_pods(200);
+    for revision in ["second", "third"] {
+        cluster.patch("NodePool/p", &format!("spec: {{template: {{metadata: {{labels: {{revision: {revision}}}}}}}}}"));
+        cluster.run(1);
+        assert!(cluster.list("NodeClaim").iter().all(|claim| claim["status"].to_string().contains("NodePoolDrifted")));
+        cluster.patch("NodePool/p", "spec: {template: {metadata: null}}");
+        cluster.run(1);
+        assert!(!cluster.list("NodeClaim").iter().any(|claim| claim["status"].to_string().contains("NodePoolDrifted")));
+    }
+}
