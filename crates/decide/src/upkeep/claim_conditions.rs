@@ -27,6 +27,8 @@ use crate::{ownership, time};
 const EVENT_GRAIN: Duration = Duration::from_secs(10);
 const CONSISTENT: &str = "ConsistentStateFound";
 const CALLS_AT_ONCE: usize = 16;
+/// A patch takes some KiB, so those of a large cluster are made a part at a time.
+const WRITES_IN_A_PART: usize = 200;
 
 enum Written {
     Claim(Name),
@@ -35,11 +37,13 @@ enum Written {
 
 pub struct ClaimConditions {
     writes: Writes<Written>,
+    /// The claim at which the next part of this pass starts.
+    resume_at: Option<Name>,
 }
 
 impl Default for ClaimConditions {
     fn default() -> Self {
-        Self { writes: Writes::limited(CALLS_AT_ONCE) }
+        Self { writes: Writes::limited(CALLS_AT_ONCE), resume_at: None }
     }
 }
 
@@ -56,7 +60,7 @@ impl ClaimConditions {
                 Written::Pool(pool) => tracing::warn!(nodepool = %pool.key, %error, "cannot annotate a NodePool"),
             }
         }
-        context.poll_pods(&state.cluster)
+        if self.resume_at.is_some() { Next::NOW } else { context.poll_pods(&state.cluster) }
     }
 
     fn begin(&mut self, context: &Context, state: &mut State) {
@@ -85,12 +89,19 @@ impl ClaimConditions {
                 self.writes.add(context, Written::Pool(Subject::pool(&pool.metadata)), write);
             }
         }
-        for claim in ownership::live_claims(context, state).filter(|claim| claim.has_reached(LAUNCHED)) {
+        let (first, mut count) = (self.resume_at.take().unwrap_or_default(), 0);
+        let claims = ownership::live_claims(context, state).skip_while(|claim| claim.name < first);
+        for claim in claims.filter(|claim| claim.has_reached(LAUNCHED)) {
+            if count == WRITES_IN_A_PART {
+                self.resume_at = Some(claim.name.clone());
+                break;
+            }
             let write = match valid.of(claim).and_then(|pool| new_hash(state, claim, &pool.hash)) {
                 Some(hash) => Some(claim::patch(claim, hash_patch(hash))),
                 None => status(context, state, &valid, claim)
                     .and_then(|status| claim::replace_status(context, claim, status)),
             };
+            count += usize::from(write.is_some());
             self.writes.add(context, Written::Claim(claim.name.clone()), write);
         }
     }

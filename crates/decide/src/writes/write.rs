@@ -83,15 +83,12 @@ impl<T> Writes<T> {
         std::mem::take(&mut self.answered)
     }
 
-    /// Every answer, once the last has come.
-    pub fn take_all(&mut self, context: &Context, state: &mut State) -> Option<Vec<(T, ApiResult)>> {
-        self.receive(context, state);
-        self.is_idle().then(|| std::mem::take(&mut self.answered))
-    }
-
-    /// The same, but only the failures.
+        /// The failures, once the last answer has come.
     pub fn take_errors(&mut self, context: &Context, state: &mut State) -> Option<Vec<(T, ApiError)>> {
-        let answers = self.take_all(context, state)?;
+        self.receive(context, state);
+        // Each holds a whole object, and there may be thousands.
+        self.answered.retain(|(_, answer)| answer.is_err());
+        let answers = self.is_idle().then(|| std::mem::take(&mut self.answered))?;
         Some(answers.into_iter().filter_map(|(tag, answer)| Some((tag, answer.err()?))).collect())
     }
 
