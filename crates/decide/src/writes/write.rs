@@ -83,7 +83,7 @@ impl<T> Writes<T> {
         std::mem::take(&mut self.answered)
     }
 
-        /// The failures, once the last answer has come.
+    /// The failures, once the last answer has come.
     pub fn take_errors(&mut self, context: &Context, state: &mut State) -> Option<Vec<(T, ApiError)>> {
         self.receive(context, state);
         // Each holds a whole object, and there may be thousands.

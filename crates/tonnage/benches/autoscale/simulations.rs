@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use itertools::Itertools;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::scenario::{self, Scenario};
 use crate::{TONNAGE, print_table};
@@ -18,8 +18,10 @@ fn row(name: &str, timeline: &Path, scenario: &Scenario) -> anyhow::Result<[Stri
     let started = Instant::now();
     let output = command.output()?;
     let seconds = started.elapsed().as_secs_f64();
-    ensure!(output.status.success(), "{name}: {}", String::from_utf8_lossy(&output.stderr));
-    let outcome: Value = serde_json::from_slice(&output.stdout)?;
+    // The status is 1 for pods that are pending at the end too, as some are if demand changes until then.
+    let outcome: Value = serde_json::from_slice(&output.stdout)
+        .with_context(|| format!("{name}: {}", String::from_utf8_lossy(&output.stderr)))?;
+    ensure!(outcome["violations"] == json!([]), "{name}: {}", outcome["violations"]);
     let figure = |field: &str| outcome[field].as_f64().with_context(|| format!("{name}: there is no {field}"));
     Ok([
         name.into(),
