@@ -77,9 +77,12 @@ spec:
                           type: array
                           x-kubernetes-list-type: set
                         schedule:
-                          description: "When it becomes active: five-field cron or a macro such as @daily, in UTC."
+                          description: "When it becomes active: five-field cron or a macro such as @daily."
                           pattern: >-
                             ^(@(annually|yearly|monthly|weekly|daily|midnight|hourly))|((.+)\s(.+)\s(.+)\s(.+)\s(.+))$
+                          type: string
+                        timeZone:
+                          description: The time zone of the schedule, such as Europe/Berlin. UTC if there is none.
                           type: string
                       required:
                       - nodes

@@ -30,6 +30,20 @@ pub const REPLACES: &str = "tonnage.dev/replaces";
 /// On claims and nodes: the provider that made them.
 pub const PROVIDER: &str = "tonnage.dev/provider";
 
+/// A `PreferNoSchedule` taint, on a node that should empty.
+pub const SPARE: &str = "tonnage.dev/spare";
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// On a pod: the same value as its deletion cost, if Tonnage has set that.
+pub const OUR_DELETION_COST: &str = "tonnage.dev/deletion-cost";
+/// On a pod that runs until its successor is Ready: the ReplicaSet that it was released from.
+pub const RELEASED_FROM: &str = "tonnage.dev/released-from";
+/// `false` on a pod: no second pod may run beside it.
+pub const SURGE: &str = "tonnage.dev/surge";
+/// `false` on a pod or a NodePool: no move for savings may stop a workload's only replica.
+pub const ALLOW_DOWNTIME: &str = "tonnage.dev/allow-downtime";
+/// On a NodePool: from 1 for calm to 5 for cheap.
+pub const CONSOLIDATION_LEVEL: &str = "tonnage.dev/consolidation-level";
+
 /// Cluster Autoscaler's taints, for a node that is leaving and for one that is not needed.
 pub const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
 pub const DELETION_CANDIDATE: &str = "DeletionCandidateOfClusterAutoscaler";

@@ -1,10 +1,10 @@
-//! Opens the nodes that a process which is gone has left closed.
+//! Takes off the marks that a process which is gone has left on nodes and pods.
 
 use futures::{StreamExt, stream};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::Value;
-use tonnage_api::objects::Node;
+use tonnage_api::objects::{Node, Pod};
 use tonnage_model::Name;
 use tonnage_state::{Key, NodeRecord};
 
@@ -30,6 +30,32 @@ async fn closed_nodes(api: &Api<Node>) -> Result<Vec<(Name, Value)>, Error> {
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(closed);
+        }
+    }
+}
+
+/// Gives released pods back to their ReplicaSets, and takes our deletion costs off. Returns how many pods had either.
+pub async fn unmark_pods(client: &Client) -> Result<usize, Error> {
+    let (api, mut params, mut count) = (Api::<Pod>::all(client.clone()), ListParams::default().limit(PAGE), 0);
+    loop {
+        let page = client::bounded(api.list(&params)).await.map_err(Error::api("list pods"))?;
+        let marked =
+            page.iter().filter_map(|pod| Some((Key::namespaced(&pod.metadata), tonnage_state::unmarking_patch(pod)?)));
+        let unmark = async |(key, patch): (Key, Value)| {
+            let api = Api::<Pod>::namespaced(client.clone(), &key.namespace);
+            (client::bounded(api.patch(&key.name, &PatchParams::default(), &Patch::Merge(patch))).await, key)
+        };
+        for (answer, key) in stream::iter(marked).map(unmark).buffered(CALLS_AT_ONCE).collect::<Vec<_>>().await {
+            match answer {
+                Err(cause) if !cause.is_outdated() => {
+                    return Err(Error::Api { action: format!("patch pod {key}"), cause });
+                }
+                _ => count += 1,
+            }
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(count);
         }
     }
 }

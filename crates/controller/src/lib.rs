@@ -26,7 +26,7 @@ mod vertical;
 mod vertical_flags;
 mod watch;
 
-pub use cleanup::lift_holds;
+pub use cleanup::{lift_holds, unmark_pods};
 pub use client::{await_readiness, bounded, check_definitions, connect};
 pub use error::Error;
 pub use leadership::Leadership;

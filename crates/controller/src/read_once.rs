@@ -15,7 +15,7 @@ use tonnage_api::objects::{Node, Pod, PodDisruptionBudget, PodTemplateObject, *}
 use tonnage_manifests::files::Loaded;
 use tonnage_model::Catalog;
 use tonnage_state::vertical::Gates;
-use tonnage_state::{ClusterState, Key, Stored};
+use tonnage_state::{ClusterState, DefaultSpread, Key, Stored};
 
 use crate::client;
 use crate::error::Error;
@@ -24,8 +24,9 @@ use crate::executor::api;
 const PAGE: u32 = 500;
 
 /// A plan without nodes or pods would be wrong. Any other kind that cannot be read gets a note.
-pub async fn read_cluster(client: &Client, catalog: Arc<Catalog>) -> Result<Loaded, Error> {
+pub async fn read_cluster(client: &Client, catalog: Arc<Catalog>, spread: DefaultSpread) -> Result<Loaded, Error> {
     let mut loaded = Loaded { cluster: ClusterState::new(catalog, jiff::Timestamp::now()), ..Loaded::default() };
+    loaded.cluster.defaults.spread = spread;
     macro_rules! read {
         ($is_needed:expr, $($kind:ty),*) => {$( read_all::<$kind>(client, &mut loaded, $is_needed).await?; )*};
     }

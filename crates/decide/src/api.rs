@@ -71,6 +71,7 @@ pub enum Guard {
     Drain {
         pod: Key,
         is_voluntary: bool,
+        spares_last_replica: bool,
     },
     /// With the pod, if it is to be evicted.
     Resize {

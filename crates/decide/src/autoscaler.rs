@@ -57,6 +57,7 @@ pub const PHASES: &[(&str, &[&str])] = &[
     ("static pools", PASS),
     ("expiry", PASS),
     ("claim status", PASS),
+    ("deletion order", PASS),
     ("pool status", PASS),
     ("buffers", PASS),
     ("group scan", PASS),
@@ -83,6 +84,7 @@ struct StateMachines {
     static_pools: StaticPools,
     expiry: Expiry,
     claim_conditions: ClaimConditions,
+    deletion_order: crate::upkeep::deletion_order::DeletionOrder,
     stray_machines: BTreeMap<usize, StrayMachines>,
     pool_status: PoolStatus,
     buffers: Buffers,
@@ -208,6 +210,7 @@ impl Autoscaler {
             (Task::PoolStatus, suppliers.has_nodes()),
             (Task::Buffers, suppliers.has_nodes()),
             (Task::ClaimConditions, has_machines),
+            (Task::DeletionOrder, suppliers.has_nodes()),
             (Task::Expiry, has_machines),
             (Task::StaticPools, has_machines && settings.gates.static_capacity),
             (Task::GroupScan, suppliers.has_groups()),
@@ -289,6 +292,7 @@ impl Autoscaler {
             (Task::StaticPools, "static pools"),
             (Task::Expiry, "expiry"),
             (Task::ClaimConditions, "claim status"),
+            (Task::DeletionOrder, "deletion order"),
             (Task::PoolStatus, "pool status"),
             (Task::Buffers, "buffers"),
             (Task::GroupScan, "group scan"),
@@ -360,6 +364,7 @@ impl StateMachines {
                 next
             }
             Task::StaticPools => self.static_pools.run(context, state),
+            Task::DeletionOrder => self.deletion_order.run(context, state),
             Task::Expiry => self.expiry.run(context, state),
             Task::ClaimConditions => self.claim_conditions.run(context, state),
             Task::StrayMachines(supplier) => {

@@ -100,6 +100,8 @@ impl Shutdown {
 /// One write at a time for each node and claim. A pool's drain that has begun is left to the next leader.
 fn reopening(context: &Context, state: &State) -> Vec<(Name, Write)> {
     let (cluster, mut of_nodes, mut of_claims) = (&state.cluster, BTreeMap::new(), Vec::new());
+    of_nodes
+        .extend(cluster.nodes().values().filter_map(|node| Some((node.name.clone(), node::set_spare(node, false)?))));
     of_nodes.extend(scale_down::soft_taint_changes(context, state));
     for node in state.groups.by_id.values().flat_map(|group| group.unremoved_nodes(cluster)) {
         of_nodes.extend(node::reopen(node, true).map(|write| (node.name.clone(), write)));

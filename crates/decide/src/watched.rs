@@ -101,6 +101,9 @@ fn pod_changed(context: &Context, state: &mut State, key: &Key, before: Option<&
             None => context.plan_soon(),
         }
     }
+    if let Some(node) = pod.node.as_ref().filter(|_| pod.is_released) {
+        context.wake_lifecycle(state.cluster.host_of(node));
+    }
     if before.and_then(|before| before.protected_until) != pod.protected_until {
         drain::announce_protection(context, key, pod);
     }

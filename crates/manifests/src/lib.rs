@@ -3,6 +3,7 @@
 pub mod catalog;
 pub mod files;
 mod input_error;
+pub mod scheduler_config;
 pub mod sheet;
 mod spelling;
 pub mod text;

@@ -28,9 +28,10 @@ pub use quantity::{Quantity, QuantityError};
 pub use residents::{Resident, Residents};
 pub use resources::Resources;
 pub use review::{
-    Candidate, Cohort, Move, PoolTerms, Reason, Review, ReviewOutcome, SavingsPolicy, Standing, Stay, Tenant,
+    Candidate, Cohort, Headroom, Interruption, Move, PoolTerms, Reason, Review, ReviewOutcome, SavingsPolicy, Standing,
+    Stay, Tenant,
 };
-pub use snapshot::{Daemon, Demand, MinValuesPolicy, Policy, PreferencePolicy, Snapshot};
+pub use snapshot::{Concentration, Daemon, Demand, MinValuesPolicy, Policy, PreferencePolicy, Snapshot};
 pub use taint::{Effect, Taint, Toleration};
 
 /// A name, key or value. Cheap to clone, and short ones need no allocation.

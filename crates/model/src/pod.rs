@@ -14,6 +14,8 @@ pub struct Shape {
     pub never_preempts: bool,
     /// It is a DaemonSet's, so it needs no other node if it is preempted.
     pub is_daemon: bool,
+    /// `Kind/namespace/name` of its workload, if that keeps pods running, as a Job does not.
+    pub replica_of: Option<Name>,
     /// The effective requests, with one of `pods`.
     pub requests: Resources,
     pub node_rules: NodeRules,

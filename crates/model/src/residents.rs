@@ -13,6 +13,9 @@ pub struct Resident {
     pub terminating: bool,
 }
 
+/// A pod's workload goes into the sketch as if it were this label.
+static WORKLOAD: Name = Name::new_static("$workload");
+
 /// A label, as two positions in a [`Sketch`].
 #[derive(Clone, Copy)]
 struct Mark([usize; 2]);
@@ -70,6 +73,9 @@ impl Residents {
         for label in shape.labels.iter() {
             self.labels.add(Mark::of(label));
         }
+        if let Some(workload) = &shape.replica_of {
+            self.labels.add(Mark::of((&WORKLOAD, workload)));
+        }
         for term in shape.anti_affinity.iter().chain(shape.preferred_anti_affinity.iter().map(|p| &p.term)) {
             match anchor_marks(&term.selector).next() {
                 Some(marks) => {
@@ -101,6 +107,12 @@ impl Residents {
     pub fn may_match(selector: &Selector) -> impl Fn(&Self) -> bool + use<> {
         let anchors: Vec<_> = anchor_marks(selector).collect();
         move |residents| anchors.iter().all(|marks| residents.labels.has_any(marks))
+    }
+
+    /// A test that is false only for a node with no replica of these workloads.
+    pub fn may_run<'w, W: Iterator<Item = &'w Name>>(workloads: W) -> impl Fn(&Self) -> bool + use<W> {
+        let marks: Vec<_> = workloads.map(|workload| Mark::of((&WORKLOAD, workload))).collect();
+        move |residents| residents.labels.has_any(&marks)
     }
 
     /// A test that is false only for a node with no pod that has anti-affinity to these labels.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Demand, Name, Plan, Price, Shape, Snapshot};
+use crate::{Demand, Name, Plan, Price, Resources, Shape, Snapshot};
 
 /// Why a node is removed by choice. Budgets are set for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,7 +33,7 @@ impl fmt::Display for Reason {
 }
 
 /// A pod that needs a place elsewhere if its node goes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Tenant {
     /// Its position among the node's residents.
     pub resident: usize,
@@ -44,6 +44,21 @@ pub struct Tenant {
     pub cost: f64,
     /// Whether its successor can be bound to a planned node.
     pub is_steered: bool,
+    pub interruption: Interruption,
+}
+
+/// What an eviction does to the pod's work.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Interruption {
+    /// Other replicas go on.
+    #[default]
+    None,
+    /// It is the only replica, and runs until its successor is Ready.
+    Surge,
+    /// It is the only replica, and stops before its successor starts.
+    Outage,
+    /// A Job's pod starts over. This is the time that it has run, over the time that it is expected to run on.
+    Restart(f64),
 }
 
 impl Tenant {
@@ -98,11 +113,25 @@ pub struct PoolTerms {
     pub allowed: [usize; 3],
     /// For the `Balanced` policy: the price of all the pool's nodes, and the weight of disturbing them all.
     pub balance: Option<(Price, f64)>,
+    /// What evicting an ordinary pod must save, as a share of what that pod's room costs.
+    pub least_saving: f64,
+    /// What it must save besides, since a saving does not last in a pool whose pods come and go.
+    pub eviction_price: Price,
+    pub headroom: Vec<Headroom>,
+}
+
+/// Pods that a pool expects. A move that takes their room is charged for it.
+#[derive(Clone, Debug)]
+pub struct Headroom {
+    pub requests: Resources,
+    pub count: u32,
+    /// Of the room for one.
+    pub price: Price,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct SavingsPolicy {
-    /// What evicting an ordinary pod must save, as a share of what that pod's room costs.
+    /// As in [`PoolTerms`], at the default level of consolidation.
     pub least_saving: f64,
     pub spot_to_spot: bool,
 }
@@ -178,6 +207,8 @@ pub enum Stay {
     FewFallbacks,
     /// The scheduler, placing its pods its own way, could leave one without room.
     TooTight,
+    /// Its pods have no place that keeps their workloads on two nodes and in two zones.
+    Spread,
     TakesPods,
     Unsettled,
     Untried,
@@ -188,6 +219,8 @@ pub struct ReviewOutcome {
     pub moves: Vec<Move>,
     /// By candidate.
     pub stays: BTreeMap<usize, Stay>,
+    /// The nodes that should go in later moves.
+    pub to_remove: Vec<usize>,
     /// Zero once every node has had its try.
     pub resume_at: usize,
     /// When a trial is due again that was skipped for having failed before, on the scale of [`Review::now`].
@@ -214,6 +247,7 @@ impl fmt::Display for Stay {
             }
             Self::FewFallbacks => write!(f, "Too few cheaper types hold its pods to meet its pool's minValues."),
             Self::TooTight => write!(f, "Its pods cannot be steered, and the scheduler could leave one without room."),
+            Self::Spread => write!(f, "Without it, a workload's replicas would all be on one node or in one zone."),
             Self::TakesPods => write!(f, "It takes pods from a node that goes."),
             Self::Unsettled => write!(f, "Its pods changed a moment ago."),
             Self::Untried => write!(f, "Other nodes promise more, and were tried first."),

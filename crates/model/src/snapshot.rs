@@ -18,6 +18,15 @@ pub struct Snapshot {
     /// The labels of each namespace that has pods.
     pub namespaces: BTreeMap<Name, Labels>,
     pub policy: Policy,
+    /// The workloads that a move need not spread any better than they are now.
+    pub concentrated: Arc<BTreeMap<Name, Concentration>>,
+}
+
+/// Where all of a workload's replicas are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Concentration {
+    OneZone,
+    OneNode,
 }
 
 impl Snapshot {
@@ -68,11 +77,18 @@ pub struct Policy {
     pub effort: u32,
     pub preferences: PreferencePolicy,
     pub min_values: MinValuesPolicy,
+    /// Whether a workload's replicas are kept on two nodes and in two zones.
+    pub spreads_replicas: bool,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { effort: 1, preferences: PreferencePolicy::default(), min_values: MinValuesPolicy::default() }
+        Self {
+            effort: 1,
+            preferences: PreferencePolicy::default(),
+            min_values: MinValuesPolicy::default(),
+            spreads_replicas: true,
+        }
     }
 }
 

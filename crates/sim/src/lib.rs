@@ -32,7 +32,7 @@ pub use checks::{Rule, Violation};
 pub use cloud::{MachineSpec, Machines, NodeGroup, OnStockOut};
 pub use error::Error;
 pub use faults::{Fault, FaultCounts};
-pub use figures::{Figures, Outages, Period};
+pub use figures::{Figures, Moves, Outages, Period};
 pub use generate::{Generated, generate};
 pub use scenario::Scenario;
 pub use simulation::{Interference, ManualSimulation, Options, Outcome, Stage, Warnings, simulate};

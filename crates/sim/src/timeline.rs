@@ -217,15 +217,16 @@ impl Timeline {
         let mut above = Duration::ZERO;
         for row in sheet.rows() {
             let [seconds, workload, event, value] = columns.map(|column| row.get(column).unwrap_or_default());
-            let parsed =
-                cells.seconds("seconds", seconds).and_then(|time| match cells.event(workload, event, value)? {
-                    _ if end.is_some() => Err(RowError::AfterEnd),
-                    _ if row.iter().skip(header.len()).any(|cell| !cell.is_empty()) => Err(RowError::TooManyCells),
-                    _ if time < above => Err(RowError::OutOfOrder(seconds.into())),
-                    None if time.is_zero() => Err(RowError::EndsAtStart),
-                    event => Ok((time, event)),
-                });
-            above = cells.seconds("seconds", seconds).unwrap_or(above);
+            let time = cells.seconds("seconds", seconds);
+            let stated = time.as_ref().ok().copied();
+            let parsed = time.and_then(|time| match cells.event(workload, event, value)? {
+                _ if end.is_some() => Err(RowError::AfterEnd),
+                _ if row.iter().skip(header.len()).any(|cell| !cell.is_empty()) => Err(RowError::TooManyCells),
+                _ if time < above => Err(RowError::OutOfOrder(seconds.into())),
+                None if time.is_zero() => Err(RowError::EndsAtStart),
+                event => Ok((time, event)),
+            });
+            above = stated.unwrap_or(above);
             match parsed {
                 Ok((time, Some(event))) => events.push((time, event)),
                 Ok((time, None)) => end = Some(time),

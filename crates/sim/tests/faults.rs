@@ -33,7 +33,7 @@ fn generated_clusters_stay_safe_and_settle_under_every_kind_of_fault() {
 /// Each thread has its own keys for the standard hash tables, so this fails if a decision follows their order.
 #[test]
 fn a_seed_gives_the_same_run_on_any_thread() {
-    let outcomes = run_on_threads([SEEDS; 2].into_iter());
-    assert!(outcomes[0].figures.evictions > 0);
+    let evicting = (SEEDS..4 * SEEDS).find(|seed| run(*seed).figures.evictions > 0).unwrap();
+    let outcomes = run_on_threads([evicting; 2].into_iter());
     assert_eq!(outcomes[0], outcomes[1]);
 }

@@ -3,28 +3,33 @@
 //! Nothing here reads a clock or knows a Kubernetes type. All effort is counted in steps, so one snapshot always
 //! gives one plan. `docs/architecture.md` describes the method.
 
+mod apart;
 mod carried_out;
 mod check;
 mod disrupt;
 mod explain;
 mod floor;
+mod growth;
 mod lp;
 mod pack;
 mod preemption;
 mod problem;
 mod report;
 mod rooms;
+mod whereabouts;
 
 use std::borrow::Cow;
 
-pub use carried_out::left_by;
+pub use carried_out::{carried_out, left_by};
 pub use check::{Fault, LaunchError, Misfit, Scheduler, check, launch};
 pub use disrupt::{ReviewMemory, forecast, review, review_again, shed};
 pub use explain::{shortfall, why_empty};
+pub use growth::leave_room;
 pub use preemption::EXPENDABLE;
 pub use problem::Shortlist;
 pub use rooms::largest_rooms;
 use tonnage_model::{Blocker, Plan, Snapshot, Unplaced};
+pub use whereabouts::{Whereabouts, whereabouts};
 
 /// Workloads that may be set aside before the whole plan is given up.
 const MOST_SET_ASIDE: usize = 8;

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tonnage_model::{Launch, MinValues, Name, NewNode, Placement, Plan, Price, Resources, Target, Unplaced};
 
+use crate::apart::replicas_apart;
 use crate::explain::Explainer;
 use crate::floor::floor;
 use crate::pack::{Packing, Step};
@@ -20,14 +21,23 @@ pub fn plan(packing: &Packing, steps: &[Step]) -> Plan {
     let target = |bin: usize| bins.binary_search(&bin).map_or(Target::Existing(bin), Target::New);
 
     let mut waiting = snapshot.demands.iter().map(|demand| demand.count).collect_vec();
+    let mut apart = replicas_apart(packing, steps, &mut waiting);
     let mut next = vec![0; classes.len()];
     let mut placements = Vec::with_capacity(steps.len());
     for step in steps {
         let mut left = step.count;
+        let reserved = apart.get_mut(&(step.class, step.bin));
+        for demand in reserved.into_iter().flat_map(|all| all.split_off(all.len().saturating_sub(step.count as usize)))
+        {
+            placements.push(Placement { demand, target: target(step.bin), count: 1 });
+            left -= 1;
+        }
         while left > 0 {
             let demand = classes[step.class].demands[next[step.class]];
             let count = left.min(waiting[demand]);
-            placements.push(Placement { demand, target: target(step.bin), count });
+            if count > 0 {
+                placements.push(Placement { demand, target: target(step.bin), count });
+            }
             (left, waiting[demand]) = (left - count, waiting[demand] - count);
             next[step.class] += usize::from(waiting[demand] == 0);
         }

@@ -76,6 +76,30 @@ pub fn pool(name: &str) -> Value {
     object("karpenter.sh/v1", "NodePool", name, "").set("spec.template.spec", class)
 }
 
+/// Fields for the metadata of a pod or a node.
+pub const PROTECTED: &str = "annotations: {karpenter.sh/do-not-disrupt: 'true'}";
+/// A patch that drifts a pool's nodes.
+pub const SECOND_REVISION: &str = "spec: {template: {metadata: {labels: {revision: second}}}}";
+
+/// A pool of one type that removes nothing by choice, until it is patched with [`opening`].
+pub fn fixed_pool(name: &str, kind: &str) -> Value {
+    let only = format!("requirements: [{{key: node.kubernetes.io/instance-type, operator: In, values: [{kind}]}}]");
+    pool(name).with(&only).set("spec.disruption", "budgets: [{nodes: '0'}]")
+}
+
+/// A patch that opens a pool to every type, under this budget.
+pub fn opening(budget: &str) -> String {
+    format!("spec: {{template: {{spec: {{requirements: []}}}}, disruption: {{budgets: [{{nodes: '{budget}'}}]}}}}")
+}
+
+pub fn label<'a>(object: &'a Value, key: &str) -> &'a str {
+    crate::text(&object["metadata"]["labels"][key])
+}
+
+pub fn is_disrupted(node: &Value) -> bool {
+    crate::items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == tonnage_api::marks::DISRUPTED)
+}
+
 /// A pod labelled `app: NAME`. `requests` are fields such as `cpu: 1`.
 pub fn pod(name: &str, requests: &str) -> Value {
     // The API server wants a limit for every extended resource.

@@ -47,6 +47,10 @@ impl Prometheus {
         Self { _page: Some(server), ..Self::start(rules, &address.to_string()) }
     }
 
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port.number)
+    }
+
     /// The result of a `query` or `query_range`, or `None` if it does not answer yet.
     #[track_caller]
     pub fn ask(&self, kind: &str, parameters: &[(&str, &str)]) -> Option<Value> {

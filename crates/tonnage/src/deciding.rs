@@ -7,7 +7,7 @@ use tonnage_decide::{Gates, Settings};
 use tonnage_state::DisruptionPolicy;
 use tonnage_state::convert::go_duration;
 
-use crate::options::{GateOptions, PolicyOptions, SavingsOptions};
+use crate::options::{GateOptions, PolicyOptions, SavingsOptions, SchedulerOptions};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Placement {
@@ -24,6 +24,12 @@ pub struct DecidingFlags {
     placement: Placement,
     #[command(flatten)]
     policy: PolicyOptions,
+    #[command(flatten)]
+    scheduler: SchedulerOptions,
+    /// Let nodes empty by themselves: give them a soft taint, and give pods a deletion cost by their node
+    #[arg(long, env, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1)]
+    #[arg(action = ArgAction::Set, value_parser = tonnage_decide::switch, hide_possible_values = true)]
+    steer_pods: bool,
     /// Launch no nodes for pods that have resourceClaims
     #[arg(long, env, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1)]
     #[arg(action = ArgAction::Set, value_parser = tonnage_decide::switch, hide_possible_values = true)]
@@ -80,6 +86,8 @@ impl DecidingFlags {
                 capacity_buffer: gates.is_on("CapacityBuffer"),
             },
             policy: self.policy.policy(),
+            default_spread: self.scheduler.default_spread(),
+            steers_pods: self.steer_pods,
             disruption: DisruptionPolicy { settle: defaults.disruption.settle, ..self.savings.policy(gates) },
             drifts_for_daemons: self.drift_for_daemonsets,
             plans_resource_claims: !self.ignore_dra_requests,

@@ -41,12 +41,5 @@ pub fn execute(options: &Options) -> anyhow::Result<()> {
         tokio::runtime::Runtime::new()?.block_on(azure::fetch_catalog(config, &region, Clock::Real(Instant::now())));
     let text = String::from_utf8(fetched?)?;
     let Some(path) = &options.output else { return crate::terminal::print(&text) };
-    // A write that fails must leave the old catalog whole.
-    let draft = path.with_added_extension("partial");
-    let written = std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, path));
-    if written.is_err() {
-        // There may be no draft, and the write's error is the one to report.
-        let _ = std::fs::remove_file(&draft);
-    }
-    written.with_context(|| format!("cannot write {}", path.display()))
+    crate::files::replace(path, &text)
 }

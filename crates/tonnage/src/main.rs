@@ -7,9 +7,11 @@ mod cluster;
 mod deciding;
 mod explain;
 mod fetch;
+mod files;
 mod options;
 mod page;
 mod plan;
+mod record;
 mod reference;
 mod run;
 mod scene;
@@ -40,6 +42,8 @@ enum Command {
     /// Play a timeline of demand against a cluster in memory, and show what it costs. Needs no cluster
     #[command(after_help = simulate::EXIT_STATUS)]
     Simulate(Box<simulate::Options>),
+    /// Write a cluster's manifests, its demand over time and its node bill, for `simulate`. Changes nothing
+    Record(Box<record::Options>),
     /// Say why a pod is pending, why a node was chosen, and why it stays. Changes nothing
     Explain(Box<explain::Options>),
     /// Show each pool's nodes, price and use, and what is in flight. Changes nothing
@@ -53,7 +57,7 @@ enum Command {
         after_help = "Exit status: 0 if nothing is missing, 1 if something is, 2 for no answer from the cluster."
     )]
     Doctor(Box<run::Options>),
-    /// Lift the holds and cordons that a Tonnage which was killed or removed has left on nodes
+    /// Take off the marks that a Tonnage which was killed or removed has left on nodes and pods
     Cleanup(cluster::ClusterOptions),
     /// Print the script that completes commands and flags in a shell
     Completions { shell: clap_complete::Shell },
@@ -85,6 +89,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Explain(options) => return explain::execute(&options),
         Command::Status(options) => return status::execute(&options),
         Command::Reference => terminal::print(&reference::render(Arguments::command())?)?,
+        Command::Record(options) => record::execute(&options)?,
         Command::Run(options) => run::execute(*options)?,
         Command::Doctor(options) => return run::doctor::execute(*options),
         Command::Cleanup(cluster) => cleanup::execute(&cluster)?,

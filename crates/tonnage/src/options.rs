@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use tonnage_model::{CapacityType, Catalog, MinValuesPolicy, Policy, PreferencePolicy, SavingsPolicy};
-use tonnage_state::DisruptionPolicy;
+use tonnage_state::convert::Level;
 use tonnage_state::convert::go_duration;
+use tonnage_state::{DefaultSpread, DisruptionPolicy};
 
 #[derive(Clone, Copy, ValueEnum)]
 #[value(rename_all = "PascalCase")]
@@ -32,12 +33,17 @@ pub struct PolicyOptions {
     /// Whether a pool's minValues may be lowered when too few types fit
     #[arg(long, env, value_name = "POLICY", default_value = "Strict", ignore_case = true)]
     min_values_policy: MinValues,
+    /// Keep each workload's replicas on two nodes and in two zones, where there are several nodes anyway
+    #[arg(long, env, value_name = "BOOL", default_value = "true", default_missing_value = "true", num_args = 0..=1)]
+    #[arg(action = clap::ArgAction::Set, value_parser = tonnage_decide::switch, hide_possible_values = true)]
+    spread_replicas: bool,
 }
 
 impl PolicyOptions {
     pub fn policy(&self) -> Policy {
         Policy {
             effort: self.effort,
+            spreads_replicas: self.spread_replicas,
             preferences: match self.preference_policy {
                 Preferences::Respect => PreferencePolicy::Respect,
                 Preferences::Ignore => PreferencePolicy::Ignore,
@@ -47,6 +53,20 @@ impl PolicyOptions {
                 MinValues::BestEffort => MinValuesPolicy::BestEffort,
             },
         }
+    }
+}
+
+#[derive(Args)]
+pub struct SchedulerOptions {
+    /// kube-scheduler's configuration, for its default topology spread constraints: a file, or the YAML itself
+    #[arg(long, env, visible_alias = "scheduler-config-file", value_name = "FILE|YAML")]
+    #[arg(value_parser = tonnage_manifests::scheduler_config::load)]
+    scheduler_config: Option<DefaultSpread>,
+}
+
+impl SchedulerOptions {
+    pub fn default_spread(&self) -> DefaultSpread {
+        self.scheduler_config.clone().unwrap_or_default()
     }
 }
 
@@ -119,10 +139,13 @@ impl GateOptions {
 
 #[derive(Args)]
 pub struct SavingsOptions {
-    /// What evicting a pod must save, as a percentage of what its room costs
+    /// From 1, for the fewest evictions, to 5, for the lowest price. A NodePool's annotation of this name overrides it
+    #[arg(long, env, value_name = "LEVEL", default_value = "3")]
+    consolidation_level: Level,
+    /// At level 3, what evicting a pod must save, as a percentage of what its room costs
     #[arg(long, env, value_name = "PERCENT", default_value = "4", value_parser = percent)]
     consolidation_min_saving: f64,
-    /// Pods that were moved are not moved again for this long, unless their node loses a pod
+    /// Pods that were moved are not moved again for this long, unless their pool loses a pod
     #[arg(long, env, value_name = "TIME", default_value = "30m", value_parser = go_duration)]
     consolidation_cooldown: Duration,
     /// Has no effect: a pod with no controller keeps its node unless it has safe-to-evict: "true"
@@ -135,6 +158,7 @@ impl SavingsOptions {
         let least_saving = self.consolidation_min_saving / 100.0;
         DisruptionPolicy {
             savings: SavingsPolicy { least_saving, spot_to_spot: gates.is_on("SpotToSpotConsolidation") },
+            level: self.consolidation_level,
             cooldown: self.consolidation_cooldown,
             steers: true,
             ..DisruptionPolicy::default()

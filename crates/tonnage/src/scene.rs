@@ -22,7 +22,7 @@ use crate::cluster::ClusterOptions;
 use crate::options::GateOptions;
 use crate::terminal::{self, Progress};
 
-const DEFAULT_CATALOG: &str = "generic";
+pub const DEFAULT_CATALOG: &str = "generic";
 const IMPLICIT_POOL: &str = "default";
 /// Enough to tell which cloud it is.
 const NODES_SAMPLED: u32 = 200;
@@ -41,6 +41,8 @@ pub struct SceneOptions {
     catalog: Option<String>,
     #[command(flatten)]
     pub gates: GateOptions,
+    #[command(flatten)]
+    scheduler: crate::options::SchedulerOptions,
     #[command(flatten)]
     cluster: ClusterOptions,
 }
@@ -77,16 +79,20 @@ impl Live {
             .map_err(|error| anyhow!("{error}"))
     }
 
-    /// The built-in one that prices the most nodes.
     fn catalog(&self) -> Option<&'static str> {
         let nodes = self.list::<Node>(&ListParams::default().limit(NODES_SAMPLED)).ok()?;
-        let kinds = nodes.iter().filter_map(|node| label(&node.metadata, keys::INSTANCE_TYPE)).counts();
-        let priced = catalog::BUILT_IN.iter().filter_map(|built_in| {
-            let types = catalog::load(built_in.name).ok()?.types;
-            Some((types.iter().filter_map(|kind| kinds.get(kind.name.as_str())).sum::<usize>(), built_in.name))
-        });
-        priced.max().filter(|(count, _)| *count > 0).map(|(_, name)| name)
+        catalog_with(nodes.iter().filter_map(|node| label(&node.metadata, keys::INSTANCE_TYPE)))
     }
+}
+
+/// The built-in catalog that has the most of these instance types.
+pub fn catalog_with<'t>(instance_types: impl Iterator<Item = &'t str>) -> Option<&'static str> {
+    let kinds = instance_types.counts();
+    let priced = catalog::BUILT_IN.iter().filter_map(|built_in| {
+        let types = catalog::load(built_in.name).ok()?.types;
+        Some((types.iter().filter_map(|kind| kinds.get(kind.name.as_str())).sum::<usize>(), built_in.name))
+    });
+    priced.max().filter(|(count, _)| *count > 0).map(|(_, name)| name)
 }
 
 impl SceneOptions {
@@ -99,10 +105,15 @@ impl SceneOptions {
         let source = self.catalog.as_deref().or_else(|| live.as_ref()?.catalog()).unwrap_or(DEFAULT_CATALOG);
         let catalog = Arc::new(given.map_or_else(|| self.gates.catalog(source), Ok)?);
         let loaded = match &live {
-            Some(Live { runtime, client }) => Ok(runtime.block_on(tonnage_controller::read_cluster(client, catalog))?),
-            None => {
-                Manifests::new(catalog, jiff::Timestamp::now()).at_max_replicas(self.max_replicas).read(&self.files)
-            }
+            Some(Live { runtime, client }) => Ok(runtime.block_on(tonnage_controller::read_cluster(
+                client,
+                catalog,
+                self.scheduler.default_spread(),
+            ))?),
+            None => Manifests::new(catalog, jiff::Timestamp::now())
+                .with_default_spread(self.scheduler.default_spread())
+                .at_max_replicas(self.max_replicas)
+                .read(&self.files),
         };
         let Loaded { mut cluster, skipped, mut notes, scheduled } = match loaded {
             Ok(loaded) => loaded,

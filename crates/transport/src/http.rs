@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use reqwest::header::HeaderMap;
-use reqwest::{Client, Method, RequestBuilder, Url};
+use reqwest::{Client, RequestBuilder};
+pub use reqwest::{Method, Url};
 use serde::de::DeserializeOwned;
 
 use crate::cause::root_cause;

@@ -97,7 +97,7 @@ pub struct Budget {
     #[schemars(length(max = 50), extend("x-kubernetes-list-type" = "set"))]
     #[schemars(extend("items" = {"type": "string", "enum": ["Underutilized", "Empty", "Drifted"]}))]
     pub reasons: Option<Vec<String>>,
-    /// When it becomes active: five-field cron or a macro such as @daily, in UTC.
+    /// When it becomes active: five-field cron or a macro such as @daily.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("pattern" = SCHEDULE))]
     pub schedule: Option<String>,
@@ -105,6 +105,9 @@ pub struct Budget {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("pattern" = "^((([0-9]+(h|m))|([0-9]+h[0-9]+m))(0s)?)$"))]
     pub duration: Option<String>,
+    /// The time zone of the schedule, such as Europe/Berlin. UTC if there is none.
+    #[serde(rename = "timeZone", skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -27,6 +27,7 @@ parts! {
         parallelism: Option<i64>,
         completions: Option<i64>,
         completion_mode: Name,
+        active_deadline_seconds: Option<i64>,
         backoff_limit: Option<i64>,
         backoff_limit_per_index: Option<i64>,
         pod_failure_policy: PodFailurePolicy,

@@ -27,6 +27,7 @@ pub enum Task {
     StaticPools,
     Expiry,
     ClaimConditions,
+    DeletionOrder,
     /// For one machine supplier.
     StrayMachines(usize),
     PoolStatus,

@@ -32,7 +32,8 @@ pub fn exchange(context: &Context, state: &mut State, removed: &[Name], purchase
 }
 
 /// `prices` are of the nodes that go, and of their replacements.
-pub fn start(context: &Context, state: &mut State, command: Command, prices: [Price; 2]) {
+pub fn start(context: &Context, state: &mut State, mut command: Command, prices: [Price; 2]) {
+    command.saving = prices[0].dollars() - prices[1].dollars();
     let labels = command.labels();
     context.count(&metric::DECISIONS, &labels);
     for pool in &command.pools {

@@ -66,6 +66,8 @@ pub struct Execution {
     progress: (usize, Timestamp),
     /// A deletion that has failed, for which the command is rolled back once the other nodes' pods have moved.
     failure: Option<ValidationError>,
+    /// The claims that are drained together. Those beyond the budget follow in later waves.
+    wave: Vec<Name>,
     to_delete: Vec<Name>,
     /// The replacements that get their events once they have been created.
     unannounced: Vec<Name>,
@@ -93,6 +95,7 @@ impl Execution {
             blocked_since: None,
             progress: (0, context.now),
             failure: None,
+            wave: Vec::new(),
             to_delete: Vec::new(),
         }
     }
@@ -178,8 +181,9 @@ impl Execution {
         if context.now < self.waits_from {
             return Break(Next::Pause(context.until(self.waits_from)));
         }
-        match validate::validate(context, state, &self.command) {
+        match validate::validate(context, state, &mut self.command) {
             Ok(()) => {
+                self.blocked_since = None;
                 state.holds.request(HoldOwner::Command(self.id), self.command.held.iter().cloned());
                 if !self.command.held.is_empty() {
                     state.commands.steered.extend(self.command.removed.iter().cloned());
@@ -238,9 +242,13 @@ impl Execution {
         if !left.is_zero() {
             return Break(Next::Pause(left));
         }
-        match validate::validate(context, state, &self.command) {
+        let held = self.command.held.len();
+        match validate::validate(context, state, &mut self.command) {
+            // A pod has a new destination, which is yet to be held.
+            Ok(()) if self.command.held.len() > held => Continue(Ok(Phase::Waiting)),
             Ok(()) => {
-                state.commands.committed.extend(self.command.removed.iter().cloned());
+                self.wave = validate::next_wave(context, state, &self.command);
+                state.commands.committed.extend(self.wave.iter().cloned());
                 Continue(Ok(Phase::Deleting))
             }
             Err(error) if self.may_wait_for(context, &error) => {
@@ -253,18 +261,18 @@ impl Execution {
     }
 
     fn delete(&mut self, context: &Context, state: &mut State) -> Transition {
-        let command = &self.command;
+        let (command, wave) = (&self.command, &self.wave);
         let failures = self.writes.run(context, state, |state| {
             // A group's drain that has been given up is no longer chosen.
-            let claims =
-                validate::remaining(&state.cluster, command).filter(|claim| claim.is_chosen).cloned().collect_vec();
+            let claims = validate::remaining(&state.cluster, command).filter(|claim| claim.is_chosen);
+            let claims = claims.filter(|claim| wave.contains(&claim.name)).cloned().collect_vec();
             let delete = |claim: ClaimRecord| {
                 Some((claim.name.clone(), claim::disrupt(context, &mut state.cluster, &claim, command.labels()[1])?))
             };
             claims.into_iter().filter_map(delete).collect()
         })?;
         let message = format!("Disrupting: {}", command.reason);
-        for claim in command.removed.iter().filter(|claim| !failures.contains_key(*claim)) {
+        for claim in wave.iter().filter(|claim| !failures.contains_key(*claim)) {
             context.on_machine(&state.cluster, &Host::Claim(claim.clone()), "DisruptionTerminating", &message);
         }
         (self.failure, self.progress) = (refusal(failures, "delete"), (0, context.now));
@@ -285,6 +293,12 @@ impl Execution {
                 nodeclaims = self.command.removed.join(", "),
                 "a drain is slow, so its pods are left to the scheduler"
             );
+        }
+        let is_left = |claim: &ClaimRecord| claim.is_chosen && !self.wave.contains(&claim.name);
+        if self.failure.is_none() && validate::remaining(&state.cluster, &self.command).any(is_left) {
+            self.release_holds(context, state, &self.command.held_from_the_start());
+            self.command.removed.retain(|claim| !self.wave.contains(claim));
+            return Continue(Ok(Phase::Waiting));
         }
         self.release_holds(context, state, &[]);
         self.failure.take().map_or(Break(Next::Done), |error| Continue(Err(error)))
@@ -323,6 +337,8 @@ fn marks_on_nodes(
 /// The steps that pods have yet to take to reach a held machine: eviction, coming back, and binding.
 fn steps_left(cluster: &ClusterState, host: &Host) -> usize {
     let pods = cluster.nominees(host).filter(|(_, pod)| cluster.can_steer(pod) && pod.is_evicted());
+    // No node is held for as long as a replica may take to become Ready.
+    let pods = pods.filter(|(_, pod)| !cluster.is_last_serving(pod));
     let steps = pods.map(|(_, pod)| match &pod.node {
         Some(node) if cluster.parts_of(&cluster.host_of(node)).0.is_some_and(ClaimRecord::is_deleting) => 3,
         Some(_) => 0,

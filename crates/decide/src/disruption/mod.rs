@@ -2,6 +2,7 @@
 
 pub mod begin;
 pub mod candidates;
+mod destinations;
 pub mod execution;
 mod report;
 mod resume;
@@ -16,10 +17,10 @@ use strum::{IntoStaticStr, VariantNames};
 use tonnage_api::crd::NodePool;
 use tonnage_model::{Review, ReviewOutcome};
 use tonnage_solver::ReviewMemory;
-use tonnage_state::Survey;
+use tonnage_state::{Host, Survey};
 
 use self::report::NodeReporter;
-use crate::context::schedule::Next;
+use crate::context::schedule::{Next, Task};
 use crate::context::{Context, PendingSolve};
 use crate::state::State;
 
@@ -97,6 +98,12 @@ impl DisruptionLoop {
         match result {
             Ok((outcome, survey, memory)) => {
                 self.memory = memory;
+                let claim =
+                    |node: &usize| if let Host::Claim(name) = &survey.hosts[*node] { Some(name.clone()) } else { None };
+                let to_remove = outcome.to_remove.iter().filter_map(claim).collect();
+                if std::mem::replace(&mut state.commands.to_remove, to_remove) != state.commands.to_remove {
+                    context.wake(Task::DeletionOrder);
+                }
                 self.reporter.reviewed(context, state, &survey, &outcome, took);
                 if outcome.moves.is_empty() {
                     self.empty_review = empty_review(outcome.resume_at, outcome.retry_at);
@@ -129,6 +136,7 @@ impl DisruptionLoop {
         let (mut survey, objects) = candidates::survey(context, state);
         self.reporter.surveyed(context, state, &survey);
         if survey.review.candidates.is_empty() {
+            state.commands.to_remove.clear();
             return context.poll_pods(&state.cluster);
         }
         let fingerprint = fingerprint(&survey.review, &state.cluster.market_of(&survey.review.snapshot));

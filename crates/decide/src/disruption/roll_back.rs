@@ -3,9 +3,9 @@
 use tonnage_model::Name;
 use tonnage_state::{ClusterState, Host};
 
-use super::validate::ValidationError;
+use super::validate::{ValidationError, keep_node};
 use crate::context::Context;
-use crate::events::Subject;
+
 use crate::metric;
 use crate::state::State;
 use crate::state::commands::Command;
@@ -23,27 +23,17 @@ pub fn roll_back(context: &Context, state: &mut State, command: &Command, error:
     match error {
         _ if command.is_resumed => state.commands.note_failure(&command.removed, &[], context.now),
         ValidationError::Outdated(_) if command.replacements.is_empty() => {}
+        ValidationError::Outdated(_) => state.commands.note_failure(&command.removed, &[], context.now),
         ValidationError::Refused(claim, _) => {
             state.commands.note_failure(std::slice::from_ref(claim), &command.pools, context.now)
         }
         _ => state.commands.note_failure(&command.removed, &command.pools, context.now),
     }
 
-    let cluster = &mut state.cluster;
     for name in &command.removed {
-        cluster.cancel_move(name);
-        context.wake_claim(name);
-        let host = Host::Claim(name.clone());
-        let (Some(claim), Some(node)) = cluster.parts_of(&host) else { continue };
-        if claim.is_deleting() {
-            continue;
-        }
-        if claim.group().is_some() {
-            context.warning(Subject::node(node), "ScaleDownFailed", format!("Its removal is rolled back: {error}"));
-        }
-        context.on_machine(cluster, &host, "DisruptionBlocked", &format!("Its move is rolled back: {error}"));
-        cluster.withdraw_pods_on(&node.name.clone());
+        keep_node(context, state, name, &error.to_string());
     }
+    let cluster = &state.cluster;
     // One that is late is left to its own timeouts, so that it shows what it waits for.
     let is_late =
         |name: &Name| *error == ValidationError::Starting && !cluster.is_initialized(&Host::Claim(name.clone()));

@@ -3,12 +3,11 @@
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
-use itertools::Itertools;
 use jiff::Timestamp;
 use tonnage_api::marks;
-use tonnage_state::{ClusterState, Key, NodeRecord, PodRecord, Role};
+use tonnage_state::{ClusterState, Eviction, Key, NodeRecord, PodRecord, Role};
 
-use super::step::{Flow, PodRemoval, Round, Step};
+use super::step::{Flow, PodRemoval, RemovalKind, Round, Step};
 use crate::api::{ApiError, Guard, Kind, Request, Verb};
 use crate::context::Context;
 use crate::events::Subject;
@@ -20,6 +19,9 @@ use crate::{metric, time};
 /// A pod that its kubelet has not finished by then never will be.
 const STUCK_AFTER: Duration = Duration::from_mins(1);
 
+/// A replica that is not Ready by then may never be.
+pub const REPLICA_STARTS_WITHIN: Duration = Duration::from_mins(10);
+
 pub struct Drain<'d> {
     /// For events and metrics.
     pub reason: &'d str,
@@ -28,6 +30,9 @@ pub struct Drain<'d> {
     /// Whether nodes are held for its pods. A critical pod that found every node held would preempt others.
     pub is_steered: bool,
     pub is_in_group: bool,
+    /// Whether a workload's last serving pod waits for another to serve.
+    pub spares_last_replica: bool,
+    pub began: Timestamp,
     /// When the pods that are left are deleted, whatever their budgets and annotations say.
     pub deadline: Option<Timestamp>,
     pub most_grace: Option<u32>,
@@ -89,16 +94,16 @@ impl Drain<'_> {
             return Continue(());
         }
         let State { cluster, evictions, canaries, .. } = state;
-        let pods = pods.iter().filter_map(|(node, key)| Some((*node, key, cluster.pod(key)?))).collect_vec();
-        let first_wave = pods.iter().map(|(.., pod)| self.wave(pod)).min();
+        let first_wave = pods.iter().filter_map(|(_, key)| cluster.pod(key)).map(|pod| self.wave(pod)).min();
         let mut removals = Vec::new();
-        for (node, key, pod) in pods {
+        for (node, key) in pods {
+            let Some(pod) = cluster.pod(key) else { continue };
             let (node_subject, is_in_group) = (Subject::node(node), self.is_in_group);
             let removal = PodRemoval {
                 key: key.clone(),
                 uid: pod.uid.clone(),
                 node: node_subject,
-                is_eviction: false,
+                kind: RemovalKind::Deletion,
                 is_in_group,
                 canary_of: None,
             };
@@ -113,8 +118,22 @@ impl Drain<'_> {
                 note_failure(context, &removal, &format!("it {why}"));
                 continue;
             }
-            let canary_of =
-                Some(pod.workload()).filter(|_| self.is_voluntary && pod.has_controller() && !pod.is_fixture());
+            if self.spares_last_replica && cluster.is_last_serving(pod) {
+                let message = format!("it waits for another replica of {} to be Ready", pod.workload());
+                if context.since(self.began) < REPLICA_STARTS_WITHIN {
+                    context.normal(removal.node, "AwaitingReplica", format!("Pod {key}: {message}"));
+                } else {
+                    note_failure(context, &removal, &message);
+                }
+                continue;
+            }
+            if let Some(write) = self.release(cluster, key, pod).filter(|_| !evictions.unreleasable.contains(&pod.uid))
+            {
+                removals.push((PodRemoval { kind: RemovalKind::Release, ..removal }, write));
+                continue;
+            }
+            let has_successor = pod.has_controller() && !pod.is_fixture() && !pod.is_released;
+            let canary_of = Some(pod.workload()).filter(|_| self.is_voluntary && has_successor);
             if cluster.is_resizing(pod)
                 || canary_of.is_some_and(|workload| !canaries.allow_eviction(workload, context.now))
                 || !evictions.begin(&pod.uid, &node.name, cluster.budget_state(pod), context.now)
@@ -124,10 +143,34 @@ impl Drain<'_> {
             if let Some(workload) = canary_of {
                 canaries.note_eviction(workload, pod.grace_period, context.now);
             }
-            let removal = PodRemoval { is_eviction: true, canary_of: canary_of.cloned(), ..removal };
+            let removal = PodRemoval { kind: RemovalKind::Eviction, canary_of: canary_of.cloned(), ..removal };
             removals.push((removal, self.eviction(context, node, key, pod)));
+            cluster.note_evicting(key, true);
         }
         if removals.is_empty() { Continue(()) } else { Break(Step::RemovePods(removals)) }
+    }
+
+    /// For a Deployment's only pod. One whose budget refuses its eviction is meant to stay where it is.
+    fn release(&self, cluster: &ClusterState, key: &Key, pod: &PodRecord) -> Option<Write> {
+        let is_refused = || cluster.budget_state(pod).is_some_and(|budget| budget.eviction == Eviction::Refused);
+        if !self.spares_last_replica || !cluster.is_only_replica(pod) || !cluster.can_surge(pod) || is_refused() {
+            return None;
+        }
+        let request = Request {
+            guard: self.guard(key),
+            ..Request::new(Kind::Pod, key.clone(), Verb::Patch(pod.releasing_patch()?))
+        };
+        let subject = Subject::pod(key, &pod.uid);
+        let message = "Released from its ReplicaSet. It is evicted once its successor is Ready";
+        Some(Write::new(request).on_success(move |context, _| context.normal(subject, "Surging", message)))
+    }
+
+    fn guard(&self, pod: &Key) -> Guard {
+        Guard::Drain {
+            pod: pod.clone(),
+            is_voluntary: self.is_voluntary,
+            spares_last_replica: self.spares_last_replica,
+        }
     }
 
     /// Past budgets and annotations, if that is needed for the pod to end by the deadline.
@@ -158,7 +201,7 @@ impl Drain<'_> {
         }
         let verb =
             Verb::Evict { uid: pod.uid.clone(), grace_period: self.most_grace.filter(|most| *most < pod.grace_period) };
-        let guard = Guard::Drain { pod: key.clone(), is_voluntary: self.is_voluntary };
+        let guard = self.guard(key);
         let event = if self.is_in_group { "ScaleDown" } else { "Evicted" };
         let message = format!("Evicted from node {}: {}", node.name, self.reason);
         Write::new(Request { guard, ..Request::new(Kind::Pod, key.clone(), verb) })
@@ -175,8 +218,15 @@ pub fn note_answer(context: &Context, state: &mut State, removal: &PodRemoval, e
     if let Some(error) = error.as_ref().filter(|error| !error.is_outdated() && **error != ApiError::NotSent) {
         note_failure(context, removal, &error.to_string());
     }
-    if !removal.is_eviction {
+    // Without the permission to patch pods, the drain would never end.
+    if removal.kind == RemovalKind::Release && error.as_ref().is_some_and(ApiError::is_refusal) {
+        state.evictions.unreleasable.insert(removal.uid.clone());
+    }
+    if removal.kind != RemovalKind::Eviction {
         return;
+    }
+    if error.as_ref().is_some_and(|error| !error.may_have_had_effect()) {
+        state.cluster.note_evicting(&removal.key, false);
     }
     let answer = match &error {
         None => EvictionAnswer::Evicted,

@@ -76,7 +76,10 @@ pub fn step(
         }
         _ => {}
     }
-    let wait = registration::start_up(context, state, &claim, &nodes)?;
+    let mut wait = registration::start_up(context, state, &claim, &nodes)?;
+    if let Some(node) = nodes.first() {
+        wait = termination::finish_surges(context, state, node, round)?.map_or(wait, |poll| poll.min(wait));
+    }
     if is_in_group {
         return Continue(wait);
     }

@@ -33,12 +33,19 @@ pub enum LifecycleError {
     Undone,
 }
 
-/// An eviction, or a deletion at a drain's deadline.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RemovalKind {
+    Eviction,
+    /// At a drain's deadline.
+    Deletion,
+    /// From its ReplicaSet, which then makes its successor.
+    Release,
+}
 pub struct PodRemoval {
     pub key: Key,
     pub uid: Name,
     pub node: Subject,
-    pub is_eviction: bool,
+    pub kind: RemovalKind,
     pub is_in_group: bool,
     /// The workload, if the pod counts as its canary.
     pub canary_of: Option<Name>,

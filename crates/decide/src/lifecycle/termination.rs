@@ -73,6 +73,34 @@ fn deadline(claim: &ClaimRecord) -> Option<Timestamp> {
     stated.or_else(|| deleted.checked_add(claim.grace_period()?).ok())
 }
 
+/// For a drain that Tonnage has not chosen. Whoever has deleted the node wants it gone, and waits only so long.
+fn may_wait_for_replicas(context: &Context, state: &State, claim: &ClaimRecord) -> bool {
+    let pool = claim.pool().and_then(|pool| state.cluster.pools().get(pool));
+    let has_expired = claim
+        .lifetime()
+        .is_some_and(|lifetime| lifetime <= claim.age(removal::drain_began(context, claim) + Duration::from_secs(1)));
+    pool.is_some_and(|pool| pool.metadata.deletion_timestamp.is_none() && pool.spec.replicas != Some(0))
+        && (has_expired || context.since(removal::drain_began(context, claim)) < drain::REPLICA_STARTS_WITHIN)
+}
+
+/// Evicts the pods that a drain had released before it was given up. Returns how long to wait if some are left.
+pub fn finish_surges(context: &Context, state: &mut State, node: &NodeRecord, round: &Round) -> Flow<Option<Duration>> {
+    let released = state.cluster.pods_on(&node.name).filter(|(_, pod)| pod.is_released && pod.deleted.is_none());
+    let pods = released.map(|(key, _)| (node, key.clone())).collect_vec();
+    let drain = Drain {
+        reason: "Surge",
+        is_voluntary: false,
+        is_steered: false,
+        is_in_group: false,
+        spares_last_replica: true,
+        began: context.now,
+        deadline: None,
+        most_grace: None,
+    };
+    drain.remove_pods(context, state, round, &pods)?;
+    Continue((!pods.is_empty()).then_some(DRAIN_POLL))
+}
+
 /// Returns whether the nodes have no pod left that a pool's drain waits for.
 pub fn evict_pods(
     context: &Context,
@@ -87,6 +115,9 @@ pub fn evict_pods(
         is_voluntary: chosen_for.is_some(),
         is_steered: claim.is_some_and(|claim| state.commands.steered.contains(&claim.name)),
         is_in_group: false,
+        spares_last_replica: claim
+            .is_some_and(|claim| chosen_for.is_some() || may_wait_for_replicas(context, state, claim)),
+        began: claim.map_or(context.now, |claim| removal::drain_began(context, claim)),
         deadline: claim.and_then(deadline),
         most_grace: None,
     };
@@ -232,6 +263,8 @@ fn drain_member(
         is_voluntary: true,
         is_steered: state.commands.steered.contains(&claim.name),
         is_in_group: true,
+        spares_last_replica: true,
+        began: removal::drain_began(context, claim),
         deadline: None,
         most_grace: Some(rules.max_graceful_termination_sec),
     };
@@ -239,8 +272,11 @@ fn drain_member(
     let (daemons, others): (Vec<_>, Vec<_>) = remaining.partition(|(_, pod)| pod.role == Role::Daemon);
     if !others.is_empty() {
         // A pod that waits for another of its workload has not been asked to leave yet.
-        let is_progress =
-            |pod: &PodRecord| pod.deleted.is_some() || !state.canaries.allow_eviction(pod.workload(), context.now);
+        let is_progress = |pod: &PodRecord| {
+            pod.deleted.is_some()
+                || !state.canaries.allow_eviction(pod.workload(), context.now)
+                || (state.cluster.is_last_serving(pod) && context.since(drain.began) < drain::REPLICA_STARTS_WITHIN)
+        };
         let has_failed = others.iter().any(|(_, pod)| pod.deleted.is_none() && state.evictions.has_failed(&pod.uid));
         if !has_failed && others.iter().any(|(_, pod)| is_progress(pod)) {
             memory.drain_progressed = Some(context.now);

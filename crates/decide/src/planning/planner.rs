@@ -90,6 +90,9 @@ impl Planner {
         Self::Solving(context.solve(size, move || {
             let snapshot = &market.view.snapshot;
             let mut plan = tonnage_solver::solve_checked(snapshot).map_err(|fault| PlanError::Check(fault.message))?;
+            for (pool, expected) in &market.expected {
+                tonnage_solver::leave_room(snapshot, &mut plan, *pool, expected);
+            }
             if let Some((sizes, rules)) = balancing {
                 balance::balance(snapshot, &mut plan, sizes, &rules);
             }

@@ -29,7 +29,13 @@ fn write(pod: &Key, verb: Verb, guard: Guard) -> Write {
 }
 
 impl Calls {
-    pub fn start(context: &Context, changes: Vec<Change>) -> Self {
+    pub fn start(context: &Context, state: &mut State, changes: Vec<Change>) -> Self {
+        for change in changes.iter().filter(|change| change.proposal.action.evicts()) {
+            // The last one stays counted on, and its call's guard refuses it.
+            if state.cluster.pod(&change.proposal.pod).is_some_and(|pod| !state.cluster.is_last_serving(pod)) {
+                state.cluster.note_evicting(&change.proposal.pod, true);
+            }
+        }
         let count = changes.len();
         let calls = changes.into_iter().map(|change| {
             let Proposal { pod, uid, action, .. } = &change.proposal;
@@ -103,6 +109,9 @@ fn note_failure(context: &Context, state: &mut State, queue: &mut ChangeQueue, c
         (recent.is_evicted, recent.before, recent.is_back) = (false, None, !error.may_have_had_effect());
     }
     change.abandon(&mut state.cluster);
+    if !error.may_have_had_effect() {
+        state.cluster.note_evicting(pod, false);
+    }
     if let Some(pod) = state.cluster.pod(pod).filter(|_| action.evicts() && !error.may_have_had_effect()) {
         state.canaries.note_refusal(pod.workload());
     }

@@ -117,7 +117,7 @@ impl Updater {
         }
         let due = due::take(context, state, &self.settings, &mut self.queue);
         if !due.is_empty() {
-            self.phase = Phase::Updating(Calls::start(context, due));
+            self.phase = Phase::Updating(Calls::start(context, state, due));
             return Next::Reply;
         }
         self.phase = Phase::Idle;

@@ -90,7 +90,7 @@ pub fn survey(context: &Context, state: &mut State, claims: &[Name]) -> (Survey,
     }
     let terms = |group: &NodeGroupState| PoolTerms {
         allowed: [group.room_to_shrink(cluster).max(0) as usize; 3],
-        balance: None,
+        ..PoolTerms::default()
     };
     survey.review.pools = state.groups.by_id.iter().map(|(id, group)| (id.clone(), terms(group))).collect();
     (survey, kept)

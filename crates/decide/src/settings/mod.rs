@@ -33,12 +33,15 @@ pub struct Settings {
     /// Whether it only says what it would do.
     pub is_dry: bool,
     pub policy: Policy,
+    pub default_spread: tonnage_state::DefaultSpread,
     pub disruption: DisruptionPolicy,
     /// Whether a node that is too full for one of its DaemonSets counts as drifted.
     pub drifts_for_daemons: bool,
     pub plans_resource_claims: bool,
     /// Whether planned pods are bound to their new nodes, as opposed to left to the scheduler.
     pub binds_pods: bool,
+    /// Whether new pods are steered away from the nodes that should empty, and scale-ins toward them.
+    pub steers_pods: bool,
     pub batch_idle: Duration,
     pub batch_max: Duration,
     pub hold_timeout: Duration,
@@ -77,6 +80,7 @@ impl Default for Settings {
             vertical: None,
             is_dry: false,
             policy: Policy::default(),
+            default_spread: Default::default(),
             disruption: DisruptionPolicy {
                 savings: tonnage_model::SavingsPolicy { least_saving: 0.04, spot_to_spot: false },
                 // So that a burst of pods can end before its nodes are consolidated.
@@ -88,6 +92,7 @@ impl Default for Settings {
             drifts_for_daemons: false,
             plans_resource_claims: false,
             binds_pods: true,
+            steers_pods: true,
             batch_idle: seconds(1),
             batch_max: seconds(10),
             hold_timeout: minutes(2),

@@ -33,11 +33,16 @@ pub struct Command {
     pub held: Vec<Host>,
     /// An earlier leader began it, so its pods have no places yet.
     pub is_resumed: bool,
+    /// In dollars an hour, less what has been spent on mending it.
+    pub saving: f64,
+    /// The UIDs of the pods that have lost their places, and that provisioning buys others for.
+    pub bought_for: FxHashSet<Name>,
 }
 
 impl Command {
     pub fn new(reason: Reason, removed: Vec<Name>, pools: Vec<Name>, replacements: Vec<Name>) -> Self {
-        Self { reason, removed, pools, replacements, pods: FxHashSet::default(), held: Vec::new(), is_resumed: false }
+        let (pods, held, bought_for) = Default::default();
+        Self { reason, removed, pools, replacements, pods, held, is_resumed: false, saving: 0.0, bought_for }
     }
 
     /// The replacements that are held as soon as they register, so that no stray pod takes their room.
@@ -108,6 +113,8 @@ pub struct Commands {
     pub steered: FxHashSet<Name>,
     /// The claims that have passed their last validation, and may not show as deleted yet.
     pub committed: BTreeSet<Name>,
+    /// The claims that the last review wants gone in later moves.
+    pub to_remove: FxHashSet<Name>,
     /// By pool, as is the next. Empty nodes do not count.
     last_begun: FxHashMap<Name, Timestamp>,
     pool_backoffs: FxHashMap<Name, Timestamp>,

@@ -40,6 +40,8 @@ pub struct Evictions {
     attempts: FxHashMap<Name, Attempt>,
     /// For each budget: its version, and the calls that this version has let through early.
     woken: FxHashMap<Key, (Name, u32)>,
+    /// The UIDs of the pods that the API server has refused to release from their ReplicaSet.
+    pub unreleasable: rustc_hash::FxHashSet<Name>,
 }
 
 impl Attempt {
@@ -115,6 +117,7 @@ impl Evictions {
 
     /// For a pod that is gone.
     pub fn forget(&mut self, uid: &Name) {
+        self.unreleasable.remove(uid);
         if self.attempts.remove(uid).is_some() && self.attempts.is_empty() {
             self.woken.clear();
         }

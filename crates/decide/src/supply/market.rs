@@ -42,6 +42,8 @@ pub struct Market {
     /// The NodePools behind the snapshot's pools, where those launch a machine for each claim.
     pub objects: Vec<NodePool>,
     pub skipped: Vec<(Name, PoolSkipped)>,
+    /// For some of the snapshot's pools, the pods that a new node should leave room for.
+    pub expected: Vec<(usize, tonnage_model::Headroom)>,
 }
 
 impl Market {
@@ -53,7 +55,17 @@ impl Market {
     /// The nodes, and the pods that need a place.
     pub fn of_pending_pods(context: &Context, state: &mut State, source: Source) -> Self {
         let settings = &context.settings;
-        Self::new(context, state, source, |cluster, pools| cluster.view(settings.pending(), pools, settings.policy))
+        let mut market = Self::new(context, state, source, |cluster, pools| {
+            cluster.view(settings.pending(), pools, settings.policy)
+        });
+        let (cluster, snapshot) = (&state.cluster, &market.view.snapshot);
+        let prices = std::cell::LazyCell::new(|| cluster.prices_of(&snapshot.nodes));
+        let changing =
+            snapshot.pools.iter().enumerate().filter(|(_, pool)| !pool.is_group() && cluster.has_trend(&pool.name));
+        let expected =
+            changing.filter_map(|(at, pool)| Some((at, cluster.outlook(&pool.name, &snapshot.nodes, &prices).growth?)));
+        market.expected = expected.collect();
+        market
     }
 
     fn new(
@@ -74,6 +86,6 @@ impl Market {
         };
         let mut view = view(&mut state.cluster, pools);
         view.snapshot.quotas = quotas;
-        Self { source, view, objects, skipped }
+        Self { source, view, objects, skipped, expected: Vec::new() }
     }
 }

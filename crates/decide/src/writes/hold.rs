@@ -98,13 +98,18 @@ pub fn cleanup_patch(node: &NodeRecord) -> Option<Value> {
     let is_of_command = |key: &str| {
         node.command.is_some() && !node.is_deleting && [marks::TO_BE_DELETED, marks::DISRUPTED].contains(&key)
     };
-    let taints =
-        node.taints.iter().filter(|taint| !is_of_drain(&taint.key) && !is_of_command(&taint.key)).cloned().collect();
+    let taints = node
+        .taints
+        .iter()
+        .filter(|taint| !is_of_drain(&taint.key) && !is_of_command(&taint.key) && taint.key != marks::SPARE)
+        .cloned()
+        .collect();
     let annotations = json!({marks::DRAINING: null, marks::COMMAND: null});
     let mut patch = json!({"metadata": {"resourceVersion": node.version, "annotations": annotations}});
     if node.is_cordoned_for_drain {
         patch["spec"]["unschedulable"] = Value::Null;
     }
-    let is_closed = node.is_held() || node.is_cordoned_for_drain || node.command.is_some();
+    let is_closed =
+        node.is_held() || node.is_cordoned_for_drain || node.command.is_some() || node.has_taint(marks::SPARE);
     is_closed.then(|| extend_patch(node, patch, taints, None))
 }

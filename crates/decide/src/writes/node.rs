@@ -93,14 +93,20 @@ pub fn reopen(node: &NodeRecord, is_in_group: bool) -> Option<Write> {
 
 /// Cluster Autoscaler's soft taint, which steers the scheduler away from a node that is not needed.
 pub fn set_deletion_candidate(context: &Context, node: &NodeRecord, is_candidate: bool) -> Option<Write> {
-    if node.has_taint(marks::DELETION_CANDIDATE) == is_candidate {
+    set_soft_taint(node, marks::DELETION_CANDIDATE, is_candidate.then(|| context.now.as_second().to_string()))
+}
+
+/// The same for a pool's node that should empty.
+pub fn set_spare(node: &NodeRecord, is_spare: bool) -> Option<Write> {
+    set_soft_taint(node, marks::SPARE, is_spare.then(String::new))
+}
+
+fn set_soft_taint(node: &NodeRecord, key: &str, value: Option<String>) -> Option<Write> {
+    if node.has_taint(key) == value.is_some() {
         return None;
     }
-    let mut taints = node.taints.iter().filter(|taint| taint.key != marks::DELETION_CANDIDATE).cloned().collect_vec();
-    if is_candidate {
-        let value = context.now.as_second().to_string();
-        taints.push(Taint { value, ..Taint::new(marks::DELETION_CANDIDATE, "PreferNoSchedule") });
-    }
+    let mut taints = node.taints.iter().filter(|taint| taint.key != key).cloned().collect_vec();
+    taints.extend(value.map(|value| Taint { value, ..Taint::new(key, "PreferNoSchedule") }));
     Some(patch(node, json!({"spec": {"taints": taints}})))
 }
 

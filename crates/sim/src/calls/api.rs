@@ -80,7 +80,7 @@ fn serve_pod(world: &mut World, key: &Key, verb: &Verb) -> Result<(), Refusal> {
         }
         Verb::Delete { grace_period, .. } => store.pods.delete(&mut store.log, pod.id, seconds(grace_period)),
         Verb::Bind { node, .. } => store.pods.bind(&mut store.log, pod.id, node)?,
-        Verb::Patch(patch) => store.annotate_pod(pod.id, &patch["metadata"]["annotations"])?,
+        Verb::Patch(patch) => store.patch_pod(pod.id, &patch["metadata"])?,
         Verb::Resize(patch) => resize(store, &pod, patch)?,
         Verb::Get | Verb::Create(_) | Verb::Replace(_) | Verb::PatchStatus(_) => return Err(Refusal::NotServed),
     }

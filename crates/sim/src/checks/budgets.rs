@@ -36,10 +36,12 @@ pub fn has_expired(claim: &Value, now: Time) -> bool {
 fn is_active(budget: &Value, now: Time) -> bool {
     let schedule = budget["schedule"].as_str().and_then(|text| text.parse::<Schedule>().ok());
     let duration = budget["duration"].as_str().and_then(|text| go_duration(text).ok());
+    let zone = budget["timeZone"].as_str().and_then(|name| tonnage_state::convert::time_zone(name).ok());
+    let zone = zone.unwrap_or(jiff::tz::TimeZone::UTC);
     schedule.zip(duration).is_none_or(|(schedule, duration)| {
         [now, now.saturating_sub(VALIDATED_WITHIN)]
             .into_iter()
-            .all(|time| schedule.is_active(duration, timestamp(time)))
+            .all(|time| schedule.is_active(duration, &zone, timestamp(time)))
     })
 }
 

@@ -3,6 +3,7 @@
 mod budgets;
 mod delays;
 mod launches;
+mod outages;
 mod pods;
 mod settling;
 mod violation;
@@ -43,6 +44,7 @@ pub struct Checks {
     launches: Launches,
     budgets: Budgets,
     protections: Protections,
+    outages: outages::Outages,
     last_activity: Time,
 }
 
@@ -89,7 +91,9 @@ impl Checks {
         if let Some(pod) = deleted_pod(change).filter(|_| author != Author::Cluster) {
             self.last_activity = now;
             self.report(now, self.protections.check_eviction(world, &self.delays, pod));
+            self.report(now, self.outages.check_eviction(world, &self.delays, pod));
         }
+        self.outages.note(now, change, author != Author::Cluster);
         match change {
             Change::Pod { before, after: Some(pod) } => {
                 self.protections.note_pod(now, pod.id, Some(pod));

@@ -27,14 +27,14 @@ pub struct Protections {
 }
 
 /// Its machine may have vanished.
-fn claim_of<'w>(world: &'w World, node: &str) -> Option<&'w Value> {
+pub fn claim_of<'w>(world: &'w World, node: &str) -> Option<&'w Value> {
     let provider_id = world.store.objects.nodes().get(node)?.object.spec.provider_id.as_str();
     let mut claims = world.store.objects.list(NODE_CLAIM).map(|(_, claim)| &**claim);
     claims.find(|claim| claim["status"]["providerID"] == provider_id)
 }
 
 /// Whether the claim's drain ends at a deadline, whatever budgets and annotations say.
-fn has_deadline(claim: Option<&Value>) -> bool {
+pub fn has_deadline(claim: Option<&Value>) -> bool {
     claim.filter(|claim| is_deleting(claim)).is_some_and(|claim| {
         claim["spec"]["terminationGracePeriod"].is_string()
             || claim["metadata"]["annotations"][marks::DRAIN_DEADLINE].is_string()

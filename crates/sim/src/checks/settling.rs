@@ -66,6 +66,14 @@ fn unfinished_node(world: &World) -> Option<String> {
     })
 }
 
+fn extra_pod(world: &World) -> Option<String> {
+    let pods = &world.store.pods;
+    let has_successor =
+        |pod: &&std::rc::Rc<crate::store::Pod>| pods.of_owner(pod.owner).all(|other| other.is_serving());
+    let extra = pods.all().filter(|pod| pod.is_orphan && !pod.is_protected(world.now())).find(has_successor)?;
+    Some(format!("pod {} has been released from its ReplicaSet, and still runs", extra.key))
+}
+
 /// Such a cluster is never quiet for long.
 pub fn do_nodes_expire_soon(world: &World) -> bool {
     let lifetimes = world.store.objects.list(NODE_POOL).filter_map(|(_, pool)| {
@@ -77,5 +85,10 @@ pub fn do_nodes_expire_soon(world: &World) -> bool {
 /// The first thing that is not as it should stay.
 pub fn unfinished(world: &World) -> Option<Finding> {
     let leak = leaked_machine(world).map(|message| (Rule::MachineLeaked, message));
-    leak.or_else(|| Some((Rule::NotSettled, unfinished_claim(world).or_else(|| unfinished_node(world))?)))
+    leak.or_else(|| {
+        Some((
+            Rule::NotSettled,
+            unfinished_claim(world).or_else(|| unfinished_node(world)).or_else(|| extra_pod(world))?,
+        ))
+    })
 }

@@ -17,6 +17,8 @@ pub enum Rule {
     Protected,
     /// A machine was terminated under pods that had not been evicted.
     NotDrained,
+    /// The last serving pod of a replicated workload was evicted, or a released pod before its successor served.
+    Outage,
     NodeOverfull,
     /// A process wrote after its Lease had ended.
     NotLeader,

@@ -29,7 +29,9 @@ pub fn sync(store: &mut Store, deployment: &Owner) -> Result<Vec<OwnerId>, Field
     let sets = ids.iter().filter_map(|id| store.owners.get(*id)).map(|set| Set {
         id: set.id,
         replicas: set.replicas,
-        available: set.replicas.min(store.pods.of_owner(set.id).filter(|pod| pod.is_serving()).count() as u32),
+        available: set
+            .replicas
+            .min(store.pods.of_owner(set.id).filter(|pod| pod.is_serving() && !pod.is_orphan).count() as u32),
         has_pods: store.pods.of_owner(set.id).next().is_some(),
     });
     let mut sets: Vec<Set> = sets.collect();

@@ -58,7 +58,7 @@ impl Controllers {
     }
 
     fn note_pod(&mut self, before: &Pod, after: Option<&Pod>) {
-        let state = |pod: &Pod| (pod.is_serving(), pod.is_terminating());
+        let state = |pod: &Pod| (pod.is_serving(), pod.is_terminating(), pod.is_orphan);
         if after.map(state) == Some(state(before)) {
             return;
         }

@@ -13,7 +13,8 @@ use crate::time::Time;
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 pub fn sync(store: &mut Store, admission: &mut Admission, set: &Owner) -> Result<(), FieldError> {
-    let active = store.pods.of_owner(set.id).filter(|pod| !pod.is_terminating()).cloned().collect_vec();
+    let active =
+        store.pods.of_owner(set.id).filter(|pod| !pod.is_terminating() && !pod.is_orphan).cloned().collect_vec();
     let wanted = set.replicas as usize;
     for _ in active.len()..wanted {
         let pod = admission.new_pod(store, set, None)?;

@@ -6,10 +6,12 @@ mod series;
 
 use std::collections::BTreeMap;
 
+use crate::store::OwnerKind;
 pub use floor::Floor;
-pub use report::{Figures, Outages, Period};
+pub use report::{Figures, Moves, Outages, Period};
 use rustc_hash::FxHashMap;
 use series::{Gauge, PERIODS, period_of, period_start};
+use tonnage_decide::metric::{self, Sample};
 use tonnage_model::{Name, Price};
 
 use crate::cloud::MachineEvent;
@@ -50,6 +52,11 @@ pub struct Meter {
     launched: Vec<u64>,
     evictions: Vec<u64>,
     outages: Outages,
+    moves: Moves,
+    /// The millicores of Jobs' running pods.
+    job_cpu: Gauge,
+    /// In millicore-seconds.
+    lost_work: f64,
 }
 
 impl Meter {
@@ -69,6 +76,9 @@ impl Meter {
             launched: vec![0; PERIODS],
             evictions: vec![0; PERIODS],
             outages: Outages::default(),
+            moves: Moves::default(),
+            job_cpu: Gauge::new(end),
+            lost_work: 0.0,
         }
     }
 
@@ -105,10 +115,16 @@ impl Meter {
     fn count_pod(&mut self, now: Time, pod: &Pod, sign: i32) {
         self.pods.add(now, sign.into());
         let Some(node) = &pod.node else { return self.pending_pods.add(now, sign.into()) };
+        if pod.owner_kind == OwnerKind::Job && pod.started.is_some() {
+            self.job_cpu.add(now, f64::from(sign) * cpu(pod));
+        }
         let counts = self.workloads.entry(pod.workload).or_default();
+        counts.serving = counts.serving.saturating_add_signed(if pod.is_serving() { sign } else { 0 });
+        if pod.owner_kind == OwnerKind::Job {
+            return;
+        }
         let before = counts.exposure();
         counts.bound = counts.bound.saturating_add_signed(sign);
-        counts.serving = counts.serving.saturating_add_signed(if pod.is_serving() { sign } else { 0 });
         let on_node = counts.nodes.entry(node.clone()).or_default();
         *on_node = on_node.saturating_add_signed(sign);
         if *on_node == 0 {
@@ -139,10 +155,21 @@ impl Meter {
             return;
         }
         self.evictions[period_of(self.end, now)] += 1;
+        if pod.owner_kind == OwnerKind::Job {
+            self.lost_work += cpu(pod) * (now - pod.started.unwrap_or(now)).as_secs_f64();
+            return;
+        }
         match self.workloads.get(&pod.workload).filter(|counts| pod.is_serving() && counts.serving == 1) {
             Some(counts) if counts.wanted > 1 => self.outages.replicated += 1,
             Some(_) => self.outages.single += 1,
             None => {}
+        }
+    }
+
+    pub fn note_sample(&mut self, now: Time, Sample { metric, labels, .. }: &Sample) {
+        if now <= self.end && labels.first().is_some_and(|decision| decision == "replace") {
+            self.moves.launching += u64::from(std::ptr::eq(*metric, &metric::DECISIONS));
+            self.moves.rolled_back += u64::from(std::ptr::eq(*metric, &metric::ROLLBACKS));
         }
     }
 
@@ -175,11 +202,18 @@ impl Meter {
             launched: self.launched.iter().sum(),
             evictions: self.evictions.iter().sum(),
             outages: self.outages,
+            moves: self.moves,
+            lost_work: rounded(self.lost_work / self.job_cpu.finish().0.max(1.0)),
             pending_pod_seconds: rounded(pending_pod_seconds),
             on_one_node: if replicated_seconds > 0.0 { rounded(exposed_seconds / replicated_seconds) } else { 0.0 },
             periods: (0..PERIODS).map(period).collect(),
         }
     }
+}
+
+/// A pod that asks for none still does some work.
+fn cpu(pod: &Pod) -> f64 {
+    pod.template.shape.requests.get(tonnage_model::keys::CPU).max(1) as f64
 }
 
 /// To six decimals, and never a negative zero.

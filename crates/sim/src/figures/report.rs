@@ -10,6 +10,15 @@ pub struct Outages {
     pub replicated: u64,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Moves {
+    /// Those that launched a node.
+    pub launching: u64,
+    /// Of those.
+    pub rolled_back: u64,
+}
+
 /// Means over one period of the timeline, and counts within it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,6 +47,9 @@ pub struct Figures {
     pub launched: u64,
     pub evictions: u64,
     pub outages: Outages,
+    pub moves: Moves,
+    /// The share of the CPU time of Jobs that evictions made them spend again.
+    pub lost_work: f64,
     pub pending_pod_seconds: f64,
     /// Among workloads with several bound pods, the share that has them all on one node.
     pub on_one_node: f64,

@@ -87,7 +87,7 @@ pub fn pod(pod: &Pod) -> objects::Pod {
         resource_version: Some(pod.version.to_string()),
         generation: Some(pod.generation),
         deletion_timestamp: pod.deadline.map(api_time),
-        owner_references: (pod.owner_kind != OwnerKind::Pod)
+        owner_references: (pod.owner_kind != OwnerKind::Pod && !pod.is_orphan)
             .then(|| controlled_by(pod.owner_kind, &pod.owner_name, pod.owner)),
         ..metadata(&pod.key, pod.uid(), pod.created)
     };

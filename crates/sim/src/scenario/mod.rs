@@ -49,6 +49,8 @@ pub struct Scenario {
     pub catalog: Arc<Catalog>,
     /// What was assumed or left out.
     pub notes: Vec<String>,
+    /// The scheduler's.
+    pub default_spread: tonnage_state::DefaultSpread,
     pub(crate) workloads: Vec<Workload>,
     /// All the others, by kind and key.
     pub(crate) objects: BTreeMap<(String, Key), Value>,
@@ -68,6 +70,7 @@ impl Scenario {
             catalog,
             groups,
             notes: Vec::new(),
+            default_spread: Default::default(),
             workloads: Vec::new(),
             objects: BTreeMap::new(),
             class_kinds: Vec::new(),
@@ -124,6 +127,14 @@ impl Scenario {
         }
     }
 
+    /// Overrides every pool's.
+    pub fn set_level(&mut self, level: tonnage_state::convert::Level) {
+        for (_, pool) in self.objects.iter_mut().filter(|((kind, _), _)| kind == NODE_POOL) {
+            pool["metadata"]["annotations"][tonnage_api::marks::CONSOLIDATION_LEVEL] =
+                level.number().to_string().into();
+        }
+    }
+
     pub(crate) fn of_kind<'s>(&'s self, kind: &'s str) -> impl Iterator<Item = (&'s Key, &'s Value)> {
         self.objects.iter().filter(move |((found, _), _)| found == kind).map(|((_, key), object)| (key, object))
     }
@@ -146,6 +157,7 @@ impl Scenario {
     /// A state that has only the objects which give pods their defaults.
     pub(crate) fn policies(&self) -> Result<ClusterState, ObjectError> {
         let mut cluster = ClusterState::new(self.catalog.clone(), START);
+        cluster.defaults.spread = self.default_spread.clone();
         self.store::<LimitRange>("LimitRange", &mut cluster)?;
         self.store::<PriorityClass>("PriorityClass", &mut cluster)?;
         self.store::<RuntimeClass>("RuntimeClass", &mut cluster)?;

@@ -61,6 +61,10 @@ impl Workload {
                 );
             }
         }
+        // With its claim, a second pod might not be able to run beside the first.
+        if had_claims {
+            template["metadata"]["annotations"][tonnage_api::marks::SURGE] = "false".into();
+        }
         Self { kind, key, spec, template, had_claims }
     }
 
@@ -93,7 +97,10 @@ impl Workload {
             replica_sets: Vec::new(),
             created: store.log.now,
             replicas: replicas.try_into().map_err(|_| FieldError::new("spec.replicas", "it is not a count"))?,
-            template: store.templates.make(&self.key.namespace, self.template.clone()).under("spec.template")?,
+            template: store
+                .templates
+                .make(self.kind.into(), &self.key.namespace, self.template.clone())
+                .under("spec.template")?,
             selector: self.spread_selector().under("spec.selector")?.map(Rc::new),
             revision: 1,
             strategy: self.strategy()?,

@@ -68,7 +68,7 @@ pub fn is_possible(world: &World, is_stopping: bool, fault: Fault) -> bool {
 fn annotate(world: &mut World, target: &Protected, value: Value) -> Result<(), Refusal> {
     let (store, annotations) = (&mut world.store, json!({marks::DO_NOT_DISRUPT: value}));
     let written = match target {
-        Protected::Pod(id) => store.annotate_pod(*id, &annotations),
+        Protected::Pod(id) => store.patch_pod(*id, &json!({"annotations": annotations})),
         Protected::Node(name) => {
             let patch = json!({"metadata": {"annotations": annotations}});
             store.objects.patch(&mut store.log, NODE, &named(name), &patch, Part::All).map(drop)

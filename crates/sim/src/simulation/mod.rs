@@ -224,6 +224,9 @@ impl<'t> Simulation<'t> {
     /// Sends the actions of one step, unless a fault comes between.
     fn dispatch(&mut self, process: ProcessId, actions: Vec<Action>) -> Result<(), Error> {
         for action in &actions {
+            if let Action::Measure(sample) = action {
+                self.meter.note_sample(self.world.now(), sample);
+            }
             if let Action::Record(KubeEvent { subject, reason, message, is_warning: true }) = action {
                 let warnings = self.warnings.entry(reason).or_default();
                 warnings.count += 1;

@@ -18,7 +18,7 @@ pub use owner::{Count, Owner, OwnerId, OwnerKind, OwnerStatus, Strategy};
 pub use owners::Owners;
 pub use pod::{Pod, PodId, ResizePending};
 pub use pods::Pods;
-use serde_json::{Value, json};
+use serde_json::Value;
 pub use template::{Template, TemplateId, Templates};
 
 pub struct Store {
@@ -35,11 +35,16 @@ impl Store {
         Self { log, pods, owners, objects, templates }
     }
 
-    /// Merges these into the pod's annotations. A null removes one.
-    pub fn annotate_pod(&mut self, id: PodId, annotations: &Value) -> Result<(), Refusal> {
+    /// Merges these into the pod's labels and annotations. A null removes one.
+    pub fn patch_pod(&mut self, id: PodId, metadata: &Value) -> Result<(), Refusal> {
         let pod = self.pods.get(id).ok_or(Refusal::NotFound)?;
-        let template = self.templates.merged(&pod.template, &json!({"metadata": {"annotations": annotations}}))?;
-        self.pods.update(&mut self.log, id, |pod| pod.template = template);
+        let fields =
+            ["labels", "annotations"].into_iter().filter_map(|field| Some((field, metadata.get(field)?.clone())));
+        let template =
+            self.templates.merged(&pod.template, &serde_json::json!({"metadata": fields.collect::<Value>()}))?;
+        let is_selected = pod.selector.as_ref().is_none_or(|selector| selector.matches(&template.shape.labels));
+        let is_orphan = if metadata.get("labels").is_some() { !is_selected } else { pod.is_orphan };
+        self.pods.update(&mut self.log, id, |pod| (pod.template, pod.is_orphan) = (template, is_orphan));
         Ok(())
     }
 

@@ -37,6 +37,8 @@ pub struct Pod {
     /// The size that it runs at, while a resize is not granted.
     pub granted: Option<Rc<Template>>,
     pub resize_pending: Option<(ResizePending, Time)>,
+    /// Its controller's selector no longer matches it, so it has no controller.
+    pub is_orphan: bool,
     /// In a StatefulSet.
     pub ordinal: Option<u32>,
     /// The only node that a DaemonSet's pod accepts.
@@ -70,6 +72,7 @@ impl Pod {
             template,
             granted: None,
             resize_pending: None,
+            is_orphan: false,
             ordinal: None,
             daemon_node: None,
             created: now,

@@ -23,6 +23,8 @@ pub struct Template {
     /// With the defaults of LimitRanges, RuntimeClasses and PriorityClasses.
     pub spec: PodSpec,
     pub shape: Arc<Shape>,
+    /// Of its controller.
+    kind: &'static str,
     pub grace_period: Duration,
     /// How long its containers take to stop, which is their longest `preStop` sleep.
     pub stop_time: Duration,
@@ -54,11 +56,13 @@ impl Templates {
         Self { policies, made: Cell::new(0) }
     }
 
-    pub fn make(&self, namespace: &Name, json: Value) -> Result<Rc<Template>, FieldError> {
+    pub fn make(&self, kind: &'static str, namespace: &Name, json: Value) -> Result<Rc<Template>, FieldError> {
         let written: PodTemplate = serde_path_to_error::deserialize(&json).map_err(FieldError::from)?;
         let mut spec = written.spec.clone();
         self.policies.defaults.admit(namespace, &mut spec);
-        let shape = convert::shape(namespace.clone(), &written.metadata, &spec, &PodStatus::default()).under("spec")?;
+        let mut shape =
+            convert::shape(namespace.clone(), &written.metadata, &spec, &PodStatus::default()).under("spec")?;
+        self.policies.defaults.spread.apply(kind, &spec, &mut shape);
         let containers = json["spec"]["containers"].as_array().into_iter().flatten();
         let sleeps = containers.filter_map(|container| container["lifecycle"]["preStop"]["sleep"]["seconds"].as_u64());
         let stop_time = Duration::from_secs(sleeps.max().unwrap_or(0));
@@ -66,14 +70,14 @@ impl Templates {
         let grace_period = Duration::from_secs(grace_seconds.unsigned_abs());
         self.made.set(self.made.get() + 1);
         let (id, shape) = (self.made.get(), Arc::new(shape));
-        Ok(Rc::new(Template { id, json, written, spec, shape, grace_period, stop_time }))
+        Ok(Rc::new(Template { id, json, written, spec, shape, kind, grace_period, stop_time }))
     }
 
     /// A copy, with a JSON merge patch applied.
     pub fn merged(&self, template: &Template, patch: &Value) -> Result<Rc<Template>, FieldError> {
         let mut json = template.json.clone();
         json_patch::merge(&mut json, patch);
-        self.make(&template.shape.namespace, json)
+        self.make(template.kind, &template.shape.namespace, json)
     }
 
     /// A copy, with a JSON patch applied.
@@ -81,6 +85,6 @@ impl Templates {
         let patch: json_patch::Patch = serde_path_to_error::deserialize(patch).map_err(FieldError::from)?;
         let mut json = template.json.clone();
         json_patch::patch(&mut json, &patch).map_err(|error| FieldError::new("", error))?;
-        self.make(&template.shape.namespace, json)
+        self.make(template.kind, &template.shape.namespace, json)
     }
 }

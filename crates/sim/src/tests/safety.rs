@@ -58,7 +58,7 @@ impl Cluster {
 
     fn protect(&mut self, app: &str) {
         let pod = self.pods(app)[0].id;
-        self.world.store.annotate_pod(pod, &json!({marks::DO_NOT_DISRUPT: "true"})).unwrap();
+        self.world.store.patch_pod(pod, &json!({"annotations": {marks::DO_NOT_DISRUPT: "true"}})).unwrap();
         self.propagate(Author::Cluster);
     }
 }

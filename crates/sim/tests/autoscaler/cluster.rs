@@ -125,7 +125,9 @@ impl Cluster {
     pub fn await_types(&mut self, types: &str) {
         self.await_true(&format!("the nodes to be {types:?}"), |cluster| {
             ["Node", "NodeClaim"].iter().all(|kind| cluster.labels(kind, INSTANCE_TYPE) == types)
-                && cluster.list("Node").iter().all(|node| items(&node["spec"]["taints"]).is_empty())
+                && cluster.list("Node").iter().all(|node| {
+                    items(&node["spec"]["taints"]).iter().all(|taint| taint["effect"] == "PreferNoSchedule")
+                })
         });
     }
 
@@ -181,6 +183,11 @@ impl Cluster {
         samples.map(|sample| sample.value).sum()
     }
 
+    /// How often a histogram has been given a value.
+    pub fn samples(&self, metric: &str) -> usize {
+        self.record.borrow().samples.iter().filter(|sample| sample.metric.name == metric).count()
+    }
+
     /// Sorted, with each growth as `group+count`.
     pub fn group_changes(&self) -> String {
         self.record.borrow().group_changes.iter().sorted().join(" ")
@@ -200,22 +207,30 @@ impl Cluster {
         self.simulation.apply(&Event::Delete { kind, key }).unwrap();
     }
 
-    pub fn scale(&mut self, name: &str, count: u32) {
+    /// `event` is given the workload's position.
+    pub fn play(&mut self, name: &str, event: impl FnOnce(usize) -> Event) {
         let workload = (0..).find(|&position| self.scenario.workload(position).1.name == name).unwrap();
-        self.simulation.apply(&Event::Replicas { workload, count }).unwrap();
+        self.simulation.apply(&event(workload)).unwrap();
+    }
+
+    pub fn scale(&mut self, name: &str, count: u32) {
+        self.play(name, |workload| Event::Replicas { workload, count });
+    }
+
+    /// How many of the workload's pods are Ready and are not stopping.
+    pub fn serving(&self, app: &str) -> usize {
+        let pods = self.simulation.pods().into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
+        let ready = pods.filter(|pod| pod.status.condition("Ready").is_some_and(|ready| ready.status == "True"));
+        ready.filter(|pod| tonnage_api::objects::label(&pod.metadata, "app") == Some(app)).count()
     }
 
     /// Opens the pool to every type, under this budget.
     pub fn open_pool(&mut self, pool: &str, budget: &str) {
-        let disruption = format!("disruption: {{budgets: [{{nodes: '{budget}'}}]}}");
-        self.patch(
-            &format!("NodePool/{pool}"),
-            &format!("spec: {{template: {{spec: {{requirements: []}}}}, {disruption}}}"),
-        );
+        self.patch(&format!("NodePool/{pool}"), &opening(budget));
     }
 
     pub fn change_template(&mut self, pool: &str) {
-        self.patch(&format!("NodePool/{pool}"), "spec: {template: {metadata: {labels: {revision: second}}}}");
+        self.patch(&format!("NodePool/{pool}"), SECOND_REVISION);
     }
 }
 

@@ -154,3 +154,59 @@ fn a_workload_that_the_scheduler_puts_into_a_buffers_room_is_not_moved_again() {
     let evictions = beside_a_buffer(false).count(DRAINED, &[]);
     assert!((1.0..=2.0).contains(&evictions), "{evictions}");
 }
+
+#[test]
+fn a_move_whose_destination_is_taken_finds_another_and_keeps_its_replacement() {
+    let single = |name: &str, cpu: &str, kind: &str| {
+        let on = format!("nodeSelector: {{{NODE_POOL}: {kind}}}");
+        [deployment(name, 1, &format!("cpu: {cpu}")), deployment(name, 1, &format!("cpu: {cpu}")).with(&on)]
+    };
+    let ([_, anchor], [_, late]) = (single("anchor", "2500m", "fixed"), single("late", "1500m", "fixed"));
+    let moving = [("big", "3"), ("little", "1500m")].map(|(name, cpu)| single(name, cpu, "")[0].clone());
+    let pools = [fixed_pool("fixed", "medium"), fixed_pool("p", "large").set("spec", "weight: 10")];
+    let mut cluster = Cluster::new(
+        &[&pools[..], &moving, &[anchor.set("spec", "replicas: 0"), late.set("spec", "replicas: 0")]].concat(),
+    );
+    cluster.await_pods(2);
+    cluster.scale("anchor", 1);
+    cluster.await_pods(3);
+    cluster.run(60);
+    cluster.open_pool("p", "1");
+    cluster
+        .await_true("the replacement", |cluster| cluster.labels("NodeClaim", INSTANCE_TYPE) == "large medium medium");
+    cluster.scale("late", 1);
+    cluster.await_types("medium medium small");
+    cluster.await_pods(4);
+    assert_eq!([cluster.count(ROLLBACKS, &[]), cluster.count(DRAINED, &[])], [0.0, 2.0]);
+}
+
+#[test]
+fn the_default_budget_merges_a_small_pool_and_still_drains_one_node_at_a_time() {
+    let pair = ["a", "b"].map(|name| deployment(name, 1, "cpu: 2"));
+    let mut cluster = Cluster::new(&[&[fixed_pool("p", "small")], &pair[..]].concat());
+    cluster.await_pods(2);
+    cluster.open_pool("p", "10%");
+    cluster.await_true("one node", |cluster| {
+        assert!(
+            cluster.list("NodeClaim").iter().filter(|claim| claim["metadata"]["deletionTimestamp"].is_string()).count()
+                <= 1
+        );
+        cluster.labels("NodeClaim", INSTANCE_TYPE) == "medium"
+    });
+    assert_eq!(cluster.count(DRAINED, &[]), 2.0);
+}
+
+#[test]
+fn a_job_is_moved_only_while_that_saves_more_than_its_lost_work_costs() {
+    let evictions = |age: u64| {
+        let job = workload("Job", "j", "cpu: 1").set("spec", "parallelism: 0").with("restartPolicy: Never");
+        let mut cluster = Cluster::new(&[fixed_pool("p", "large"), job]);
+        cluster.play("j", |workload| tonnage_sim::Event::Run { workload, time: Duration::from_hours(24) });
+        cluster.await_pods(1);
+        cluster.run(age);
+        cluster.open_pool("p", "1");
+        cluster.run(600);
+        cluster.count(DRAINED, &[])
+    };
+    assert_eq!([evictions(60), evictions(12 * 3600)], [1.0, 0.0]);
+}

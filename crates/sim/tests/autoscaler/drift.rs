@@ -70,7 +70,7 @@ fn drifted_nodes_are_replaced_first_within_their_budget() {
 
 #[test]
 fn an_unhealthy_node_is_repaired_unless_too_many_are() {
-    let objects = [fixed_pool("p", "small"), apart("d", 2)];
+    let objects = [fixed_pool("p", "small"), apart("d", 2).set("spec.template.metadata", PROTECTED)];
     let mut cluster = Cluster::with_settings(&objects, |settings| settings.gates.node_repair = true);
     cluster.await_pods(2);
     let nodes = cluster.names("Node");

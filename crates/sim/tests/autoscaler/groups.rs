@@ -1,4 +1,4 @@
-//! Which groups grow.
+//! How node groups grow and shrink.
 
 use tonnage_model::{Price, Resources, keys};
 use tonnage_sim::{MachineSpec, NodeGroup, OnStockOut};
@@ -26,7 +26,8 @@ fn six_spread_pods_get_three_nodes_in_each_zone_in_one_decision() {
     let web = deployment("web", 6, "cpu: 1500m").with(&spread("web", ZONE, ""));
     let mut cluster = Cluster::build(CATALOG, &[web], vec![group("one", "a"), group("two", "b")], |_| {});
     cluster.await_pods(6);
-    assert_eq!(cluster.group_changes(), "one+3 two+3");
+    let plans = cluster.samples("karpenter_scheduler_scheduling_duration_seconds");
+    assert_eq!((cluster.group_changes(), plans), ("one+3 two+3".into(), 1));
 }
 
 #[test]

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use tonnage_model::{Demand, Node, Plan, Reason, Snapshot, Stay};
+use tonnage_model::{Demand, Interruption, Node, Plan, Reason, Snapshot, Stay};
 
 use super::Reviewer;
 use super::memory::pod_kind;
 use super::trial::Trial;
-use crate::pack::{Tuning, pack};
+use crate::pack::{Spreading, Tuning, pack};
 use crate::problem::Problem;
 use crate::{preemption, report};
 
@@ -28,6 +28,16 @@ fn tuning(tenants: &[Vec<(usize, usize)>], is_estimate: bool) -> Tuning {
 }
 
 fn place(snapshot: &Snapshot, tuning: Tuning, reason: Reason) -> Result<Plan, Stay> {
+    let spreading = if reason == Reason::Drifted { Spreading::Preferred } else { Spreading::Required };
+    let outcome = place_with(snapshot, Tuning { spreading, ..tuning }, reason);
+    let has_replicas = || snapshot.demands.iter().any(|demand| demand.shape.replica_of.is_some());
+    if outcome.is_err() && spreading == Spreading::Required && snapshot.policy.spreads_replicas && has_replicas() {
+        return place_with(snapshot, Tuning { spreading: Spreading::Off, ..tuning }, reason).and(Err(Stay::Spread));
+    }
+    outcome
+}
+
+fn place_with(snapshot: &Snapshot, tuning: Tuning, reason: Reason) -> Result<Plan, Stay> {
     let beside_daemons = |snapshot: &Snapshot| {
         let problem = Problem::compile(snapshot);
         let (packing, steps) = pack(&problem, tuning);
@@ -127,13 +137,18 @@ impl Reviewer<'_> {
         }
         snapshot.closed.extend(to_remove.iter().filter(|&&at| !self.has_received[at]).map(|&at| candidates[at].node));
         for &at in removed {
-            let moving: FxHashSet<usize> = candidates[at].tenants.iter().map(|tenant| tenant.resident).collect();
+            // A pod that surges is still there when its successor is scheduled.
+            let moving = candidates[at].tenants.iter().filter(|tenant| tenant.interruption != Interruption::Surge);
+            let moving: FxHashSet<usize> = moving.map(|tenant| tenant.resident).collect();
             let emptied = Node { departing: true, ..self.node_of(at).keeping(|resident| !moving.contains(&resident)) };
             snapshot.nodes[candidates[at].node] = Arc::new(emptied);
         }
         let reason = candidates[removed[0]].reason;
+        if reason != Reason::Drifted && !snapshot.demands.is_empty() {
+            snapshot.concentrated = self.concentrated();
+        }
         let plan = place(&snapshot, tuning(&tenants, is_estimate), reason)?;
-        Ok(Trial {
+        let mut trial = Trial {
             key,
             reason,
             removed: removed.to_vec(),
@@ -143,7 +158,9 @@ impl Reviewer<'_> {
             plan,
             removed_price: removed.iter().map(|&at| candidates[at].price).sum(),
             disturbance: removed.iter().map(|&at| self.disturbance(at)).sum(),
-        })
+        };
+        trial.disturbance = [trial.disturbance, self.lost_headroom(&trial)].into_iter().sum();
+        Ok(trial)
     }
 
     /// What a fresh plan would pay for the pods of each of these candidates.
@@ -183,7 +200,8 @@ impl Reviewer<'_> {
         let pools = self.short_pools.as_ref().unwrap_or(&self.snapshot.pools).clone();
         let snapshot = Snapshot { demands, closed: (0..nodes.len()).collect(), nodes, pools, ..self.snapshot.clone() };
         let problem = Problem::compile(&snapshot);
-        let (packing, _) = pack(&problem, tuning(tenants, self.short_pools.is_some()));
+        let tuning = Tuning { spreading: Spreading::Off, ..tuning(tenants, self.short_pools.is_some()) };
+        let (packing, _) = pack(&problem, tuning);
 
         let classes = || problem.classes.iter().zip(&packing.first_values).zip(&packing.remaining);
         let total: f64 =

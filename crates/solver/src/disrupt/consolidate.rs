@@ -3,6 +3,7 @@
 //! Pods are moved only to nodes that will stay, so none is evicted twice on the way.
 
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 use tonnage_model::{Price, Reason, Stay, keys};
 
 use super::trial::Trial;
@@ -17,6 +18,9 @@ const FEW_CANDIDATES: usize = 64;
 /// Groups compared for one move, times the nodes of the cluster.
 const GROUP_WORK: usize = 2000;
 const MOST_GROUPS: usize = 12;
+const SIZES: [&str; 2] = [keys::CPU, keys::MEMORY];
+/// What a node would be worth if it were full is a guess, which may be off by this share of its price.
+const DEAR_BY: f64 = 0.05;
 
 /// How many groups may fail. After each failure a smaller group is tried.
 const MOST_FAILURES: usize = 5;
@@ -24,6 +28,8 @@ const MOST_FAILURES: usize = 5;
 /// The nodes that should go in the end, and the one move that would remove them all.
 struct Target {
     to_remove: Vec<usize>,
+    /// Those that should follow them, and so take no pods either.
+    dear: Vec<usize>,
     whole: Option<Trial>,
 }
 
@@ -39,6 +45,7 @@ impl Reviewer<'_> {
         if self.worth.is_empty() {
             self.shorten_pools();
             self.estimate_worth(&open);
+            self.weigh_waste(&open);
         }
         let is_allowed = |at: &usize| {
             self.review
@@ -57,13 +64,16 @@ impl Reviewer<'_> {
         let (spot, others): (Vec<_>, Vec<_>) =
             worst_first.iter().partition(|&&at| !self.review.savings.spot_to_spot && self.is_spot(at));
         let mut too_many = Vec::new();
-        for set in [others, spot] {
-            if let Some(target) = self.target(&set) {
+        let dear = self.dear(&others);
+        for (set, dear) in [(others, dear), (spot, Vec::new())] {
+            if let Some(target) = self.target(&set, dear) {
                 too_many.extend(self.approach(target));
             }
         }
         if self.moves.len() == before {
-            let is_few = worst_first.len() <= FEW_CANDIDATES;
+            // A busy pool would repeat those tries all day.
+            let is_at_rest = self.review.pools.values().all(|terms| terms.eviction_price == Price::default());
+            let is_few = worst_first.len() <= FEW_CANDIDATES && is_at_rest;
             let promising = self.promising(worst_first, is_few);
             self.try_each(&promising, &[]);
             self.stays.extend(too_many.into_iter().map(|at| (at, Stay::Budget)));
@@ -91,6 +101,24 @@ impl Reviewer<'_> {
         self.price(at) - self.worth[at] > self.disturbance(at).dollars()
     }
 
+    /// Those that would be worth replacing even if they were full.
+    fn dear(&self, candidates: &[usize]) -> Vec<usize> {
+        let used = |at: usize| SIZES.map(|name| self.node_of(at).residents.requested().get(name) as f64);
+        let [cpu, memory] = [0, 1].map(|size| candidates.iter().map(|&at| used(at)[size]).sum::<f64>().max(1.0));
+        let all_worth: f64 = candidates.iter().map(|&at| self.worth[at]).sum();
+        let is_dear = |&at: &usize| {
+            let (node, worth) = (self.node_of(at), self.worth[at]);
+            let free = |name: &str| (node.allocatable.get(name) - node.residents.requested().get(name)) as f64;
+            let shares = node.residents.requested().iter().map(|(name, asked)| (asked, node.allocatable.get(name)));
+            let filled = shares.map(|(asked, all)| asked as f64 / all.max(1) as f64).fold(0.01, f64::max);
+            // It could be filled with more of its own pods, or with the mix of all.
+            let full =
+                (worth / filled).max(worth + all_worth * (free(keys::CPU) / cpu).min(free(keys::MEMORY) / memory));
+            self.price(at) * (1.0 - DEAR_BY) - full > self.disturbance(at).dollars() / filled
+        };
+        candidates.iter().copied().filter(is_dear).collect()
+    }
+
     /// The wasteful ones, and those whose largest pod would fit on some other node.
     fn promising(&self, mut candidates: Vec<usize>, keeps_all: bool) -> Vec<usize> {
         let free =
@@ -104,13 +132,17 @@ impl Reviewer<'_> {
         let open = open.map(|(_, node)| node).collect_vec();
         let roomiest = [keys::CPU, keys::MEMORY].map(|name| open.iter().k_largest_by_key(8, |node| free(node, name)));
         let roomiest = roomiest.into_iter().flatten().collect_vec();
+        let all_free = SIZES.map(|name| open.iter().map(|node| free(node, name).max(0)).sum::<i64>());
         candidates.retain(|&at| {
             let (node, tenants) = (self.node_of(at), &self.review.candidates[at].tenants);
             let has_room = |tenant: &tonnage_model::Tenant| {
                 let requests = &tenant.shape(node).requests;
                 roomiest.iter().any(|other| other.name != node.name && other.has_room_for(requests))
             };
-            keeps_all || self.is_wasteful(at) || tenants.iter().all(has_room)
+            let may_pay = || self.price(at) > self.disturbance(at).dollars();
+            let needed = |name: &str| tenants.iter().map(|tenant| tenant.shape(node).requests.get(name)).sum::<i64>();
+            let fits = || SIZES.iter().zip(all_free).all(|(name, all)| needed(name) <= all);
+            keeps_all || self.is_wasteful(at) || (may_pay() && fits() && tenants.iter().all(has_room))
         });
         candidates
     }
@@ -119,39 +151,67 @@ impl Reviewer<'_> {
     ///
     /// At one end, the worst nodes are emptied into the gaps of the rest. At the other, every wasteful node is
     /// replaced, which packs better and evicts more.
-    fn target(&self, worst_first: &[usize]) -> Option<Target> {
+    fn target(&self, worst_first: &[usize], dear: Vec<usize>) -> Option<Target> {
         let wasteful = worst_first.iter().copied().filter(|&at| self.is_wasteful(at)).collect_vec();
         let most = wasteful.len().min(self.within_budget(wasteful.clone(), usize::MAX).len() + MOST_TO_REMOVE);
-        let mut gaps: f64 = wasteful.iter().map(|&at| self.price(at) - self.worth[at]).sum();
+        let closed: FxHashSet<usize> = dear.iter().copied().collect();
+        let gap = |at: usize| if closed.contains(&at) { 0.0 } else { self.price(at) - self.worth[at] };
+        let mut gaps: f64 = wasteful.iter().map(|&at| gap(at)).sum();
         let fit_in_gaps = wasteful.iter().take_while(|&&at| {
-            gaps -= self.price(at);
+            gaps -= gap(at) + self.worth[at];
             gaps >= 0.0
         });
         let least = fit_in_gaps.count().min(most);
         // The rest have gaps enough for all that can be marked now, so there is nothing to choose.
         if least == most && most > MOST_TO_REMOVE {
-            return Some(Target { to_remove: wasteful[..most].to_vec(), whole: None });
+            return Some(Target { to_remove: wasteful[..most].to_vec(), dear, whole: None });
         }
         let sizes = [most, (least + most) / 2, least].into_iter().dedup();
-        let best = self.best_of(sizes.map(|size| &wasteful[..size]));
+        let wider = self.with_complements(worst_first, &wasteful[..most]);
+        let best = self.best_of(sizes.map(|size| &wasteful[..size]).chain(wider.iter().map(Vec::as_slice)), &dear);
         // One of the nodes may have pods that cannot move, or there may be too little room for all their pods.
         let smaller = std::iter::successors(Some(least.max(most.min(4)) * 3 / 4), |size| Some(size / 2));
         let best = best.or_else(|| {
-            smaller.take_while(|size| *size > 1).take(4).find_map(|size| self.best_of([&wasteful[..size]].into_iter()))
+            smaller
+                .take_while(|size| *size > 1)
+                .take(4)
+                .find_map(|size| self.best_of([&wasteful[..size]].into_iter(), &dear))
         })?;
-        Some(Target { to_remove: best.removed.clone(), whole: Some(best) })
+        Some(Target { to_remove: best.removed.clone(), dear, whole: Some(best) })
     }
 
-    fn best_of<'s>(&self, sets: impl Iterator<Item = &'s [usize]>) -> Option<Trial> {
-        let trials = sets.filter_map(|set| self.attempt_most(set)).sorted_by(|a, b| b.gain().total_cmp(&a.gain()));
-        trials.map(|trial| self.pruned(trial)).find(|trial| self.validate(trial).is_ok())
+    /// Wider sets, with nodes that are full in one resource. Their pods may complement those of the wasteful ones.
+    fn with_complements(&self, all: &[usize], wasteful: &[usize]) -> Vec<Vec<usize>> {
+        let unused = |at: usize| {
+            let node = self.node_of(at);
+            let used = SIZES
+                .map(|name| node.residents.requested().get(name) as f64 / node.allocatable.get(name).max(1) as f64);
+            self.price(at) * (1.0 - used[0].min(used[1]))
+        };
+        let promise =
+            |at: usize| (self.price(at) - self.worth[at] + unused(at) / 2.0) / self.disturbance(at).dollars().max(1e-9);
+        let ranked = all.iter().copied().sorted_by(|a, b| promise(*b).total_cmp(&promise(*a))).collect_vec();
+        let may_gain = |set: &Vec<usize>| {
+            let waste: f64 = all.iter().map(|&at| self.price(at) - self.worth[at]).sum();
+            waste > set.iter().map(|&at| self.disturbance(at).dollars()).sum()
+        };
+        let sizes =
+            [4, 2, 1].map(|parts| ranked.len().div_ceil(parts)).into_iter().chain([3 * ranked.len() / 4]).unique();
+        let sets = sizes.filter(|size| (2..=MOST_TO_REMOVE).contains(size)).map(|size| ranked[..size].to_vec());
+        sets.filter(|set| set.iter().any(|at| !wasteful.contains(at)) && may_gain(set)).collect()
+    }
+
+    fn best_of<'s>(&self, sets: impl Iterator<Item = &'s [usize]>, closed: &[usize]) -> Option<Trial> {
+        let trials =
+            sets.filter_map(|set| self.attempt_most(set, closed)).sorted_by(|a, b| b.gain().total_cmp(&a.gain()));
+        trials.map(|trial| self.pruned(trial, closed)).find(|trial| self.validate(trial).is_ok())
     }
 
     /// Leaves out the nodes of a workload that cannot be placed.
-    fn attempt_most(&self, set: &[usize]) -> Option<Trial> {
+    fn attempt_most(&self, set: &[usize], closed: &[usize]) -> Option<Trial> {
         let mut set = set.to_vec();
         for _ in 0..3 {
-            match (!set.is_empty()).then(|| self.attempt(&set, &[]))? {
+            match (!set.is_empty()).then(|| self.attempt(&set, closed))? {
                 Err(Stay::Unplaceable { workload, .. }) => {
                     set.retain(|&at| self.review.candidates[at].tenants.iter().all(|t| t.workload != workload));
                 }
@@ -162,11 +222,11 @@ impl Reviewer<'_> {
     }
 
     /// Drops each node from the trial whose removal adds nothing to its gain.
-    fn pruned(&self, mut trial: Trial) -> Trial {
+    fn pruned(&self, mut trial: Trial, closed: &[usize]) -> Trial {
         if trial.removed.len() <= FEW_NODES {
             for kept in trial.removed.clone().into_iter().rev() {
                 let rest = trial.removed.iter().copied().filter(|&at| at != kept).collect_vec();
-                let other = (!rest.is_empty()).then(|| self.attempt(&rest, &[]).ok()).flatten();
+                let other = (!rest.is_empty()).then(|| self.attempt(&rest, closed).ok()).flatten();
                 trial = other.filter(|other| other.gain() >= trial.gain()).unwrap_or(trial);
             }
         }
@@ -174,10 +234,12 @@ impl Reviewer<'_> {
     }
 
     /// Makes the moves towards the target that the budgets allow. If they allow none, returns its nodes.
-    fn approach(&mut self, Target { to_remove, whole }: Target) -> Vec<usize> {
+    fn approach(&mut self, Target { to_remove, dear, whole }: Target) -> Vec<usize> {
+        let closed = to_remove.iter().copied().chain(dear).unique().collect_vec();
+        self.to_remove.extend(&closed);
         let allowed = self.within_budget(to_remove.clone(), usize::MAX).len();
         let (mut size, before) = (move_size(allowed), self.moves.len());
-        if size == to_remove.len() && whole.is_some_and(|whole| self.commit(whole, &[]).is_ok()) {
+        if size == to_remove.len() && whole.is_some_and(|whole| self.commit(whole, &closed).is_ok()) {
             return Vec::new();
         }
         let mut failures = 0;
@@ -187,7 +249,7 @@ impl Reviewer<'_> {
             if self.moves.len() > before && 2 * self.within_budget(left.clone(), size).len() <= size {
                 break;
             }
-            if self.best_group(&left, size, &to_remove).is_none_or(|trial| self.commit(trial, &to_remove).is_err()) {
+            if self.best_group(&left, size, &closed).is_none_or(|trial| self.commit(trial, &closed).is_err()) {
                 // Pods that cannot be steered need more slack than a large move leaves.
                 (size, failures) = (size / if size > FEW_NODES { 4 } else { 2 }, failures + 1);
             }

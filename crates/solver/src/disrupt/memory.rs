@@ -33,6 +33,8 @@ pub struct ReviewMemory {
     cluster: u64,
     /// By [`pod_kind`]: what a fresh plan paid for one such pod, or infinity if it had no node for it, and when.
     values: FxHashMap<u64, (f64, i64)>,
+    /// How many pods there were when values were last noted.
+    valued_pods: i64,
     /// Those of earlier reviews, by the trial's key.
     failures: FxHashMap<u64, Failure>,
     new_failures: RefCell<Vec<(u64, Stay)>>,
@@ -56,7 +58,8 @@ impl ReviewMemory {
         let rooms = nodes.iter().map(|node| (&node.name, node.residents.requested(), node.departing)).collect_vec();
         self.cluster = FxBuildHasher.hash_one((rooms, &review.snapshot.closed, &review.standings));
         (self.now, self.pods) = (now, nodes.iter().map(|node| node.residents.len() as i64).sum());
-        self.values.retain(|_, (_, at)| (0..VALUES_LAST).contains(&(now - *at)));
+        let is_same_mix = 10 * (self.pods - self.valued_pods).abs() <= self.valued_pods;
+        self.values.retain(|_, (_, at)| is_same_mix && (0..VALUES_LAST).contains(&(now - *at)));
         self.failures.retain(|_, failure| (0..FAILURES_LAST).contains(&(now - failure.at)));
     }
 
@@ -65,6 +68,7 @@ impl ReviewMemory {
     }
 
     pub(super) fn note_values(&mut self, kinds: &[u64], values: &[f64]) {
+        self.valued_pods = self.pods;
         self.values.extend(kinds.iter().zip(values).map(|(kind, value)| (*kind, (*value, self.now))));
     }
 

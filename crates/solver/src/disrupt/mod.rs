@@ -5,6 +5,7 @@
 
 mod attempt;
 mod consolidate;
+mod headroom;
 mod memory;
 mod reviewer;
 mod steering;
@@ -144,7 +145,15 @@ impl Reviewer<'_> {
             (at, stay)
         });
         let stays = stays.collect();
-        ReviewOutcome { moves: std::mem::take(&mut self.moves), stays, resume_at: self.next_resume_at, retry_at: None }
+        let later = self.to_remove.iter().filter(|&&at| !self.is_removed[at] && !self.has_received[at]);
+        let to_remove = later.map(|&at| self.review.candidates[at].node).collect();
+        ReviewOutcome {
+            moves: std::mem::take(&mut self.moves),
+            stays,
+            to_remove,
+            resume_at: self.next_resume_at,
+            retry_at: None,
+        }
     }
 }
 

@@ -5,11 +5,14 @@ use std::sync::{Arc, OnceLock};
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tonnage_model::{Candidate, Move, Name, Node, Pool, Price, Reason, Review, Snapshot, Standing, Stay, keys};
+use tonnage_model::{
+    Candidate, Concentration, Move, Name, Node, Pool, Price, Reason, Review, Snapshot, Standing, Stay, keys,
+};
 
 use super::memory::ReviewMemory;
 use super::trial::Trial;
 use crate::check::{check, launch};
+use crate::whereabouts::whereabouts;
 
 const NODES_WORTH_A_THREAD: usize = 50;
 
@@ -32,7 +35,12 @@ pub struct Reviewer<'r> {
     /// What a fresh plan pays for its pods. Empty until it is needed.
     pub worth: Vec<f64>,
     pub disturbances: Vec<OnceLock<Price>>,
+    /// By pool, the share of its eviction price that counts. It is low while the pool costs far more than it should.
+    pub patience: FxHashMap<&'r Name, f64>,
     pub stays: BTreeMap<usize, Stay>,
+    /// The candidates that should go in the end.
+    pub to_remove: Vec<usize>,
+    concentrated: OnceLock<Arc<BTreeMap<Name, Concentration>>>,
     candidate_on: FxHashMap<usize, usize>,
     pub moves: Vec<Move>,
     pub resume_at: usize,
@@ -57,7 +65,10 @@ impl<'r> Reviewer<'r> {
             has_received: vec![false; review.candidates.len()],
             worth: Vec::new(),
             disturbances: vec![OnceLock::new(); review.candidates.len()],
+            patience: FxHashMap::default(),
             stays: BTreeMap::new(),
+            to_remove: Vec::new(),
+            concentrated: OnceLock::new(),
             candidate_on: review.candidates.iter().enumerate().map(|(at, candidate)| (candidate.node, at)).collect(),
             moves: Vec::new(),
             resume_at: review.resume_at,
@@ -67,6 +78,15 @@ impl<'r> Reviewer<'r> {
 
     pub fn node_of(&self, candidate: usize) -> &Node {
         &self.snapshot.nodes[self.review.candidates[candidate].node]
+    }
+
+    /// The workloads that were on one node or in one zone before any move.
+    pub fn concentrated(&self) -> Arc<BTreeMap<Name, Concentration>> {
+        let find = || {
+            let all = whereabouts(&self.review.snapshot.nodes, None).into_iter();
+            Arc::new(all.filter_map(|(workload, found)| Some((workload.clone(), found.concentration()?))).collect())
+        };
+        self.concentrated.get_or_init(find).clone()
     }
 
     /// The candidates for this reason that are in no move, and get no pods from one.
@@ -176,6 +196,7 @@ impl<'r> Reviewer<'r> {
             self.snapshot.nodes[self.review.candidates[at].node] = gone.clone();
         }
         self.snapshot.closed.retain(|&node| node < self.review.snapshot.nodes.len());
+        self.to_remove.clear();
         self.leaving.clear();
         self.ending.clear();
         self.resume_at = std::mem::take(&mut self.next_resume_at);

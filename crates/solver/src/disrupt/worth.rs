@@ -1,7 +1,7 @@
 //! Whether a move saves more than it disturbs.
 
 use itertools::Itertools;
-use tonnage_model::{CapacityType, Name, NewNode, Price, Reason, Stay, Target, keys};
+use tonnage_model::{CapacityType, Interruption, Name, NewNode, Price, Reason, Stay, Target, Tenant, keys};
 
 use super::Reviewer;
 use super::trial::Trial;
@@ -12,11 +12,32 @@ const CHEAPEST_POD: f64 = 0.0025;
 const LEAST_LIFE: f64 = 0.25;
 /// With fewer, each replacement would be a cheaper spot type that is more likely to be taken back.
 const SPOT_TYPES: usize = 15;
-/// The required saving is capped at this share of the node's price, so that deleting a node always qualifies.
+/// The required saving is capped at this share of the node's price, so that in a pool at rest deleting a node always
+/// qualifies.
 const MOST_OF_PRICE: f64 = 0.9;
+/// An eviction that takes a workload down weighs as much as this many others.
+const OUTAGE: f64 = 10.0;
+/// Over a fresh plan. Beyond it, a pool's eviction price falls steeply, to no less than the next share of it.
+const TOLERATED_WASTE: f64 = 0.075;
+const LEAST_PATIENCE: f64 = 0.03;
+/// A Job's pod pays this share of the eviction price. The work that it loses is counted apart.
+const JOB_SHARE: f64 = 0.1;
+/// A move that puts Jobs together saves only until the first ends, and leaves the others on a node that is too large.
+/// It must save this many times what it disturbs.
+const JOINING_MARGIN: f64 = 10.0;
 const LEAST_BALANCE: f64 = 0.5;
 
 impl Reviewer<'_> {
+    /// Price comes before calm: the more a pool wastes, the less an eviction must save. Call it once worths are known.
+    pub fn weigh_waste(&mut self, candidates: &[usize]) {
+        let review = self.review;
+        for (pool, members) in candidates.iter().copied().into_group_map_by(|&at| &review.candidates[at].pool) {
+            let price: f64 = members.iter().map(|&at| review.candidates[at].price.dollars()).sum();
+            let waste = price / members.iter().map(|&at| self.worth[at]).sum::<f64>().max(1e-12) - 1.0;
+            self.patience.insert(pool, (TOLERATED_WASTE / waste.max(TOLERATED_WASTE)).powi(4).max(LEAST_PATIENCE));
+        }
+    }
+
     /// What removing a candidate must save: a share of the price of the room that its pods use.
     pub fn disturbance(&self, at: usize) -> Price {
         *self.disturbances[at].get_or_init(|| self.weigh_evictions(at))
@@ -24,16 +45,33 @@ impl Reviewer<'_> {
 
     fn weigh_evictions(&self, at: usize) -> Price {
         let (candidate, node) = (&self.review.candidates[at], self.node_of(at));
-        let share = |resource: &str| {
-            let asked = |resident: usize| node.residents[resident].shape.requests.get(resource) as f64;
-            let weighted: f64 = candidate.tenants.iter().map(|tenant| tenant.cost * asked(tenant.resident)).sum();
-            weighted / node.allocatable.get(resource).max(1) as f64
+        let Some(terms) = self.review.pools.get(&candidate.pool) else { return Price::default() };
+        let share_of_node = |weight: &dyn Fn(&Tenant) -> f64| {
+            let share = |resource: &str| {
+                let asked = |tenant: &Tenant| node.residents[tenant.resident].shape.requests.get(resource) as f64;
+                let weighted: f64 = candidate.tenants.iter().map(|tenant| weight(tenant) * asked(tenant)).sum();
+                weighted / node.allocatable.get(resource).max(1) as f64
+            };
+            node.residents.requested().iter().map(|(resource, _)| share(resource)).fold(0.0, f64::max)
         };
-        let used = node.residents.requested().iter().map(|(resource, _)| share(resource)).fold(0.0, f64::max);
-        let pods: f64 = candidate.tenants.iter().map(|tenant| tenant.cost).sum();
-        let price = candidate.price.dollars();
-        let weight = self.review.savings.least_saving * (price * used).max(pods * CHEAPEST_POD);
-        Price::from_dollars((weight * candidate.life_left.max(LEAST_LIFE)).min(MOST_OF_PRICE * price))
+        let weight =
+            |tenant: &Tenant| tenant.cost * if tenant.interruption == Interruption::Outage { OUTAGE } else { 1.0 };
+        let (price, pods) = (candidate.price.dollars(), candidate.tenants.iter().map(weight).sum::<f64>());
+        let life = candidate.life_left.max(LEAST_LIFE);
+        let at_rest = terms.least_saving * (price * share_of_node(&weight)).max(pods * CHEAPEST_POD);
+        // Few Jobs never pack as well as a plan for all of them at once, so that waste is no reason to hurry.
+        let patience = |tenant: &Tenant| match tenant.interruption {
+            Interruption::Restart(_) => JOB_SHARE,
+            _ => self.patience.get(&candidate.pool).copied().unwrap_or(1.0),
+        };
+        let in_churn =
+            terms.eviction_price.dollars() * candidate.tenants.iter().map(|t| weight(t) * patience(t)).sum::<f64>();
+        let evictions = (at_rest * life).min(MOST_OF_PRICE * price) + in_churn * life;
+        // The saving must pay for the work that is done again, before the Job would have ended.
+        let restarts =
+            |tenant: &Tenant| if let Interruption::Restart(ratio) = tenant.interruption { ratio } else { 0.0 };
+        let has_jobs = candidate.tenants.iter().any(|tenant| restarts(tenant) > 0.0);
+        Price::from_dollars(evictions + if has_jobs { price * share_of_node(&restarts) } else { 0.0 })
     }
 
     /// The scores of the `Balanced` pools, or why the move must not be made.
@@ -51,8 +89,10 @@ impl Reviewer<'_> {
         if saving.0 == 0 {
             return Err(Stay::NoCheaper(price));
         }
-        if saving <= trial.disturbance {
-            return Err(Stay::TooSmall { saving, disturbance: trial.disturbance });
+        let margin = if self.joins_jobs(trial) { JOINING_MARGIN } else { 1.0 };
+        let disturbance = Price::from_dollars(trial.disturbance.dollars() * margin);
+        if saving <= disturbance {
+            return Err(Stay::TooSmall { saving, disturbance });
         }
         self.may_swap_spot(trial)?;
 
@@ -69,6 +109,14 @@ impl Reviewer<'_> {
             Some((_, score)) => Err(Stay::Unbalanced(*score)),
             None => Ok(scores),
         }
+    }
+
+    /// Whether it puts a Job beside pods of other nodes.
+    fn joins_jobs(&self, trial: &Trial) -> bool {
+        let mut tenants = trial.removed.iter().flat_map(|&at| &self.review.candidates[at].tenants);
+        let mut targets = trial.plan.placements.iter().map(|placement| placement.target);
+        tenants.any(|tenant| matches!(tenant.interruption, Interruption::Restart(_)))
+            && (trial.removed.len() > 1 || targets.any(|target| matches!(target, Target::Existing(_))))
     }
 
     /// Whether one plan chose these nodes for the same pods, room and prices. Planning again would only add churn.

@@ -17,6 +17,7 @@ mod kinds;
 mod node_builder;
 mod polish;
 mod refill;
+mod replica_caps;
 mod rules;
 mod sequence;
 mod spare_room;
@@ -24,6 +25,7 @@ mod state;
 mod tuning;
 
 use std::cmp::Reverse;
+use std::rc::Rc;
 
 use affinity_groups::Group;
 pub use batches::Partition;
@@ -31,10 +33,11 @@ pub use frontier::frontier;
 use itertools::Itertools;
 pub use kinds::{Crowd, Entry, Kind, crowds, group};
 pub use rules::Place;
+use rustc_hash::FxHashMap;
 pub use sequence::Step;
 pub use state::Packing;
 use tonnage_model::Price;
-pub use tuning::Tuning;
+pub use tuning::{Spreading, Tuning};
 
 use crate::problem::{Class, HOST, Mask, Problem, Rule, Test, intersect};
 
@@ -71,6 +74,37 @@ fn keep_better<'p, 'a>(best: &mut Outcome<'p, 'a>, other: Outcome<'p, 'a>) -> bo
 
 /// The packing, and an order in which the scheduler would accept it.
 pub fn pack<'p, 'a>(problem: &'p Problem<'a>, tuning: Tuning) -> Outcome<'p, 'a> {
+    if tuning.spreading == Spreading::Off || problem.replicas.is_empty() {
+        return search(problem, tuning);
+    }
+    let unspread = || search(problem, Tuning { spreading: Spreading::Off, ..tuning });
+    // No second node is bought, or kept, only to spread.
+    let existing = problem.replicas.usable_nodes;
+    let on_one_node = (existing < 2 && may_fit_one_node(problem)).then(unspread);
+    if let Some(outcome) = on_one_node.filter(|(packing, _)| existing + (packing.nodes_planned as usize) < 2) {
+        return outcome;
+    }
+    let spread = search(problem, tuning);
+    let has_hope = |(class, left): (&Class, &u32)| *left > 0 && !class.accepts.is_disjoint(&class.fits);
+    if tuning.spreading == Spreading::Required || !problem.classes.iter().zip(&spread.0.remaining).any(has_hope) {
+        return spread;
+    }
+    let other = unspread();
+    if other.0.rank().0 < spread.0.rank().0 { other } else { spread }
+}
+
+/// False only if the pods that a new node could take need several.
+fn may_fit_one_node(problem: &Problem) -> bool {
+    let classes = || problem.classes.iter().filter(|class| !class.accepts.is_disjoint(&class.fits));
+    (0..problem.dimensions.len()).all(|dimension| {
+        let asked = classes().map(|class| class.request[dimension].saturating_mul(class.count.into()));
+        let rooms = (0..problem.offerings.list.len()).map(|offering| problem.offerings.room(offering)[dimension]);
+        let free = (0..problem.snapshot.nodes.len()).map(|node| problem.free_room(node)[dimension]);
+        asked.fold(0, i64::saturating_add) <= rooms.chain(free).fold(0, i64::max)
+    })
+}
+
+fn search<'p, 'a>(problem: &'p Problem<'a>, tuning: Tuning) -> Outcome<'p, 'a> {
     let mut approach = Approach::default();
     let mut best = attempt(problem, tuning, approach);
     if best.0.is_held_back_by_budgets(0..problem.classes.len()) {
@@ -165,20 +199,39 @@ impl Packing<'_, '_> {
             self.survey_domains();
             self.sort_hardest_first(&mut active);
             if self.tuning.repacks {
-                self.refill_existing(&active)
+                self.refill_existing(&active);
             } else {
-                self.fill_existing(&active)
+                self.fill_existing(&active);
+                // The scheduler would use the room that is left, however that spreads them.
+                let capped = active.iter().copied().filter(|&class| self.replica_caps.holds(class)).collect_vec();
+                let caps = self.replica_caps.lift();
+                self.fill_existing(&capped);
+                self.replica_caps.restore(caps);
             }
             active.retain(|&class| self.remaining[class] > 0);
 
             self.take_aim(&active, true);
             self.place_with_affinity(&active);
             self.take_aim(&active, false);
+            self.keep_to_aims(&active);
             self.fill_planned(&active);
             self.pack_in_bulk(&active);
             self.grow_planned(&active);
-            if self.waiting() == before {
+            active.retain(|&class| self.remaining[class] > 0);
+            if self.waiting() == before && !self.replica_caps.relax(&active) {
                 return;
+            }
+        }
+    }
+
+    /// A second zone is worth less than a pool's weight, a preference or a capacity type.
+    fn keep_to_aims(&mut self, classes: &[usize]) {
+        let (Problem { replicas, sites, .. }, mut has_one_zone) = (self.problem, FxHashMap::default());
+        for &class in classes {
+            let Some(aim) = self.aims[class].as_ref().filter(|_| self.replica_caps.holds(class)) else { continue };
+            let zones = || sites.cells_of(&aim.buy).into_iter().map(|cell| replicas.zone_of(sites, cell));
+            if *has_one_zone.entry(Rc::as_ptr(&aim.buy)).or_insert_with(|| zones().all_equal()) {
+                self.replica_caps.give_up_zones(class);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! How many pods of a class the rules between pods allow in one place.
 
 use super::Packing;
+use super::state::Load;
 use crate::problem::{HOST, NO_DOMAIN, Rule, Test};
 
 #[derive(Clone, Copy)]
@@ -19,7 +20,14 @@ impl Packing<'_, '_> {
                 most = most.min(self.rule_allowance(class, at, place));
             }
         }
-        most
+        if most == 0 {
+            return 0;
+        }
+        let bin = if let Place::Bin(bin) = place { Some((bin, &self.bins[bin].loads[..])) } else { None };
+        let on_node = |(bin, loads): (usize, &[Load])| {
+            (bin, loads.iter().filter(|load| load.class == class).map(|load| load.count).sum())
+        };
+        most.min(self.replica_caps.allowance(self.problem, class, self.site_of(place), || bin.map(on_node)))
     }
 
     fn site_of(&self, place: Place) -> usize {

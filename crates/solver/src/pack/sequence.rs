@@ -16,6 +16,7 @@ impl Packing<'_, '_> {
     /// Places every pod again, with all the nodes up and nothing borrowed. Pods that no order admits stay unplaced.
     pub fn sequence(&mut self) -> Vec<Step> {
         self.may_borrow = false;
+        self.replica_caps.lift();
         self.survey_domains();
         self.domains.shared_by_group.clear();
         let mut loads: Vec<Vec<(usize, Load)>> = vec![Vec::new(); self.problem.classes.len()];

@@ -9,6 +9,7 @@ use tonnage_model::Price;
 
 use super::Tuning;
 use super::eligible::{Aim, Domains, narrow_spot};
+use super::replica_caps::ReplicaCaps;
 use crate::problem::{Affordable, HOST, Mask, NO_DOMAIN, Problem, Test, intersect};
 
 /// Added to every price, so that even free nodes are filled well and ties go to fewer nodes.
@@ -94,6 +95,7 @@ pub struct Packing<'p, 'a> {
     pub may_borrow: bool,
     /// A topology key, and the one domain of it in which pods may be placed for now.
     pub confined: Option<(usize, u32)>,
+    pub replica_caps: ReplicaCaps,
     /// The counters of each class's own spreads that it adds to.
     spreads: Vec<Vec<usize>>,
     journal: Vec<Change>,
@@ -155,6 +157,7 @@ impl<'p, 'a> Packing<'p, 'a> {
             first_values: vec![None; classes.len()],
             may_borrow: true,
             confined: None,
+            replica_caps: ReplicaCaps::new(problem, tuning.spreading),
             spreads: spreads.collect(),
             journal: Vec::new(),
             undone: 0,
@@ -329,6 +332,7 @@ impl<'p, 'a> Packing<'p, 'a> {
             self.bins[bin].free[*dimension] -= attached(&self.bins, counter);
         }
         self.shift_waiting(load.class, -by);
+        self.replica_caps.shift(self.problem, load.class, self.bins[bin].site, by);
 
         let Bin { site, free, loads, .. } = &mut self.bins[bin];
         for &counter in &self.spreads[load.class] {

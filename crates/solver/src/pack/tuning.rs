@@ -13,6 +13,16 @@ pub struct Tuning {
     pub repacks: bool,
     /// Whether nodes are kept small enough for other types to stand in. A shortlist has no such types.
     pub keeps_fallbacks: bool,
+    pub spreading: Spreading,
+}
+
+/// Whether a workload's replicas are kept on two nodes and in two zones.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spreading {
+    Off,
+    /// Unless a pod would then get no node.
+    Preferred,
+    Required,
 }
 
 impl Tuning {
@@ -23,6 +33,7 @@ impl Tuning {
         polish_passes: 2,
         repacks: false,
         keeps_fallbacks: true,
+        spreading: Spreading::Preferred,
     };
 
     /// The attempts for an effort. From 1 on, each list extends the one before, so more effort never costs more.

@@ -22,6 +22,7 @@ use super::matchers::{Exclusion, Matcher, MatcherIndex};
 
 /// The topology key for which each node is its own domain.
 pub const HOST: usize = 0;
+pub static ZONE: Name = Name::new_static(keys::ZONE);
 static HOSTNAME: Name = Name::new_static(keys::HOSTNAME);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -124,6 +125,9 @@ impl<'a> Counters<'a> {
     pub fn define(snapshot: &'a Snapshot, repellers: &[&'a Shape]) -> Self {
         let mut counters = Self::default();
         counters.keys.insert(&HOSTNAME);
+        if snapshot.policy.spreads_replicas && snapshot.demands.iter().any(|demand| demand.shape.replica_of.is_some()) {
+            counters.keys.insert(&ZONE);
+        }
         let soft = snapshot.policy.preferences == PreferencePolicy::Respect;
         counters.stated = snapshot.demands.iter().map(|demand| counters.state_rules(&demand.shape, soft)).collect();
 

@@ -9,6 +9,7 @@ mod matchers;
 mod min_values;
 mod neighbours;
 mod offerings;
+mod replicas;
 mod shortlist;
 mod sites;
 
@@ -23,6 +24,7 @@ pub use labellings::{Mentions, labellings};
 pub use mask::{Mask, intersect, mask_of};
 pub use min_values::Variety;
 pub use offerings::Offerings;
+pub use replicas::{Beside, Exposed, Replicas};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 pub use shortlist::Shortlist;
 pub use sites::{NO_DOMAIN, Sites};
@@ -110,6 +112,7 @@ pub struct Problem<'a> {
     pub counters: Counters<'a>,
     pub sites: Sites,
     pub classes: Vec<Class<'a>>,
+    pub replicas: Replicas,
     pub masks: MaskPool,
     /// The existing nodes whose pods some rule may count.
     pub neighbours: Mask,
@@ -131,7 +134,7 @@ impl<'a> Problem<'a> {
         let variety = Variety::new(snapshot, &offerings);
         let counters = Counters::define(snapshot, &repellers);
         let sites = Sites::survey(snapshot, &offerings, &counters);
-        let (classes, masks) = Default::default();
+        let (classes, replicas, masks) = Default::default();
         let mut problem = Self {
             snapshot,
             dimensions,
@@ -141,11 +144,13 @@ impl<'a> Problem<'a> {
             counters,
             sites,
             classes,
+            replicas,
             masks,
             neighbours,
             free_rooms,
         };
         problem.classes = classes::classify(&problem);
+        problem.replicas = Replicas::find(snapshot, &problem.classes, &problem.counters, &problem.sites);
         problem
     }
 

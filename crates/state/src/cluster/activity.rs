@@ -27,6 +27,9 @@ pub(super) struct Activity {
 }
 
 impl Activity {
+    pub fn is_watching(&self) -> bool {
+        self.watched_since.is_some()
+    }
     fn note(&mut self, node: &Name, is_loss: bool, now: Timestamp) {
         if self.watched_since.is_none() {
             return;

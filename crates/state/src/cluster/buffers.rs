@@ -57,7 +57,7 @@ fn unseen(mut shape: Shape) -> Shape {
             term.namespaces.names.push(hidden.clone());
         }
     }
-    Shape { namespace: hidden, priority: i32::MIN, ..shape }
+    Shape { namespace: hidden, priority: i32::MIN, replica_of: None, ..shape }
 }
 
 fn count(buffer: &CapacityBuffer, blueprint: &Blueprint, shape: &Shape) -> Result<u32, FieldError> {

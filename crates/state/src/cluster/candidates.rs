@@ -8,20 +8,25 @@ use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 use tonnage_api::field::FieldError;
 use tonnage_api::marks;
-use tonnage_model::{Candidate, Name, Node, Pool, PoolTerms, Price, Reason, SavingsPolicy, Tenant, keys};
+use tonnage_model::{Candidate, Interruption, Name, Node, Pool, PoolTerms, Price, Reason, SavingsPolicy, Tenant, keys};
 
 use super::pod_budgets::Statuses;
 use super::storage::Users;
 use super::{Allowance, ClaimRecord, ClusterState, Host, Key, NodeRecord, Obstacle, PodRecord, View};
-use crate::convert::{Consolidation, Disruption, disruption, resources};
+use crate::convert::{Consolidation, Disruption, Level, disruption, resources};
+
+/// What an eviction must save in a pool whose pods keep coming and going, as a share of its average pod's price.
+const IN_A_BUSY_POOL: f64 = 1.5;
 
 /// How careful a survey is.
 #[derive(Clone, Debug, Default)]
 pub struct DisruptionPolicy {
     pub savings: SavingsPolicy,
+    /// For the pools that state none.
+    pub level: Level,
     /// A node's pods must have stayed as they are for this long, whatever its pool says.
     pub settle: Duration,
-    /// Pods that were moved are not moved again for this long, unless their node loses a pod.
+    /// Pods that were moved are not moved again for this long, unless their pool loses a pod.
     pub cooldown: Duration,
     pub steers: bool,
     /// Nodes that are leaving use up no budget, since they will be gone.
@@ -98,9 +103,15 @@ impl<'s> CandidateFilter<'s> {
     }
 
     /// Whether the pool's `consolidateAfter` has yet to pass.
-    pub fn is_in_window(&self, claim: Option<&ClaimRecord>, node: &NodeRecord) -> bool {
+    fn is_in_window(&self, claim: Option<&ClaimRecord>, node: &NodeRecord) -> bool {
         let after = self.pool_of(node).and_then(|pool| self.rules.get(pool)?.as_ref().ok()?.consolidate_after);
         after.is_some_and(|after| !after.is_zero() && self.is_within(self.cluster.quiet_since(claim, node), after))
+    }
+
+    /// Whether pods may be moved to the node. In a busy pool nearly every node is in its window at any time.
+    pub fn takes_pods(&self, claim: Option<&ClaimRecord>, node: &NodeRecord) -> bool {
+        let is_busy = || node.pool().is_some_and(|pool| self.cluster.has_trend(pool));
+        !self.is_in_window(claim, node) || is_busy()
     }
 
     /// Why its pods are not to be moved for the sake of price.
@@ -112,13 +123,14 @@ impl<'s> CandidateFilter<'s> {
         if let Some(pod) = pods().find(|pod| self.cluster.has_taken_a_buffers_room(pod.workload())) {
             return Some(format!("The last pod of {} to be moved took a CapacityBuffer's room.", pod.workload()));
         }
-        let loss = self.cluster.activity.last_loss(record);
+        let in_pool = record.pool().and_then(|pool| self.cluster.trends.last_loss(pool));
+        let loss = self.cluster.activity.last_loss(record).max(in_pool);
         let was_moved =
             |pod: &PodRecord| pod.is_successor && loss.is_none_or(|loss| loss.as_second() <= pod.created.as_second());
         let replaces = |claim: &&ClaimRecord| claim.annotation(marks::REPLACES).is_some();
         let is_recent = |time: Timestamp| self.is_within(time, self.policy.cooldown);
         let was_launched_for_them = || {
-            record.created.is_some_and(is_recent)
+            record.created.is_some_and(|created| is_recent(created) && loss.is_none_or(|loss| loss <= created))
                 && claim.filter(replaces).is_some_and(|claim| is_as_planned(claim, node))
         };
         if pods().any(|pod| was_moved(pod) && is_recent(pod.created)) || was_launched_for_them() {
@@ -201,6 +213,16 @@ impl<'s> CandidateFilter<'s> {
                 return stays(why);
             }
         }
+        let pod_behind = |key: &'_ Option<Key>| cluster.pods.all.get_key_value(key.as_ref()?);
+        let stopped = tenants.iter().zip(&pods).filter(|(tenant, _)| tenant.interruption == Interruption::Outage);
+        let mut stopped = stopped.filter(|_| reason != Reason::Drifted).filter_map(|(_, key)| pod_behind(key));
+        if let Some((key, _)) =
+            stopped.find(|(_, pod)| !rules.allows_downtime || !pod.shared.eviction_hints.allows_downtime)
+        {
+            let why =
+                format!("Pod {key} is the only replica, cannot surge, and is under {}: false.", marks::ALLOW_DOWNTIME);
+            return Err((KeepCause::Blocked, why));
+        }
         let life_left = claim
             .and_then(|claim| Some(1.0 - claim.age(self.now).as_secs_f64() / claim.lifetime()?.as_secs_f64().max(1.0)));
         let (price, life_left) = (price.unwrap_or_default(), life_left.unwrap_or(1.0).max(0.0));
@@ -222,16 +244,37 @@ impl<'s> CandidateFilter<'s> {
             let cost: f64 = pods.filter(|(_, pod)| pod.comes_back()).map(|(_, pod)| pod.cost()).sum();
             (in_pool.iter().filter_map(|(_, price)| **price).sum(), in_pool.len() as f64 + cost)
         });
-        PoolTerms { allowed: Reason::ALL.map(|reason| allowance.left(rules, reason, self.now)), balance }
+        let mut allowed = Reason::ALL.map(|reason| allowance.left(rules, reason, self.now));
+        if allowance.out_of_service == 0 {
+            allowed[Reason::Underutilized as usize] = allowed[Reason::Underutilized as usize].max(rules.least_merged());
+        }
+        let weight = rules.level.unwrap_or(self.policy.level).weight();
+        let outlook = self.cluster.outlook(pool, &view.snapshot.nodes, prices);
+        PoolTerms {
+            allowed,
+            balance,
+            least_saving: weight * self.policy.savings.least_saving,
+            eviction_price: Price::from_dollars(weight * IN_A_BUSY_POOL * outlook.churn * outlook.pod_price.dollars()),
+            headroom: outlook.growth.into_iter().chain(outlook.rollout).collect(),
+        }
     }
 }
 
 impl ClusterState {
+    fn interruption(&self, pod: &PodRecord) -> Interruption {
+        match self.restart_ratio(pod) {
+            Some(ratio) => Interruption::Restart(ratio),
+            None if !self.is_only_replica(pod) => Interruption::None,
+            None if pod.is_evicted() && self.can_surge(pod) => Interruption::Surge,
+            None => Interruption::Outage,
+        }
+    }
     /// With the pod behind each.
     pub(super) fn tenants(&self, host: &Host, record: &NodeRecord, node: &Node) -> (Vec<Tenant>, Vec<Option<Key>>) {
         let returning = self.pods_on(&record.name).enumerate().filter(|(_, (_, pod))| pod.comes_back());
         let users = Users::among(self, returning.clone().map(|(_, (_, pod))| (&**pod.shape(), &*pod.mounts, 1)));
         let mut last: Option<(&PodRecord, [bool; 2])> = None;
+        let mut replicated = None;
         let real = returning.map(|(resident, (key, pod))| {
             // Replicas come in a row, since they are sorted by name.
             let twin = last.filter(|(other, _)| {
@@ -244,12 +287,24 @@ impl ClusterState {
                 (pod, [self.can_steer(pod), is_changed])
             };
             let (_, [is_steered, is_changed]) = *last.insert(twin.unwrap_or_else(find));
+            let interruption =
+                if replicated == Some(Arc::as_ptr(&pod.shared)) { Interruption::None } else { self.interruption(pod) };
+            if interruption == Interruption::None && pod.is_serving() && pod.shape().replica_of.is_some() {
+                replicated = Some(Arc::as_ptr(&pod.shared));
+            }
             let mut resized = is_changed.then(|| self.whole_next_shape(pod));
             if let Some(shape) = &mut resized {
                 users.keep_together(pod.shape(), &pod.mounts, false, shape);
             }
             (
-                Tenant { resident, resized, workload: pod.workload().clone(), cost: pod.cost(), is_steered },
+                Tenant {
+                    resident,
+                    resized,
+                    workload: pod.workload().clone(),
+                    cost: pod.cost(),
+                    is_steered,
+                    interruption,
+                },
                 Some(key.clone()),
             )
         });
@@ -257,7 +312,7 @@ impl ClusterState {
         let kept = self.buffers_on(host).flat_map(|(workload, shape)| {
             let placeholders = node.residents.iter().enumerate().filter(|(_, other)| Arc::ptr_eq(&other.shape, shape));
             placeholders.map(|(resident, _)| {
-                (Tenant { resident, resized: None, workload: workload.clone(), cost: 0.0, is_steered: true }, None)
+                (Tenant { resident, workload: workload.clone(), is_steered: true, ..Tenant::default() }, None)
             })
         });
         real.chain(kept).unzip()

@@ -10,6 +10,8 @@ use crate::resources::LimitRanges;
 
 #[derive(Default)]
 pub struct Defaults {
+    /// The scheduler's own, which must be set before any pod is stored.
+    pub spread: super::default_spread::DefaultSpread,
     pub(super) limit_ranges: BTreeMap<Key, LimitRange>,
     pub(super) runtime_classes: BTreeMap<Name, RuntimeClass>,
     pub(super) priority_classes: BTreeMap<Name, PriorityClass>,

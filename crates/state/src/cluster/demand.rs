@@ -122,6 +122,8 @@ impl ClusterState {
         });
         // One that stands in for a pod that was evicted gets a node, whatever it names.
         let waiting = waiting.filter(|(_, pod)| !self.is_consumer(pod) || pod.is_successor);
+        let mut is_surge = self.surge_filter();
+        let waiting = waiting.filter(|(_, pod)| pending == Pending::Unbound || !is_surge(pod));
         let mut backed_off = self.backed_off(now);
         let waiting = waiting.filter(|(key, pod)| {
             let is_expected = self.is_expected(pod);

@@ -28,6 +28,11 @@ pub struct EvictionHints {
     pub spared_claims: Vec<Name>,
     /// It runs to completion, for something other than a Job, whose retries are not known.
     pub runs_once: bool,
+    /// In seconds from its start.
+    pub active_deadline: Option<i64>,
+    pub may_surge: bool,
+    /// Whether a move for savings may stop it while it is its workload's only replica.
+    pub allows_downtime: bool,
     pub scale_up_delay: Duration,
     pub daemon_eviction: Option<bool>,
 }
@@ -35,6 +40,8 @@ pub struct EvictionHints {
 impl EvictionHints {
     pub fn of(pod: &Pod) -> Self {
         let stated = |key| annotation(&pod.metadata, key).unwrap_or_default();
+        // A misspelt value was still meant to forbid.
+        let is_allowed = |key| annotation(&pod.metadata, key).is_none_or(|value| value.eq_ignore_ascii_case("true"));
         let is_local = |volume: &&PodVolume| {
             volume.host_path.is_some() || volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory")
         };
@@ -58,6 +65,9 @@ impl EvictionHints {
         Self {
             writes_to_host: pod.spec.volumes.iter().filter(holds_data).any(is_at_stake),
             spared_claims: spared_claims.collect(),
+            active_deadline: pod.spec.active_deadline_seconds,
+            may_surge: is_allowed(marks::SURGE),
+            allows_downtime: is_allowed(marks::ALLOW_DOWNTIME),
             runs_once: matches!(&*pod.spec.restart_policy, "Never" | "OnFailure")
                 && !pod.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Job"),
             evictability: match stated(marks::SAFE_TO_EVICT) {

@@ -83,12 +83,36 @@ impl ClusterState {
             Some(format!("Pod {key} {}.", budgets.refusal(self, pod, 1).or_else(resizing)?))
         });
         let ending = || self.budget_against_ending(budgets, pods()).or_else(|| self.why_not_its_turn(host, node));
-        evicted.or_else(ending).map(Obstacle::PodBudget)
+        // A drain that has been chosen waits for a replica that is on its way.
+        let last = || self.why_workload_would_stop(node, !self.is_departing(host));
+        evicted.or_else(ending).or_else(last).map(Obstacle::PodBudget)
+    }
+
+    /// If a replicated workload would be down: at once, or since its replicas can leave only together.
+    fn why_workload_would_stop(&self, node: &NodeRecord, counts_last: bool) -> Option<String> {
+        let replicas =
+            || self.pods_on(&node.name).filter(|(_, pod)| pod.is_serving() && pod.shape().replica_of.is_some());
+        let is_twin = |(_, a): &(_, &PodRecord), (_, b): &(_, &PodRecord)| {
+            std::sync::Arc::ptr_eq(&a.shared, &b.shared) && b.mounts.is_empty()
+        };
+        replicas().dedup_by(is_twin).find_map(|(key, pod)| {
+            if counts_last && self.is_last_serving(pod) {
+                return Some(format!("Pod {key} is the last replica of {} that is Ready.", pod.workload()));
+            }
+            let is_tied = ends_with_node(pod) || (!pod.mounts.is_empty() && self.shared_disk(pod).is_some());
+            let here = is_tied.then(|| replicas().filter(|(_, other)| other.workload() == pod.workload()).count())?;
+            (here > 1 && here == self.serving.serving_of(pod.workload()) as usize).then(|| {
+                format!("All replicas of {} that are Ready are on it, and would stop together.", pod.workload())
+            })
+        })
     }
 
     /// What forbids going on with a drain. A StatefulSet's pod that waits for an earlier one to be back does not.
     pub fn why_drain_must_end(&self, host: &Host) -> Option<String> {
-        let why_unmovable = |pod: &PodRecord| self.why_unmovable(pod).filter(|_| self.awaited_sibling(pod).is_none());
+        let only_waits = |pod: &PodRecord, why: &String| {
+            self.why_awaits_sibling(pod).is_some_and(|cause| why.ends_with(cause.trim_end_matches('.')))
+        };
+        let why_unmovable = |pod: &PodRecord| self.why_unmovable(pod).filter(|why| !only_waits(pod, why));
         self.why_protected(host, self.parts_of(host).1?, false, why_unmovable)
     }
 
@@ -206,7 +230,9 @@ impl ClusterState {
     /// Why the machine of a node that was chosen and drained must not end yet, for the pods that were not evicted.
     pub fn why_not_terminated(&self, node: &NodeRecord) -> Option<String> {
         let mut ending = self.pods_on(&node.name).filter(|(_, pod)| ends_with_node(pod));
-        let lost = ending.find_map(|(key, pod)| Some(format!("Pod {key} {}.", self.why_lost(pod)?)));
+        let last = |pod: &PodRecord| self.is_last_serving(pod).then(|| "is the last replica that is Ready".into());
+        let lost =
+            ending.find_map(|(key, pod)| Some(format!("Pod {key} {}.", self.why_lost(pod).or_else(|| last(pod))?)));
         lost.or_else(|| self.budget_against_termination(node))
     }
 
@@ -239,6 +265,7 @@ impl ClusterState {
             .or_else(|| self.why_not_recreated(pod))
             .or_else(unplannable)
             .or_else(shared)
+            .or_else(|| self.is_last_serving(pod).then(|| "is the last replica that is Ready".into()))
     }
 
     fn why_unplannable(&self, pod: &PodRecord) -> Option<String> {

@@ -62,7 +62,7 @@ fn labels(name: &Name, claim: Option<&ClaimRecord>, node: Option<&NodeRecord>) -
 fn taints(claim: Option<&ClaimRecord>, node: Option<&NodeRecord>) -> Vec<Taint> {
     let mut taints = node.map(|node| node.parsed_taints.clone()).unwrap_or_default();
     // A node's fields come first, and a controller mirrors them as taints.
-    taints.retain(|taint| taint.key != marks::HOLD && taint.key != Taint::CORDON_KEY);
+    taints.retain(|taint| ![marks::HOLD, marks::SPARE, Taint::CORDON_KEY].contains(&&*taint.key));
     if node.is_some_and(|node| node.is_cordoned && !node.is_held_by_cordon) {
         taints.push(Taint::no_schedule(Taint::CORDON_KEY));
     }

@@ -6,12 +6,15 @@ mod binding;
 mod bookings;
 mod buffers;
 mod candidates;
+mod default_spread;
 mod defaults;
+mod deletion_order;
 mod demand;
 mod eviction_hints;
 mod expected;
 mod guards;
 mod index;
+mod job_runs;
 mod machines;
 mod market;
 mod members;
@@ -23,13 +26,17 @@ mod pod_security;
 mod pods;
 mod records;
 mod refusals;
+mod released;
 mod replacement;
 mod scale_down;
+mod serving;
 mod static_pods;
 mod storage;
 mod stored;
 mod successors;
+mod surge;
 mod survey;
+mod trends;
 mod vertical;
 mod volume_objects;
 
@@ -42,9 +49,13 @@ pub use binding::Binding;
 pub use bookings::{Booking, Need, Unbuildable, is_spent};
 pub use buffers::Blueprint;
 pub use candidates::{DisruptionPolicy, KeepCause};
+pub use default_spread::DefaultSpread;
+pub use deletion_order::{Ranked, spare_nodes};
 pub use demand::{Ignored, Pending, View, Wanted, WhyIgnored};
 pub use guards::Obstacle;
 use jiff::Timestamp;
+pub use released::unmarking_patch;
+pub use trends::Outlook;
 
 pub use members::{GroupDemand, Template};
 pub use mounts::{Mount, mounts};
@@ -96,6 +107,9 @@ pub struct ClusterState {
     nominations: nominations::Nominations,
     evictions: successors::Evictions,
     activity: activity::Activity,
+    trends: trends::Trends,
+    job_runs: job_runs::JobRuns,
+    serving: serving::Serving,
     /// Set where machines come from node groups.
     pub group_demand: Option<GroupDemand>,
     /// By node group.

@@ -20,7 +20,6 @@ use crate::convert;
 use crate::vertical::{Link, Sizing, Vitals};
 
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
-const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
@@ -75,6 +74,24 @@ pub struct SharedPodSpec {
     pub admitted: Admitted,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum DeletionCost {
+    Unset,
+    Users(i32),
+    Ours(i32),
+}
+
+impl DeletionCost {
+    fn of(pod: &Pod) -> Self {
+        let [cost, ours] = [marks::DELETION_COST, marks::OUR_DELETION_COST].map(|key| annotation(&pod.metadata, key));
+        match cost.map(|cost| cost.parse().unwrap_or(0)) {
+            None => Self::Unset,
+            Some(number) if cost == ours => Self::Ours(number),
+            Some(number) => Self::Users(number),
+        }
+    }
+}
+
 /// What the scheduler has said of a pod that has no node.
 #[derive(Clone, Debug)]
 pub(super) struct Unbound {
@@ -100,7 +117,11 @@ pub struct PodRecord {
     pub grace_period: u32,
     /// Until when `do-not-disrupt` holds. `None` if it is not set, and the earliest time if it cannot be read.
     pub protected_until: Option<Timestamp>,
-    deletion_cost: i32,
+    deletion_cost: DeletionCost,
+    /// The seconds from its creation to its start.
+    started_after: Option<u32>,
+    /// Its ReplicaSet has made its successor, and it runs until that is Ready.
+    pub is_released: bool,
     /// It stands in for a pod that was moved.
     pub is_successor: bool,
     /// It is about to be evicted, to come back larger.
@@ -149,7 +170,10 @@ impl PodRecord {
 
     /// Whether it, or a successor, needs a place elsewhere if its node goes.
     pub fn comes_back(&self) -> bool {
-        !self.is_fixture() && !self.is_expendable && (self.deleted.is_none() || self.role == Role::Stateful)
+        !self.is_fixture()
+            && !self.is_expendable
+            && !self.is_released
+            && (self.deleted.is_none() || self.role == Role::Stateful)
     }
 
     /// Whether a drain evicts it. One that tolerates the drain's taint would come straight back.
@@ -169,7 +193,20 @@ impl PodRecord {
     /// How much its eviction weighs.
     pub fn cost(&self) -> f64 {
         let scaled = |value: i32, bits: u32| f64::from(value) / f64::from(1 << bits);
-        (1.0 + scaled(self.deletion_cost, 27) + scaled(self.shape().priority, 25)).clamp(0.0, 10.0)
+        let stated = if let DeletionCost::Users(cost) = self.deletion_cost { cost } else { 0 };
+        (1.0 + scaled(stated, 27) + scaled(self.shape().priority, 25)).clamp(0.0, 10.0)
+    }
+
+    pub fn our_deletion_cost(&self) -> Option<i32> {
+        if let DeletionCost::Ours(cost) = self.deletion_cost { Some(cost) } else { None }
+    }
+
+    pub(super) fn has_users_deletion_cost(&self) -> bool {
+        matches!(self.deletion_cost, DeletionCost::Users(_))
+    }
+
+    pub(super) fn started(&self) -> Option<Timestamp> {
+        self.created.checked_add(jiff::SignedDuration::from_secs(self.started_after?.into())).ok()
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -323,7 +360,10 @@ fn shared(pod: &Pod, key: &Key, has_groups: bool, is_sized: bool) -> Result<(Sha
     let consumes = marks::CONSUMES.iter().find_map(|key| annotation(&pod.metadata, key)).map(Name::from);
     let controller = is_sized.then(|| Link::to_controller_of(&pod.metadata)).flatten();
     let sizing = controller.and_then(|owner| Sizing::new(owner, &pod.metadata, &pod.spec)).map(Arc::new);
-    let (workload, shape) = (workload.into(), Arc::new(shape));
+    let workload = Name::from(workload);
+    shape.replica_of =
+        (is_controlled && role != Role::Daemon && convert::is_replica(kind, &pod.spec)).then(|| workload.clone());
+    let shape = Arc::new(shape);
     Ok((
         SharedPodSpec {
             admitted: Admitted::of(pod),
@@ -344,8 +384,12 @@ fn shared(pod: &Pod, key: &Key, has_groups: bool, is_sized: bool) -> Result<(Sha
 
 impl ClusterState {
     pub(super) fn store_pod(&mut self, pod: &Pod) -> Result<(), FieldError> {
-        let key = Key::namespaced(&pod.metadata);
+        let (pod, is_released) = super::released::before_release(pod);
+        let (pod, key) = (&*pod, Key::namespaced(&pod.metadata));
         let (mut shared, role) = shared(pod, &key, self.group_demand.is_some(), self.vertical.is_followed)?;
+        if let Some(((kind, _), shape)) = shared.owner.as_ref().zip(Arc::get_mut(&mut shared.shape)) {
+            self.defaults.spread.apply(kind, &pod.spec, shape);
+        }
         let uid: Name = pod.metadata.uid.as_deref().unwrap_or_default().into();
         let mut known = self.take_pod(&key);
         if let Some(gone) = known.take_if(|known| uid.is_empty() || known.uid != uid || pod.status.is_finished()) {
@@ -361,7 +405,7 @@ impl ClusterState {
         let node = node.or_else(|| known.as_ref()?.node.clone());
         let was_unbound = known.as_ref().is_some_and(|known| known.node.is_none());
         // Only a StatefulSet's pod stands for its replacement until it is gone.
-        let is_replaced = metadata.deletion_timestamp.is_some() && role != Role::Stateful;
+        let is_replaced = is_released || (metadata.deletion_timestamp.is_some() && role != Role::Stateful);
         let still_needs_room = !is_replaced && (!was_unbound || node.is_none());
         if let Some(known) = known.as_ref().filter(|known| known.deleted.is_none() && is_replaced) {
             self.note_departure(&key, known);
@@ -378,7 +422,11 @@ impl ClusterState {
             deleted: metadata.deletion_timestamp.as_ref().map(|time| time.0),
             grace_period: spec.termination_grace_period_seconds.unwrap_or(30).clamp(0, u32::MAX.into()) as u32,
             protected_until: protected_until(pod),
-            deletion_cost: annotation(metadata, DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
+            deletion_cost: DeletionCost::of(pod),
+            started_after: metadata.creation_timestamp.as_ref().zip(status.start_time.as_ref()).map(
+                |(created, started)| started.0.duration_since(created.0).as_secs().clamp(0, u32::MAX.into()) as u32,
+            ),
+            is_released,
             is_successor: known.as_ref().is_some_and(|known| known.is_successor),
             is_expendable: self.group_demand.is_some_and(|demand| shared.shape.priority < demand.least_priority),
             is_outgrowing: known.as_ref().is_some_and(|known| known.is_outgrowing),
@@ -399,6 +447,9 @@ impl ClusterState {
         if let Some(node) = record.node.as_ref().filter(|_| has_arrived && !record.is_fixture()) {
             self.note_pod_event(node, false);
             self.note_scheduled(&record);
+            if !record.is_successor {
+                self.note_demand(node, &record, 1);
+            }
         }
         self.put_pod(key.clone(), record);
         if let Some(host) = inherited {
@@ -411,13 +462,23 @@ impl ClusterState {
     pub(super) fn note_departure(&mut self, key: &Key, pod: &PodRecord) {
         if let Some(node) = pod.node.as_ref().filter(|_| pod.comes_back()) {
             self.note_pod_event(node, true);
-            self.vacate(key, pod, node);
+            // A node that is only chosen has had no pod evicted yet.
+            let host = self.host_of(node);
+            let is_chosen = self.parts_of(&host).0.is_some_and(|claim| claim.is_chosen && !claim.is_deleting());
+            if pod.is_outgrowing || (self.is_departing(&host) && !is_chosen) {
+                return self.vacate(key, pod);
+            }
+            self.note_demand(node, pod, -1);
+            if let Some(seconds) = self.run_time(pod) {
+                self.job_runs.note(pod, seconds);
+            }
         }
     }
 
     pub(super) fn put_pod(&mut self, key: Key, mut record: PodRecord) {
         self.touch_pod(&record);
         self.replacement.count_pod(&record.shared, 1);
+        self.serving.count_pod(&record, 1);
         if record.node.is_none() {
             self.list_expected(&key, &mut record);
         }
@@ -430,6 +491,7 @@ impl ClusterState {
     pub(super) fn take_pod(&mut self, key: &Key) -> Option<PodRecord> {
         let record = self.pods.remove(key)?;
         self.replacement.count_pod(&record.shared, -1);
+        self.serving.count_pod(&record, -1);
         self.touch_pod(&record);
         if record.node.is_none() {
             self.unlist_expected(key, &record);
@@ -476,6 +538,9 @@ impl ClusterState {
             && let Some(record) = self.take_pod(key)
         {
             self.note_scheduled(&record);
+            if !record.is_successor && !record.is_fixture() {
+                self.note_demand(node, &record, 1);
+            }
             let bound =
                 PodRecord { node: Some(node.clone()), nominated: None, unbound: None, is_assumed: true, ..record };
             self.put_pod(key.clone(), bound);

@@ -54,7 +54,7 @@ macro_rules! in_map {
             fn store(&self, cluster: &mut ClusterState) -> Result<(), FieldError> {
                 let key = Key::namespaced(&self.metadata);
                 let convert: fn(&Self) -> Result<_, FieldError> = $convert;
-                                cluster.$($map).+.insert(MapKey::from_key(&key), convert(self)?);
+                cluster.$($map).+.insert(MapKey::from_key(&key), convert(self)?);
                 cluster.daemons_of_sets = None;
                 $($then(cluster, &key);)?
                 Ok(())
@@ -169,6 +169,7 @@ impl Stored for NodePool {
 
     fn forget(cluster: &mut ClusterState, key: &Key) {
         cluster.pools.remove(&key.name);
+        cluster.trends.forget(&key.name);
         cluster.market.invalidate();
     }
 

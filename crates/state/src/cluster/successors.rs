@@ -65,12 +65,9 @@ impl ClusterState {
         self.storage.is_partial || self.binding(pod, node) == Binding::Possible
     }
 
-    /// For a pod that leaves its node.
-    pub(super) fn vacate(&mut self, key: &Key, pod: &PodRecord, node: &str) {
-        let Some(lineage) = lineage(key, pod).filter(|_| pod.is_outgrowing || self.is_departing(&self.host_of(node)))
-        else {
-            return;
-        };
+    /// For a pod that is evicted or released.
+    pub(super) fn vacate(&mut self, key: &Key, pod: &PodRecord) {
+        let Some(lineage) = lineage(key, pod) else { return };
         self.evictions.note_eviction(lineage.clone(), self.now);
         if let Some(host) = &pod.nominated {
             let (owner, expires) = (Owner::Successor(lineage), self.now.checked_add(NOMINATION_LASTS).ok());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rustc_hash::FxHashMap;
+
 use tonnage_api::marks;
 use tonnage_model::{Candidate, Cohort, Price, Review, Standing, keys};
 
@@ -62,18 +62,13 @@ impl ClusterState {
         let ordinary = self.pods.all.values().filter(|pod| pod.role != Role::Daemon && !pod.is_critical());
         let highest = ordinary.map(|pod| pod.shape().priority).max().unwrap_or(0);
 
-        let mut known = FxHashMap::default();
-        let prices = view.snapshot.nodes.iter().map(|node| {
-            let machine = [keys::GROUP, keys::NODE_POOL, keys::INSTANCE_TYPE, keys::CAPACITY_TYPE, keys::ZONE]
-                .map(|key| node.labels.get(key));
-            *known.entry(machine).or_insert_with(|| self.price_of(&node.labels))
-        });
-        let mut survey = Survey { hosts: view.hosts.clone(), prices: prices.collect(), ..Survey::default() };
+        let mut survey =
+            Survey { hosts: view.hosts.clone(), prices: self.prices_of(&view.snapshot.nodes), ..Survey::default() };
         let (mut closed, mut found) = (BTreeSet::new(), Vec::new());
         for (at, (host, node)) in view.hosts.iter().zip(&view.snapshot.nodes).enumerate() {
             let (claim, record) = self.parts_of(host);
             let drifted = claim.and_then(&drifted_since);
-            let is_open = self.is_initialized(host) && record.is_some_and(|record| !filter.is_in_window(claim, record));
+            let is_open = self.is_initialized(host) && record.is_some_and(|record| filter.takes_pods(claim, record));
             if !is_open || drifted.is_some() {
                 closed.insert(at);
             }

@@ -13,12 +13,13 @@ mod selectors;
 mod shape;
 
 pub use choices::{Choice, choices};
-pub use disruption::{Consolidation, Disruption, disruption, duration_or_never};
+pub use disruption::{Consolidation, Disruption, Level, disruption, duration_or_never};
 pub use duration::{DurationError, go_duration};
 pub use hash::{HASH_VERSION, hash_annotations, template_hash};
 pub use overlay::{Overlay, overlay};
+pub(crate) use pod_rules::spread;
 pub use pool::{pool, selector_of_requirements};
 pub use requests::resources;
-pub use schedule::{Schedule, ScheduleError};
+pub use schedule::{Schedule, ScheduleError, time_zone};
 pub use selectors::{label_selector, node_terms, taints, tolerations};
-pub use shape::{node_labels, shape};
+pub use shape::{is_replica, node_labels, shape};

@@ -69,7 +69,7 @@ fn at_least_one(field: &str, value: i32) -> Result<u32, FieldError> {
     Ok(value.unsigned_abs())
 }
 
-pub(super) fn spread(pod: &Shape, rule: &SpreadConstraint) -> Result<Spread, FieldError> {
+pub(crate) fn spread(pod: &Shape, rule: &SpreadConstraint) -> Result<Spread, FieldError> {
     let selector = selector(pod, rule.label_selector.as_ref(), &rule.match_label_keys, &[])?;
     Ok(Spread {
         term: PodTerm {

@@ -33,6 +33,11 @@ pub fn shape(namespace: Name, metadata: &ObjectMeta, spec: &PodSpec, status: &Po
     Ok(shape)
 }
 
+/// Whether a controller of this kind keeps such pods running, any one of which serves its workload.
+pub fn is_replica(kind: &str, spec: &PodSpec) -> bool {
+    !matches!(kind, "Pod" | "Node" | "DaemonSet" | "Job" | "CronJob") && matches!(&*spec.restart_policy, "" | "Always")
+}
+
 fn node_rules(spec: &PodSpec) -> Result<NodeRules, FieldError> {
     let selector = spec.node_selector.iter().map(|(key, value)| Requirement::equals(keys::stable(key), value.clone()));
     let affinity = &spec.affinity.node_affinity;

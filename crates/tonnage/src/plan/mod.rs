@@ -9,6 +9,7 @@ mod report;
 pub mod requests;
 mod rightsizing;
 mod scheduled;
+mod spreading;
 mod table;
 
 use std::process::ExitCode;
@@ -20,7 +21,7 @@ use report::Report;
 use tonnage_state::{DisruptionPolicy, Pending};
 
 use crate::options::{PolicyOptions, SavingsOptions};
-use crate::scene::{Scene, SceneOptions, solve};
+use crate::scene::{Scene, SceneOptions};
 use crate::terminal::{self, Progress};
 
 pub const EXIT_STATUS: &str = "Exit status: 0 if every pod and request is placed, 1 if some cannot be, \
@@ -75,7 +76,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let mut view = cluster.view(Pending::Unbound, pools, options.policy.policy());
     notes.extend(doubts::about(&view.snapshot));
     let later = scheduled::take(&mut view, &triggers);
-    let mut plan = solve(&view.snapshot)?;
+    let (mut plan, spreading) = spreading::solve_and_compare(&view.snapshot)?;
     let answers = requests::extend(&mut cluster, &open, &mut view.snapshot, &mut plan)?;
     let idle = cluster.all_pods().filter(|(_, pod)| pod.node.is_none() && cluster.is_consumer(pod)).count();
     if idle > 0 {
@@ -101,6 +102,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         options.rightsize.then(|| rightsizing::compare(&cluster, &view.snapshot, &triggers, &mut notes)).transpose()?;
     let report = Report {
         rightsizing,
+        spreading: Some(spreading),
         steady,
         scheduled: &runs,
         ..Report::new(&view, &plan, &answers, moves.as_ref(), &skipped, &notes)

@@ -19,6 +19,7 @@ pub struct Report<'a> {
     pub lower_bound_per_hour: f64,
     #[serde(rename = "steadyPricePerHour", serialize_with = "price_of")]
     pub steady: Steady,
+    pub spreading: Option<super::spreading::Spreading>,
     pub scheduled: &'a [Run],
     pub new_nodes: Vec<NewNode<'a>>,
     pub existing_nodes: Vec<ExistingNode<'a>>,
@@ -113,6 +114,7 @@ impl<'a> Report<'a> {
             price_per_hour: plan.price().dollars(),
             lower_bound_per_hour: plan.lower_bound.dollars(),
             steady: Steady::of(plan),
+            spreading: None,
             scheduled: &[],
             new_nodes,
             existing_nodes: existing_nodes.collect(),

@@ -89,7 +89,8 @@ pub fn summary(report: &Report) -> String {
         finite => format!("{} if {} ran all month", hourly(price), some_of(&finite)),
     };
     let (nodes, pods) = (counted(nodes.len(), "new node"), counted(total(pods), "pod"));
-    format!("{nodes} for {pods}: {cost}.\n{}", closeness(price, floor))
+    let spreading = report.spreading.as_ref().and_then(|spreading| spreading.summary());
+    [format!("{nodes} for {pods}: {cost}."), closeness(price, floor)].into_iter().chain(spreading).join("\n")
 }
 
 pub fn scheduled_rows<'r>(report: &'r Report) -> impl Iterator<Item = [String; 6]> + 'r {

@@ -3,13 +3,12 @@
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 /// Each with the variable that also sets it.
-const OF_KARPENTER: [(&str, &str); 6] = [
+const OF_KARPENTER: [(&str, &str); 5] = [
     ("cpu-requests", "CPU_REQUESTS"),
     ("disable-controller-warmup", "DISABLE_CONTROLLER_WARMUP"),
     ("enable-profiling", "ENABLE_PROFILING"),
     ("karpenter-service", "KARPENTER_SERVICE"),
     ("memory-limit", "MEMORY_LIMIT"),
-    ("scheduler-config", "SCHEDULER_CONFIG"),
 ];
 const OF_CLUSTER_AUTOSCALER: &str = "\
     v add-dir-header allowed-scheduler-names alsologtostderr alsologtostderrthreshold async-node-groups \
@@ -29,7 +28,7 @@ const OF_CLUSTER_AUTOSCALER: &str = "\
     node-removal-latency-tracking-enabled one-output parallel-drain parallel-scale-up pod-injection-limit \
     predicate-parallelism profiling record-duplicated-events regional salvo-scale-up salvo-scale-up-budget \
     scale-down-candidates-pool-min-count scale-down-candidates-pool-ratio scale-down-simulation-timeout \
-    scale-from-unschedulable scaleup-simulation-for-skipped-node-groups-enabled scheduler-config-file skip-headers \
+    scale-from-unschedulable scaleup-simulation-for-skipped-node-groups-enabled skip-headers \
     skip-log-headers stderrthreshold unremovable-node-recheck-timeout user-agent vmodule";
 const OF_VERTICAL_POD_AUTOSCALER: &str = "\
     checkpoints-timeout cpu-integer-post-processor-enabled humanize-memory memory-saver min-checkpoints reload-cert \

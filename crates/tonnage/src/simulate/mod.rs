@@ -1,7 +1,9 @@
 //! `tonnage simulate`.
 
+pub mod bill;
 mod chart;
 mod html;
+mod levels;
 mod report;
 mod table;
 
@@ -10,8 +12,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bill::Bill;
 use clap::{Args, ValueEnum};
 use report::Report;
+use tonnage_decide::Settings;
 use tonnage_manifests::{InputError, catalog};
 use tonnage_sim::{Scenario, Stage, Timeline, Timings, clock};
 use tonnage_state::convert::go_duration;
@@ -42,6 +46,12 @@ pub struct Options {
     /// A CSV file with the columns seconds, workload, event and value
     #[arg(long, value_name = "FILE")]
     timeline: PathBuf,
+    /// What the nodes really cost, as `record` writes it [default: bill.csv beside the timeline, if it is there]
+    #[arg(long, value_name = "FILE")]
+    bill: Option<PathBuf>,
+    /// Also play the timeline with every pool at each --consolidation-level, and show the trade
+    #[arg(long)]
+    compare_levels: bool,
     /// generic, aws, azure, kwok, or a CSV file
     #[arg(long, value_name = "NAME|FILE", default_value = "generic")]
     catalog: String,
@@ -82,8 +92,13 @@ fn time_or_never(text: &str) -> Result<TimeOrNever, tonnage_state::convert::Dura
 }
 
 impl Options {
-    fn load(&self, catalog: tonnage_model::Catalog) -> Result<(Scenario, Timeline), Vec<InputError>> {
+    fn load(
+        &self,
+        catalog: tonnage_model::Catalog,
+        settings: &Settings,
+    ) -> Result<(Scenario, Timeline, Option<Bill>), Vec<InputError>> {
         let mut scenario = Scenario::read(&self.files, Arc::new(catalog))?;
+        scenario.default_spread = settings.default_spread.clone();
         if let Some(TimeOrNever(time)) = self.consolidate_after {
             scenario.set_consolidate_after(time);
         }
@@ -91,13 +106,16 @@ impl Options {
             scenario.notes.insert(0, format!("The {} catalog holds {}.", built_in.name, built_in.about()));
         }
         scenario.notes.extend(self.deciding.gates.unknown());
-        if self.boot_time >= self.deciding.settings().registration_timeout {
+        if self.boot_time >= settings.registration_timeout {
             scenario
                 .notes
                 .push("No node joins, since --boot-time is longer than the time that it has to register.".into());
         }
         let timeline = Timeline::read(&self.timeline, &scenario)?;
-        Ok((scenario, timeline))
+        let beside = || Some(self.timeline.with_file_name(bill::FILE)).filter(|path| path.is_file());
+        let path = self.bill.clone().or_else(beside);
+        scenario.notes.extend(path.iter().map(|path| format!("The recorded bill is {}.", path.display())));
+        Ok((scenario, timeline, path.map(|path| Bill::read(&path)).transpose().map_err(|error| vec![error])?))
     }
 }
 
@@ -105,7 +123,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let settings = options.deciding.settings();
     let progress = Progress::start();
     progress.say("Reading the manifests and the timeline");
-    let (scenario, timeline) = match options.load(options.deciding.gates.catalog(&options.catalog)?) {
+    let (scenario, timeline, bill) = match options.load(options.deciding.gates.catalog(&options.catalog)?, &settings) {
         Ok(loaded) => loaded,
         Err(errors) => {
             progress.end();
@@ -126,13 +144,16 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         Stage::Settling => progress.say("Waiting for the cluster to settle"),
         Stage::Floor => progress.say("Planning for the floor"),
     })?;
+    progress.say("Simulating each level");
+    let levels = options.compare_levels.then(|| levels::compare(&scenario, &timeline, &run)).transpose()?;
     progress.end();
 
-    let report = Report { outcome: &outcome, notes: &scenario.notes };
+    let recorded = bill.map(|bill| bill.beside(&outcome.figures));
+    let report = Report { outcome: &outcome, notes: &scenario.notes, recorded, levels };
     terminal::print(&match options.output {
         Format::Table => table::render(&report),
         Format::Html => html::render(&report),
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
     })?;
-    Ok(ExitCode::from(u8::from(!outcome.violations.is_empty() || outcome.pending_at_end > 0)))
+    Ok(ExitCode::from(u8::from(!report.problems().is_empty())))
 }

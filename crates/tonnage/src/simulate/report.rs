@@ -10,6 +10,10 @@ use crate::terminal::{counted, inert, signed};
 #[derive(Serialize)]
 pub struct Report<'r> {
     pub notes: &'r [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recorded: Option<super::bill::Recorded>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub levels: Option<Vec<super::levels::AtLevel>>,
     #[serde(flatten)]
     pub outcome: &'r Outcome,
 }
@@ -39,6 +43,20 @@ impl Report<'_> {
         )
     }
 
+    pub fn beside_recorded(&self) -> Option<String> {
+        let (recorded, cost) = (self.recorded.as_ref()?, self.outcome.figures.cost);
+        let comparison = match 100.0 * (cost / recorded.cost - 1.0) {
+            _ if recorded.cost == 0.0 => String::new(),
+            gap => format!(" Tonnage's is {:.1}% {}.", gap.abs(), if gap < 0.0 { "lower" } else { "higher" }),
+        };
+        let unpriced = crate::scene::unpriced_note(recorded.unpriced_nodes as usize).map(|note| format!(" {note}"));
+        let (cost, mean) = (signed(recorded.cost), signed(recorded.mean_price_per_hour));
+        Some(format!(
+            "The recorded bill was {cost}: {mean} an hour on average.{comparison}{}",
+            unpriced.unwrap_or_default()
+        ))
+    }
+
     /// Each is a name and its value.
     pub fn totals(&self) -> Vec<[String; 2]> {
         let figures = &self.outcome.figures;
@@ -48,6 +66,9 @@ impl Report<'_> {
             ("Evictions", figures.evictions.to_string()),
             ("Outages of single pods", figures.outages.single.to_string()),
             ("Outages of replicated workloads", figures.outages.replicated.to_string()),
+            ("Moves that launched a node", figures.moves.launching.to_string()),
+            ("Of those, rolled back", figures.moves.rolled_back.to_string()),
+            ("Work of Jobs lost to evictions", format!("{:.1}%", 100.0 * figures.lost_work)),
             ("Pending pod-seconds", format!("{:.0}", figures.pending_pod_seconds)),
             ("Replicated workloads on one node", format!("{:.1}%", 100.0 * figures.on_one_node)),
         ];
@@ -63,6 +84,8 @@ impl Report<'_> {
     /// Why the exit status is 1.
     pub fn problems(&self) -> Vec<String> {
         let Outcome { violations, pending_at_end, seed, .. } = self.outcome;
+        let at_levels = self.levels.iter().flatten().flat_map(|level| &level.violations);
+        let violations: Vec<_> = violations.iter().chain(at_levels).collect();
         let broken = violations.iter().map(|violation| {
             format!(
                 "Safety rule {} was broken at {}: {}.",

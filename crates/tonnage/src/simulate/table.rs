@@ -29,9 +29,12 @@ pub fn render(report: &Report) -> String {
     let header = ["FROM", "PRICE/H", "FLOOR/H", "PODS", "PENDING", "NODES", "LAUNCHED", "EVICTIONS"];
     let mut parts = vec![
         table(header, 1, periods.chunks(periods.len().div_ceil(ROWS)).map(row)),
-        report.headline(),
+        [report.headline()].into_iter().chain(report.beside_recorded()).join("\n"),
         table(["FIGURE", "VALUE"], 1, report.totals().into_iter()),
     ];
+    if let Some(levels) = &report.levels {
+        parts.push(table(super::levels::HEADER, 1, levels.iter().map(|level| level.row())));
+    }
     if let Some(faults) = &report.outcome.faults {
         parts.push(table(["FAULT", "COUNT"], 1, report::faults_by_kind(faults)));
     }

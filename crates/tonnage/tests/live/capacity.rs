@@ -59,7 +59,7 @@ fn an_overlay_changes_what_is_bought_and_a_broken_one_removes_nothing() {
 fn a_buffer_keeps_room_refills_it_and_gives_it_up() {
     let buffer = capacity_buffer("b", "scalableRef: {apiGroup: apps, kind: Deployment, name: d}, replicas: 1");
     let dangling = capacity_buffer("dangling", "podTemplateRef: {name: absent}, replicas: 1");
-    let only_empty = leashed("p", "small").set("spec.disruption", "budgets: [{nodes: 100%}]");
+    let only_empty = fixed_pool("p", "small").set("spec.disruption", "budgets: [{nodes: 100%}]");
     let plane = cluster(&[only_empty, deployment("d", 0, "cpu: 2"), buffer, dangling]);
     let flags = ["--feature-gates=CapacityBuffer=true"];
     let first = start(&plane, &flags);

@@ -15,7 +15,7 @@ fn a_node_too_full_for_a_new_daemon_drifts_if_asked() {
 
 #[test]
 fn an_expired_node_goes_whatever_the_budget_and_a_deadline_ends_its_protection() {
-    let short_lived = leashed("p", "small").with("expireAfter: 15s, terminationGracePeriod: 8s");
+    let short_lived = fixed_pool("p", "small").with("expireAfter: 15s, terminationGracePeriod: 8s");
     let guarded =
         deployment("d", 1, "cpu: 1").set("spec.template.metadata", PROTECTED).with("terminationGracePeriodSeconds: 1");
     let plane = cluster(&[short_lived, guarded, pod_budget("d", "minAvailable: 1")]);

@@ -20,7 +20,7 @@ fn start_dry(plane: &ControlPlane, flags: &[&str]) -> Autoscaler {
 
 #[test]
 fn beside_the_leader_it_says_what_it_would_launch_and_save_for_a_pool_of_any_class() {
-    let plane = cluster(&[leashed("p", "large"), deployment("d", 1, "cpu: 1"), autoscaler("d", "Recreate")]);
+    let plane = cluster(&[fixed_pool("p", "large"), deployment("d", 1, "cpu: 1"), autoscaler("d", "Recreate")]);
     let incumbent = start(&plane, &[]);
     let node = text(&plane.running("", 1)[0]["spec"]["nodeName"]).to_owned();
     let dry = start_dry(&plane, &["--catalog", CATALOG, "--vpa"]);
@@ -33,7 +33,7 @@ fn beside_the_leader_it_says_what_it_would_launch_and_save_for_a_pool_of_any_cla
     // It spends the whole budget, as a node that the other autoscaler drains would.
     let leaving = tonnage_testbed::manifests::node("leaving", 1, &format!("{NODE_POOL}: p"));
     plane.apply(&[leaving.set("spec", "taints: [{key: karpenter.sh/disrupted, effect: NoSchedule}]")]);
-    unleash(&plane, "p", "1");
+    open_pool(&plane, "p", "1");
     plane.patch("VerticalPodAutoscaler/d/status", "status: {recommendation: {containerRecommendations: [{containerName: main, target: {cpu: 1500m}, lowerBound: {cpu: 1400m}}]}}");
     assert_eq!(await_log(&plane, &dry, "would launch nodes", "1 small in e")["price_per_hour"], 0.1);
     assert_eq!(await_log(&plane, &dry, "would remove nodes", &node)["replacements"], "1 small in p");

@@ -15,6 +15,7 @@ mod monitoring;
 mod placement;
 mod plan;
 mod provisioning;
+mod record;
 mod requests;
 mod schema;
 mod simulated;
@@ -70,10 +71,6 @@ fn await_unschedulable(plane: &ControlPlane, count: usize) {
     plane.wait_until("the scheduler to fail the pods", || plane.list("Pod").iter().filter(has_failed).count() == count);
 }
 
-fn label<'a>(object: &'a Value, key: &str) -> &'a str {
-    text(&object["metadata"]["labels"][key])
-}
-
 /// One label of every object of a kind, sorted.
 fn labels(plane: &ControlPlane, kind: &str, key: &str) -> String {
     plane.list(kind).iter().map(|object| label(object, key)).sorted().join(" ")
@@ -92,10 +89,6 @@ fn names(objects: &[Value]) -> Vec<String> {
     objects.iter().map(|object| name(object).to_owned()).sorted().collect()
 }
 
-fn is_disrupted(node: &Value) -> bool {
-    taints(node).contains(&"karpenter.sh/disrupted")
-}
-
 /// Waits until the nodes are of these types, with no taint but those that stay and no claim left over.
 #[track_caller]
 fn await_types(plane: &ControlPlane, types: &str) {
@@ -111,24 +104,15 @@ fn await_gone(plane: &ControlPlane, object: &str) {
     plane.wait_until(&format!("{object} to go"), || plane.get(object).is_none());
 }
 
-/// A pool of one type that removes nothing by choice, until [`unleash`].
-fn leashed(name: &str, kind: &str) -> Value {
-    let only = format!("requirements: [{{key: {INSTANCE_TYPE}, operator: In, values: [{kind}]}}]");
-    pool(name).with(&only).set("spec.disruption", "budgets: [{nodes: '0'}]")
-}
-
 /// Opens the pool to every type, under this budget.
-fn unleash(plane: &ControlPlane, pool: &str, budget: &str) {
-    let patch =
-        format!("spec: {{template: {{spec: {{requirements: []}}}}, disruption: {{budgets: [{{nodes: '{budget}'}}]}}}}");
-    plane.patch(&format!("NodePool/{pool}"), &patch);
+fn open_pool(plane: &ControlPlane, pool: &str, budget: &str) {
+    plane.patch(&format!("NodePool/{pool}"), &opening(budget));
 }
 
 fn change_template(plane: &ControlPlane, pool: &str) {
-    plane.patch(&format!("NodePool/{pool}"), "spec: {template: {metadata: {labels: {revision: second}}}}");
+    plane.patch(&format!("NodePool/{pool}"), SECOND_REVISION);
 }
 
-const PROTECTED: &str = "annotations: {karpenter.sh/do-not-disrupt: 'true'}";
 const DISRUPTED: &str = "karpenter_nodeclaims_disrupted_total";
 
 /// A pool whose nodes take only the pods that ask for it with [`in_pool`].

@@ -36,7 +36,7 @@ fn slow_to_boot(plane: &ControlPlane) {
 #[ignore = "needs TONNAGE_TEST_RELEASED"]
 fn launches_are_finished_and_none_is_repeated() {
     for ending in ENDINGS {
-        let pools = [own_pool("unrecorded"), leashed("p", "medium")];
+        let pools = [own_pool("unrecorded"), fixed_pool("p", "medium")];
         let plane = cluster(&[&pools[..], &[in_pool("unrecorded"), deployment("d", 6, "cpu: 2")]].concat());
         slow_to_boot(&plane);
         // This pool's machine is launched, but its claim does not come to say so.
@@ -65,12 +65,12 @@ fn launches_are_finished_and_none_is_repeated() {
 #[ignore = "needs TONNAGE_TEST_RELEASED"]
 fn a_consolidation_that_waits_for_its_replacement_is_rolled_back() {
     for ending in ENDINGS {
-        let plane = cluster(&[leashed("p", "large"), deployment("d", 2, "cpu: 500m")]);
+        let plane = cluster(&[fixed_pool("p", "large"), deployment("d", 2, "cpu: 500m")]);
         await_unschedulable(&plane, 2);
         let released = start_released(&plane, &[]);
         let (pods, old) = (uids(&plane.running("", 2)), name(&the_only(&plane, "Node")).to_owned());
         slow_to_boot(&plane);
-        unleash(&plane, "p", "1");
+        open_pool(&plane, "p", "1");
         plane.wait_until("a replacement", || plane.list("NodeClaim").len() == 2);
         end(released, &plane, ending);
         plane.patch("NodePool/p", "spec: {disruption: {consolidationPolicy: WhenEmpty}}");
@@ -86,13 +86,13 @@ fn a_consolidation_that_waits_for_its_replacement_is_rolled_back() {
 #[ignore = "needs TONNAGE_TEST_RELEASED"]
 fn a_consolidation_that_drains_is_finished_on_its_replacement() {
     for ending in ENDINGS {
-        let plane = cluster(&[leashed("p", "large"), deployment("d", 2, "cpu: 500m")]);
+        let plane = cluster(&[fixed_pool("p", "large"), deployment("d", 2, "cpu: 500m")]);
         veto(&plane, "{apiGroups: [''], resources: [pods/eviction], operations: [CREATE]}", "false");
         await_unschedulable(&plane, 2);
         let mut released = start_released(&plane, &[]);
         released.may_be_refused = true;
         let (pods, old) = (uids(&plane.running("", 2)), name(&the_only(&plane, "Node")).to_owned());
-        unleash(&plane, "p", "1");
+        open_pool(&plane, "p", "1");
         plane.wait_until("the drain to begin", || {
             plane.get(&format!("NodeClaim/{old}")).unwrap()["metadata"]["deletionTimestamp"].is_string()
         });
@@ -113,7 +113,7 @@ fn a_consolidation_that_drains_is_finished_on_its_replacement() {
 #[ignore = "needs TONNAGE_TEST_RELEASED"]
 fn a_booking_keeps_its_machines_whether_they_boot_or_run() {
     for (ending, is_booting) in ENDINGS.into_iter().cartesian_product([true, false]) {
-        let eager = leashed("p", "medium").set("spec.disruption", "budgets: [{nodes: 100%}]");
+        let eager = fixed_pool("p", "medium").set("spec.disruption", "budgets: [{nodes: 100%}]");
         let plane = cluster(&[vec![eager], three_sizes(atomic_request)].concat());
         if is_booting {
             slow_to_boot(&plane);

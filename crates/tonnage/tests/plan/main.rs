@@ -23,6 +23,7 @@ mod provisioning_requests;
 mod replacements;
 mod requests;
 mod scheduled;
+mod spreading;
 mod vertical;
 mod volumes;
 mod workloads;

@@ -27,7 +27,8 @@ fn the_json_has_the_documented_form() {
     };
     let expected = format!(
         "{{pricePerHour: 0.29, lowerBoundPerHour: null, newNodes: [{}, {}], removedNodes: [], skipped: {{}}, notes: [], \
-         provisioningRequests: [], steadyPricePerHour: 0.29, scheduled: [], \
+                  provisioningRequests: [], steadyPricePerHour: 0.29, scheduled: [], \
+         spreading: {{replicatedWorkloads: 1, onOneNode: 0, inOneZone: 1, unspreadPricePerHour: 0.29}}, \
          existingNodes: [{{name: old, pods: [{{workload: Pod/default/tiny, count: 1}}]}}], \
          unschedulable: [{{workload: Pod/default/huge, count: 1, reason: '{REASON}'}}]}}",
         node("medium", 0.19, 4),
@@ -54,6 +55,7 @@ old               1
 
 2 new nodes for 8 pods: $0.3800 an hour, $277 a month.
 That is the cheapest possible.
+Of 1 replicated workload, 0 would be on one node and 1 in one zone. Spreading them costs nothing.
 
 1 pod cannot be placed:
   Pod/default/huge (1 pod)

@@ -66,7 +66,14 @@ fn pair_on_a_dear_node(label: &str, free: &[u32], steers: bool) -> Review {
     shape.labels.insert(label, "pair");
     shape.affinity[0].selector.0[0].key = label.into();
     snapshot.settle(0, &Arc::new(shape), 2);
-    let tenant = |resident| Tenant { resident, resized: None, workload: "pair".into(), cost: 1.0, is_steered: true };
+    let tenant = |resident| Tenant {
+        resident,
+        resized: None,
+        workload: "pair".into(),
+        cost: 1.0,
+        is_steered: true,
+        ..Tenant::default()
+    };
     let candidate = Candidate {
         node: 0,
         pool: "p".into(),
@@ -81,7 +88,7 @@ fn pair_on_a_dear_node(label: &str, free: &[u32], steers: bool) -> Review {
         standings: vec![Standing { can_be_held: true, ..Standing::default() }; snapshot.nodes.len()],
         snapshot,
         candidates: vec![candidate],
-        pools: [("p".into(), PoolTerms { allowed: [1; 3], balance: None })].into(),
+        pools: [("p".into(), PoolTerms { allowed: [1; 3], least_saving: 0.04, ..PoolTerms::default() })].into(),
         steers,
         ..Review::default()
     }

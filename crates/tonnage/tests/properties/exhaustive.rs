@@ -85,16 +85,19 @@ fn the_floor_is_never_above_the_optimum_and_the_plan_reaches_it() {
             pods.extend(vec![pod; replicas]);
         }
 
-        let (plan, best) = (solve(&snapshot(&catalog, &objects)), f64::from(optimum(&machines, free, &pods)) / 100.0);
+        let (mut cluster, best) = (snapshot(&catalog, &objects), f64::from(optimum(&machines, free, &pods)) / 100.0);
+        let spread = solve(&cluster);
+        assert!(spread.unplaced.is_empty() && spread.lower_bound.dollars() <= best + 1e-9, "seed {seed}");
+        cluster.policy.spreads_replicas = false;
+        let plan = solve(&cluster);
         let (price, floor) = (plan.price().dollars(), plan.lower_bound.dollars());
         assert!(
             plan.unplaced.is_empty() && floor <= best + 1e-9 && best <= price + 1e-9,
             "seed {seed}: {floor} {best} {price}"
         );
         // At this effort nothing is packed exactly, so the LP and the greedy steps answer for themselves.
-        let mut hurried = snapshot(&catalog, &objects);
-        hurried.policy.effort = 0;
-        let quick = solve(&hurried);
+        cluster.policy.effort = 0;
+        let quick = solve(&cluster);
         assert!(quick.unplaced.is_empty() && quick.lower_bound.dollars() <= best + 1e-9, "seed {seed}");
         if best > 0.0 {
             quick_excess += (quick.price().dollars() / best - 1.0) / count;

@@ -13,7 +13,9 @@ const MANY: usize = 40;
 
 #[track_caller]
 fn checked(objects: &[Value]) -> Plan {
-    let snapshot = snapshot(CATALOG, objects);
+    let mut snapshot = snapshot(CATALOG, objects);
+    // A team that is alone gets no second node to spread over, so the prices would differ by design.
+    snapshot.policy.spreads_replicas = false;
     let plan = solve(&snapshot);
     assert_eq!(check(&snapshot, &plan), Ok(()));
     plan

@@ -59,8 +59,14 @@ impl World {
     fn question(&self, budget: usize, steers: bool) -> Review {
         let candidates = self.machines.iter().enumerate().filter_map(|(at, (price, fixed, _))| {
             let node = &self.snapshot.nodes[at];
-            let tenant =
-                |resident| Tenant { resident, resized: None, workload: "w".into(), cost: 1.0, is_steered: true };
+            let tenant = |resident| Tenant {
+                resident,
+                resized: None,
+                workload: "w".into(),
+                cost: 1.0,
+                is_steered: true,
+                ..Tenant::default()
+            };
             let tenants = (*fixed..node.residents.len()).map(tenant).collect_vec();
             let reason = if tenants.is_empty() { Reason::Empty } else { Reason::Underutilized };
             Some(Candidate {
@@ -80,7 +86,7 @@ impl World {
             can_be_held: price.is_some(),
             ..Standing::default()
         };
-        let terms = PoolTerms { allowed: [budget; 3], balance: None };
+        let terms = PoolTerms { allowed: [budget; 3], least_saving: 0.04, ..PoolTerms::default() };
         Review {
             snapshot: self.snapshot.clone(),
             standings: self.machines.iter().map(standing).collect(),

@@ -24,12 +24,12 @@ fn a_workload_that_the_timeline_does_not_name_starts_at_its_own_replicas() {
 
 /// `small` and `filler` share one node and `web` gets a second. Once `filler` has gone, one of the nodes is emptied.
 fn consolidation(flags: &[&str], more: &[Value]) -> Value {
-    let objects = [
-        pool("p"),
-        deployment("small", 1, "cpu: 1"),
-        deployment("filler", 1, "cpu: 3"),
-        deployment("web", 1, "cpu: 1"),
-    ];
+    consolidation_of("RollingUpdate", flags, more)
+}
+
+fn consolidation_of(strategy: &str, flags: &[&str], more: &[Value]) -> Value {
+    let single = |name| deployment(name, 1, "cpu: 1").set("spec", &format!("strategy: {{type: {strategy}}}"));
+    let objects = [pool("p"), single("small"), deployment("filler", 1, "cpu: 3"), single("web")];
     figures(
         flags,
         &[&objects, more].concat(),
@@ -38,10 +38,12 @@ fn consolidation(flags: &[&str], more: &[Value]) -> Value {
 }
 
 #[test]
-fn evicting_the_only_pod_of_a_workload_is_an_outage() {
-    let run = consolidation(&[], &[]);
-    assert_eq!((&run["evictions"], &run["outages"]), (&json!(1), &json!({"single": 1, "replicated": 0})));
-    assert_eq!(run["finalPricePerHour"], PRICE);
+fn evicting_the_only_pod_of_a_workload_is_an_outage_unless_it_surges() {
+    for (strategy, outages) in [("Recreate", 1), ("RollingUpdate", 0)] {
+        let run = consolidation_of(strategy, &[], &[]);
+        assert_eq!((&run["evictions"], &run["outages"]), (&json!(1), &json!({"single": outages, "replicated": 0})));
+        assert_eq!(run["finalPricePerHour"], PRICE);
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `tonnage simulate`, as a user runs it. The catalog has one type: 4 cores for $0.20 an hour.
 
 mod bad_input;
+mod comparisons;
 mod figures;
 mod output;
 

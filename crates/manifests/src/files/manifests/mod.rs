@@ -121,6 +121,11 @@ impl Manifests {
         Self { catalog, loaded, workloads, unadmitted, duplicates, unknown_fields, errors, objects_read: 0 }
     }
 
+    pub fn with_default_spread(mut self, spread: tonnage_state::DefaultSpread) -> Self {
+        self.loaded.cluster.defaults.spread = spread;
+        self
+    }
+
     /// Whether each workload that is scaled horizontally has its most replicas.
     pub fn at_max_replicas(mut self, is_at_max: bool) -> Self {
         self.workloads.is_at_max = is_at_max;

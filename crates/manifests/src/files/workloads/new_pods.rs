@@ -124,8 +124,11 @@ impl Missing<'_> {
             let of_templates = claim_templates
                 .iter()
                 .map(|claim| Mount::of_template(pod.map(|pod| claim_name(claim, pod)), &claim.spec));
+            let workload = Name::from(format!("{}/{}/{}", self.owner.kind, self.namespace, self.owner.name));
+            cluster.defaults.spread.apply(&self.owner.kind, &spec, &mut shape);
+            shape.replica_of = convert::is_replica(&self.owner.kind, &spec).then(|| workload.clone());
             Ok(Wanted {
-                workload: format!("{}/{}/{}", self.owner.kind, self.namespace, self.owner.name).into(),
+                workload,
                 shape: Arc::new(shape),
                 sizing: Sizing::new(self.owner.clone(), &metadata, &spec),
                 mounts: mounts(None, &spec).into_iter().chain(of_templates).collect(),

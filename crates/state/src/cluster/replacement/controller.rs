@@ -39,6 +39,10 @@ pub struct Owner {
     /// The first ordinal of a StatefulSet that makes its pods in order, while some are not ready.
     pub(super) waits_from: Option<i32>,
     pub(super) trouble: Option<Trouble>,
+    /// Whether its replicas have been seen to change.
+    pub(in crate::cluster) was_scaled: bool,
+    /// A Job's, in seconds.
+    pub(in crate::cluster) active_deadline: Option<i64>,
 }
 
 fn pods_at_once(kind: &str, spec: &WorkloadSpec, status: &WorkloadStatus) -> Option<i64> {
@@ -139,11 +143,17 @@ impl Owner {
             waits_from: (is_ordered && has.is_some() && Some(status.ready_replicas) < wanted)
                 .then_some(spec.ordinals.start),
             trouble,
+            was_scaled: known.is_some_and(|known| known.was_scaled || known.wanted != wanted),
+            active_deadline: spec.active_deadline_seconds,
         }
     }
 
+    pub(in crate::cluster) fn wanted(&self) -> Option<i64> {
+        self.wanted
+    }
+
     /// The most pods that it has at once, while it rolls so many out.
-    pub(super) fn peak(&self, replicas: i64) -> i64 {
+    pub(in crate::cluster) fn peak(&self, replicas: i64) -> i64 {
         replicas.saturating_add(self.surge.map_or(0, |surge| surge.among(replicas)))
     }
 

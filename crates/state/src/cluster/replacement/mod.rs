@@ -84,7 +84,7 @@ impl Replacement {
 
 impl SharedPodSpec {
     /// The controller that would replace such a pod.
-    fn controller(&self) -> Option<Link> {
+    pub(super) fn controller(&self) -> Option<Link> {
         let (kind, name) = self.owner.as_ref().filter(|_| self.is_controlled)?;
         Some(Link { group: self.admitted.controller_group.clone(), kind: kind.clone(), name: name.clone() })
     }
@@ -110,6 +110,10 @@ impl ClusterState {
         if self.replacement.listed_kinds.insert(kind.into()) {
             self.sizes_changed();
         }
+    }
+
+    pub(super) fn are_listed(&self, kind: &str) -> bool {
+        self.replacement.listed_kinds.contains(kind)
     }
 
     /// For a pod that is about to be stored.

@@ -121,7 +121,7 @@ impl ClusterState {
         };
         ranges.add_defaults(&mut resources);
         let mut shape = changed.unwrap_or_else(|| Shape::clone(&shared.shape));
-        shape.requests = resources.requests();
+        (shape.requests, shape.replica_of) = (resources.requests(), shared.shape.replica_of.clone());
         let written = template.as_ref().map_or(running, |template| &template.resources).clone();
         let pinned_to = template.map(|template| template.node_name.clone()).filter(|node| !node.is_empty());
         shape.node_rules.selector.0.extend(pinned_to.clone().map(|node| Requirement::equals(keys::NODE_NAME, node)));

@@ -44,14 +44,16 @@ impl ClusterState {
             .into_iter()
             .flatten()
             .find_map(|link| Some(format!("Its {link} {}.", self.owner(namespace, link)?.why_no_pods(now)?)));
-        troubled.or_else(|| {
-            let awaited = self.awaited_sibling(pod)?;
-            Some(format!("Its {controller} makes its pods in order, and waits until {} is ready.", awaited.name))
-        })
+        troubled.or_else(|| self.why_awaits_sibling(pod))
+    }
+
+    pub(in crate::cluster) fn why_awaits_sibling(&self, pod: &PodRecord) -> Option<String> {
+        let (awaited, controller) = (self.awaited_sibling(pod)?, pod.shared.controller()?);
+        Some(format!("Its {controller} makes its pods in order, and waits until {} is ready.", awaited.name))
     }
 
     /// An earlier pod of its StatefulSet, which must be ready before this one would be made again.
-    pub(in crate::cluster) fn awaited_sibling(&self, pod: &PodRecord) -> Option<Key> {
+    fn awaited_sibling(&self, pod: &PodRecord) -> Option<Key> {
         let controller = pod.shared.controller().filter(|_| pod.role == Role::Stateful)?;
         let namespace = &pod.shape().namespace;
         let earlier = i64::from(self.owner(namespace, &controller)?.waits_from?)..ordinal(&pod.shape().labels)?;
@@ -97,6 +99,12 @@ impl ClusterState {
                 quota.limit.refusal(&next, quota.claimed(&workload).saturating_add(beside - returned))
             })
         })
+    }
+
+    /// Whether its successor would be admitted while it still runs.
+    pub(in crate::cluster) fn has_quota_for_another(&self, pod: &PodRecord) -> bool {
+        let usage = self.quota_usage(&pod.shape().namespace);
+        usage.is_none_or(|usage| usage.refusal(&self.least_next_pod(&pod.shared), None).is_none())
     }
 
     /// Why the API server would refuse such a pod however much room its quotas have, as the end of a sentence.

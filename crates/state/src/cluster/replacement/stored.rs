@@ -81,6 +81,12 @@ impl ClusterState {
             }
             Arc::new(template)
         });
+        let had_pods = self.owner(&key.namespace, &link).is_some_and(|known| known.wanted > Some(0));
+        if let Some(parent) =
+            owner.parent.as_ref().filter(|_| kind == "ReplicaSet" && !had_pods && owner.wanted > Some(0))
+        {
+            self.note_new_revision(&key.namespace, parent);
+        }
         self.put_owner((key.namespace, link), Some(owner));
     }
 }

@@ -148,6 +148,8 @@ impl Template {
         let Ok(mut next) = convert::shape(pod.namespace.clone(), &metadata, &spec, &PodStatus::default()) else {
             return (Revision::Unknown, None);
         };
+        let kind = pod.replica_of.as_ref().and_then(|workload| workload.split('/').next());
+        defaults.spread.apply(kind.unwrap_or_default(), &spec, &mut next);
         if !is_known && has_rules_of(pod, &next) {
             return (Revision::Unknown, None);
         }

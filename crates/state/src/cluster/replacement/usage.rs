@@ -110,7 +110,7 @@ impl Replacement {
 }
 
 impl ClusterState {
-    pub(super) fn workload_of(&self, shared: &SharedPodSpec) -> Link {
+    pub(in crate::cluster) fn workload_of(&self, shared: &SharedPodSpec) -> Link {
         let top = |controller| self.top(&shared.shape.namespace, &controller, shared.likely_parent().as_ref());
         shared.controller().map(top).unwrap_or_default()
     }

@@ -25,6 +25,10 @@ pub(super) enum Sharing {
 type ClaimKey<'i> = (&'i Name, &'i Name);
 
 impl Storage {
+    pub(in crate::cluster) fn is_for_many_nodes(&self, namespace: &Name, claim: &Name) -> bool {
+        let modes = self.claim(namespace, claim).map(|claim| &claim.request.access_modes);
+        modes.is_some_and(|modes| modes.iter().any(|mode| mode.ends_with("Many")))
+    }
     pub(super) fn sharing(&self, claim: &Claim) -> Sharing {
         let volume = self.volumes.get(&claim.volume);
         let is_shared = |mode: &Name| mode.ends_with("Many");

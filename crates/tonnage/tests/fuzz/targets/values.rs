@@ -20,7 +20,9 @@ fn is_quantity(text: &str) -> bool {
 
 fn is_schedule(text: &str) -> bool {
     let now = Timestamp::from_second(1_800_000_000).unwrap();
-    text.parse::<Schedule>().map(|schedule| schedule.is_active(Duration::from_secs(90_000), now)).is_ok()
+    text.parse::<Schedule>()
+        .map(|schedule| schedule.is_active(Duration::from_secs(90_000), &jiff::tz::TimeZone::UTC, now))
+        .is_ok()
 }
 
 /// The text is a shell's command, a container's arguments, and its variables, one on each line.

@@ -26,7 +26,7 @@ fn a_quota_costs_no_pod_by_a_resize_or_by_consolidation() {
     let limited =
         deployment("d", 4, "cpu: 100m").set("spec.template.spec.containers.0.resources", "limits: {memory: 1Gi}");
     let quota = object("v1", "ResourceQuota", "q", "").with("hard: {limits.memory: 5Gi}");
-    let plane = cluster(&[leashed("p", "large"), quota, limited, autoscaler("d", "Recreate")]);
+    let plane = cluster(&[fixed_pool("p", "large"), quota, limited, autoscaler("d", "Recreate")]);
     let tonnage = start_parts(&plane, &["--vpa=webhook,updater", "--consolidation-cooldown=0s"]);
     let pods = await_limits(&plane, "1Gi");
     await_webhook(&plane);
@@ -44,7 +44,7 @@ fn a_quota_costs_no_pod_by_a_resize_or_by_consolidation() {
     plane.wait_until("the lower quota", || {
         plane.get("ResourceQuota/q").unwrap()["status"]["hard"]["limits.memory"] == "3Gi"
     });
-    unleash(&plane, "p", "100%");
+    open_pool(&plane, "p", "100%");
     await_event(&plane, "DisruptionBlocked", "ResourceQuota q");
     assert_eq!(await_limits(&plane, "1280Mi"), pods);
 

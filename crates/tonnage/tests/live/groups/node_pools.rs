@@ -23,7 +23,7 @@ fn a_pool_replaces_its_groups_nodes_with_cheaper_ones_under_its_budget() {
     assert!(bed.plane.event("DisruptionBlocked", "old-dear").contains("budget"));
     assert_eq!((labels(&bed.plane, "Node", NODE_POOL).as_str(), bed.fleet.writes().len()), ("p p", 0));
 
-    unleash(&bed.plane, "p", "1");
+    open_pool(&bed.plane, "p", "1");
     bed.await_targets("old-dear=0 old-fair=2 outside=0");
     bed.plane.running("", 2);
     assert_eq!(bed.fleet.writes(), ["old-fair+1", "old-dear-1", "old-fair+1", "old-dear-1"]);
@@ -44,7 +44,7 @@ fn a_pool_replaces_its_groups_nodes_with_cheaper_ones_under_its_budget() {
 fn one_process_serves_a_pool_and_a_group_and_holds_both_leases_for_the_time_given() {
     let bed = Bed::grpc([Group::new("a", 4, 0.1)]);
     bed.plane.install_definitions(tonnage_api::crd::definitions());
-    let small = leashed("p", "small").set("spec.disruption", "budgets: [{nodes: 100%}]");
+    let small = fixed_pool("p", "small").set("spec.disruption", "budgets: [{nodes: 100%}]");
     bed.pend(&[node_class("default"), small, deployment("small", 1, "cpu: 2"), deployment("large", 1, "cpu: 3")], 2);
     let providers = ["--provider=simulated,externalgrpc", &bed.flags[1], "--external-kubelet", "--catalog", CATALOG];
     let lease = ["--leader-elect-lease-duration=40s", "--leader-elect-renew-deadline=30s"];

@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn limits_count_as_requests_and_the_answer_waits_for_ready_nodes() {
     let limited = pod("t", "").set("spec.containers.0.resources", "limits: {cpu: 3}");
-    let plane = cluster(&[leashed("p", "medium"), pod_template(limited), atomic_request("r", &[("t", 4)])]);
+    let plane = cluster(&[fixed_pool("p", "medium"), pod_template(limited), atomic_request("r", &[("t", 4)])]);
     let _tonnage = start(&plane, &[ENABLED, "--simulate=slow-boot,delay=4s,after=3"]);
     assert!(answer(&plane, "r", WAITS).ends_with("of its 4 nodes to be ready."));
     assert!(answer(&plane, "r", BOUGHT).ends_with("on 4 nodes, 4 of them new."));
@@ -16,7 +16,7 @@ fn limits_count_as_requests_and_the_answer_waits_for_ready_nodes() {
 
 #[test]
 fn a_stock_out_on_the_last_of_100_nodes_is_replaced_or_leaves_nothing() {
-    let mut plane = cluster(&[leashed("p", "small"), template("t", "cpu: 2"), atomic_request("r", &[("t", 100)])]);
+    let mut plane = cluster(&[fixed_pool("p", "small"), template("t", "cpu: 2"), atomic_request("r", &[("t", 100)])]);
     plane.patience *= 3;
     let flags = [ENABLED, "--simulate=stock-out,type=small,after=99", "--provisioning-request-initial-backoff-time=1h"];
     let first = start(&plane, &flags);
@@ -34,7 +34,7 @@ fn a_stock_out_on_the_last_of_100_nodes_is_replaced_or_leaves_nothing() {
 
 #[test]
 fn after_a_crash_a_purchase_is_finished_or_released_whole() {
-    let plane = cluster(&[leashed("p", "small"), template("t", "cpu: 2")]);
+    let plane = cluster(&[fixed_pool("p", "small"), template("t", "cpu: 2")]);
     let crash_halfway = |request: &str, nodes: usize| {
         plane.apply(&[atomic_request(request, &[("t", 6)])]);
         let _killed = start(&plane, &[ENABLED, "--leader-elect=false", "--simulate=slow-launch,delay=1h,after=3"]);
@@ -63,7 +63,7 @@ fn after_a_crash_a_purchase_is_finished_or_released_whole() {
 #[test]
 fn a_deadline_or_a_deletion_releases_what_has_come() {
     let hurried = atomic_request("hurried", &[("t", 2)]).with("parameters: {ValidUntilSeconds: '12'}");
-    let plane = cluster(&[leashed("p", "small"), template("t", "cpu: 2")]);
+    let plane = cluster(&[fixed_pool("p", "small"), template("t", "cpu: 2")]);
     let _tonnage = start(&plane, &[ENABLED, "--simulate=never-ready,after=1"]);
     plane.apply(&[hurried, atomic_request("deleted", &[("t", 3)])]);
     plane.wait_until("the nodes", || plane.list("Node").len() >= 3);
@@ -76,7 +76,7 @@ fn a_deadline_or_a_deletion_releases_what_has_come() {
 #[test]
 fn of_two_large_requests_one_gets_all_of_a_limit_or_a_stock() {
     let pair = |names: [&str; 2]| names.map(|name| atomic_request(name, &[("t", 6)]));
-    let limited = leashed("p", "small").set("spec", "limits: {cpu: 16}");
+    let limited = fixed_pool("p", "small").set("spec", "limits: {cpu: 16}");
     let plane = cluster(&[&[limited, template("t", "cpu: 2")], &pair(["a", "b"])[..]].concat());
     let _tonnage =
         start(&plane, &[ENABLED, "--simulate=stock-out,after=14", "--provisioning-request-initial-backoff-time=1h"]);

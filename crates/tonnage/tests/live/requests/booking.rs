@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_tight_booking_survives_a_restart_and_a_stray_pod_and_every_consumer_runs() {
-    let eager = leashed("p", "medium").set("spec.disruption", "budgets: [{nodes: 100%}]");
+    let eager = fixed_pool("p", "medium").set("spec.disruption", "budgets: [{nodes: 100%}]");
     let plane = cluster(&[vec![eager], three_sizes(atomic_request)].concat());
     let flags = [ENABLED, "--leader-elect=false", "--hold-timeout=5s"];
     let killed = start(&plane, &flags);
@@ -33,7 +33,7 @@ fn await_only_held(plane: &ControlPlane, count: usize) {
 
 #[test]
 fn running_nodes_are_held_only_where_the_order_of_arrival_matters() {
-    let fixed = leashed("p", "medium").set("spec", "replicas: 4");
+    let fixed = fixed_pool("p", "medium").set("spec", "replicas: 4");
     let plane = cluster(&[fixed, template("one", "cpu: 1")]);
     let _tonnage = start(&plane, &[ENABLED, "--feature-gates=StaticCapacity=true"]);
     await_types(&plane, "medium medium medium medium");
@@ -57,7 +57,7 @@ fn running_nodes_are_held_only_where_the_order_of_arrival_matters() {
 #[test]
 fn room_that_the_scheduler_spoils_is_replaced_but_no_consumer_gets_more() {
     let sizes = [template("s", "cpu: 1"), template("l", "cpu: 4"), atomic_request("r", &[("s", 4), ("l", 1)])];
-    let plane = cluster(&[&[leashed("p", "medium")], &sizes[..]].concat());
+    let plane = cluster(&[&[fixed_pool("p", "medium")], &sizes[..]].concat());
     let tonnage = start(&plane, &[ENABLED, "--placement=scheduler"]);
     answer(&plane, "r", BOUGHT);
     plane.apply(&[consuming("r", deployment("s", 4, "cpu: 1"))]);
@@ -78,7 +78,7 @@ fn room_that_the_scheduler_spoils_is_replaced_but_no_consumer_gets_more() {
 
 #[test]
 fn an_expired_booking_frees_its_room_and_fails_if_consumers_are_stranded() {
-    let eager = leashed("p", "small").set("spec", "limits: {cpu: 4}, disruption: {budgets: [{nodes: 100%}]}");
+    let eager = fixed_pool("p", "small").set("spec", "limits: {cpu: 4}, disruption: {budgets: [{nodes: 100%}]}");
     let requests = ["unused", "outgrown"].map(|name| atomic_request(name, &[("t", 1)]));
     let plane = cluster(
         &[&[eager, template("t", "cpu: 2"), consuming("outgrown", pod("t", "cpu: 3"))], &requests[..]].concat(),
@@ -101,7 +101,7 @@ fn an_expired_booking_frees_its_room_and_fails_if_consumers_are_stranded() {
 fn consumers_that_could_preempt_find_their_nodes_open() {
     let urgent = pod("t", "cpu: 2").with("priorityClassName: high");
     let class = object("scheduling.k8s.io/v1", "PriorityClass", "high", "value: 10");
-    let plane = cluster(&[leashed("p", "small"), class, pod_template(urgent.clone()), pod("humble", "cpu: 2")]);
+    let plane = cluster(&[fixed_pool("p", "small"), class, pod_template(urgent.clone()), pod("humble", "cpu: 2")]);
     let _tonnage = start(&plane, &[ENABLED]);
     plane.running("", 1);
     plane.wait_until("the first node to be released", || held(&plane) == 0);

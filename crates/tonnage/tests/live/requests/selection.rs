@@ -6,7 +6,7 @@ const UNBUILDABLE: [&str; 3] = ["Failed", "True", "FailedToCreatePods"];
 
 /// A cluster with one ready node of 4 cpu.
 fn one_node(objects: &[Value]) -> ControlPlane {
-    let plane = cluster(&[leashed("p", "medium").set("spec", "limits: {cpu: 4}"), pod("resident", "")]);
+    let plane = cluster(&[fixed_pool("p", "medium").set("spec", "limits: {cpu: 4}"), pod("resident", "")]);
     let first = start(&plane, &[]);
     plane.running("", 1);
     await_types(&plane, "medium");
@@ -105,7 +105,7 @@ fn a_bad_request_fails_alone_and_those_of_others_are_left_untouched() {
 fn the_definition_may_come_late_and_with_only_the_older_version() {
     let plane = ControlPlane::start_bare();
     plane.install_definitions(tonnage_api::crd::definitions().into_iter().filter(|crd| *crd != definition()).collect());
-    plane.apply(&[node_class("default"), leashed("p", "small"), template("t", "cpu: 2"), pod("ordinary", "cpu: 1")]);
+    plane.apply(&[node_class("default"), fixed_pool("p", "small"), template("t", "cpu: 2"), pod("ordinary", "cpu: 1")]);
     let _tonnage = start(&plane, &[ENABLED]);
     plane.running("", 1);
 

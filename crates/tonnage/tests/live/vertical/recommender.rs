@@ -10,7 +10,7 @@ fn history_outlives_a_restart_and_neither_silence_nor_a_corrupt_checkpoint_lower
     let workloads = ["d", "broken"].map(|name| [deployment(name, 1, "cpu: 100m"), autoscaler(name, "Off")]);
     let orphan = object("autoscaling.k8s.io/v1", "VerticalPodAutoscalerCheckpoint", "gone-main", "")
         .with("vpaObjectName: gone, containerName: main");
-    let plane = cluster(&[&[leashed("p", "large"), orphan], workloads.as_flattened()].concat());
+    let plane = cluster(&[&[fixed_pool("p", "large"), orphan], workloads.as_flattened()].concat());
     let metrics = MetricsApi::start(&plane);
     let first = start_parts(&plane, &RECOMMENDER);
     plane.condition("VerticalPodAutoscaler/d", ["RecommendationProvided", "False", "NoMetrics"]);
@@ -81,7 +81,7 @@ fn a_total_is_capped_at_the_largest_node_and_trouble_shows_in_conditions() {
 #[test]
 fn a_renamed_container_gets_the_whole_minimum_and_a_kill_counts_though_its_pod_is_gone() {
     let plane =
-        cluster(&[leashed("p", "large"), deployment("d", 1, "cpu: 100m, memory: 1000Mi"), autoscaler("d", "Off")]);
+        cluster(&[fixed_pool("p", "large"), deployment("d", 1, "cpu: 100m, memory: 1000Mi"), autoscaler("d", "Off")]);
     MetricsApi::start(&plane).set("d", "cpu: 1m, memory: 1Mi");
     let _tonnage = start_parts(&plane, &[&RECOMMENDER[..], &["--min-history-to-lower-memory=0s"]].concat());
     await_target(&plane, "d", "cpu: 25m, memory: 250Mi");

@@ -44,7 +44,7 @@ fn usage_becomes_a_size_and_a_grown_pod_finds_its_node_ready() {
         &format!("spec: {{updatePolicy: {{updateMode: Initial}}, {}}}", for_all_containers("maxAllowed: {cpu: 900m}")),
     );
     await_target(&plane, "d", "cpu: 900m, memory: '1238659775'");
-    unleash(&plane, "p", "100%");
+    open_pool(&plane, "p", "100%");
     await_cpus(&plane, "d", "900m 900m");
     await_types(&plane, "small");
 }
@@ -88,7 +88,7 @@ fn a_pod_is_resized_in_place_and_else_evicted_or_left_by_its_mode() {
 
 #[test]
 fn without_a_live_webhook_nothing_is_evicted_until_there_is_one_again() {
-    let plane = cluster(&[leashed("p", "large"), deployment("d", 2, "cpu: 1"), autoscaler("d", "Recreate")]);
+    let plane = cluster(&[fixed_pool("p", "large"), deployment("d", 2, "cpu: 1"), autoscaler("d", "Recreate")]);
     let tonnage = start_parts(&plane, &["--vpa=updater"]);
     let webhook = || start_parts(&plane, &[NO_NODES, "--vpa=webhook"]);
     await_log(&plane, &tonnage, "no pod is resized or evicted", "cannot be read");
@@ -129,7 +129,8 @@ fn no_pod_goes_that_is_guarded_has_no_room_or_would_come_back_the_same() {
         other => autoscaler(other, "Recreate"),
     });
     let plane = cluster(
-        &[&[leashed("p", "large"), pod_budget("budgeted", "maxUnavailable: 0")], &workloads[..], &autoscalers].concat(),
+        &[&[fixed_pool("p", "large"), pod_budget("budgeted", "maxUnavailable: 0")], &workloads[..], &autoscalers]
+            .concat(),
     );
     let tonnage = start_parts(&plane, &["--vpa=webhook,updater"]);
     let pods = names(&plane.running("", 11));
@@ -149,7 +150,7 @@ fn a_pod_that_comes_back_unchanged_ends_the_evictions() {
     let of_daemons = autoscaler("agent", "Recreate").with("targetRef: {kind: DaemonSet}");
     let objects =
         [deployment("d", 2, "cpu: 1"), daemon_set("agent", "cpu: 600m"), autoscaler("d", "Recreate"), of_daemons];
-    let plane = cluster(&[&[leashed("p", "small")], &objects[..]].concat());
+    let plane = cluster(&[&[fixed_pool("p", "small")], &objects[..]].concat());
     let tonnage = start_parts(&plane, &["--vpa=webhook,updater", "--register-webhook=false"]);
     plane.running("", 4);
     for name in ["d", "agent"] {
@@ -167,7 +168,8 @@ fn a_pod_that_comes_back_unchanged_ends_the_evictions() {
 fn no_pod_is_evicted_into_room_that_another_still_has() {
     // Either would fit at its new size if the other were gone, and there is no second node to be had.
     let objects = ["a", "b"].map(|name| [deployment(name, 1, "cpu: 1500m"), autoscaler(name, "Recreate")]);
-    let plane = cluster(&[&[leashed("p", "medium").set("spec", "limits: {cpu: 4}")], objects.as_flattened()].concat());
+    let plane =
+        cluster(&[&[fixed_pool("p", "medium").set("spec", "limits: {cpu: 4}")], objects.as_flattened()].concat());
     let nodes = start(&plane, &[]);
     let pods = names(&plane.running("", 2));
     nodes.stop(&plane);
@@ -181,7 +183,7 @@ fn no_pod_is_evicted_into_room_that_another_still_has() {
 #[test]
 fn a_drain_and_a_resize_take_turns_within_one_tolerance() {
     let apart = deployment("d", 2, "cpu: 1").with(&affinity("podAntiAffinity", "d", HOSTNAME));
-    let plane = cluster(&[leashed("p", "small"), apart, autoscaler("d", "Recreate")]);
+    let plane = cluster(&[fixed_pool("p", "small"), apart, autoscaler("d", "Recreate")]);
     let tonnage = start_parts(&plane, &["--vpa=webhook,updater"]);
     let pods = plane.running("", 2);
     await_webhook(&plane);

@@ -22,7 +22,7 @@ fn targets(plane: &ControlPlane) -> [f64; 2] {
 #[test]
 #[ignore = "needs TONNAGE_TEST_VPA"]
 fn either_recommender_carries_on_from_the_others_checkpoints() {
-    let plane = cluster(&[leashed("p", "large"), autoscaler("d", "Off"), deployment("d", 3, "cpu: 100m")]);
+    let plane = cluster(&[fixed_pool("p", "large"), autoscaler("d", "Off"), deployment("d", 3, "cpu: 100m")]);
     let (metrics, _nodes) = (MetricsApi::start(&plane), start(&plane, &[]));
     let flags =
         ["--recommender-interval=1s", "--memory-aggregation-interval=3s", "--memory-aggregation-interval-count=1000"];
@@ -60,7 +60,7 @@ fn either_recommender_carries_on_from_the_others_checkpoints() {
 #[test]
 #[ignore = "needs TONNAGE_TEST_VPA"]
 fn either_updater_accepts_the_others_lease() {
-    let plane = cluster(&[leashed("p", "large"), deployment("d", 2, "cpu: 1"), autoscaler("d", "Recreate")]);
+    let plane = cluster(&[fixed_pool("p", "large"), deployment("d", 2, "cpu: 1"), autoscaler("d", "Recreate")]);
     let _nodes = start_parts(&plane, &["--vpa=planner"]);
     plane.running("", 2);
     {

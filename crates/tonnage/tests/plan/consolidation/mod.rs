@@ -251,3 +251,38 @@ fn the_table_shows_the_bill_the_moves_and_what_stays() {
         assert!(words.contains(part), "{part:?} is not in:\n{shown}");
     }
 }
+
+#[test]
+fn a_move_keeps_a_workload_on_two_nodes_unless_one_node_is_all_that_is_left() {
+    let pair = [machine("n1", "small", "web", &[0.5]), machine("n2", "small", "web", &[0.5])];
+    assert_eq!(items(&consolidate(open_pool(), &pair).0["removedNodes"]).len(), 1);
+    let beside_a_full_node = [&pair[..], &[machine("n3", "medium", "other", &[4.0])]].concat();
+    assert_eq!(consolidate(open_pool(), &beside_a_full_node).swap(), ">");
+    let unspread = consolidate_with(CATALOG, &["--spread-replicas=false"], open_pool(), &beside_a_full_node);
+    assert_eq!(items(&unspread.0["removedNodes"]).len(), 1);
+}
+
+#[test]
+fn no_dear_node_stays_to_take_the_pods_of_the_others() {
+    let nodes =
+        (0..400).map(|at| machine(&format!("n{at}"), "large", &format!("app{}", at % 7), &[1.0, 1.0])).collect_vec();
+    let found = consolidate(pool("p"), &nodes);
+    assert_eq!(items(&found.0["removedNodes"]).len(), 400);
+    assert!(found.0["consolidation"]["finalPricePerHour"].as_f64().unwrap() < 200.0 * 0.19 * 1.02);
+}
+
+#[test]
+fn a_pools_level_overrides_the_flag_and_a_bad_one_is_named() {
+    let (catalog, full) = (CATALOG.replace("0.19", "0.45"), [machine("n1", "large", "web", &[2.0, 2.0])]);
+    let catalog = catalog.replace("0.10", "0.30").replace(",0.1,", ",0.3,");
+    let at = |level: &str| {
+        open_pool().set("metadata", &format!("annotations: {{tonnage.dev/consolidation-level: '{level}'}}"))
+    };
+    let swap = |flags: &[&str], pool| consolidate_with(&catalog, flags, pool, &full);
+    assert_eq!(swap(&[], open_pool()).swap(), "n1 > medium");
+    assert_eq!(swap(&["--consolidation-level=1"], open_pool()).swap(), ">");
+    assert_eq!(swap(&["--consolidation-level=1"], at("3")).swap(), "n1 > medium");
+    let refused =
+        tonnage(&["plan", "-f", "in", "--catalog", "catalog.csv"], &[("in", stream(&[at("calm")]).as_bytes())]);
+    assert!(refused.stderr.contains("metadata.annotations[tonnage.dev/consolidation-level]: write a whole number"));
+}

@@ -1,0 +1,50 @@
+//! A simulation beside a recorded bill, and at each level of consolidation.
+
+use crate::*;
+
+fn with_bill(bill: &str, flags: &[&str]) -> Outcome {
+    let folder = folder(&[pool("p"), deployment("d", 1, "cpu: 1")], with_header("7200,,end,").as_bytes());
+    std::fs::write(folder.path().join("bill.csv"), bill).unwrap();
+    tonnage(folder.path(), &[&ARGUMENTS, flags].concat())
+}
+
+#[test]
+fn a_bill_beside_the_timeline_is_shown_beside_ours() {
+    for bill in
+        ["seconds,pricePerHour\n0,0.2\n3600,0.6\n9000,5\n", "\u{feff}Seconds;pricePerHour\r\n0;0,2\r\n3600;0,6\r\n"]
+    {
+        let recorded = &with_bill(bill, &["-o", "json"]).stdout.parse::<Value>().unwrap()["recorded"];
+        assert_eq!([&recorded["cost"], &recorded["periods"][0], &recorded["periods"][239]], [0.8, 0.2, 0.6]);
+        assert!(
+            with_bill(bill, &[])
+                .stdout
+                .contains("The recorded bill was $0.8000: $0.4000 an hour on average. Tonnage's is 50.")
+        );
+    }
+}
+
+#[test]
+fn a_bad_bill_names_its_line_and_cause() {
+    for (rows, cause) in [
+        ("0,free", "bill.csv:2: pricePerHour: \"free\" is not a number"),
+        ("60,1", "bill.csv:2: seconds: the first row must be at 0"),
+        ("0,1\n9,1\n5,1", "bill.csv:4: seconds: it is earlier"),
+        ("", "it has no rows"),
+    ] {
+        let outcome = with_bill(&format!("seconds,pricePerHour\n{rows}\n"), &[]);
+        assert!(outcome.status == 2 && outcome.stderr.contains(cause), "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn the_cheapest_level_takes_a_saving_that_the_calmest_leaves() {
+    let objects = [pool("p"), deployment("d", 4, "cpu: 1"), deployment("gone", 0, "cpu: 1")];
+    let folder = folder(&objects, with_header("0,gone,replicas,1; 600,gone,replicas,0; 3600,,end,").as_bytes());
+    std::fs::write(folder.path().join("catalog.csv"), format!("{CATALOG}larger,a,0.25,5,5,16Gi,20\n")).unwrap();
+    let outcome = tonnage(folder.path(), &[&ARGUMENTS[..], &["--compare-levels", "-o", "json"]].concat());
+    let report: Value = outcome.stdout.parse().unwrap();
+    let [calm, .., cheap] = items(&report["levels"]) else { panic!("{report}") };
+    assert_eq!([&calm["level"], &calm["evictions"], &cheap["level"], &cheap["evictions"]], [1, 0, 5, 4]);
+    assert!(cheap["cost"].as_f64() < calm["cost"].as_f64());
+    assert_eq!(report["levels"][2]["cost"], report["cost"]);
+}
