@@ -15,8 +15,8 @@ always:
 nodes:
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction, pods/binding], verbs: [create]}
-  # For a single replica's surge, and for deletion costs.
-  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  # For a single replica's surge, deletion costs, and a drain's deadline.
+  - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [list, watch]}
@@ -31,7 +31,6 @@ simulated:
   # It is the kubelet of its nodes.
   - {apiGroups: [""], resources: [nodes], verbs: [create]}
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {in: kube-node-lease, apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
 
 # Any other provider.

@@ -77,8 +77,8 @@ pub struct Candidate {
     /// Zero if it is not known, which only an empty or a drifted node may be.
     pub price: Price,
     pub tenants: Vec<Tenant>,
-    /// The PodDisruptionBudgets of pods that no drain evicts. Nodes that share one leave one at a time.
-    pub ending_budgets: Vec<Name>,
+    /// The budgets and workloads of pods that no drain evicts. Nodes that share one leave one at a time.
+    pub ending_groups: Vec<Name>,
     /// The share of its life that is left before it expires.
     pub life_left: f64,
     /// False while its pods have only just changed. It may then be marked for a later move, but is in none yet.

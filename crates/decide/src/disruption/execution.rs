@@ -212,7 +212,11 @@ impl Execution {
                 self.blocked_since = None;
                 context.since(self.waits_from) < context.settings.replacement_timeout
             }
-            ValidationError::Blocked(_) => context.since(*self.blocked_since.get_or_insert(context.now)) < PATIENCE,
+            ValidationError::Blocked(_) => {
+                // The wave before uses the budget for as long as its replicas take to start.
+                let for_wave = if self.wave.is_empty() { Duration::ZERO } else { context.settings.replacement_timeout };
+                context.since(*self.blocked_since.get_or_insert(context.now)) < PATIENCE + for_wave
+            }
             _ => false,
         }
     }
@@ -298,6 +302,7 @@ impl Execution {
         if self.failure.is_none() && validate::remaining(&state.cluster, &self.command).any(is_left) {
             self.release_holds(context, state, &self.command.held_from_the_start());
             self.command.removed.retain(|claim| !self.wave.contains(claim));
+            self.waits_from = context.now;
             return Continue(Ok(Phase::Waiting));
         }
         self.release_holds(context, state, &[]);

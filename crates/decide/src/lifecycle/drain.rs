@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tonnage_api::marks;
+use tonnage_model::Reason;
 use tonnage_state::{ClusterState, Eviction, Key, NodeRecord, PodRecord, Role};
 
 use super::step::{Flow, PodRemoval, RemovalKind, Round, Step};
@@ -77,6 +78,10 @@ pub fn may_evict(cluster: &ClusterState, pod: &PodRecord, is_voluntary: bool) ->
 }
 
 impl Drain<'_> {
+    fn is_for_savings(&self) -> bool {
+        self.is_voluntary && self.reason != Reason::Drifted.as_str()
+    }
+
     /// A pool's pods go in waves: ordinary pods, ordinary daemons, critical pods, critical daemons.
     fn wave(&self, pod: &PodRecord) -> (bool, bool) {
         (pod.is_critical() && !self.is_in_group, pod.role == Role::Daemon)
@@ -111,6 +116,10 @@ impl Drain<'_> {
                 removals.push((removal, write));
                 continue;
             }
+            if let Some(write) = removal_of_orphan(cluster, key, pod) {
+                removals.push((removal, write));
+                continue;
+            }
             if Some(self.wave(pod)) != first_wave || pod.deleted.is_some() || (self.is_steered && pod.is_critical()) {
                 continue;
             }
@@ -130,6 +139,15 @@ impl Drain<'_> {
             if let Some(write) = self.release(cluster, key, pod).filter(|_| !evictions.unreleasable.contains(&pod.uid))
             {
                 removals.push((PodRemoval { kind: RemovalKind::Release, ..removal }, write));
+                continue;
+            }
+            if self.is_for_savings() && cluster.must_stay_up(pod, node) {
+                let why = format!("it has not been able to surge, and is under {}: false", marks::ALLOW_DOWNTIME);
+                note_failure(context, &removal, &why);
+                continue;
+            }
+            let may_wait = self.spares_last_replica && context.since(self.began) < REPLICA_STARTS_WITHIN;
+            if may_wait && cluster.is_only_replica(pod) && cluster.awaits_quota(pod) {
                 continue;
             }
             let has_successor = pod.has_controller() && !pod.is_fixture() && !pod.is_released;
@@ -208,6 +226,14 @@ impl Drain<'_> {
             .with_samples(vec![metric::PODS_DRAINED.sample(&[self.reason], 1.0)])
             .on_success(move |context, _| context.normal(subject, event, message))
     }
+}
+
+/// A budget expects no pods of a workload that is gone or scaled to zero, and so never lets its released pod go.
+fn removal_of_orphan(cluster: &ClusterState, key: &Key, pod: &PodRecord) -> Option<Write> {
+    let is_refused = || cluster.budget_state(pod).is_some_and(|budget| budget.eviction == Eviction::Refused);
+    let is_orphan = pod.is_released && pod.deleted.is_none() && cluster.is_unwanted(pod) && is_refused();
+    let verb = || Verb::Delete { uid: Some(pod.uid.clone()), grace_period: None };
+    is_orphan.then(|| Write::new(Request::new(Kind::Pod, key.clone(), verb())))
 }
 
 fn note_failure(context: &Context, removal: &PodRemoval, cause: &str) {

@@ -36,7 +36,7 @@ pub enum LifecycleError {
 #[derive(Clone, Copy, PartialEq)]
 pub enum RemovalKind {
     Eviction,
-    /// At a drain's deadline.
+    /// At a drain's deadline, or of a released pod that nothing wants.
     Deletion,
     /// From its ReplicaSet, which then makes its successor.
     Release,

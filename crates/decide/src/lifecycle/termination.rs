@@ -127,9 +127,13 @@ pub fn evict_pods(
     });
     let pods = awaited.collect_vec();
     drain.remove_pods(context, state, round, &pods)?;
-    if drain.is_voluntary && pods.is_empty() && drain.deadline.is_none_or(|deadline| context.now < deadline) {
+    if pods.is_empty() && drain.deadline.is_none_or(|deadline| context.now < deadline) {
+        // Such a pod's successor may land on the draining node itself, so this wait must end.
+        let awaits_replicas = drain.spares_last_replica && context.since(drain.began) < drain::REPLICA_STARTS_WITHIN;
         for node in nodes {
-            if let Some(why) = state.cluster.why_not_terminated(node) {
+            let lost = if drain.is_voluntary { state.cluster.why_not_terminated(node) } else { None };
+            let stopped = if awaits_replicas { state.cluster.why_termination_stops_workload(node) } else { None };
+            if let Some(why) = lost.or(stopped) {
                 context.warning(Subject::node(node), "FailedDraining", why);
                 return Continue(false);
             }

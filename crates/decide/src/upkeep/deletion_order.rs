@@ -56,7 +56,7 @@ impl DeletionOrder {
         let hosts = state.cluster.hosts();
         let machines = hosts.iter().map(|host| state.cluster.planned_node(host)).collect_vec();
         let (cluster, valid) = (&state.cluster, ValidPools::new(context, state));
-        let (mut ranked, mut marked) = (Vec::new(), Vec::new());
+        let (mut ranked, mut unranked, mut marked) = (Vec::new(), Vec::new(), Vec::new());
         let mut spare = FxHashSet::<&Name>::default();
         for (host, node) in hosts.iter().zip(&machines).filter(|(_, node)| !node.departing) {
             let (Some(claim), Some(record)) = cluster.parts_of(host) else { continue };
@@ -69,6 +69,8 @@ impl DeletionOrder {
                 ranked.push(Ranked { record, node });
                 let Host::Claim(name) = host else { continue };
                 spare.extend(state.commands.to_remove.contains(name).then_some(&record.name));
+            } else {
+                unranked.push(record);
             }
         }
         ranked.sort_by_key(|node| node.record.pool());
@@ -84,7 +86,7 @@ impl DeletionOrder {
             Some(((Kind::Node, key), node::set_spare(node, spare.contains(&node.name))?))
         });
         let may_annotate = context.now >= self.leaves_pods_until;
-        let costs = if may_annotate { cluster.deletion_costs(&ranked) } else { Vec::new() };
+        let costs = if may_annotate { cluster.deletion_costs(&ranked, &unranked) } else { Vec::new() };
         let costs = costs.into_iter().filter_map(|(key, cost)| {
             let cost = cost.map(|cost| cost.to_string());
             let annotations = json!({marks::DELETION_COST: cost, marks::OUR_DELETION_COST: cost});

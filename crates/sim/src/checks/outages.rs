@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use tonnage_model::keys::HOSTNAME;
 
 use super::delays::Delays;
 use super::pods::{claim_of, has_deadline};
@@ -43,7 +44,11 @@ impl Outages {
             && !matches!(workload.kind, OwnerKind::Job | OwnerKind::DaemonSet);
         let mut siblings =
             workload.replica_sets.iter().chain([&workload.id]).flat_map(|id| world.store.pods.of_owner(*id));
-        if !is_replicated || siblings.any(|other| other.is_serving()) {
+        // No other could start while it runs.
+        let shape = &pod.template.shape;
+        let draws_siblings =
+            shape.affinity.iter().any(|term| term.topology_key == HOSTNAME && term.selector.matches(&shape.labels));
+        if !is_replicated || draws_siblings || siblings.any(|other| other.is_serving()) {
             return None;
         }
         // Whoever deletes a node or gives its drain a deadline overrides this. A vanished machine serves nothing.

@@ -26,6 +26,13 @@ fn single() -> Value {
     deployment("d", 1, "cpu: 1")
 }
 
+fn refuse_patches_of_pods(cluster: &mut Cluster) {
+    cluster.interfere(|action| {
+        let is_patch = matches!(action, Action::Api(_, request) if request.kind == Kind::Pod && matches!(request.verb, Verb::Patch(_)));
+        Interference { failure: is_patch.then_some(Failure::Denied), ..Interference::default() }
+    });
+}
+
 fn is_released(cluster: &Cluster) -> bool {
     cluster.simulation.pods().iter().any(|pod| pod.metadata.owner_references.is_none())
 }
@@ -72,6 +79,77 @@ fn a_node_with_the_one_replica_that_can_run_is_not_chosen() {
     assert_eq!(cluster.count(DRAINED, &[]), 0.0);
 }
 
+fn together(replicas: u32) -> Value {
+    deployment("d", replicas, "cpu: 500m").with(&affinity("podAffinity", "d", HOSTNAME))
+}
+
+#[test]
+fn replicas_that_must_share_a_node_are_not_moved_by_choice() {
+    let mut cluster = on_a_large_node(together(2));
+    cluster.await_pods(2);
+    cluster.open_pool("p", "1");
+    cluster.await_event("DisruptionBlocked", "would stop together");
+    assert_eq!(cluster.count(DRAINED, &[]), 0.0);
+}
+
+#[test]
+fn an_expiry_does_not_wait_for_a_replica_that_could_only_start_on_that_node() {
+    for replicas in [1, 2] {
+        let mut cluster = Cluster::new(&[pool("p").with("expireAfter: 1h"), together(replicas)]);
+        let old = cluster.await_only("NodeClaim");
+        cluster.run(3900);
+        assert!(!cluster.names("NodeClaim").contains(&old) && cluster.serving("d") == replicas as usize);
+    }
+}
+
+#[test]
+fn replicas_that_tolerate_the_drain_do_not_end_together() {
+    let objects = [
+        fixed_pool("p", "large"),
+        apart("d", 2).with("tolerations: [{key: karpenter.sh/disrupted, operator: Exists}]"),
+    ];
+    for is_forced in [false, true] {
+        let mut cluster = Cluster::new(&objects);
+        cluster.await_pods(2);
+        let old = cluster.names("NodeClaim");
+        cluster.open_pool("p", "2");
+        for claim in old.iter().filter(|_| is_forced) {
+            cluster.delete(&format!("NodeClaim/{claim}"));
+        }
+        cluster.await_true("both to go", |cluster| {
+            let (pods, nodes) = (cluster.simulation.pods(), cluster.names("Node"));
+            let ready =
+                pods.iter().filter(|pod| pod.status.condition("Ready").is_some_and(|ready| ready.status == "True"));
+            assert!(ready.into_iter().any(|pod| nodes.iter().any(|node| *node == pod.spec.node_name)), "{is_forced}");
+            cluster.names("NodeClaim").iter().all(|claim| !old.contains(claim))
+        });
+    }
+}
+
+#[test]
+fn a_released_pod_goes_with_its_workload_even_under_a_budget() {
+    let mut cluster = Cluster::new(&[fixed_pool("p", "large"), single(), pod_budget("d", "maxUnavailable: 1")]);
+    cluster.await_pods(1);
+    cluster.open_pool("p", "1");
+    cluster.await_true("the release", is_released);
+    cluster.scale("d", 0);
+    cluster.await_true("no pod and no node", |cluster| {
+        cluster.simulation.pods().is_empty() && cluster.names("Node").is_empty()
+    });
+}
+
+#[test]
+fn a_pod_that_forbids_downtime_stays_if_it_may_not_be_released() {
+    let mut cluster =
+        on_a_large_node(single().set("spec.template.metadata", "annotations: {tonnage.dev/allow-downtime: 'false'}"));
+    refuse_patches_of_pods(&mut cluster);
+    cluster.await_pods(1);
+    cluster.open_pool("p", "1");
+    cluster.await_event("FailedDraining", "has not been able to surge");
+    cluster.run(900);
+    assert_eq!(cluster.count(DRAINED, &[]), 0.0);
+}
+
 #[test]
 fn a_single_replica_is_evicted_once_its_successor_serves() {
     let mut cluster = on_a_large_node(single());
@@ -111,10 +189,7 @@ fn two_pods_never_run_where_that_is_unsafe() {
 #[test]
 fn a_pod_that_may_not_be_released_is_evicted_all_the_same() {
     let mut cluster = on_a_large_node(single());
-    cluster.interfere(|action| {
-        let is_patch = matches!(action, Action::Api(_, request) if request.kind == Kind::Pod && matches!(request.verb, Verb::Patch(_)));
-        Interference { failure: is_patch.then_some(Failure::Denied), ..Interference::default() }
-    });
+    refuse_patches_of_pods(&mut cluster);
     assert_eq!(shrink(&mut cluster, 1).0, 0);
     cluster.await_event("FailedDraining", "Pod default/d-");
 }

@@ -197,9 +197,24 @@ fn the_default_budget_merges_a_small_pool_and_still_drains_one_node_at_a_time() 
 }
 
 #[test]
+fn a_merge_waits_for_a_wave_that_drains_slowly() {
+    let slow = "lifecycle: {preStop: {sleep: {seconds: 200}}}";
+    let pair = ["a", "b"].map(|name| {
+        deployment(name, 1, "cpu: 2")
+            .set("spec.template.spec.containers.0", slow)
+            .with("terminationGracePeriodSeconds: 300")
+    });
+    let mut cluster = Cluster::new(&[&[fixed_pool("p", "small")], &pair[..]].concat());
+    cluster.await_pods(2);
+    cluster.open_pool("p", "10%");
+    cluster.await_types("medium");
+    assert_eq!(cluster.count("karpenter_voluntary_disruption_queue_failures_total", &[]), 0.0);
+}
+
+#[test]
 fn a_job_is_moved_only_while_that_saves_more_than_its_lost_work_costs() {
     let evictions = |age: u64| {
-        let job = workload("Job", "j", "cpu: 1").set("spec", "parallelism: 0").with("restartPolicy: Never");
+        let job = workload("Job", "j", "cpu: 2").set("spec", "parallelism: 0").with("restartPolicy: Never");
         let mut cluster = Cluster::new(&[fixed_pool("p", "large"), job]);
         cluster.play("j", |workload| tonnage_sim::Event::Run { workload, time: Duration::from_hours(24) });
         cluster.await_pods(1);
@@ -208,5 +223,5 @@ fn a_job_is_moved_only_while_that_saves_more_than_its_lost_work_costs() {
         cluster.run(600);
         cluster.count(DRAINED, &[])
     };
-    assert_eq!([evictions(60), evictions(12 * 3600)], [1.0, 0.0]);
+    assert_eq!([evictions(60), evictions(18 * 3600)], [1.0, 0.0]);
 }

@@ -2,6 +2,8 @@
 
 use tonnage_sim::Event;
 
+use tonnage_api::objects::annotation;
+
 use crate::*;
 
 /// Prices are in proportion to size, and each node loses a little to the system.
@@ -89,12 +91,25 @@ fn a_workload_with_deletion_costs_of_its_own_gets_none_of_ours() {
     cluster.scale("scaled", 6);
     cluster.await_pods(16);
     cluster.run(60);
-    let pods = cluster.simulation.pods();
-    let marked = pods
-        .iter()
-        .filter(|pod| tonnage_api::objects::annotation(&pod.metadata, "tonnage.dev/deletion-cost").is_some());
-    assert_eq!(
-        marked.map(|pod| tonnage_api::objects::label(&pod.metadata, "app").unwrap()).collect_vec(),
-        ["scaled"; 4]
-    );
+    let marked = |cluster: &Cluster| {
+        let pods = cluster.simulation.pods().into_iter();
+        let marked = pods.filter(|pod| annotation(&pod.metadata, "tonnage.dev/deletion-cost").is_some());
+        marked.map(|pod| tonnage_api::objects::label(&pod.metadata, "app").unwrap().to_owned()).collect_vec()
+    };
+    assert_eq!(marked(&cluster), ["scaled"; 4]);
+    cluster.patch("NodePool/p", "spec: {disruption: {consolidateAfter: Never}}");
+    cluster.await_true("the costs to be taken off", |cluster| marked(cluster).is_empty());
+}
+
+#[test]
+fn the_successor_of_a_pod_that_is_slow_to_stop_gets_a_node_at_once() {
+    let slow = "lifecycle: {preStop: {sleep: {seconds: 500}}}";
+    let full = deployment("d", 2, "cpu: 2").set("spec.template.spec.containers.0", slow);
+    let mut cluster = Cluster::new(&[fixed_pool("p", "small"), full.with("terminationGracePeriodSeconds: 600")]);
+    cluster.await_pods(2);
+    for replicas in [1, 2] {
+        cluster.scale("d", replicas);
+        cluster.run(30);
+    }
+    assert_eq!(cluster.count(CREATED, &[]), 3.0);
 }

@@ -25,7 +25,7 @@ pub struct Reviewer<'r> {
     pub standings: Vec<Standing>,
     /// By pool, the nodes in this review's moves.
     leaving: FxHashMap<&'r Name, usize>,
-    /// The `ending_budgets` of those.
+    /// The `ending_groups` of those.
     ending: FxHashSet<&'r Name>,
     /// The candidates in this review's moves.
     just_removed: Vec<usize>,
@@ -103,7 +103,7 @@ impl<'r> Reviewer<'r> {
 
     pub fn may_leave(&self, at: usize) -> bool {
         let candidate = &self.review.candidates[at];
-        let is_its_turn = || !candidate.ending_budgets.iter().any(|budget| self.ending.contains(budget));
+        let is_its_turn = || !candidate.ending_groups.iter().any(|budget| self.ending.contains(budget));
         candidate.is_ready && !self.is_removed[at] && !self.has_received[at] && self.allowance(at) > 0 && is_its_turn()
     }
 
@@ -111,13 +111,13 @@ impl<'r> Reviewer<'r> {
     pub fn within_budget(&self, mut candidates: Vec<usize>, most: usize) -> Vec<usize> {
         let (mut taken, mut ending) = (FxHashMap::default(), FxHashSet::default());
         candidates.retain(|&at| {
-            let Candidate { pool, ending_budgets, .. } = &self.review.candidates[at];
+            let Candidate { pool, ending_groups, .. } = &self.review.candidates[at];
             let taken = taken.entry(pool).or_insert(0);
             let has_room = self.may_leave(at)
                 && *taken < self.allowance(at)
-                && !ending_budgets.iter().any(|budget| ending.contains(budget));
+                && !ending_groups.iter().any(|budget| ending.contains(budget));
             if has_room {
-                ending.extend(ending_budgets);
+                ending.extend(ending_groups);
                 *taken += 1;
             }
             has_room
@@ -182,7 +182,7 @@ impl<'r> Reviewer<'r> {
         for &at in &removed {
             self.is_removed[at] = true;
             self.just_removed.push(at);
-            self.ending.extend(&self.review.candidates[at].ending_budgets);
+            self.ending.extend(&self.review.candidates[at].ending_groups);
             *self.leaving.entry(&self.review.candidates[at].pool).or_default() += 1;
         }
         self.moves.push(Move { reason, removed, demands: snapshot.demands, tenants, plan, held, disturbance, scores });

@@ -213,23 +213,14 @@ impl<'s> CandidateFilter<'s> {
                 return stays(why);
             }
         }
-        let pod_behind = |key: &'_ Option<Key>| cluster.pods.all.get_key_value(key.as_ref()?);
-        let stopped = tenants.iter().zip(&pods).filter(|(tenant, _)| tenant.interruption == Interruption::Outage);
-        let mut stopped = stopped.filter(|_| reason != Reason::Drifted).filter_map(|(_, key)| pod_behind(key));
-        if let Some((key, _)) =
-            stopped.find(|(_, pod)| !rules.allows_downtime || !pod.shared.eviction_hints.allows_downtime)
-        {
-            let why =
-                format!("Pod {key} is the only replica, cannot surge, and is under {}: false.", marks::ALLOW_DOWNTIME);
-            return Err((KeepCause::Blocked, why));
-        }
+
         let life_left = claim
             .and_then(|claim| Some(1.0 - claim.age(self.now).as_secs_f64() / claim.lifetime()?.as_secs_f64().max(1.0)));
         let (price, life_left) = (price.unwrap_or_default(), life_left.unwrap_or(1.0).max(0.0));
         let is_settled = || !self.is_within(cluster.quiet_since(claim, record), self.policy.settle);
         let is_ready = !record.is_held() && (reason == Reason::Drifted || is_settled());
-        let ending_budgets = cluster.ending_budgets(&record.name).iter().map(|key| key.to_string().into()).collect();
-        Ok((Candidate { node: at, pool, reason, price, tenants, ending_budgets, life_left, is_ready }, pods))
+        let ending_groups = cluster.ending_groups(&record.name);
+        Ok((Candidate { node: at, pool, reason, price, tenants, ending_groups, life_left, is_ready }, pods))
     }
 
     fn terms(&self, pool: &Name, rules: &Disruption, view: &View, prices: &[Option<Price>]) -> PoolTerms {
@@ -265,7 +256,7 @@ impl ClusterState {
         match self.restart_ratio(pod) {
             Some(ratio) => Interruption::Restart(ratio),
             None if !self.is_only_replica(pod) => Interruption::None,
-            None if pod.is_evicted() && self.can_surge(pod) => Interruption::Surge,
+            None if self.can_surge(pod) => Interruption::Surge,
             None => Interruption::Outage,
         }
     }

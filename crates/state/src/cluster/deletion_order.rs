@@ -3,8 +3,10 @@
 //! The scheduler puts a new pod on the emptiest node, and a ReplicaSet that shrinks takes pods off the fullest. Left to
 //! themselves, they keep every node half full.
 
+use std::hash::BuildHasher;
+
 use itertools::Itertools;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tonnage_api::marks;
 use tonnage_model::{Name, keys};
 
@@ -13,9 +15,10 @@ use super::{ClusterState, Key, NodeRecord, PodRecord};
 const SIZES: [&str; 2] = [keys::CPU, keys::MEMORY];
 /// A spare node counts as this much emptier, so that two like nodes do not take turns.
 const HYSTERESIS: f64 = 0.1;
-/// The start of 2020, and the seconds in one step of cost. Costs so stay far above the lowest that is allowed.
+/// The start of 2020, the seconds in one step of cost, and the costs in each. So costs stay above the lowest allowed.
 const EPOCH: i64 = 1_577_836_800;
-const STEP: i64 = 16;
+const STEP: i64 = 32;
+const TIES: u64 = 32;
 
 /// A node that pods may be steered away from.
 pub struct Ranked<'c> {
@@ -45,7 +48,9 @@ impl Ranked<'_> {
     fn deletion_cost(&self) -> i32 {
         let steps = (self.record.created.map_or(0, |time| time.as_second()) - EPOCH).max(0) / STEP + 1;
         let factor = if self.record.has_taint(marks::SPARE) { -2 } else { -1 };
-        (steps * factor).max(i32::MIN.into()) as i32
+        // Nodes that came together would otherwise all lose pods alike, and none would empty.
+        let tie = FxBuildHasher.hash_one(&self.record.name) % TIES;
+        ((steps * TIES as i64 + tie as i64) * factor).max(i32::MIN.into()) as i32
     }
 }
 
@@ -87,19 +92,26 @@ fn go_last(dearest_first: &[Replica]) -> Vec<bool> {
 
 impl ClusterState {
     /// The pods whose deletion cost should change, each with its new one. `None` takes ours off.
-    pub fn deletion_costs(&self, nodes: &[Ranked]) -> Vec<(Key, Option<i32>)> {
+    pub fn deletion_costs(&self, nodes: &[Ranked], unranked: &[&NodeRecord]) -> Vec<(Key, Option<i32>)> {
+        let marked = |node: &NodeRecord| self.pods_on(&node.name).filter(|(_, pod)| pod.our_deletion_cost().is_some());
+        // An earlier leader has seen these scale.
+        let steered: FxHashSet<&Name> =
+            nodes.iter().flat_map(|node| marked(node.record)).map(|(_, pod)| pod.workload()).collect();
         let mut workloads: FxHashMap<&Name, Option<Vec<Replica>>> = FxHashMap::default();
         for node in nodes {
             let (cost, zone) = (node.deletion_cost(), node.record.labels.text(keys::ZONE));
             for (key, pod) in self.pods_on(&node.record.name).filter(|(_, pod)| pod.is_serving()) {
                 let Some(workload) = &pod.shape().replica_of else { continue };
-                if let Some(replicas) = workloads.entry(workload).or_insert_with(|| self.is_scaled(pod).then(Vec::new))
+                if let Some(replicas) = workloads
+                    .entry(workload)
+                    .or_insert_with(|| (steered.contains(workload) || self.is_scaled(pod)).then(Vec::new))
                 {
                     replicas.push(Replica { cost, zone, key, pod });
                 }
             }
         }
-        let mut changes = Vec::new();
+        let mut changes =
+            unranked.iter().flat_map(|node| marked(node)).map(|(key, _)| (key.clone(), None)).collect_vec();
         for mut replicas in workloads.into_values().flatten() {
             let is_users = replicas.iter().any(|replica| replica.pod.has_users_deletion_cost());
             replicas.sort_by_key(|replica| -i64::from(replica.cost));

@@ -74,6 +74,12 @@ impl ClusterState {
         let has_deadline = is_drifted && claim.is_some_and(|claim| claim.grace_period().is_some());
         let lasting =
             self.why_protected(host, node, has_deadline, |pod| self.why_unmovable_among(&mut budgets.movable, pod));
+        let downtime = || {
+            let (key, _) =
+                pods().find(|(_, pod)| !is_drifted && self.must_stay_up(pod, node) && !self.can_surge(pod))?;
+            Some(format!("Pod {key} is the only replica, cannot surge, and is under {}: false.", marks::ALLOW_DOWNTIME))
+        };
+        let lasting = lasting.or_else(downtime);
         if lasting.is_some() || has_deadline {
             return lasting.map(Obstacle::Protected);
         }
@@ -99,7 +105,8 @@ impl ClusterState {
             if counts_last && self.is_last_serving(pod) {
                 return Some(format!("Pod {key} is the last replica of {} that is Ready.", pod.workload()));
             }
-            let is_tied = ends_with_node(pod) || (!pod.mounts.is_empty() && self.shared_disk(pod).is_some());
+            let shares_disk = !pod.mounts.is_empty() && self.shared_disk(pod).is_some();
+            let is_tied = ends_with_node(pod) || pod.draws_siblings() || shares_disk;
             let here = is_tied.then(|| replicas().filter(|(_, other)| other.workload() == pod.workload()).count())?;
             (here > 1 && here == self.serving.serving_of(pod.workload()) as usize).then(|| {
                 format!("All replicas of {} that are Ready are on it, and would stop together.", pod.workload())
@@ -204,47 +211,69 @@ impl ClusterState {
     }
 
     /// The budgets of the pods that would end with the node.
-    pub(super) fn ending_budgets<'s>(&'s self, node: &str) -> Vec<&'s Key> {
+    fn ending_budgets<'s>(&'s self, node: &str) -> Vec<&'s Key> {
         let ending = self.pods_on(node).filter(|(_, pod)| ends_with_node(pod));
         ending.flat_map(|(_, pod)| self.pod_budgets.of(pod.shape())).map(|(key, _)| key).unique().collect()
     }
 
-    /// The successor of such a pod may land on another node that is leaving, which its budget would then keep for
-    /// ever. So those nodes leave one at a time, and of two that were chosen the first by name does.
+    /// Those budgets, and the replicated workloads of those pods, each as a message names it.
+    pub(super) fn ending_groups(&self, node: &str) -> Vec<Name> {
+        let budgets = self.ending_budgets(node).into_iter().map(|key| format!("PodDisruptionBudget {key}").into());
+        let ending = self.pods_on(node).filter(|(_, pod)| ends_with_node(pod));
+        let workloads = ending.filter_map(|(_, pod)| pod.shape().replica_of.as_ref());
+        budgets.chain(workloads.filter(|workload| self.serving.pods_of(workload) > 1).unique().cloned()).collect()
+    }
+
+    /// The successor of such a pod may land on another node that is leaving, which could then never end safely. So
+    /// those nodes leave one at a time, and of two that were chosen the first by name does.
     fn why_not_its_turn(&self, host: &Host, node: &NodeRecord) -> Option<String> {
-        let budgets = Some(self.ending_budgets(&node.name)).filter(|budgets| !budgets.is_empty())?;
+        let groups = Some(self.ending_groups(&node.name)).filter(|groups| !groups.is_empty())?;
         let claims = self.claims.values().filter(|claim| claim.is_deleting() || claim.is_chosen);
         let others = claims.flat_map(|claim| {
             self.nodes_of(claim)
                 .filter(|other| other.name < node.name || claim.is_deleting() || !self.is_departing(host))
         });
         others.filter(|other| other.name != node.name).find_map(|other| {
-            let budget = self.ending_budgets(&other.name).into_iter().find(|key| budgets.contains(key))?;
-            Some(format!(
-                "Pods under PodDisruptionBudget {} would end with it, and others are ending with {}.",
-                budget.name, other.name
-            ))
+            let group = self.ending_groups(&other.name).into_iter().find(|group| groups.contains(group))?;
+            Some(format!("Pods of {group} would end with it, and others are ending with {}.", other.name))
         })
     }
 
     /// Why the machine of a node that was chosen and drained must not end yet, for the pods that were not evicted.
     pub fn why_not_terminated(&self, node: &NodeRecord) -> Option<String> {
         let mut ending = self.pods_on(&node.name).filter(|(_, pod)| ends_with_node(pod));
-        let last = |pod: &PodRecord| self.is_last_serving(pod).then(|| "is the last replica that is Ready".into());
-        let lost =
-            ending.find_map(|(key, pod)| Some(format!("Pod {key} {}.", self.why_lost(pod).or_else(|| last(pod))?)));
+        let lost = ending.find_map(|(key, pod)| Some(format!("Pod {key} {}.", self.why_lost(pod)?)));
         lost.or_else(|| self.budget_against_termination(node))
     }
 
-    /// Of several nodes, those that are ending already and those first by name count too.
-    fn budget_against_termination(&self, node: &NodeRecord) -> Option<String> {
-        let budgets = Some(self.ending_budgets(&node.name)).filter(|budgets| !budgets.is_empty())?;
+    /// Why a drained node's machine must not end yet: a replica that was not evicted would leave none that serves.
+    pub fn why_termination_stops_workload(&self, node: &NodeRecord) -> Option<String> {
+        let mut ending = self.pods_on(&node.name).filter(|(_, pod)| ends_with_node(pod) && pod.is_serving());
+        let (key, _) = ending.find(|(_, pod)| {
+            let Some(workload) = &pod.shape().replica_of else { return false };
+            let gone: FxHashSet<&Name> = self.ending_first(node).map(|node| &node.name).collect();
+            let stays = |node: &Name| self.nodes.contains_key(node) && !gone.contains(node);
+            let serves_on = |other: &PodRecord| {
+                other.workload() == workload && other.is_serving() && other.node.as_ref().is_some_and(stays)
+            };
+            self.wanted_replicas(&pod.shared).unwrap_or(self.serving.pods_of(workload).into()) > 1
+                && !self.pods.all.values().any(serves_on)
+        })?;
+        Some(format!("Pod {key} would end with the node, and no other replica would be Ready."))
+    }
+
+    /// The node, those that are ending already, and those of the draining ones that come before it by name.
+    fn ending_first<'s>(&'s self, node: &'s NodeRecord) -> impl Iterator<Item = &'s NodeRecord> {
         let claims = self.claims.values().filter(|claim| claim.is_deleting());
         let before = claims.flat_map(|claim| {
             self.nodes_of(claim).filter(|other| other.name < node.name || claim.has_reached("InstanceTerminating"))
         });
-        let nodes = before.chain([node]).unique_by(|node| &node.name);
-        let pods = nodes.flat_map(|node| self.pods_on(&node.name));
+        before.chain([node]).unique_by(|node| &node.name)
+    }
+
+    fn budget_against_termination(&self, node: &NodeRecord) -> Option<String> {
+        let budgets = Some(self.ending_budgets(&node.name)).filter(|budgets| !budgets.is_empty())?;
+        let pods = self.ending_first(node).flat_map(|node| self.pods_on(&node.name));
         let pods = pods.filter(|(_, pod)| self.pod_budgets.of(pod.shape()).any(|(key, _)| budgets.contains(&key)));
         self.budget_against_ending(&mut Statuses::new(self), pods)
     }

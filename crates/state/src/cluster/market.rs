@@ -197,6 +197,12 @@ fn fingerprint(pools: &[Pool]) -> String {
     format!("{:x}", hasher.finish())
 }
 
+/// Of a node, which an autoscaler other than Karpenter may have launched.
+pub(super) fn capacity_type_of(labels: &Labels) -> &str {
+    let is_spot = || keys::SPOT_LABELS.iter().any(|(key, value)| labels.text(key) == *value);
+    labels.get(keys::CAPACITY_TYPE).map_or_else(|| if is_spot() { "spot" } else { "on-demand" }, Name::as_str)
+}
+
 impl ClusterState {
     /// A fingerprint of all that a plan's choice of machines depends on, pods and nodes aside.
     pub fn market_of(&self, snapshot: &Snapshot) -> String {
@@ -282,7 +288,7 @@ impl ClusterState {
         }
         let catalog = self.catalog_of(labels.text(keys::NODE_POOL));
         let name = labels.get(keys::INSTANCE_TYPE)?;
-        let capacity_type = labels.get(keys::CAPACITY_TYPE).map_or("on-demand", Name::as_str);
+        let capacity_type = capacity_type_of(labels);
         let offers = catalog.types.iter().find(|kind| kind.name == *name)?.offers.iter();
         let offers = offers.filter(|offer| offer.capacity_type.as_str() == capacity_type);
         offers.min_by_key(|offer| offer.zone != labels.text(keys::ZONE)).map(|offer| offer.price)

@@ -528,7 +528,7 @@ impl ClusterState {
         self.pods.unbound.iter().filter_map(|key| self.pods.all.get_key_value(key))
     }
 
-    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = (&Key, &PodRecord)> + Clone {
+    pub fn pods_on<'s>(&'s self, node: &str) -> impl Iterator<Item = (&'s Key, &'s PodRecord)> + Clone + use<'s> {
         self.pods.on_node.get(node).into_iter().flatten().filter_map(|(_, position)| self.pods.all.get_index(*position))
     }
 

@@ -129,7 +129,7 @@ impl ClusterState {
             price: survey.prices[at].unwrap_or(Price(0)),
             tenants,
             // A group's drain evicts every pod.
-            ending_budgets: Vec::new(),
+            ending_groups: Vec::new(),
             life_left: 1.0,
             is_ready: true,
         });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use rustc_hash::FxHashMap;
-use tonnage_model::Name;
+use tonnage_model::{Name, keys};
 
 use super::{ClusterState, Key, Mount, PodRecord};
 
@@ -18,6 +18,7 @@ const SURGE_WAITS: SignedDuration = SignedDuration::from_mins(2);
 struct Counts {
     /// With those that are stopping.
     pods: u32,
+    living: u32,
     serving: u32,
     bound: u32,
 }
@@ -35,6 +36,12 @@ impl PodRecord {
     pub fn is_serving(&self) -> bool {
         self.is_ready && self.deleted.is_none() && !self.is_released
     }
+
+    /// Whether its affinity keeps the next replica from starting anywhere but beside it.
+    pub(super) fn draws_siblings(&self) -> bool {
+        let shape = self.shape();
+        shape.affinity.iter().any(|term| term.topology_key == keys::HOSTNAME && term.selector.matches(&shape.labels))
+    }
 }
 
 impl Serving {
@@ -43,6 +50,7 @@ impl Serving {
         let Some(workload) = &pod.shape().replica_of else { return };
         let counts = self.counts.entry(workload.clone()).or_default();
         counts.pods = counts.pods.saturating_add_signed(change);
+        counts.living = counts.living.saturating_add_signed(if pod.deleted.is_none() { change } else { 0 });
         counts.serving = counts.serving.saturating_add_signed(if pod.is_serving() { change } else { 0 });
         counts.bound = counts.bound.saturating_add_signed(if pod.node.is_some() { change } else { 0 });
         if counts.pods == 0 {
@@ -54,8 +62,9 @@ impl Serving {
         self.counts.get(workload).map_or(0, |counts| counts.serving)
     }
 
+    /// Without those that are stopping.
     pub fn pods_of(&self, workload: &Name) -> u32 {
-        self.counts.get(workload).map_or(0, |counts| counts.pods)
+        self.counts.get(workload).map_or(0, |counts| counts.living)
     }
 }
 
@@ -95,23 +104,24 @@ impl ClusterState {
 
     /// A test, for each pending pod in turn, of whether it is a rollout's surge and will get the room of an old pod.
     ///
-    /// That is so while its workload has room for all its replicas, and some of those are starting or stopping.
+    /// That is so while its workload serves, has room for all its replicas, and some of those are starting or stopping.
     pub(super) fn surge_filter(&self) -> impl FnMut(&PodRecord) -> bool {
-        let mut seen = FxHashMap::<Name, i64>::default();
+        let (mut seen, rollouts) = (FxHashMap::<Name, i64>::default(), std::cell::OnceCell::new());
         move |pod| {
             let Some((workload, counts)) =
                 pod.shape().replica_of.as_ref().and_then(|name| self.serving.counts.get_key_value(name))
             else {
                 return false;
             };
-            if pod.is_successor || counts.bound == counts.serving || self.now.duration_since(pod.created) >= SURGE_WAITS
-            {
+            let is_changing = (1..counts.bound).contains(&counts.serving);
+            if pod.is_successor || !is_changing || self.now.duration_since(pod.created) >= SURGE_WAITS {
                 return false;
             }
             let earlier = seen.entry(workload.clone()).or_default();
             *earlier += 1;
             self.wanted_replicas(&pod.shared).is_some_and(|wanted| i64::from(counts.bound) + *earlier > wanted)
                 && self.workload_of(&pod.shared).kind == "Deployment"
+                && rollouts.get_or_init(|| self.rollouts(self.now)).contains(workload)
         }
     }
 
@@ -123,13 +133,15 @@ impl ClusterState {
         // A ReplicaSet's pods share its claims, so no other could start elsewhere before this one has left.
         let holds_disk = |mount: &Mount| matches!(mount, Mount::Claim(name) if !self.storage.is_for_many_nodes(&pod.shape().namespace, name));
         let is_of_set = pod.shared.owner.as_ref().is_some_and(|(kind, _)| kind == "ReplicaSet");
-        if self.has_serving_sibling(pod) || (is_of_set && pod.mounts.iter().any(holds_disk)) {
+        if self.has_serving_sibling(pod) || pod.draws_siblings() || (is_of_set && pod.mounts.iter().any(holds_disk)) {
             return false;
         }
-        match self.wanted_replicas(&pod.shared) {
-            Some(0) => false,
-            None if pod.is_released && self.are_listed("Deployment") => false,
-            wanted => pod.is_released || wanted > Some(1) || self.serving.pods_of(workload) > 1,
-        }
+        let has_others = || self.wanted_replicas(&pod.shared) > Some(1) || self.serving.pods_of(workload) > 1;
+        !self.is_unwanted(pod) && (pod.is_released || has_others())
+    }
+
+    /// Whether its workload has been scaled to zero, or has been deleted since the pod's release.
+    pub fn is_unwanted(&self, pod: &PodRecord) -> bool {
+        self.wanted_replicas(&pod.shared).map_or(pod.is_released && self.are_listed("Deployment"), |count| count == 0)
     }
 }

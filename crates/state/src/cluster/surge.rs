@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 use tonnage_api::marks;
+use tonnage_api::objects::annotation;
 use tonnage_model::{PodTerm, keys};
 
 use super::released::HASH_LABEL;
-use super::{ClusterState, Mount, PodRecord};
+use super::{ClusterState, Mount, NodeRecord, PodRecord};
 
 impl PodRecord {
     pub fn releasing_patch(&self) -> Option<Value> {
@@ -25,6 +26,25 @@ impl ClusterState {
 
     /// For an only replica: whether a second may run beside it for a moment, as in a rollout.
     pub fn can_surge(&self, pod: &PodRecord) -> bool {
+        self.may_run_twice(pod) && self.has_quota_for_another(pod) && self.why_not_replaced(pod).is_none()
+    }
+
+    /// For an only replica: whether it lacks only the quota that another pod's surge is using.
+    pub fn awaits_quota(&self, pod: &PodRecord) -> bool {
+        let is_surging = |other: &PodRecord| other.is_released && other.shape().namespace == pod.shape().namespace;
+        self.may_run_twice(pod) && !self.has_quota_for_another(pod) && self.pods.all.values().any(is_surging)
+    }
+
+    /// Whether it is an only replica that it or its pool forbids stopping for savings.
+    pub fn must_stay_up(&self, pod: &PodRecord, node: &NodeRecord) -> bool {
+        let pool = node.pool().and_then(|pool| self.pools().get(pool));
+        let stated = pool.and_then(|pool| annotation(&pool.metadata, marks::ALLOW_DOWNTIME));
+        let is_allowed =
+            pod.shared.eviction_hints.allows_downtime && stated.is_none_or(|text| text.eq_ignore_ascii_case("true"));
+        !is_allowed && self.is_only_replica(pod)
+    }
+
+    fn may_run_twice(&self, pod: &PodRecord) -> bool {
         let (shape, workload) = (pod.shape(), self.workload_of(&pod.shared));
         let rolls_with_two = self.owner(&shape.namespace, &workload).is_some_and(|owner| owner.peak(1) > 1);
         let is_shareable = |mount: &Mount| match mount {
@@ -40,6 +60,8 @@ impl ClusterState {
             && pod.shared.eviction_hints.may_surge
             && pod.mounts.iter().all(is_shareable)
             && !shape.anti_affinity.iter().any(repels_itself)
-            && self.has_quota_for_another(pod)
+            && !pod.draws_siblings()
+            && !pod.has_resource_claims
+            && pod.is_evicted()
     }
 }

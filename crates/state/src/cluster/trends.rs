@@ -172,9 +172,11 @@ impl ClusterState {
     pub fn prices_of(&self, nodes: &[Arc<Node>]) -> Vec<Option<Price>> {
         let mut known = FxHashMap::default();
         let prices = nodes.iter().map(|node| {
-            let machine = [keys::GROUP, keys::NODE_POOL, keys::INSTANCE_TYPE, keys::CAPACITY_TYPE, keys::ZONE]
-                .map(|key| node.labels.get(key));
-            *known.entry(machine).or_insert_with(|| self.price_of(&node.labels))
+            let machine =
+                [keys::GROUP, keys::NODE_POOL, keys::INSTANCE_TYPE, keys::ZONE].map(|key| node.labels.get(key));
+            *known
+                .entry((machine, super::market::capacity_type_of(&node.labels)))
+                .or_insert_with(|| self.price_of(&node.labels))
         });
         prices.collect()
     }

@@ -34,8 +34,7 @@ pub struct Disruption {
     pub consolidate_after: Option<Duration>,
     /// `None` leaves it to the flag.
     pub level: Option<Level>,
-    /// Whether a move for savings may stop a workload's only replica.
-    pub allows_downtime: bool,
+
     budgets: Vec<Budget>,
 }
 
@@ -128,11 +127,13 @@ pub fn disruption(pool: &NodePool) -> Result<Disruption, FieldError> {
     let stated = |key: &str| tonnage_api::objects::annotation(&pool.metadata, key);
     let wrong = |key: &str, cause: &str| FieldError::new(&format!("metadata.annotations[{key}]"), cause);
     let level = stated(marks::CONSOLIDATION_LEVEL).map(str::parse).transpose();
-    let allows_downtime = stated(marks::ALLOW_DOWNTIME).map_or(Ok(true), |text| text.to_lowercase().parse());
+    if stated(marks::ALLOW_DOWNTIME).is_some_and(|text| text.to_lowercase().parse::<bool>().is_err()) {
+        return Err(wrong(marks::ALLOW_DOWNTIME, "write true or false"));
+    }
     Ok(Disruption {
         policy,
         level: level.map_err(|cause| wrong(marks::CONSOLIDATION_LEVEL, cause))?,
-        allows_downtime: allows_downtime.map_err(|_| wrong(marks::ALLOW_DOWNTIME, "write true or false"))?,
+
         consolidate_after: consolidate_after.under("spec.disruption")?,
         budgets: budgets.under("spec.disruption")?,
     })

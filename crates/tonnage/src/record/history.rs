@@ -136,7 +136,7 @@ impl History {
         }
         if most_unpriced > 0 {
             notes.push(format!(
-                "Nodes whose type is not in the catalog count as free: up to {most_unpriced}. Pass --catalog."
+                "Nodes whose type or spot price is not in the catalog count as free: up to {most_unpriced}. Pass --catalog."
             ));
         }
         Ok(notes)

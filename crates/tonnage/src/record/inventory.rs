@@ -115,6 +115,13 @@ impl Inventory {
             }
             [api_version, kind, _] => redact::object(api_version, kind, &written),
         };
+        // What a pod showed of the earlier template no longer holds.
+        let containers = |object: &Value| {
+            ["containers", "initContainers"].map(|list| object["spec"]["template"]["spec"][list].clone())
+        };
+        if self.objects.get(&id).is_some_and(|before| containers(before) != containers(&kept)) {
+            self.admitted.remove(&id);
+        }
         self.objects.insert(id, kept);
     }
 

@@ -17,11 +17,21 @@ use super::inventory::Inventory;
 const POINTS_AT_ONCE: u64 = 720;
 const MOST_POINTS: u64 = 100_000;
 const TIMEOUT: Duration = Duration::from_mins(2);
-const PRICED_BY: [(&str, &str); 3] = [
-    (keys::INSTANCE_TYPE, "label_node_kubernetes_io_instance_type"),
-    (keys::CAPACITY_TYPE, "label_karpenter_sh_capacity_type"),
-    (keys::ZONE, "label_topology_kubernetes_io_zone"),
-];
+
+/// The labels that decide a node's price.
+fn priced_by() -> impl Iterator<Item = &'static str> {
+    [keys::INSTANCE_TYPE, keys::CAPACITY_TYPE, keys::ZONE].into_iter().chain(keys::SPOT_LABELS.map(|(key, _)| key))
+}
+
+/// As kube-state-metrics names a node's label.
+fn exported(key: &str) -> String {
+    let words = key.chars().map(|c| match c {
+        'A'..='Z' => format!("_{}", c.to_ascii_lowercase()),
+        'a'..='z' | '0'..='9' => c.to_string(),
+        _ => "_".into(),
+    });
+    format!("label_{}", words.format(""))
+}
 
 pub struct Server {
     http: Http,
@@ -202,24 +212,29 @@ impl Server {
         inventory: &Inventory,
         history: &mut History,
     ) -> anyhow::Result<()> {
-        let by = ["node"].into_iter().chain(PRICED_BY.map(|(_, label)| label)).collect_vec();
-        let typed = self.series(grid, "kube_node_labels", &format!("{}!=\"\"", PRICED_BY[0].1), &by).await?;
-        let labels = typed.keys().map(|values| {
-            let stated = PRICED_BY.iter().zip(&values[1..]).filter(|(_, value)| !value.is_empty());
-            (&values[0], stated.map(|((key, _), value)| (*key, value)).collect())
+        let names = priced_by().map(exported).collect_vec();
+        let by = ["node"].into_iter().chain(names.iter().map(String::as_str)).collect_vec();
+        let typed = self.series(grid, "kube_node_labels", &format!("{}!=\"\"", names[0]), &by).await?;
+        // A name may be used again for another type, so each set of labels has the time from which it holds.
+        let labels = typed.iter().flat_map(|(values, runs)| {
+            let stated: Labels = priced_by().zip(&values[1..]).filter(|(_, value)| !value.is_empty()).collect();
+            runs.iter().filter_map(move |run| Some((&values[0], (scraped.seconds(run.0)?, stated.clone()))))
         });
-        let labels: BTreeMap<&String, Labels> = labels.collect();
+        let labels = labels.sorted_by_key(|(_, (since, _))| *since).into_group_map();
         let masters = self.series(grid, "kube_node_role", r#"role="control-plane""#, &["node"]).await?;
         let (mut untyped, none) = (0, Labels::default());
         for (name, runs) in nodes.iter().filter(|(name, _)| !masters.contains_key(*name)) {
-            let known = labels.get(&name[0]).or(inventory.nodes.get(&name[0]));
-            untyped += usize::from(known.is_none());
-            for (time, count) in scraped.changes(runs) {
-                history.set_node(time, &name[0], (count > 0).then_some(known.unwrap_or(&none)));
+            let (sets, present) = (labels.get(&name[0]).map_or(&[][..], Vec::as_slice), inventory.nodes.get(&name[0]));
+            untyped += usize::from(sets.is_empty() && present.is_none());
+            let changes = scraped.changes(runs);
+            for time in changes.iter().map(|(time, _)| *time).chain(sets.iter().map(|(time, _)| *time)).sorted() {
+                let exists = changes.iter().rfind(|(since, _)| *since <= time).is_some_and(|(_, count)| *count > 0);
+                let known = sets.iter().rfind(|(since, _)| *since <= time).or(sets.first()).map(|(_, labels)| labels);
+                history.set_node(time, &name[0], exists.then_some(known.or(present).unwrap_or(&none)));
             }
         }
         if untyped > 0 {
-            let allowed = PRICED_BY.map(|(key, _)| key).join(",");
+            let allowed = priced_by().join(",");
             history.notes.push(format!(
                 "Nodes whose type is not known: {untyped}. Run kube-state-metrics with --metric-labels-allowlist=nodes=[{allowed}]."
             ));
@@ -253,6 +268,11 @@ impl Server {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_label_has_the_name_that_kube_state_metrics_gives_it() {
+        assert_eq!(exported("eks.amazonaws.com/capacityType"), "label_eks_amazonaws_com_capacity_type");
+    }
 
     #[test]
     fn a_series_is_zero_where_it_is_absent_but_holds_through_a_gap_in_the_scrapes() {

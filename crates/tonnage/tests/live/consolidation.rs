@@ -6,7 +6,7 @@ fn a_tight_move_is_steered_and_evicts_each_pod_once() {
     let workloads = [deployment("three", 4, "cpu: 3"), deployment("two", 2, "cpu: 2"), deployment("one", 4, "cpu: 1")];
     let plane = cluster(&[&[fixed_pool("p", "large")], &workloads[..]].concat());
     await_unschedulable(&plane, 10);
-    let tonnage = start(&plane, &[]);
+    let tonnage = start(&plane, &["--spread-replicas=false"]);
     plane.running("", 10);
     await_types(&plane, "large large large");
     open_pool(&plane, "p", "2");

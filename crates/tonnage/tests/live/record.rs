@@ -12,14 +12,17 @@ fn machine(name: &str, kind: &str) -> Value {
     node(name, 4, &format!("{INSTANCE_TYPE}: {kind}"))
 }
 
-fn record(plane: &ControlPlane, flags: &[&str]) -> Command {
+/// Makes the command with these flags, for a user who may only read.
+fn recorder_on(plane: &ControlPlane) -> impl Fn(&[&str]) -> Command {
     let reader = limited_to(plane, "reader", READER);
     plane.wait_until("the role to apply", || {
         Command::new(BINARY).args(["plan", &reader]).output().unwrap().status.success()
     });
-    let mut command = Command::new(BINARY);
-    command.env_clear().args(["record", &reader, "--catalog", CATALOG, "--out"]).arg(plane.path("out")).args(flags);
-    command
+    move |flags| {
+        let mut command = Command::new(BINARY);
+        command.env_clear().args(["record", &reader, "--catalog", CATALOG, "--out"]).arg(plane.path("out")).args(flags);
+        command
+    }
 }
 
 fn written(plane: &ControlPlane, file: &str) -> String {
@@ -58,10 +61,14 @@ fn a_recording_follows_the_cluster_and_holds_no_secret() {
     let web = deployment("web", 2, "cpu: 1")
         .set("spec.template.spec.containers.0", "env: [{name: KEY, value: hunter2}], args: [hunter2]");
     let plane = cluster(&[pool("p"), machine("one", "medium"), web, pod("bare", "cpu: 1")]);
-    let mut recorder = plane.spawn("record", &mut record(&plane, &[]));
+    let record = recorder_on(&plane);
+    let mut recorder = plane.spawn("record", &mut record(&[]));
     plane.wait_until("the recording to begin", || recorder.log_tail(5).contains("Recording"));
     plane.patch("Deployment/web", "spec: {replicas: 5}");
-    plane.patch("Deployment/web", "spec: {template: {metadata: {annotations: {password: hunter2}}}}");
+    plane.patch(
+        "Deployment/web",
+        "spec: {template: {spec: {containers: [{name: c, image: hunter2, resources: {requests: {cpu: 750m}}}]}}}",
+    );
     plane.apply(&[
         machine("two", "large"),
         workload("Job", "report", "cpu: 1").set("spec", "selector: null").with("restartPolicy: Never"),
@@ -87,11 +94,11 @@ fn a_recording_follows_the_cluster_and_holds_no_secret() {
     assert_eq!(rows(&plane, "bill.csv").pop().unwrap().1, "0.690000,2,0");
     let manifests = written(&plane, "manifests.yaml");
     assert!(
-        !manifests.contains("hunter2") && manifests.contains("pod-bare-1") && manifests.contains("NodePool"),
+        !manifests.contains("hunter2") && manifests.contains("pod-bare-1") && manifests.contains("750m"),
         "{manifests}"
     );
     assert!(simulated(&plane)["recorded"]["cost"].as_f64() > Some(0.0));
-    let again = record(&plane, &[]).output().unwrap();
+    let again = record(&[]).output().unwrap();
     assert!(String::from_utf8_lossy(&again.stderr).contains("manifests.yaml exists"));
 }
 
@@ -114,6 +121,8 @@ fn the_past_is_read_from_prometheus() {
         (r#"kube_node_labels{node="a",label_node_kubernetes_io_instance_type="medium""#.into(), 0..1000, 1),
         (r#"kube_node_info{node="b""#.into(), 200..800, 1),
         (r#"kube_node_labels{node="b",label_node_kubernetes_io_instance_type="large""#.into(), 200..800, 1),
+        (r#"kube_node_info{node="b""#.into(), 900..1000, 1),
+        (r#"kube_node_labels{node="b",label_node_kubernetes_io_instance_type="small""#.into(), 900..1000, 1),
         (format!("kube_deployment_spec_replicas{{{web}"), 0..200, 2),
         (format!("kube_deployment_spec_replicas{{{web}"), 200..1000, 6),
         (r#"kube_deployment_spec_replicas{namespace="default",deployment="deleted""#.into(), 0..100, 1),
@@ -134,11 +143,11 @@ fn the_past_is_read_from_prometheus() {
     std::fs::write(plane.path("rules.yaml"), "groups: []").unwrap();
     let prometheus = Prometheus::with_samples(&plane.path("rules.yaml"), samples.collect());
 
+    let record = recorder_on(&plane);
     let elsewhere =
-        record(&plane, &["--prometheus", &prometheus.url(), "--since=20h", "--label=cluster=other"]).output().unwrap();
+        record(&["--prometheus", &prometheus.url(), "--since=20h", "--label=cluster=other"]).output().unwrap();
     assert!(String::from_utf8_lossy(&elsewhere.stderr).contains("it has no kube_node_info"));
-    let output =
-        record(&plane, &["--prometheus", &prometheus.url(), "--since=20h", "--label=cluster=a\"b"]).output().unwrap();
+    let output = record(&["--prometheus", &prometheus.url(), "--since=20h", "--label=cluster=a\"b"]).output().unwrap();
     let said = String::from_utf8_lossy(&output.stdout);
     assert!(
         said.contains("1, such as Deployment/default/deleted"),
@@ -157,7 +166,10 @@ fn the_past_is_read_from_prometheus() {
     ];
     assert_eq!(timeline, expected);
     let bill = rows(&plane, "bill.csv");
-    assert_eq!(bill.iter().map(|(_, rest)| rest).collect_vec(), ["0.190000,1,0", "0.690000,2,0", "0.190000,1,0"]);
+    assert_eq!(
+        bill.iter().map(|(_, rest)| rest).collect_vec(),
+        ["0.190000,1,0", "0.690000,2,0", "0.190000,1,0", "0.290000,2,0"]
+    );
     // These samples have no marker of their end, so Prometheus repeats the last one for five minutes.
     assert!((800..=805).contains(&(bill[2].0 / 60)));
     let report = simulated(&plane);

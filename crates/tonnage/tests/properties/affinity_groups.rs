@@ -80,7 +80,7 @@ fn pair_on_a_dear_node(label: &str, free: &[u32], steers: bool) -> Review {
         reason: Reason::Underutilized,
         price: Price::from_dollars(1.0),
         tenants: (0..2).map(tenant).collect(),
-        ending_budgets: Vec::new(),
+        ending_groups: Vec::new(),
         life_left: 1.0,
         is_ready: true,
     };

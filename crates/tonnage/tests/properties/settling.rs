@@ -75,7 +75,7 @@ impl World {
                 reason,
                 price: (*price)?,
                 tenants,
-                ending_budgets: Vec::new(),
+                ending_groups: Vec::new(),
                 life_left: 1.0,
                 is_ready: true,
             })

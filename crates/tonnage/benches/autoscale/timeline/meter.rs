@@ -120,7 +120,7 @@ impl Meter {
         }
     }
 
-        /// Without a floor, moves, lost work or periods.
+    /// Without a floor, moves, lost work or periods.
     pub fn figures(&self) -> anyhow::Result<Figures> {
         anyhow::ensure!(self.errors.is_empty(), "{}", self.errors.iter().unique().join("\n"));
         Ok(Figures {
@@ -134,7 +134,7 @@ impl Meter {
             outages: self.outages,
             pending_pod_seconds: self.pending_pod_seconds,
             on_one_node: self.one_node_seconds / self.replicated_seconds,
-                        moves: Default::default(),
+            moves: Default::default(),
             lost_work: 0.0,
             periods: Vec::new(),
         })

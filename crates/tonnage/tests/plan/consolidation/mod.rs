@@ -173,6 +173,15 @@ fn spot_replaces_spot_only_with_its_gate_and_enough_types() {
 }
 
 #[test]
+fn a_node_that_its_cloud_labels_as_spot_has_the_spot_price() {
+    let catalog = "name,zones,price:on-demand,price:spot,allocatable:cpu,allocatable:memory\nlarge,a,1,0.25,8,32Gi\n";
+    let mut node =
+        edited(machine("n1", "large", "a", &[8.0]), 0, "metadata.labels", "eks.amazonaws.com/capacityType: SPOT");
+    node[0]["metadata"]["labels"].as_object_mut().unwrap().remove(CAPACITY_TYPE);
+    assert_eq!(consolidate_with(catalog, &[], open_pool(), &[node]).0["consolidation"]["currentPricePerHour"], 0.25);
+}
+
+#[test]
 fn a_move_keeps_the_preferences_that_a_new_plan_would() {
     let term = format!("{{topologyKey: {HOSTNAME}, labelSelector: {{matchLabels: {{app: a}}}}}}");
     let apart = format!("preferredDuringSchedulingIgnoredDuringExecution: [{{weight: 1, podAffinityTerm: {term}}}]");
