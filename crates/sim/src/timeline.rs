@@ -207,8 +207,9 @@ impl Timeline {
         let error = |line, message: String| InputError { file: file.into(), line, message };
         let column = |header: &[&str], name: &str| header.iter().position(|cell| cell.eq_ignore_ascii_case(name));
         let sheet = Sheet::find(content, |header| COLUMNS.iter().all(|name| column(header, name).is_some()));
-        let sheet =
-            sheet.ok_or_else(|| vec![error(Some(1), format!("there is no header; write {}", COLUMNS.join(",")))])?;
+        let sheet = sheet.ok_or_else(|| {
+            vec![error(Some(1), format!("there is no header, or it lacks a column; write {}", COLUMNS.join(",")))]
+        })?;
         let header = sheet.header.iter().collect_vec();
         let columns = COLUMNS.map(|name| column(&header, name).unwrap_or_default());
         let cells = Cells::new(scenario, sheet.decimal_mark(&[columns[0], columns[3]]));

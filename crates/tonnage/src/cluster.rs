@@ -45,6 +45,7 @@ impl ClusterOptions {
         let in_cluster = || Config::incluster().ok().filter(|_| !is_asked_for && self.kubeconfig.is_none());
         let advice = match &self.context {
             Some(name) => format!("--context {name} cannot be used"),
+            None if self.kubeconfig.is_some() => "--kubeconfig cannot be used".into(),
             None => "no cluster is configured; set KUBECONFIG or pass --kubeconfig".into(),
         };
         loaded.or_else(|error| in_cluster().ok_or_else(|| without_text(error))).context(advice)

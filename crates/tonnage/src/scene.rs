@@ -115,7 +115,7 @@ impl SceneOptions {
                 .at_max_replicas(self.max_replicas)
                 .read(&self.files),
         };
-        let Loaded { mut cluster, skipped, mut notes, scheduled } = match loaded {
+        let Loaded { mut cluster, skipped, mut notes, scheduled, .. } = match loaded {
             Ok(loaded) => loaded,
             Err(errors) => {
                 progress.end();

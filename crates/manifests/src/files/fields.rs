@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use tonnage_api::field::{FieldError, Step};
 
+use super::annotations::{self, Annotation};
 use super::documents::{Body, Document};
 use super::schema::{Fields, Schema};
 use crate::spelling;
@@ -95,6 +96,7 @@ pub struct Findings {
     pub mistakes: Vec<FieldError>,
     /// Other fields that the schema lacks. A newer version may have them.
     pub unknown: Vec<FieldError>,
+    pub annotations: Vec<Annotation>,
     /// The first key that has two different values.
     pub repeated: Option<FieldError>,
     /// The same for equal objects, whatever their format, order of keys, kind and namespace.
@@ -284,6 +286,11 @@ impl<'de> Visitor<'de> for At<'_, 'de> {
                 && hash != BLANK
             {
                 self.walk.note_unknown(&key, fields);
+            }
+            if let Some(meant) = annotations::meant(&key) {
+                let is_boolean = ["true", "false", "True", "False"].into_iter().any(|text| hash_of(text) == hash);
+                let path = self.walk.error(&key, "").path;
+                self.walk.findings.annotations.push(Annotation { path, meant, is_boolean });
             }
             self.walk.entries.push((key, hash));
         }

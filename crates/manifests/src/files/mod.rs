@@ -1,12 +1,13 @@
 //! Reads manifests and dumps into a cluster state.
 
+mod annotations;
 pub mod documents;
 mod duplicates;
-mod fields;
+pub(crate) mod fields;
 mod json;
 mod locate;
 mod manifests;
-mod schema;
+pub(crate) mod schema;
 pub mod split;
 mod workloads;
 mod yaml;

@@ -17,12 +17,12 @@ struct Reader {
     objects: Vec<Value>,
 }
 
-/// Each path is a file, a folder, `-` for standard input, or `NAMESPACE=PATH`.
-pub fn read(paths: &[PathBuf], catalog: Arc<Catalog>) -> Result<Vec<Value>, Vec<InputError>> {
+/// Each path is a file, a folder, `-` for standard input, or `NAMESPACE=PATH`. Also returns notes on unknown fields.
+pub fn read(paths: &[PathBuf], catalog: Arc<Catalog>) -> Result<(Vec<Value>, Vec<String>), Vec<InputError>> {
     let mut reader = Reader { manifests: Manifests::new(catalog, START), objects: Vec::new() };
     read_each(paths, &mut |input, content| reader.add(input, content));
-    reader.manifests.finish(&paths.iter().map(|path| path.display()).join(", "))?;
-    Ok(reader.objects)
+    let loaded = reader.manifests.finish(&paths.iter().map(|path| path.display()).join(", "))?;
+    Ok((reader.objects, loaded.ignored_fields))
 }
 
 impl Reader {

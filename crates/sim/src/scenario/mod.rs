@@ -61,7 +61,10 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn read(paths: &[PathBuf], catalog: Arc<Catalog>) -> Result<Self, Vec<InputError>> {
-        Ok(Self::new(files::read(paths, catalog.clone())?, Vec::new(), catalog))
+        let (objects, notes) = files::read(paths, catalog.clone())?;
+        let mut scenario = Self::new(objects, Vec::new(), catalog);
+        scenario.notes.extend(notes);
+        Ok(scenario)
     }
 
     /// Each object is a map with `kind` and `metadata`. Of two with one name, the later counts.

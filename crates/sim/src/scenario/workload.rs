@@ -133,7 +133,13 @@ impl Workload {
         Ok(match strategy["type"].as_str() {
             Some("Recreate") => Strategy::Recreate,
             Some("OnDelete") => Strategy::OnDelete,
-            _ => Strategy::RollingUpdate { max_surge: count("maxSurge")?, max_unavailable: count("maxUnavailable")? },
+            None | Some("RollingUpdate") => {
+                Strategy::RollingUpdate { max_surge: count("maxSurge")?, max_unavailable: count("maxUnavailable")? }
+            }
+            Some(other) => {
+                let cause = format!("{other:?} is not RollingUpdate, Recreate or OnDelete");
+                return Err(FieldError::new("spec.strategy.type", cause));
+            }
         })
     }
 }

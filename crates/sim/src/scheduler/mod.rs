@@ -76,6 +76,9 @@ impl Scheduler {
                 }
             }
             (None, Some(pod)) if pod.node.is_none() => self.queue.add(pod),
+            (Some(before), Some(pod)) if pod.node.is_none() && before.requests() != pod.requests() => {
+                self.queue.retry_all();
+            }
             (before, Some(pod)) => {
                 let Some(node) = &pod.node else { return };
                 match before.filter(|before| before.node.is_some()) {

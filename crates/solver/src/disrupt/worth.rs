@@ -1,10 +1,13 @@
 //! Whether a move saves more than it disturbs.
 
 use itertools::Itertools;
-use tonnage_model::{CapacityType, Interruption, Name, NewNode, Price, Reason, Stay, Target, Tenant, keys};
+use tonnage_model::{
+    CapacityType, Concentration, Interruption, Name, NewNode, Price, Reason, Stay, Target, Tenant, keys,
+};
 
 use super::Reviewer;
 use super::trial::Trial;
+use crate::whereabouts::{Whereabouts, whereabouts};
 
 /// In dollars an hour: what a pod's room is taken to cost, however little it asks for.
 const CHEAPEST_POD: f64 = 0.0025;
@@ -25,6 +28,8 @@ const JOB_SHARE: f64 = 0.1;
 /// A move that puts Jobs together saves only until the first ends, and leaves the others on a node that is too large.
 /// It must save this many times what it disturbs.
 const JOINING_MARGIN: f64 = 10.0;
+/// Of the price of the nodes concerned.
+const ONE_NODE_SAVING: f64 = 1.0 / 3.0;
 const LEAST_BALANCE: f64 = 0.5;
 
 impl Reviewer<'_> {
@@ -95,6 +100,9 @@ impl Reviewer<'_> {
             return Err(Stay::TooSmall { saving, disturbance });
         }
         self.may_swap_spot(trial)?;
+        if self.gathers_replicas_for_little(trial) {
+            return Err(Stay::Spread);
+        }
 
         let by_pool = trial.removed.iter().map(|&at| &self.review.candidates[at]).into_group_map_by(|c| &c.pool);
         let scores = by_pool.into_iter().sorted_by_key(|(pool, _)| *pool).filter_map(|(pool, removed)| {
@@ -109,6 +117,23 @@ impl Reviewer<'_> {
             Some((_, score)) => Err(Stay::Unbalanced(*score)),
             None => Ok(scores),
         }
+    }
+
+    /// The packer keeps replicas apart unless one node is all that they would have. That must then save much.
+    fn gathers_replicas_for_little(&self, Trial { snapshot, plan, removed_price, .. }: &Trial) -> bool {
+        let Ok(target) = plan.placements.iter().map(|placement| placement.target).all_equal_value() else {
+            return false;
+        };
+        let kept = self.review.candidates.iter().find(|candidate| target == Target::Existing(candidate.node));
+        let before = removed_price.dollars() + kept.map_or(0.0, |candidate| candidate.price.dollars());
+        if !snapshot.policy.spreads_replicas || (*removed_price - plan.price()).dollars() >= ONE_NODE_SAVING * before {
+            return false;
+        }
+        let moved = snapshot.demands.iter().filter_map(|demand| demand.shape.replica_of.as_ref());
+        let spread = moved.filter(|name| snapshot.concentrated.get(*name) != Some(&Concentration::OneNode)).collect();
+        let others = whereabouts(&snapshot.nodes, Some(&spread));
+        let is_on_target = |found: &Whereabouts| found.is_on_one_node && target == Target::Existing(found.node);
+        spread.iter().any(|workload| others.get(workload).is_none_or(is_on_target))
     }
 
     /// Whether it puts a Job beside pods of other nodes.

@@ -5,10 +5,10 @@
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tonnage_model::{Concentration, Name, Snapshot};
+use tonnage_model::{Concentration, Name, Snapshot, keys};
 
 use super::classes::Class;
-use super::counters::{Counters, HOST, Test, ZONE};
+use super::counters::{Counters, ZONE};
 use super::mask::Mask;
 use super::sites::Sites;
 use crate::whereabouts::whereabouts;
@@ -109,15 +109,16 @@ impl Replicas {
                 ),
                 _ => continue,
             };
-            let attracted = || classes[class].rules.iter().filter(|rule| rule.test == Test::Near);
+            let shape = &classes[class].shape;
+            let to_itself = || shape.affinity.iter().filter(|term| term.selector.matches(&shape.labels));
             let concentration = snapshot.concentrated.get(workload);
             if concentration == Some(&Concentration::OneNode)
-                || attracted().any(|rule| counters.list[rule.counter].key == HOST)
+                || to_itself().any(|term| term.topology_key == keys::HOSTNAME)
             {
                 node = Beside::Anywhere;
             }
             if concentration.is_some()
-                || attracted().next().is_some()
+                || to_itself().next().is_some()
                 || !replicas.has_two_zones(&classes[class], sites)
             {
                 zone = Beside::Anywhere;

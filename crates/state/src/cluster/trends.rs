@@ -16,6 +16,7 @@ const WINDOW: i64 = 3600;
 /// Half of the growth in this time is expected to follow.
 const GROWTH_WINDOW: i64 = 120;
 const ROLLOUT_WINDOW: i64 = 2 * 3600;
+const RESTS_AFTER_GAPS: i64 = 3;
 /// One tick counts for no more than this share of the pods, since one burst says little about the next hour.
 const MOST_IN_A_TICK: f64 = 0.01;
 /// The shares of its pods that come or go in the window, between which a pool goes from at rest to busy.
@@ -137,7 +138,16 @@ impl Trend {
         self.ticks.iter().rev().take_while(move |tick| now - tick.start < seconds)
     }
 
+    /// Whether it has been quiet for much longer than it was at any time in the window.
+    fn has_come_to_rest(&self, now: i64) -> bool {
+        let gaps = self.ticks_within(WINDOW, now).tuple_windows().map(|(later, earlier)| later.start - earlier.start);
+        self.ticks.back().is_none_or(|last| now - last.start > RESTS_AFTER_GAPS * gaps.max().unwrap_or(TICK))
+    }
+
     fn churn(&self, size: &Size, now: i64) -> f64 {
+        if self.has_come_to_rest(now) {
+            return 0.0;
+        }
         let shares = self.ticks_within(WINDOW, now).map(|tick| f64::from(tick.changes) / f64::from(size.pods.max(1)));
         let turnover: f64 = shares.map(|share| share.min(MOST_IN_A_TICK)).sum();
         ((turnover - BUSY[0]) / (BUSY[1] - BUSY[0])).clamp(0.0, 1.0)
@@ -222,5 +232,19 @@ impl ClusterState {
         if let Some((pool, shape)) = found {
             self.trends.note_rollout(pool, shape.requests.clone(), surge, self.now);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pool_rests_once_it_is_quiet_for_longer_than_its_changes_were_apart() {
+        let churn = |apart: i64, quiet: i64| {
+            let ticks = (0..11).map(|tick| Tick { start: tick * apart, changes: 5, growth: 0 }).collect();
+            Trend { ticks, ..Trend::default() }.churn(&Size { pods: 100, ..Size::default() }, 10 * apart + quiet)
+        };
+        assert_eq!([churn(20, 40), churn(20, 120), churn(300, 120)], [1.0, 0.0, 1.0]);
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use tonnage_model::{Plan, Policy, Snapshot};
 
 use crate::scene::solve;
-use crate::terminal::{counted, signed};
+use crate::terminal::{counted, inert, signed};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -15,6 +15,9 @@ pub struct Spreading {
     pub in_one_zone: usize,
     /// What the plan would cost with `--spread-replicas=false`. `None` if that is the plan.
     pub unspread_price_per_hour: Option<f64>,
+    /// The first by name of those on one node.
+    #[serde(skip)]
+    example: Option<String>,
     #[serde(skip)]
     price_per_hour: f64,
 }
@@ -34,11 +37,13 @@ pub fn solve_and_compare(snapshot: &Snapshot) -> anyhow::Result<(Plan, Spreading
     })?;
     let found = tonnage_solver::whereabouts(&after.nodes, Some(&replicas().collect()));
     let replicated = || found.values().filter(|workload| workload.replicas > 1);
+    let exposed = found.iter().filter(|(_, workload)| workload.replicas > 1 && workload.is_on_one_node);
     let spreading = Spreading {
         replicated_workloads: replicated().count(),
         on_one_node: replicated().filter(|workload| workload.is_on_one_node).count(),
         in_one_zone: replicated().filter(|workload| workload.is_in_one_zone).count(),
         unspread_price_per_hour: unspread.transpose()?.map(|plan| plan.price().dollars()),
+        example: exposed.map(|(name, _)| name).min().map(|name| inert(name)),
         price_per_hour: plan.price().dollars(),
     };
     Ok((plan, spreading))
@@ -47,15 +52,18 @@ pub fn solve_and_compare(snapshot: &Snapshot) -> anyhow::Result<(Plan, Spreading
 impl Spreading {
     pub fn summary(&self) -> Option<String> {
         let workloads = counted(Some(self.replicated_workloads).filter(|count| *count > 0)?, "replicated workload");
-        let exposure =
-            format!("Of {workloads}, {} would be on one node and {} in one zone.", self.on_one_node, self.in_one_zone);
+        let example = self.example.as_ref().map(|name| format!(", such as {name},")).unwrap_or_default();
+        let exposure = format!(
+            "Of {workloads}, {} would be on one node{example} and {} in one zone.",
+            self.on_one_node, self.in_one_zone
+        );
         let cost = match self.unspread_price_per_hour.map(|unspread| (self.price_per_hour - unspread, unspread)) {
             Some((cost, unspread)) if cost > 1e-9 => format!(
                 " Spreading them costs {} an hour ({:.1}%); --spread-replicas=false saves that.",
                 signed(cost),
                 100.0 * cost / unspread.max(1e-9)
             ),
-            Some(_) if self.on_one_node < self.replicated_workloads => " Spreading them costs nothing.".into(),
+            Some(_) if self.on_one_node < self.replicated_workloads => " Spreading adds nothing to the price.".into(),
             _ => String::new(),
         };
         Some(exposure + &cost)

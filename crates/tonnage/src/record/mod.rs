@@ -39,7 +39,7 @@ pub struct Options {
     #[arg(long, value_name = "URL", help_heading = "The past")]
     prometheus: Option<String>,
     /// How far back to read
-    #[arg(long, value_name = "TIME", default_value = "168h", value_parser = span)]
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = span)]
     #[arg(requires = "prometheus", help_heading = "The past")]
     since: Duration,
     /// The time between two samples
@@ -52,8 +52,10 @@ pub struct Options {
 }
 
 fn span(text: &str) -> anyhow::Result<Duration> {
-    let span = go_duration(text)?;
-    anyhow::ensure!((1..=366 * 86_400).contains(&span.as_secs()), "write from 1s to a year, such as 168h");
+    // Prometheus's users write days.
+    let days = text.strip_suffix('d').and_then(|days| days.parse::<u16>().ok());
+    let span = days.map_or_else(|| go_duration(text), |days| Ok(Duration::from_hours(24 * u64::from(days))))?;
+    anyhow::ensure!((1..=366 * 86_400).contains(&span.as_secs()), "write from 1s to a year, such as 12h or 7d");
     Ok(span)
 }
 

@@ -39,8 +39,8 @@ impl Bill {
         let error = |line, message: String| InputError { file: path.to_string_lossy().into(), line, message };
         let column = |header: &[&str], name: &str| header.iter().position(|cell| cell.eq_ignore_ascii_case(name));
         let sheet = Sheet::find(&content, |header| COLUMNS[..2].iter().all(|name| column(header, name).is_some()));
-        let sheet =
-            sheet.ok_or_else(|| error(Some(1), format!("there is no header; write {}", COLUMNS[..2].join(","))))?;
+        let advice = || format!("it is read as a recorded bill, and has no header with {}", COLUMNS[..2].join(","));
+        let sheet = sheet.ok_or_else(|| error(Some(1), advice()))?;
         let header = sheet.header.iter().collect_vec();
         let columns = [COLUMNS[0], COLUMNS[1], COLUMNS[3]].map(|name| (name, column(&header, name)));
         let mark = sheet.decimal_mark(&columns.iter().filter_map(|(_, at)| *at).collect_vec());
@@ -51,7 +51,7 @@ impl Bill {
                 return Err(wrong("it has more cells than the header".into()));
             }
             let [seconds, price, unpriced_nodes] = columns.map(|(name, at)| {
-                let cell = at.map_or("0", |at| row.get(at).unwrap_or_default());
+                let cell = at.map_or("0", |at| row.get(at).unwrap_or_default().trim_start_matches('$'));
                 let number = sheet::with_point(cell, mark).map_err(|cause| wrong(format!("{name}: {cause}")))?;
                 let number = number.parse::<f64>().ok().filter(|number| number.is_finite() && *number >= 0.0);
                 number.ok_or_else(|| wrong(format!("{name}: {cell:?} is not a number from 0 up")))

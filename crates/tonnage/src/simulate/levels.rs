@@ -6,7 +6,7 @@ use tonnage_state::convert::Level;
 
 use crate::terminal::signed;
 
-pub const HEADER: [&str; 6] = ["LEVEL", "PRICE/H", "COST", "LAUNCHED", "EVICTIONS", "PENDING POD-SECONDS"];
+pub const HEADER: [&str; 7] = ["LEVEL", "PRICE/H", "COST", "LAUNCHED", "EVICTIONS", "OUTAGES", "PENDING POD-SECONDS"];
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,7 +49,7 @@ pub fn compare(scenario: &Scenario, timeline: &Timeline, options: &Options) -> a
 }
 
 impl AtLevel {
-    pub fn row(&self) -> [String; 6] {
+    pub fn row(&self) -> [String; 7] {
         let name = match self.level {
             1 => " (calm)",
             3 => " (default)",
@@ -62,6 +62,7 @@ impl AtLevel {
             signed(self.cost),
             self.launched.to_string(),
             self.evictions.to_string(),
+            (self.outages.single + self.outages.replicated).to_string(),
             format!("{:.0}", self.pending_pod_seconds),
         ]
     }

@@ -114,7 +114,9 @@ impl Options {
         let timeline = Timeline::read(&self.timeline, &scenario)?;
         let beside = || Some(self.timeline.with_file_name(bill::FILE)).filter(|path| path.is_file());
         let path = self.bill.clone().or_else(beside);
-        scenario.notes.extend(path.iter().map(|path| format!("The recorded bill is {}.", path.display())));
+        scenario.notes.extend(path.iter().map(|path| {
+            format!("The recorded bill is {}. It compares only if it is at this catalog's prices.", path.display())
+        }));
         Ok((scenario, timeline, path.map(|path| Bill::read(&path)).transpose().map_err(|error| vec![error])?))
     }
 }

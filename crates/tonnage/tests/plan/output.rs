@@ -55,7 +55,7 @@ old               1
 
 2 new nodes for 8 pods: $0.3800 an hour, $277 a month.
 That is the cheapest possible.
-Of 1 replicated workload, 0 would be on one node and 1 in one zone. Spreading them costs nothing.
+Of 1 replicated workload, 0 would be on one node and 1 in one zone. Spreading adds nothing to the price.
 
 1 pod cannot be placed:
   Pod/default/huge (1 pod)

@@ -55,6 +55,28 @@ fn rules_and_limits_come_before_spreading() {
 }
 
 #[test]
+fn replicas_that_follow_another_workload_follow_two_of_its_pods() {
+    let followers = deployment("a", 4, "cpu: 100m").with(&affinity("podAffinity", "b", HOSTNAME));
+    let found = plan(&[pool("p"), followers, deployment("b", 2, "cpu: 3")]);
+    assert_eq!(exposure(&found), [(2, 2), (2, 2)]);
+}
+
+#[test]
+fn a_misspelt_or_misplaced_annotation_is_an_error() {
+    let (single, template) = (|| deployment("d", 1, "cpu: 1"), "spec.template.metadata");
+    for (object, cause) in [
+        (single().set("metadata", "annotations: {tonnage.dev/surge: 'false'}"), "in a workload's pod template"),
+        (single().set(template, "annotations: {tonnage.dev/surg: 'false'}"), "write tonnage.dev/surge"),
+        (single().set(template, "annotations: {tonnage.dev/allow-downtime: 'no'}"), "write true or false"),
+        (pool("p").set("metadata", "labels: {tonnage.dev/consolidation-level: '1'}"), "belongs under annotations"),
+        (pool("p").set(template, "annotations: {tonnage.dev/allow-downtime: 'false'}"), "a NodePool's own metadata"),
+    ] {
+        let outcome = tonnage(&["plan", "-f", "in.yaml"], &[("in.yaml", stream(&[object]).as_bytes())]);
+        assert!(outcome.status == 2 && outcome.stderr.contains(cause), "{}", outcome.stderr);
+    }
+}
+
+#[test]
 fn a_jobs_pods_are_not_spread() {
     let job = workload("Job", "j", "cpu: 2").set("spec", "parallelism: 2");
     assert_eq!(plan(&[pool("p"), job, deployment("whole", 1, "cpu: 4")]).types(), "medium medium");
@@ -77,6 +99,8 @@ fn a_schedulers_default_constraints_bind_the_pods_that_have_none() {
 
     for (source, cause) in [
         (short.replace("maxSkew: 1", "maxSkew: 0"), "podTopologySpread.defaultConstraints[0].maxSkew"),
+        (short.replace("Constraints", "Constrains"), "there is no such field; write defaultConstraints"),
+        (whole.replace("Spread,", "Spead,"), "pluginConfig[0].name: there is no such plugin"),
         ("kind: ConfigMap".into(), "it is not KubeSchedulerConfiguration"),
         ("absent.yaml".into(), "absent.yaml"),
     ] {

@@ -33,6 +33,8 @@ pub struct Loaded {
     pub skipped: BTreeMap<String, usize>,
     /// What was assumed or left out.
     pub notes: Vec<String>,
+    /// Those of the notes that name an unknown field.
+    pub ignored_fields: Vec<String>,
     /// By name, the workloads that run only now and then.
     pub scheduled: BTreeMap<Name, Trigger>,
 }
@@ -239,10 +241,14 @@ impl Manifests {
     /// An API server drops the fields that it does not know, so those of a dump belong to another version, unless
     /// the dump was edited.
     fn check_fields(&mut self, kind: &'static str, object: &Object, findings: &Findings) -> Result<(), FieldError> {
-        let doubts = match (object.uid().is_empty(), findings.mistakes.first()) {
+        let annotations = findings.annotations.iter().filter_map(|annotation| annotation.mistake(kind));
+        // A Deployment copies its annotations to its ReplicaSets, so a dump would show the mistake twice.
+        let annotations = annotations.filter(|_| kind != "ReplicaSet" || object.uid().is_empty());
+        let mistakes = findings.mistakes.iter().cloned().chain(annotations).collect_vec();
+        let doubts = match (object.uid().is_empty(), mistakes.first()) {
             (true, Some(mistake)) => return Err(mistake.clone()),
             (true, None) => &findings.unknown,
-            (false, _) => &findings.mistakes,
+            (false, _) => &mistakes,
         };
         for doubt in doubts {
             let Some(Step::Key(name)) = doubt.path.last() else { continue };
@@ -372,10 +378,11 @@ impl Manifests {
             return Err(self.errors);
         }
         let unknown_fields = std::mem::take(&mut self.unknown_fields).into_values();
-        self.loaded.notes.extend(unknown_fields.map(|(first, more)| match more {
+        self.loaded.ignored_fields.extend(unknown_fields.map(|(first, more)| match more {
             0 => format!("{first}."),
             _ => format!("{first}. The same holds for {more} more."),
         }));
+        self.loaded.notes.extend(self.loaded.ignored_fields.iter().cloned());
         self.loaded.notes.extend(std::mem::take(&mut self.duplicates).notes());
         self.workloads.resolve(&mut self.loaded.notes).map_err(|error| vec![InputError::new(source, None, error)])?;
         self.size_buffers();

@@ -64,7 +64,9 @@ fn pods_at_once(kind: &str, spec: &WorkloadSpec, status: &WorkloadStatus) -> Opt
 fn surge(kind: &str, spec: &WorkloadSpec) -> Option<Count> {
     let stated = |strategy: &UpdateStrategy| Count::of("", &strategy.rolling_update.max_surge).ok().flatten();
     match kind {
-        "Deployment" if spec.strategy.r#type != "Recreate" => stated(&spec.strategy).or(Some(Count::Percent(25))),
+        "Deployment" if matches!(&*spec.strategy.r#type, "" | "RollingUpdate") => {
+            stated(&spec.strategy).or(Some(Count::Percent(25)))
+        }
         "DaemonSet" => stated(&spec.update_strategy),
         _ => None,
     }

@@ -137,10 +137,12 @@ fn a_host_folder_behind_a_claim_keeps_its_node() {
 }
 
 #[test]
-fn nodes_with_which_pods_of_one_budget_end_leave_one_at_a_time() {
+fn nodes_with_which_pods_of_one_budget_or_workload_end_leave_one_at_a_time() {
     let tolerant = |name| edited(machine(name, "large", "a", &[2.0]), 1, "spec", "tolerations: [{operator: Exists}]");
     let budget = vec![pod_budget("a", "maxUnavailable: 1")];
-    assert_eq!(consolidate(open_pool(), &[tolerant("n1"), tolerant("n2")]).waves(), [1]);
+    assert_eq!(consolidate(open_pool(), &[tolerant("n1"), tolerant("n2")]).waves(), [1, 2]);
+    let other = edited(machine("n2", "large", "b", &[2.0]), 1, "spec", "tolerations: [{operator: Exists}]");
+    assert_eq!(consolidate(open_pool(), &[tolerant("n1"), other]).waves(), [1]);
     let plan = consolidate(open_pool(), &[tolerant("n1"), tolerant("n2"), budget.clone()]);
     let moves = items(&plan.0["consolidation"]["moves"]);
     assert!(!moves.is_empty() && moves.iter().all(|one| items(&one["removedNodes"]).len() == 1), "{moves:?}");

@@ -182,6 +182,18 @@ fn a_node_that_its_cloud_labels_as_spot_has_the_spot_price() {
 }
 
 #[test]
+fn replicas_are_gathered_on_one_node_only_for_a_third_of_the_price() {
+    let merged = |price: f64| {
+        let catalog = format!(
+            "name,zones,price:on-demand,allocatable:cpu,allocatable:memory\nsmall,a,0.1,2,8Gi\nmedium,a,{price},4,16Gi\n"
+        );
+        let nodes = [machine("n1", "small", "web", &[2.0]), machine("n2", "small", "web", &[2.0])];
+        consolidate_with(&catalog, &[], open_pool(), &nodes).swap()
+    };
+    assert_eq!([merged(0.15), merged(0.12)], [">", "n1 n2 > medium"]);
+}
+
+#[test]
 fn a_move_keeps_the_preferences_that_a_new_plan_would() {
     let term = format!("{{topologyKey: {HOSTNAME}, labelSelector: {{matchLabels: {{app: a}}}}}}");
     let apart = format!("preferredDuringSchedulingIgnoredDuringExecution: [{{weight: 1, podAffinityTerm: {term}}}]");
