@@ -22,18 +22,27 @@ nodes:
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools/status], verbs: [patch]}
 
-simulated:
+# A provider that launches machines for NodePools.
+pools:
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, create, patch, delete]}
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims/status], verbs: [patch]}
-  - {apiGroups: [karpenter.kwok.sh], resources: [kwoknodeclasses], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [karpenter-leader-election], verbs: [get, list, patch]}
   - {in: own, apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tonnage-leader-election], verbs: [get, patch]}
+
+# AWS, with a cluster's name.
+ec2:
+  - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [list, watch, patch]}
+  - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses/status], verbs: [patch]}
+  - {in: kube-system, apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get]}
+
+simulated:
+  - {apiGroups: [karpenter.kwok.sh], resources: [kwoknodeclasses], verbs: [list, watch]}
   # It is the kubelet of its nodes.
   - {apiGroups: [""], resources: [nodes], verbs: [create]}
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
   - {in: kube-node-lease, apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
 
-# Any other provider.
+# A provider of node groups.
 groups:
   - {apiGroups: [tonnage.dev], resources: [nodegroupclasses], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [get]}

@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# simulated, azure, clusterapi or externalgrpc. It may be empty if vpa.parts is not.
+# simulated, aws, azure, clusterapi or externalgrpc. It may be empty if vpa.parts is not.
 provider: ""
 # Such as {NodeOverlay: true}.
 featureGates: {}
@@ -25,6 +25,17 @@ nodeGroups:
   # A Secret whose key `config` is the --cloud-config. All of its keys are mounted under /cloud.
   cloudConfigSecret: ""
 
+aws:
+  # With it, NodePools get EC2 instances. Auto Scaling groups need only nodeGroups.
+  clusterName: ""
+  # The default is what IRSA, Pod Identity or the metadata service says.
+  region: ""
+  # The ARN of the IAM role for IRSA. Pod Identity needs none.
+  role: ""
+  interruptionQueue: ""
+  clusterEndpoint: ""
+  isolatedVPC: false
+
 azure:
   # The client ID of a managed identity that trusts this release's ServiceAccount.
   workloadIdentity: ""
@@ -42,6 +53,16 @@ resources:
   requests: {cpu: 200m, memory: 256Mi}
 nodeSelector: {}
 tolerations: []
+# Each kind that is given replaces the chart's own. That keeps the replicas apart, and off the nodes of NodePools.
+affinity: {}
+podAnnotations: {}
+podLabels: {}
+serviceAccount:
+  # The default is the release's name. Karpenter's IAM role trusts the name `karpenter`.
+  name: ""
+  # False if it exists already.
+  create: true
+  annotations: {}
 
 serviceMonitor:
   enabled: false

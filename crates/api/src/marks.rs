@@ -19,6 +19,10 @@ pub const HOLD: &str = "tonnage.dev/hold";
 pub const HELD_BY_CORDON: &str = "cordon";
 /// On a claim: the instance type and zone that the plan counted on, with a space between.
 pub const PLANNED: &str = "tonnage.dev/planned";
+/// On a claim: the launch request that its provider may have sent, which is repeated until it is answered.
+pub const LAUNCH_ATTEMPT: &str = "tonnage.dev/launch-attempt";
+/// On a claim that is deleted for its cloud's notice: when the machine will be taken away, or else `unknown`.
+pub const INTERRUPTED: &str = "tonnage.dev/interrupted";
 /// On a claim: the pods that it was planned for.
 pub const PLANNED_PODS: &str = "tonnage.dev/planned-pods";
 /// On a claim: the prices and pools that its plan saw, a hyphen, and a name for that plan.

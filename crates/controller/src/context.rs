@@ -43,7 +43,11 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(client: Client, providers: Providers, settings: Settings) -> Result<Self, Error> {
+    pub fn new(client: Client, mut providers: Providers, settings: Settings) -> Result<Self, Error> {
+        let mut measurements = Measurements::new()?;
+        for (kind, collector) in providers.collectors.drain(..) {
+            measurements.registry.register(kind, collector)?;
+        }
         let suppliers = providers.suppliers();
         let autoscaler =
             Autoscaler::new(settings.deciding.clone(), suppliers.clone(), fastrand::u64(..), Timestamp::now());
@@ -51,7 +55,7 @@ impl Context {
             throttle: Throttle::new(settings.calls_per_second.into(), settings.call_burst),
             vertical_throttle: Throttle::new(settings.vertical.kube_api_qps, settings.vertical.kube_api_burst as u32),
             events: EventQueue::default(),
-            measurements: Measurements::new()?,
+            measurements,
             tasks: Tasks::default(),
             started: Instant::now(),
             has_certificate: AtomicBool::new(false),

@@ -2,7 +2,8 @@
 //!
 //! For NodePools there are two. Tonnage's own keeps its replicas apart. Karpenter's keeps Karpenter out, and is taken
 //! only if Tonnage can serve every pool: otherwise taking it would leave the other pools with no autoscaler. For node
-//! groups there is Cluster Autoscaler's, which does both.
+//! groups there is Cluster Autoscaler's, which does both. On AWS Karpenter's is always taken, since the pools
+//! of any other kind are not Karpenter's either.
 
 use std::time::Instant;
 
@@ -33,7 +34,8 @@ pub struct Election<'c> {
 impl PoolLeases {
     /// Returns who is in the way.
     async fn contend(&mut self, context: &Context) -> Result<Option<String>, ApiError> {
-        let foreign = context.lock().foreign_pools().join(", ");
+        let is_required = context.settings.replaces_karpenter;
+        let foreign = if is_required { String::new() } else { context.lock().foreign_pools().join(", ") };
         let Self { tonnage, karpenter, searches, .. } = self;
         let mut contend_karpenter = async |may_take| {
             if *searches {
@@ -52,7 +54,7 @@ impl PoolLeases {
         };
         let refusal = match of_karpenter {
             None => format!("Karpenter must keep running for NodeClass kinds that Tonnage does not serve: {foreign}"),
-            Some(Err(error)) if error.code() == Some(403) && !karpenter.is_ours => {
+            Some(Err(error)) if error.code() == Some(403) && !karpenter.is_ours && !is_required => {
                 format!("it cannot be found or read: {error}")
             }
             Some(holder) => {
@@ -109,12 +111,15 @@ impl<'c> Election<'c> {
     pub async fn win(&mut self) {
         let context = self.context;
         if self.pools.is_none() && self.groups.is_none() {
-            let may_adopt = context.lock().foreign_pools().is_empty();
+            let may_adopt = context.settings.replaces_karpenter || context.lock().foreign_pools().is_empty();
             context.handle(Event::AdoptionAllowed(may_adopt));
             return context.lead_until(None);
         }
         // A role without Leases still works, as long as nothing shows that it is not alone.
-        let (mut said, mut may_go_without) = (String::new(), self.groups.is_none() && !context.settings.needs_lease);
+        let (mut said, mut may_go_without) = (
+            String::new(),
+            self.groups.is_none() && !context.settings.needs_lease && !context.settings.replaces_karpenter,
+        );
         for attempt in 1.. {
             let round = self.round().await;
             may_go_without &= round.as_ref().is_err_and(|error| error.code() == Some(403));

@@ -25,7 +25,7 @@ impl Leadership {
         left.and_then(|left| Timestamp::now().checked_add(left).ok()).unwrap_or(Timestamp::MAX)
     }
 
-    pub(crate) fn holds(&self) -> bool {
+    pub fn holds(&self) -> bool {
         self.0.lock().is_none_or(|until| Instant::now() < until)
     }
 

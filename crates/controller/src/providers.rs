@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tonnage_decide::{GroupSupplier, MachineSupplier, Suppliers};
+use tonnage_decide::{GroupSupplier, Suppliers};
 use tonnage_model::Catalog;
 use tonnage_provider::Provider;
 use tonnage_provider::groups::GroupProvider;
@@ -17,23 +17,14 @@ pub struct Providers {
     pub catalog: Arc<Catalog>,
     /// For a dry run, which then plans for NodePools of any class from `catalog`.
     pub follows_any_class: bool,
+    /// The providers' own metrics, each with its kind.
+    pub collectors: Vec<(&'static str, Box<dyn prometheus::core::Collector>)>,
 }
 
 impl Providers {
     /// What the autoscaler needs to know of them.
     pub(crate) fn suppliers(&self) -> Suppliers {
-        let machines = self.machines.iter().map(|provider| {
-            let (checker, recognizer) = (provider.clone(), provider.clone());
-            MachineSupplier {
-                name: provider.name(),
-                class_kind: provider.class_kind(),
-                catalog: provider.catalog(),
-                taints: provider.taints(),
-                repair_after: provider.repair_after(),
-                check_class: Arc::new(move |class| checker.check_class(class)),
-                recognizes: Arc::new(move |provider_id| recognizer.recognizes(provider_id)),
-            }
-        });
+        let machines = self.machines.iter().map(|provider| provider.supplier());
         let groups = self.groups.clone().map(|provider| GroupSupplier {
             name: provider.name(),
             machine_key: Arc::new(move |provider_id| provider.machine_key(provider_id)),

@@ -40,6 +40,14 @@ pub async fn read_cluster(client: &Client, catalog: Arc<Catalog>, spread: Defaul
     read!(false, DaemonSetOwner, PriorityClass, ServiceAccount);
     read!(true, Node, Pod);
     read_requests(client, &mut loaded).await?;
+    let (classes, resource) =
+        (parking_lot::Mutex::new(Vec::new()), kube::api::ApiResource::erase::<tonnage_api::crd::EC2NodeClass>(&()));
+    let keep = |class: &DynamicObject, _: &mut ClusterState| {
+        classes.lock().push(serde_json::json!(class));
+        Ok(())
+    };
+    read_kind(client, &resource, &mut loaded, false, keep).await?;
+    loaded.ec2_classes = classes.into_inner();
     if !loaded.cluster.requests().is_empty() {
         read!(false, PodTemplateObject);
     }

@@ -21,13 +21,17 @@ pub struct Registry {
 }
 
 impl Registry {
-    fn add<C: Collector + Clone + 'static>(&mut self, kind: &'static str, collector: C) -> prometheus::Result<C> {
+    pub fn register(&mut self, kind: &'static str, collector: Box<dyn Collector>) -> prometheus::Result<()> {
         for described in collector.desc() {
             let (name, help, labels) =
                 (described.fq_name.clone(), described.help.clone(), described.variable_labels.clone());
             self.declared.push(MetricInfo { name, kind, help, labels });
         }
-        self.inner.register(Box::new(collector.clone())).map(|()| collector)
+        self.inner.register(collector)
+    }
+
+    fn add<C: Collector + Clone + 'static>(&mut self, kind: &'static str, collector: C) -> prometheus::Result<C> {
+        self.register(kind, Box::new(collector.clone())).map(|()| collector)
     }
 
     pub fn gauge(&mut self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<GaugeVec> {

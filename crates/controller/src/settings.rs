@@ -44,6 +44,8 @@ pub struct Settings {
     pub lease_timing: LeaseTiming,
     /// Whether a Lease that the role may not have is waited for.
     pub needs_lease: bool,
+    /// Whether it serves every pool that Karpenter does, and so must never act beside it.
+    pub replaces_karpenter: bool,
     /// The start of the name under which this process holds Leases.
     pub host: String,
     /// Shared with a provider that writes to the cluster itself.

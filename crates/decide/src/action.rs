@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube_core::DynamicObject;
-use tonnage_api::crd::NodeClaim;
-use tonnage_model::{InstanceType, Labels, Name, Offer};
+use tonnage_model::Name;
 use tonnage_provider::groups::{Error as GroupError, Grant, Listing, Member};
-use tonnage_provider::{Launched, Machine};
+use tonnage_provider::{
+    ClassQuery, Finding, Inspection, LaunchResult, Launched, MachineRef, Message, Order, ResolvedClass, Termination,
+};
 
 use crate::api::{ApiResult, Request};
-use crate::call::{Call, Reply};
+use crate::call::{Call, CallId, Reply};
 use crate::events::KubeEvent;
 use crate::metric::{Metric, Sample};
 
@@ -53,27 +54,8 @@ pub enum Action {
     Api(Call<ApiResult>, Request),
     /// [`Solve::run`] gives the reply.
     Solve(Call<Result<Solved, SolverPanic>>, Solve),
-    /// `supplier` is a position in [`crate::Suppliers::machines`].
-    Launch {
-        call: Call<Result<Machine, tonnage_provider::Error>>,
-        supplier: usize,
-        order: Box<LaunchOrder>,
-    },
-    Terminate {
-        call: Call<Result<(), tonnage_provider::Error>>,
-        supplier: usize,
-        claim: Name,
-        provider_id: Option<String>,
-    },
-    MachineExists {
-        call: Call<Result<bool, tonnage_provider::Error>>,
-        supplier: usize,
-        provider_id: String,
-    },
-    ListMachines {
-        call: Call<Result<Vec<Launched>, tonnage_provider::Error>>,
-        supplier: usize,
-    },
+    /// With a position in [`crate::Suppliers::machines`].
+    Provider(usize, ProviderCall),
     ListGroups {
         call: Call<Result<Listing, GroupError>>,
         watched: Vec<Name>,
@@ -95,15 +77,35 @@ pub enum Action {
     Stopped,
 }
 
-pub struct LaunchOrder {
-    pub claim: NodeClaim,
-    pub class: DynamicObject,
-    pub kind: InstanceType,
-    pub offer: Offer,
-    /// All the labels that its node should have.
-    pub labels: Labels,
-    /// After this long the executor replies with a failure.
-    pub timeout: Duration,
+pub type ProviderResult<T> = Result<T, tonnage_provider::Error>;
+
+/// One for each method of [`tonnage_provider::Provider`].
+pub enum ProviderCall {
+    Resolve(Call<ProviderResult<ResolvedClass>>, Box<ClassQuery>),
+    Finalize(Call<ProviderResult<()>>, Box<DynamicObject>),
+    /// After that long the executor replies with a failure.
+    Launch(Call<ProviderResult<LaunchResult>>, Box<Order>, Duration),
+    Terminate(Call<ProviderResult<Termination>>, MachineRef),
+    Exists(Call<ProviderResult<bool>>, MachineRef),
+    List(Call<ProviderResult<Vec<Launched>>>),
+    Inspect(Call<ProviderResult<Vec<Finding>>>, Inspection),
+    Receive(Call<ProviderResult<Vec<Message>>>),
+    Acknowledge(Call<ProviderResult<()>>, Vec<String>),
+}
+
+impl ProviderCall {
+    pub fn id(&self) -> CallId {
+        match self {
+            Self::Resolve(call, _) => call.id(),
+            Self::Finalize(call, _) | Self::Acknowledge(call, _) => call.id(),
+            Self::Launch(call, ..) => call.id(),
+            Self::Terminate(call, _) => call.id(),
+            Self::Exists(call, _) => call.id(),
+            Self::List(call) => call.id(),
+            Self::Inspect(call, _) => call.id(),
+            Self::Receive(call) => call.id(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -11,6 +11,7 @@ pub enum Kind {
     ConfigMap,
     Node,
     NodeClaim,
+    NodeClass(Box<kube_core::ApiResource>),
     NodeOverlay,
     NodePool,
     Pod,

@@ -12,6 +12,9 @@ use tonnage_state::{Host, Key, View};
 use crate::action::{Action, Event};
 use crate::buffers::Buffers;
 use crate::call::CallId;
+use crate::classes::Classes;
+use crate::classes::inspection::{self, Inspector};
+use crate::classes::interruptions::{self, Interruptions};
 use crate::context::Context;
 use crate::context::schedule::{Next, Task};
 use crate::disruption::DisruptionLoop;
@@ -54,6 +57,9 @@ pub const PHASES: &[(&str, &[&str])] = &[
     ("requests", requests::Phase::VARIANTS),
     ("updater", resize::Phase::VARIANTS),
     ("stray machines", stray_machines::Phase::VARIANTS),
+    ("inspection", inspection::Phase::VARIANTS),
+    ("interruptions", interruptions::Phase::VARIANTS),
+    ("classes", PASS),
     ("static pools", PASS),
     ("expiry", PASS),
     ("claim status", PASS),
@@ -86,6 +92,9 @@ struct StateMachines {
     claim_conditions: ClaimConditions,
     deletion_order: crate::upkeep::deletion_order::DeletionOrder,
     stray_machines: BTreeMap<usize, StrayMachines>,
+    classes: Classes,
+    inspectors: BTreeMap<usize, Inspector>,
+    interruptions: BTreeMap<usize, Interruptions>,
     pool_status: PoolStatus,
     buffers: Buffers,
     group_scan: GroupScan,
@@ -158,6 +167,10 @@ impl Autoscaler {
             Event::AdoptionAllowed(is_allowed) => {
                 if std::mem::replace(&mut state.may_adopt, is_allowed) != is_allowed {
                     lifecycle::wake_all(context, state);
+                    context.wake(Task::Classes);
+                    for supplier in 0..context.suppliers.machines.len() {
+                        context.wake(Task::Inspection(supplier));
+                    }
                 }
             }
             Event::BindingAllowed(is_allowed) => {
@@ -185,6 +198,7 @@ impl Autoscaler {
     fn start_dry_run(&mut self) {
         let Self { context, state, .. } = self;
         state.cluster.set_admitting(context.settings.vertical.is_some());
+        context.start(Task::Classes);
         context.start(Task::DryRun);
         if context.suppliers.has_groups() {
             context.start(Task::GroupScan);
@@ -209,6 +223,7 @@ impl Autoscaler {
             (Task::Disruption, suppliers.has_nodes()),
             (Task::PoolStatus, suppliers.has_nodes()),
             (Task::Buffers, suppliers.has_nodes()),
+            (Task::Classes, has_machines),
             (Task::ClaimConditions, has_machines),
             (Task::DeletionOrder, suppliers.has_nodes()),
             (Task::Expiry, has_machines),
@@ -224,8 +239,12 @@ impl Autoscaler {
                 context.start(task);
             }
         }
-        for supplier in 0..suppliers.machines.len() {
-            context.start(Task::StrayMachines(supplier));
+        for (position, supplier) in suppliers.machines.iter().enumerate() {
+            context.start(Task::StrayMachines(position));
+            context.start(Task::Inspection(position));
+            if supplier.has_queue {
+                context.start(Task::Interruptions(position));
+            }
         }
         lifecycle::wake_all(context, state);
         context.plan_soon();
@@ -289,6 +308,7 @@ impl Autoscaler {
             }
         }
         for (task, machine) in [
+            (Task::Classes, "classes"),
             (Task::StaticPools, "static pools"),
             (Task::Expiry, "expiry"),
             (Task::ClaimConditions, "claim status"),
@@ -303,6 +323,8 @@ impl Autoscaler {
             }
         }
         phases.extend(machines.stray_machines.values().map(|strays| ("stray machines", strays.phase())));
+        phases.extend(machines.inspectors.values().map(|inspector| ("inspection", inspector.phase())));
+        phases.extend(machines.interruptions.values().map(|queue| ("interruptions", queue.phase())));
         if schedule.is_running(&Task::GroupSync) {
             phases.extend(machines.group_sync.phases().map(|phase| ("group sync", phase)));
         }
@@ -369,6 +391,11 @@ impl StateMachines {
             Task::ClaimConditions => self.claim_conditions.run(context, state),
             Task::StrayMachines(supplier) => {
                 self.stray_machines.entry(*supplier).or_default().run(context, state, *supplier)
+            }
+            Task::Classes => self.classes.run(context, state),
+            Task::Inspection(supplier) => self.inspectors.entry(*supplier).or_default().run(context, state, *supplier),
+            Task::Interruptions(supplier) => {
+                self.interruptions.entry(*supplier).or_default().run(context, state, *supplier)
             }
             Task::PoolStatus => self.pool_status.run(context, state),
             Task::Buffers => self.buffers.run(context, state),

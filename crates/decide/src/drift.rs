@@ -42,7 +42,11 @@ impl ValidPools {
     }
 
     /// The reason and message of the claim's `Drifted` condition.
-    pub fn drift(&self, state: &State, claim: &ClaimRecord) -> Option<(&'static str, String)> {
+    pub fn drift(&self, context: &Context, state: &State, claim: &ClaimRecord) -> Option<(&'static str, String)> {
+        if claim.group().is_some() {
+            let is_outdated = self.of(claim).is_some() && claim.has_reached(DRIFTED);
+            return is_outdated.then(|| ("NodeGroupDrifted", "its group now makes machines differently".into()));
+        }
         let ValidPool { hash, pool, .. } = self.of(claim).filter(|_| claim.has_reached(LAUNCHED))?;
         let is_comparable = claim.annotation(marks::POOL_HASH_VERSION) == Some(convert::HASH_VERSION);
         if is_comparable && claim.annotation(marks::POOL_HASH).is_some_and(|launched_with| launched_with != hash) {
@@ -51,9 +55,14 @@ impl ValidPools {
         if let Some(rule) = pool.requirements.0.iter().find(|rule| !rule.allows(claim.labels.get(&rule.key))) {
             return Some(("RequirementsDrifted", format!("the pool now requires {rule}")));
         }
+        if let Some(drift) = state.verdict(context, claim).and_then(|verdict| verdict.drift.as_ref()) {
+            return Some((drift.reason, drift.message.clone()));
+        }
+        let supplier = context.suppliers.of_class(&claim.object.spec.node_class_ref);
         // An adopted machine may come from a catalog that ours does not cover.
-        let is_from_catalog =
-            claim.annotation(marks::PLANNED).is_some() && claim.age(state.cluster.now()) > TYPE_MAY_VANISH_AFTER;
+        let is_from_catalog = supplier.is_none_or(|(_, supplier)| supplier.has_fixed_catalog)
+            && claim.annotation(marks::PLANNED).is_some()
+            && claim.age(state.cluster.now()) > TYPE_MAY_VANISH_AFTER;
         if is_from_catalog && pool.catalog.offer_of(&claim.labels).is_none() {
             return Some((
                 "InstanceTypeNotFound",
@@ -65,8 +74,8 @@ impl ValidPools {
     }
 
     /// The condition is written a moment after the cause, and may outlast it by a moment.
-    pub fn drifted_since(&self, state: &State, claim: &ClaimRecord) -> Option<Timestamp> {
-        claim.conditions()?.true_since(DRIFTED).filter(|_| self.drift(state, claim).is_some())
+    pub fn drifted_since(&self, context: &Context, state: &State, claim: &ClaimRecord) -> Option<Timestamp> {
+        claim.conditions()?.true_since(DRIFTED).filter(|_| self.drift(context, state, claim).is_some())
     }
 
     /// The claims whose node has no room for one of its daemons, where some machine of the pool would.
@@ -101,6 +110,13 @@ impl ValidPools {
         }
         found
     }
+}
+
+/// Whether the claim's `Drifted` condition has a reason that only its supplier can confirm or rule out.
+pub fn is_for_supplier_to_judge(context: &Context, claim: &ClaimRecord) -> bool {
+    let drifted = claim.conditions().and_then(|conditions| conditions.get(DRIFTED));
+    let supplier = context.suppliers.of_class(&claim.object.spec.node_class_ref);
+    drifted.zip(supplier).is_some_and(|(found, (_, supplier))| supplier.drift_reasons.contains(&found.reason.as_str()))
 }
 
 /// Whether the pod would push the daemon off a new node too, so that replacing its node gains nothing.

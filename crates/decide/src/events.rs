@@ -16,29 +16,30 @@ pub struct KubeEvent {
 /// The object that an event is about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Subject {
-    pub api_version: &'static str,
-    pub kind: &'static str,
+    pub api_version: Name,
+    pub kind: Name,
     pub key: Key,
     pub uid: Name,
 }
 
 impl Subject {
-    fn of(api_version: &'static str, kind: &'static str, metadata: &ObjectMeta) -> Self {
+    pub(crate) fn of(api_version: &str, kind: &str, metadata: &ObjectMeta) -> Self {
+        let (api_version, kind) = (api_version.into(), kind.into());
         Self { api_version, kind, key: Key::of(metadata), uid: metadata.uid.as_deref().unwrap_or_default().into() }
     }
 
     pub fn pod(key: &Key, uid: &Name) -> Self {
-        Self { api_version: "v1", kind: "Pod", key: key.clone(), uid: uid.clone() }
+        Self { api_version: "v1".into(), kind: "Pod".into(), key: key.clone(), uid: uid.clone() }
     }
 
     pub fn node(node: &NodeRecord) -> Self {
         let key = Key { name: node.name.clone(), ..Key::default() };
-        Self { api_version: "v1", kind: "Node", key, uid: node.uid.clone() }
+        Self { api_version: "v1".into(), kind: "Node".into(), key, uid: node.uid.clone() }
     }
 
     pub fn config_map(namespace: &str, name: &str) -> Self {
         let key = Key { namespace: namespace.into(), name: name.into() };
-        Self { api_version: "v1", kind: "ConfigMap", key, uid: Name::default() }
+        Self { api_version: "v1".into(), kind: "ConfigMap".into(), key, uid: Name::default() }
     }
 
     pub fn claim(claim: &ClaimRecord) -> Self {

@@ -8,6 +8,7 @@ mod api;
 mod autoscaler;
 mod buffers;
 mod call;
+mod classes;
 mod conditions;
 mod context;
 mod disruption;
@@ -39,7 +40,9 @@ mod upkeep;
 mod watched;
 mod writes;
 
-pub use action::{Action, Event, GroupChange, GroupChangeResult, LaunchOrder, Solve, Solved, SolverPanic};
+pub use action::{
+    Action, Event, GroupChange, GroupChangeResult, ProviderCall, ProviderResult, Solve, Solved, SolverPanic,
+};
 pub use api::{ApiError, ApiResult, Kind, Request, Verb};
 pub use autoscaler::{Autoscaler, PHASES};
 pub use buffers::source::{InvalidBuffer, buffer_source, buffer_source_request};

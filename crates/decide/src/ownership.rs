@@ -23,6 +23,10 @@ pub fn is_ours(context: &Context, state: &State, claim: &ClaimRecord) -> bool {
     if claim.object.metadata.uid.is_none() {
         return false;
     }
+    // It shows what it would do once it had taken over.
+    if context.settings.is_dry {
+        return true;
+    }
     if let Some(provider) = claim.annotation(marks::PROVIDER) {
         return provider == supplier.name;
     }
@@ -30,7 +34,8 @@ pub fn is_ours(context: &Context, state: &State, claim: &ClaimRecord) -> bool {
     // No program guards it, and it says that it has a Node where there is none.
     let is_abandoned =
         || !has_finalizer(claim) && claim.has_reached(REGISTERED) && state.cluster.nodes_of(claim).next().is_none();
-    is_untouched || (state.may_adopt && (claim.provider_id().is_none_or(&*supplier.recognizes) || is_abandoned()))
+    is_untouched
+        || (state.may_adopt && (claim.provider_id().is_none_or(|id| supplier.recognizes(id)) || is_abandoned()))
 }
 
 /// Our claims of pools' machines that are not being deleted.

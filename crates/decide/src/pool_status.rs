@@ -107,7 +107,7 @@ fn conditions(context: &Context, state: &State, name: &Name, pool: &NodePool) ->
         Ok(_) => conditions.remove(DISRUPTION_VALID),
         Err(error) => conditions.set(DISRUPTION_VALID, Some(false), "InvalidDisruption", &error.to_string(), now),
     }
-    match pools::ready_class(state, reference) {
+    match pools::ready_class(context, state, reference) {
         Err(ClassNotReady { reason, message }) => conditions.set(CLASS_READY, Some(false), &reason, &message, now),
         Ok(class)
             if context.suppliers.is_group_class(reference)

@@ -1,30 +1,11 @@
 //! Where machines come from. A NodePool names its supplier by the kind of its NodeClass.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use kube_core::{ApiResource, DynamicObject};
+use kube_core::ApiResource;
 use tonnage_api::crd::{NodeClassRef, NodeGroupClass};
-use tonnage_api::objects::Taint;
 use tonnage_model::{Catalog, Name};
-
-type CheckClass = dyn Fn(&DynamicObject) -> Result<(), tonnage_provider::ClassError> + Send + Sync;
-
-/// A provider that launches one machine for each NodeClaim.
-#[derive(Clone)]
-pub struct MachineSupplier {
-    pub name: &'static str,
-    pub class_kind: ApiResource,
-    pub catalog: Arc<Catalog>,
-    /// All its nodes have these, whatever their pool.
-    pub taints: Vec<Taint>,
-    /// How long a node may fail to be Ready before it is replaced.
-    pub repair_after: Duration,
-    /// The error is a message for the pool's status.
-    pub check_class: Arc<CheckClass>,
-    /// Whether a provider ID is of a machine that it could manage.
-    pub recognizes: Arc<dyn Fn(&str) -> bool + Send + Sync>,
-}
+pub use tonnage_provider::MachineSupplier;
 
 /// A provider of node groups. It serves the pools whose class is a NodeGroupClass, and the groups of no pool.
 #[derive(Clone)]

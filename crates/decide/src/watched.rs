@@ -198,6 +198,7 @@ pub fn class(context: &Context, state: &mut State, kind: &str, name: &Name, obje
         Some(class) => classes.insert(name.clone(), class.clone()),
         None => classes.remove(name),
     };
+    context.wake(Task::Classes);
     context.plan_soon();
     context.wake(Task::PoolStatus);
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use crate::{Labels, Name, Price, Resources, keys};
 
@@ -44,6 +45,49 @@ pub struct Offer {
     pub price: Price,
     /// False while it is out of stock.
     pub available: bool,
+    /// Those that differ among a type's offers, such as the zone's ID.
+    pub labels: Option<Arc<Labels>>,
+    pub reservation: Option<Arc<Reservation>>,
+    /// It is on sale once an overlay has given it a price.
+    pub lacks_price: bool,
+}
+
+impl Offer {
+    pub fn new(zone: Name, capacity_type: CapacityType, price: Price) -> Self {
+        Self { zone, capacity_type, price, available: true, labels: None, reservation: None, lacks_price: false }
+    }
+
+    pub fn label(&self, key: &str) -> Option<&Name> {
+        self.labels.as_ref()?.get(key)
+    }
+
+    pub fn reservation_id(&self) -> Option<&Name> {
+        self.reservation.as_ref().map(|reservation| &reservation.id)
+    }
+}
+
+/// A number of machines of one type in one zone, which all pools share.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reservation {
+    /// The label in which its nodes have its ID.
+    pub key: Name,
+    pub id: Name,
+    /// How many the cluster may have, with those that it has.
+    pub count: u32,
+}
+
+impl Reservation {
+    pub fn is_held_by(&self, labels: &Labels) -> bool {
+        labels.get(&self.key) == Some(&self.id)
+    }
+}
+
+/// A label whose value is chosen at launch for any type, such as the tenancy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LaunchOption {
+    pub key: Name,
+    /// The default first.
+    pub values: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -82,6 +126,7 @@ impl InstanceType {
         if !offer.zone.is_empty() {
             labels.insert(keys::ZONE, offer.zone.clone());
         }
+        labels.extend(offer.labels.iter().flat_map(|labels| labels.iter()));
         labels
     }
 }
@@ -89,8 +134,11 @@ impl InstanceType {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
     pub types: Vec<InstanceType>,
-    /// The keys of the types' own labels.
+    /// The keys of the labels of types and offers.
     pub label_keys: BTreeSet<Name>,
+    pub options: Vec<LaunchOption>,
+    /// The capacity types whose prices only stand in for real ones. No node is replaced to save by them.
+    pub placeholder_prices: Vec<CapacityType>,
 }
 
 impl Catalog {
@@ -105,7 +153,8 @@ impl Catalog {
         let capacity_type = CapacityType::from_name(labels.get(keys::CAPACITY_TYPE)?)?;
         let zone = labels.get(keys::ZONE).map_or("", Name::as_str);
         let kind = self.types.iter().find(|kind| kind.name == *name)?;
-        Some((kind, kind.offers.iter().find(|offer| offer.zone == zone && offer.capacity_type == capacity_type)?))
+        let mut offers = kind.offers.iter().filter(|offer| offer.zone == zone && offer.capacity_type == capacity_type);
+        Some((kind, offers.find(|offer| offer.reservation.as_ref().is_none_or(|held| held.is_held_by(labels)))?))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{CapacityType, Labels, MinValues, Name, Price, Resources, Shape};
+use crate::{CapacityType, InstanceType, Labels, MinValues, Name, Offer, Price, Resources, Shape};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -48,6 +48,26 @@ pub struct Launch {
     pub zone: Name,
     pub capacity_type: CapacityType,
     pub price: Price,
+    /// The ID of the reservation that it takes a machine from.
+    pub reservation: Option<Name>,
+}
+
+impl Launch {
+    pub fn of(kind: &InstanceType, offer: &Offer) -> Self {
+        Self {
+            instance_type: kind.name.clone(),
+            zone: offer.zone.clone(),
+            capacity_type: offer.capacity_type,
+            price: offer.price,
+            reservation: offer.reservation_id().cloned(),
+        }
+    }
+
+    /// The type's offer in the same zone, capacity type and reservation.
+    pub fn offer_among<'a>(&self, kind: &'a InstanceType) -> Option<&'a Offer> {
+        let wanted = (&self.zone, self.capacity_type, self.reservation.as_ref());
+        kind.offers.iter().find(|offer| (&offer.zone, offer.capacity_type, offer.reservation_id()) == wanted)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

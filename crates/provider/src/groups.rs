@@ -77,11 +77,13 @@ pub struct Instance {
     /// A Node of this name shows that it may have registered, but is not proof enough to drain it by.
     pub host_name: Option<Name>,
     pub state: State,
+    /// Its group would now make it differently.
+    pub is_outdated: bool,
 }
 
 impl Instance {
     pub fn new(key: Name, state: State) -> Self {
-        Self { id: key.clone(), key: Some(key), node: None, host_name: None, state }
+        Self { id: key.clone(), key: Some(key), node: None, host_name: None, state, is_outdated: false }
     }
 }
 
@@ -352,13 +354,16 @@ pub fn bounds(min: (&str, &str), max: (&str, &str)) -> Result<(u32, u32), Settin
 
 /// The pairs of `--node-group-auto-discovery=scheme:key=value,...`.
 pub fn discovery_terms(text: &str, scheme: &str) -> Result<BTreeMap<String, String>, SettingError> {
-    let terms = text.strip_prefix(scheme).and_then(|rest| rest.strip_prefix(':'));
-    let terms = terms.ok_or_else(|| SettingError::OtherScheme { flag: text.into(), scheme: scheme.into() })?;
     let pair = |term: &str| match term.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
         Some((key, value)) if !key.is_empty() && !value.is_empty() => Ok((key.into(), value.into())),
         _ => Err(SettingError::NotTerm { flag: text.into(), term: term.into() }),
     };
-    terms.split(',').filter(|term| !term.is_empty()).map(pair).collect()
+    after_scheme(text, scheme)?.split(',').filter(|term| !term.is_empty()).map(pair).collect()
+}
+
+pub fn after_scheme<'t>(text: &'t str, scheme: &str) -> Result<&'t str, SettingError> {
+    let terms = text.strip_prefix(scheme).and_then(|rest| rest.strip_prefix(':'));
+    terms.ok_or_else(|| SettingError::OtherScheme { flag: text.into(), scheme: scheme.into() })
 }
 
 /// The tag or annotation that states what one of a group's machines costs.

@@ -1,84 +1,126 @@
 //! What a provider of machines or node groups does, and how it fails. Internal to Tonnage: no stable API.
 
+mod class;
 pub mod groups;
+mod inspection;
+mod launch;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use class::{ClassQuery, ResolvedClass};
+pub use inspection::{Drift, Finding, Inspection, LaunchedClaim, Message, Notice, Response, image_drift};
 use kube_core::{ApiResource, DynamicObject};
-use tonnage_api::crd::NodeClaim;
+pub use launch::{LaunchResult, Machine, Order, Outcome, Shortage};
 use tonnage_api::objects::Taint;
-use tonnage_model::{Catalog, InstanceType, Labels, Offer, Resources};
+use tonnage_model::{Catalog, Name};
 
-/// One machine to launch. The controller has chosen it, so that limits and prices hold whatever the provider.
-pub struct Order<'a> {
-    pub claim: &'a NodeClaim,
-    pub class: &'a DynamicObject,
-    pub kind: &'a InstanceType,
-    pub offer: &'a Offer,
-    /// All the labels that its node should have.
-    pub labels: Labels,
-}
-
-pub struct Machine {
-    pub provider_id: String,
-    pub labels: Labels,
-    pub capacity: Resources,
-    pub allocatable: Resources,
-}
-
-pub struct Launched {
-    pub claim: String,
-    pub provider_id: String,
-}
-
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
-    /// Nothing was launched, and another offering may do.
-    #[error("it is out of stock")]
-    OutOfStock,
+    /// Nothing was done, since there are too many calls.
+    #[error("{0}")]
+    Throttled(String),
+    /// Nothing was done, since the credentials do not allow it.
+    #[error("{0}")]
+    Denied(String),
+    /// Nothing was done, and the same call would fail again.
+    #[error("{0}")]
+    Invalid(String),
     /// The call may or may not have had its effect, and should be repeated.
     #[error("{0}")]
     Failed(String),
 }
 
-/// What is wrong with a NodeClass, in its provider's own type.
-pub type ClassError = Box<dyn std::error::Error + Send + Sync>;
+/// What never changes about a provider that launches one machine for each NodeClaim.
+#[derive(Clone)]
+pub struct MachineSupplier {
+    pub name: &'static str,
+    /// Pools and claims of any other kind of NodeClass are left alone.
+    pub class_kind: ApiResource,
+    /// Keeps a class until its claims are gone and [`Provider::finalize`] has succeeded.
+    pub class_finalizer: Option<&'static str>,
+    /// For a class that has not been resolved.
+    pub catalog: Arc<Catalog>,
+    /// Whether a node drifts once its type has left the catalog. A cloud's listing is no proof of that.
+    pub has_fixed_catalog: bool,
+    /// All its nodes have these, whatever their pool.
+    pub taints: Vec<Taint>,
+    /// For how long each of these conditions of a node may fail before the node is replaced.
+    pub repair_after: &'static [(&'static str, Duration)],
+    /// All that [`Provider::inspect`] gives.
+    pub drift_reasons: &'static [&'static str],
+    pub inspect_interval: Duration,
+    pub list_interval: Duration,
+    /// Whether to call [`Provider::receive`].
+    pub has_queue: bool,
+    /// Every provider ID of a machine that it could manage starts with this.
+    pub scheme: &'static str,
+}
+
+impl MachineSupplier {
+    pub fn recognizes(&self, provider_id: &str) -> bool {
+        provider_id.starts_with(self.scheme)
+    }
+}
+
+/// A machine to look for.
+#[derive(Clone, Debug)]
+pub struct MachineRef {
+    pub claim: Name,
+    /// `None` if the claim's launch was never answered.
+    pub provider_id: Option<String>,
+    /// The least time since its launch. A cloud may not know a new machine yet.
+    pub age: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Termination {
+    Started,
+    Gone,
+}
+
+pub struct Launched {
+    /// Empty if the machine does not say.
+    pub claim: Name,
+    pub provider_id: String,
+}
 
 #[async_trait]
 pub trait Provider: Send + Sync {
-    fn name(&self) -> &'static str;
+    fn supplier(&self) -> MachineSupplier;
 
-    /// The kind of NodeClass that it serves. Pools and claims of any other kind are left alone.
-    fn class_kind(&self) -> ApiResource;
+    /// Finds what the class selects, and what can be launched from it.
+    async fn resolve(&self, query: &ClassQuery) -> Result<ResolvedClass, Error>;
 
-    /// Every machine that it can launch.
-    fn catalog(&self) -> Arc<Catalog>;
+    /// Removes what it has made for a class that has no claim left.
+    async fn finalize(&self, _class: &DynamicObject) -> Result<(), Error> {
+        Ok(())
+    }
 
-    /// Fails if the instance types for this class cannot be resolved.
-    fn check_class(&self, class: &DynamicObject) -> Result<(), ClassError>;
+    /// However often it is called for one claim, and by whichever process, there is at most one machine.
+    async fn launch(&self, order: &Order) -> Result<LaunchResult, Error>;
 
-    /// Taints that all its nodes have, whatever their pool.
-    fn taints(&self) -> Vec<Taint>;
-
-    /// A repeated call for one claim returns the machine of the first.
-    async fn launch(&self, order: Order<'_>) -> Result<Machine, Error>;
-
-    /// Returns once the claim's machine, if it ever had one, is gone.
-    async fn terminate(&self, claim: &str, provider_id: Option<&str>) -> Result<(), Error>;
-
-    /// Whether a machine that somebody else launched is one that it could manage.
-    fn recognizes(&self, provider_id: &str) -> bool;
+    /// It is repeated until the machine is gone.
+    async fn terminate(&self, machine: &MachineRef) -> Result<Termination, Error>;
 
     /// False only on proof that the machine is gone.
-    async fn exists(&self, provider_id: &str) -> Result<bool, Error>;
+    async fn exists(&self, machine: &MachineRef) -> Result<bool, Error>;
 
-    /// The machines that it launched for this cluster. Those that have a Node may be left out.
+    /// The machines that were launched for this cluster. Those that have a Node may be left out.
     async fn machines(&self) -> Result<Vec<Launched>, Error>;
 
-    /// How long a node may fail to be Ready before it is beyond hope.
-    fn repair_after(&self) -> Duration;
+    /// Compares machines with their classes. A claim of which it can say nothing is left out.
+    async fn inspect(&self, inspection: &Inspection) -> Result<Vec<Finding>, Error>;
+
+    /// Waits a while for messages. One that is not acknowledged comes again.
+    async fn receive(&self) -> Result<Vec<Message>, Error> {
+        Ok(Vec::new())
+    }
+
+    async fn acknowledge(&self, _receipts: &[String]) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Carries on where an earlier process stopped. Nothing is written before this is called.
     async fn resume(&self) -> Result<(), Error>;

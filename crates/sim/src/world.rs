@@ -67,7 +67,11 @@ impl World {
             workloads.push(owner.id);
             store.owners.put(&mut store.log, owner);
         }
-        let mut cloud = Cloud::default();
+        let mut cloud = Cloud {
+            catalog: scenario.catalog.clone(),
+            class_catalogs: scenario.class_catalogs.clone(),
+            ..Cloud::default()
+        };
         for group in &scenario.groups {
             cloud.groups.add(&mut cloud.machines, group.clone(), Time::ZERO);
         }

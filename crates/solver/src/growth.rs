@@ -18,9 +18,7 @@ fn holding(snapshot: &Snapshot, node: &NewNode, wanted: &Resources) -> Option<Ne
         .first()
         .filter(|_| instance_types.len() >= FALLBACKS.min(node.instance_types.len() / 2))?
         as usize];
-    let Launch { zone, capacity_type, .. } = &node.launch;
-    let offer = kind.offers.iter().find(|offer| offer.zone == *zone && offer.capacity_type == *capacity_type)?;
-    let launch = Launch { instance_type: kind.name.clone(), price: offer.price, ..node.launch.clone() };
+    let launch = Launch::of(kind, node.launch.offer_among(kind)?);
     Some(NewNode { launch, instance_types: instance_types.into(), ..node.clone() })
 }
 

@@ -86,15 +86,10 @@ fn new_node(packing: &Packing, bin: usize) -> Option<NewNode> {
     for (daemon, _) in snapshot.daemons.iter().zip(&offerings.with_daemon).filter(|(_, runs)| runs.contains(chosen)) {
         requests.add_all(&daemon.shape.requests, 1);
     }
-    let offer = offering.offer;
+
     Some(NewNode {
         pool: offering.pool,
-        launch: Launch {
-            instance_type: offering.kind.name.clone(),
-            zone: offer.zone.clone(),
-            capacity_type: offer.capacity_type,
-            price: offer.price,
-        },
+        launch: Launch::of(offering.kind, offering.offer),
         custom_labels: offerings.labellings[offering.labelling].clone(),
         zones: zones(packing, bin, &used, &options),
         instance_types: options.iter().map(|&option| offerings.list[option].position as u32).collect(),

@@ -17,7 +17,7 @@ pub struct Autoscaler {
 }
 
 impl Autoscaler {
-    /// Does not wait for it to come up.
+    /// Does not wait for it to come up. Among the flags, `AWS_NAME=value` sets a variable.
     pub fn spawn(plane: &ControlPlane, binary: &Path, flags: &[&str]) -> Self {
         let provider = match flags.iter().any(|flag| flag.starts_with("--cloud-provider")) {
             true => &["--address=127.0.0.1:0"][..],
@@ -25,7 +25,9 @@ impl Autoscaler {
             false => &["run", "--provider=simulated", "--metrics-port=0", "--health-probe-port=0"],
         };
         let mut command = Command::new(binary);
-        command.env_clear().args(provider).args(flags.iter().filter(|flag| **flag != NO_NODES));
+        let (variables, flags): (Vec<&str>, Vec<&str>) = flags.iter().partition(|flag| flag.starts_with("AWS_"));
+        command.env_clear().envs(variables.iter().filter_map(|variable| variable.split_once('=')));
+        command.args(provider).args(flags.iter().filter(|flag| **flag != NO_NODES));
         Self { process: plane.spawn("tonnage", &mut command), may_be_refused: false }
     }
 

@@ -21,6 +21,8 @@ fn values(flags: &[&str]) -> Value {
     let parts = after("--vpa=").chain(flags.contains(&"--vpa").then_some("recommender,webhook,updater"));
     json!({
         "provider": provider,
+        "aws": {"clusterName": after("--cluster-name=").next().unwrap_or_default()},
+        "nodeGroups": {"named": after("--nodes=").collect::<Value>(), "discovery": after("--node-group-auto-discovery=").collect::<Value>()},
         "featureGates": gates.map(|(gate, is_on)| (gate, is_on == "true")).collect::<Value>(),
         "dryRun": flags.contains(&"--dry-run"),
         "provisioningRequests": flags.contains(&"--enable-provisioning-requests"),

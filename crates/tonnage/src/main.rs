@@ -8,6 +8,7 @@ mod deciding;
 mod explain;
 mod fetch;
 mod files;
+mod node_classes;
 mod options;
 mod page;
 mod plan;

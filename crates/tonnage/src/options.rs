@@ -128,9 +128,13 @@ impl GateOptions {
         tonnage_state::vertical::Gates { per_vpa_config, cpu_startup_boost, in_place }
     }
 
+    pub fn uses_reservations(&self) -> bool {
+        self.get("ReservedCapacity") != Some(false)
+    }
+
     pub fn catalog(&self, source: &str) -> anyhow::Result<Catalog> {
         let mut catalog = tonnage_manifests::catalog::load(source)?;
-        for kind in catalog.types.iter_mut().filter(|_| self.get("ReservedCapacity") == Some(false)) {
+        for kind in catalog.types.iter_mut().filter(|_| !self.uses_reservations()) {
             kind.offers.retain(|offer| offer.capacity_type != CapacityType::Reserved);
         }
         Ok(catalog)

@@ -19,6 +19,7 @@ use tonnage_model::{Name, Plan, Pool, Snapshot, keys};
 use tonnage_state::{ClusterState, Host, Stored};
 
 use crate::cluster::ClusterOptions;
+use crate::node_classes;
 use crate::options::GateOptions;
 use crate::terminal::{self, Progress};
 
@@ -107,15 +108,15 @@ impl SceneOptions {
         let loaded = match &live {
             Some(Live { runtime, client }) => Ok(runtime.block_on(tonnage_controller::read_cluster(
                 client,
-                catalog,
+                catalog.clone(),
                 self.scheduler.default_spread(),
             ))?),
-            None => Manifests::new(catalog, jiff::Timestamp::now())
+            None => Manifests::new(catalog.clone(), jiff::Timestamp::now())
                 .with_default_spread(self.scheduler.default_spread())
                 .at_max_replicas(self.max_replicas)
                 .read(&self.files),
         };
-        let Loaded { mut cluster, skipped, mut notes, scheduled, .. } = match loaded {
+        let Loaded { mut cluster, skipped, mut notes, scheduled, ec2_classes, .. } = match loaded {
             Ok(loaded) => loaded,
             Err(errors) => {
                 progress.end();
@@ -130,6 +131,11 @@ impl SceneOptions {
         }
         if self.catalog.is_none() && source == DEFAULT_CATALOG {
             notes.extend(better_catalog(&cluster));
+        }
+        let nodes = cluster.nodes().values().map(|node| &node.labels).collect_vec();
+        let catalogs = node_classes::catalogs(&ec2_classes, &catalog, &nodes, &self.gates, &mut notes);
+        if !catalogs.is_empty() {
+            cluster.set_class_catalogs(node_classes::KIND, catalogs);
         }
         apply_gates(&mut cluster, &self.gates, &mut notes);
         cluster.set_admitting(true);

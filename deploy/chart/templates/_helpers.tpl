@@ -13,9 +13,15 @@ labels:
 {{- /* The keys of permissions.yaml that these values switch on, with spaces between. */}}
 {{- define "tonnage.features" -}}
 {{- if not (or .Values.provider .Values.vpa.parts) }}{{ fail "set provider, or vpa.parts, or both" }}{{ end }}
-{{- if and .Values.provisioningRequests (not .Values.provider) }}{{ fail "provisioningRequests needs a provider" }}{{ end -}}
+{{- if and .Values.provisioningRequests (not .Values.provider) }}{{ fail "provisioningRequests needs a provider" }}{{ end }}
+{{- $hasEc2 := and (eq .Values.provider "aws") .Values.aws.clusterName }}
+{{- $hasGroups := eq .Values.provider "aws" | ternary (or .Values.nodeGroups.named .Values.nodeGroups.discovery) (not (has .Values.provider (list "" "simulated"))) }}
+{{- if and (eq .Values.provider "aws") (not $hasEc2) (not $hasGroups) }}{{ fail "set aws.clusterName for NodePools, or nodeGroups.discovery or nodeGroups.named for Auto Scaling groups" }}{{ end -}}
 always
-{{- with .Values.provider }} nodes {{ . }}{{ if ne . "simulated" }} groups{{ end }}{{ end }}
+{{- with .Values.provider }} nodes {{ . }}{{ end }}
+{{- if or $hasEc2 (eq .Values.provider "simulated") }} pools{{ end }}
+{{- if $hasEc2 }} ec2{{ end }}
+{{- if $hasGroups }} groups{{ end }}
 {{- range $gate, $isOn := .Values.featureGates }}{{ if $isOn }} {{ $gate }}{{ end }}{{ end }}
 {{- if .Values.provisioningRequests }} provisioningRequests{{ end }}
 {{- with .Values.vpa.parts }} vpa {{ join " " . }}{{ end }}
@@ -43,12 +49,20 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{- /* A simulated node would run nothing. */}}
+{{- define "tonnage.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default .Release.Name | quote }}
+{{- end }}
+
+{{- /* A simulated node would run nothing, and Tonnage must not depend on a node that it may remove. */}}
 {{- define "tonnage.nodeAffinity" -}}
+{{- if .Values.affinity.nodeAffinity -}}
+nodeAffinity: {{ toJson .Values.affinity.nodeAffinity }}
+{{- else -}}
 nodeAffinity:
   requiredDuringSchedulingIgnoredDuringExecution:
     nodeSelectorTerms:
-      - matchExpressions: [{key: {{ eq .Values.provider "simulated" | ternary "karpenter.sh/nodepool" "kwok.x-k8s.io/node" }}, operator: DoesNotExist}]
+      - matchExpressions: [{key: {{ include "tonnage.features" . | splitList " " | has "pools" | ternary "karpenter.sh/nodepool" "kwok.x-k8s.io/node" }}, operator: DoesNotExist}]
+{{- end }}
 {{- end }}
 
 {{- define "tonnage.container" -}}

@@ -14,11 +14,27 @@ spec:
         {{- if .Values.azure.workloadIdentity }}
         azure.workload.identity/use: "true"
         {{- end }}
+        {{- range $key, $value := omit .Values.podLabels "app.kubernetes.io/name" "app.kubernetes.io/instance" }}
+        {{ $key | quote }}: {{ $value | quote }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
-      serviceAccountName: {{ .Release.Name }}
+      serviceAccountName: {{ include "tonnage.serviceAccount" . }}
+      {{- if and (eq .Values.provider "aws") .Values.aws.clusterName }}
+      # The cluster's DNS may be waiting for a node.
+      dnsPolicy: Default
+      {{- end }}
       {{- include "tonnage.pod" . | nindent 6 }}
       affinity:
         {{- include "tonnage.nodeAffinity" . | nindent 8 }}
+        {{- with .Values.affinity.podAffinity }}
+        podAffinity: {{ toJson . }}
+        {{- end }}
+        {{- if .Values.affinity.podAntiAffinity }}
+        podAntiAffinity: {{ toJson .Values.affinity.podAntiAffinity }}
+        {{- else }}
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
@@ -27,6 +43,7 @@ spec:
                 labelSelector:
                   matchLabels:
                     {{- include "tonnage.selector" . | nindent 20 }}
+        {{- end }}
       containers:
         - name: tonnage
           {{- include "tonnage.container" . | nindent 10 }}
@@ -71,7 +88,8 @@ spec:
           env:
             {{- $useIdentity := empty .Values.azure.workloadIdentity | ternary "" "true" }}
             {{- $azure := dict "ARM_SUBSCRIPTION_ID" .Values.azure.subscriptionId "ARM_RESOURCE_GROUP" .Values.azure.resourceGroup "ARM_USE_WORKLOAD_IDENTITY_EXTENSION" $useIdentity }}
-            {{- range $name, $value := $azure }}
+            {{- $aws := dict "CLUSTER_NAME" .Values.aws.clusterName "AWS_REGION" .Values.aws.region "INTERRUPTION_QUEUE" .Values.aws.interruptionQueue "CLUSTER_ENDPOINT" .Values.aws.clusterEndpoint "ISOLATED_VPC" .Values.aws.isolatedVPC }}
+            {{- range $name, $value := merge $azure $aws }}
             {{- if $value }}
             - {name: {{ $name }}, value: {{ $value | quote }}}
             {{- end }}

@@ -8,15 +8,24 @@
       {{- $_ := set $rules $namespace (append (get $rules $namespace | default list) (set (omit . "in") "verbs" $verbs)) }}
     {{- end }}
   {{- end }}
-{{- end -}}
+{{- end }}
+{{- $annotations := deepCopy .Values.serviceAccount.annotations }}
+{{- with .Values.azure.workloadIdentity }}{{ $_ := set $annotations "azure.workload.identity/client-id" . }}{{ end }}
+{{- with .Values.aws.role }}{{ $_ := set $annotations "eks.amazonaws.com/role-arn" . }}{{ end }}
+{{- if .Values.serviceAccount.create }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "tonnage.metadata" . | nindent 2 }}
-  {{- with .Values.azure.workloadIdentity }}
-  annotations:
-    azure.workload.identity/client-id: {{ . | quote }}
+  name: {{ include "tonnage.serviceAccount" . }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "tonnage.selector" . | nindent 4 }}
+  {{- with $annotations }}
+  annotations: {{ toJson . }}
   {{- end }}
+{{- else if $annotations }}
+  {{- fail "with serviceAccount.create=false, put the role on that ServiceAccount, and leave aws.role and other annotations out" }}
+{{- end }}
 {{- range $namespace, $granted := $rules }}
 {{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
 {{- $name := printf "%s-%s" $.Release.Name $.Release.Namespace }}
@@ -32,7 +41,7 @@ kind: {{ $kind }}Binding
 metadata: {name: {{ $name }}{{ with $namespace }}, namespace: {{ . }}{{ end }}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $.Release.Name }}, namespace: {{ $.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "tonnage.serviceAccount" $ }}, namespace: {{ $.Release.Namespace }}}
 {{- end }}
 {{- if and (has "webhook" .Values.vpa.parts) (not .Values.dryRun) }}
 ---

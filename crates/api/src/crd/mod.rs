@@ -2,6 +2,7 @@
 
 mod capacity_buffer;
 mod condition;
+pub mod ec2_node_class;
 mod node_claim;
 mod node_class;
 mod node_group_class;
@@ -12,6 +13,7 @@ pub mod vertical;
 
 pub use capacity_buffer::{ACTIVE_CAPACITY, CapacityBuffer, CapacityBufferStatus, ScalableRef};
 pub use condition::{Condition, Conditions};
+pub use ec2_node_class::EC2NodeClass;
 use kube_core::CustomResourceExt;
 pub use node_claim::{NodeClaim, NodeClaimSpec, NodeClaimStatus, NodeClassRef, NodeRequirement, ResourceRequests};
 pub use node_class::{KWOKNodeClass, NodeClassSpec};
@@ -41,6 +43,7 @@ pub fn definitions() -> Vec<Value> {
     let mut pool = definition::<NodePool>();
     let mut claim = definition::<NodeClaim>();
     let mut kwok_class = definition::<KWOKNodeClass>();
+    let mut ec2_class = definition::<EC2NodeClass>();
     let mut overlay = definition::<NodeOverlay>();
     let mut buffer = definition::<CapacityBuffer>();
     let mut group_class = definition::<NodeGroupClass>();
@@ -53,6 +56,7 @@ pub fn definitions() -> Vec<Value> {
     for class in [&mut kwok_class, &mut group_class] {
         node_class::ready_by_default(root_of(class));
     }
+    ec2_node_class::keep_unknown_fields(root_of(&mut ec2_class));
     node_overlay::tighten(spec_of(&mut overlay));
     capacity_buffer::tighten(spec_of(&mut buffer));
     for crd in [&mut pool, &mut kwok_class, &mut overlay, &mut buffer, &mut group_class, &mut request] {
@@ -60,7 +64,7 @@ pub fn definitions() -> Vec<Value> {
     }
     provisioning_request::tighten(&mut request);
     vertical::tighten(&mut autoscaler, &mut checkpoint);
-    vec![pool, claim, kwok_class, overlay, buffer, group_class, request, autoscaler, checkpoint]
+    vec![pool, claim, kwok_class, ec2_class, overlay, buffer, group_class, request, autoscaler, checkpoint]
 }
 
 /// The same, as one YAML stream.

@@ -19,4 +19,7 @@ pub struct NodeGroupClassSpec {
     /// Labels that the group's nodes must have.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub match_labels: BTreeMap<String, String>,
+    /// Whether a node drifts once its group would make it differently: from a newer launch template or model.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replace_outdated: bool,
 }

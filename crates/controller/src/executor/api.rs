@@ -33,6 +33,7 @@ async fn resource_of(client: &Client, kind: &Kind, key: &Key) -> Result<ApiResou
         Kind::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
         Kind::Node => ApiResource::erase::<Node>(&()),
         Kind::NodeClaim => ApiResource::erase::<NodeClaim>(&()),
+        Kind::NodeClass(resource) => (**resource).clone(),
         Kind::NodeOverlay => ApiResource::erase::<NodeOverlay>(&()),
         Kind::NodePool => ApiResource::erase::<NodePool>(&()),
         Kind::Pod => ApiResource::erase::<Pod>(&()),

@@ -1,74 +1,57 @@
 //! Sends the autoscaler's calls to the providers.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use kube::Api;
 use tonnage_api::objects::Node;
-use tonnage_decide::{ApiError, CallId, GroupChange, GroupChangeResult, LaunchOrder, metric};
+use tonnage_decide::{ApiError, CallId, GroupChange, GroupChangeResult, metric};
 use tonnage_model::Name;
 use tonnage_provider::groups::{Change, Error as GroupError, Grant, GroupProvider, Listing, Member};
-use tonnage_provider::{Error as ProviderError, Launched, Machine, Order};
+use tonnage_provider::{Error as ProviderError, LaunchResult, Order, Outcome, Provider};
 
 use crate::context::Context;
+
+/// The label of the metrics.
+const CONTROLLER: &str = "nodeclaim.lifecycle";
 
 fn may_write(context: &Context, id: CallId) -> bool {
     context.settings.leadership.holds() && context.lock().may_send(id)
 }
 
-fn ensure_allowed(context: &Context, id: CallId) -> Result<(), ProviderError> {
+pub fn ensure_allowed(context: &Context, id: CallId) -> Result<(), ProviderError> {
     if may_write(context, id) { Ok(()) } else { Err(ProviderError::Failed(ApiError::NotSent.to_string())) }
 }
 
 /// `method` is Karpenter's name for the call.
-async fn timed<T>(
+pub async fn timed<T>(
     context: &Context,
     supplier: usize,
     method: &str,
     call: impl Future<Output = Result<T, ProviderError>>,
 ) -> Result<T, ProviderError> {
-    let (started, labels) =
-        (Instant::now(), ["nodeclaim.lifecycle", method, context.suppliers.machines[supplier].name]);
+    let (started, labels) = (Instant::now(), [CONTROLLER, method, context.suppliers.machines[supplier].name]);
     let result = call.await;
     context.measurements.measure(&metric::PROVIDER_CALLS, &labels, started.elapsed().as_secs_f64());
-    if let Err(error) = &result {
-        let kind = if matches!(error, ProviderError::OutOfStock) { "InsufficientCapacityError" } else { "" };
-        context.measurements.measure(&metric::PROVIDER_ERRORS, &[&labels[..], &[kind]].concat(), 1.0);
+    if result.is_err() {
+        context.measurements.measure(&metric::PROVIDER_ERRORS, &[&labels[..], &[""]].concat(), 1.0);
     }
     result
 }
 
 pub async fn launch(
     context: &Context,
-    id: CallId,
-    supplier: usize,
-    order: &LaunchOrder,
-) -> Result<Machine, ProviderError> {
-    ensure_allowed(context, id)?;
-    let LaunchOrder { claim, class, kind, offer, labels, timeout } = order;
-    let launch =
-        context.providers.machines[supplier].launch(Order { claim, class, kind, offer, labels: labels.clone() });
-    let answer = tokio::time::timeout(*timeout, timed(context, supplier, "Create", launch)).await;
-    answer.unwrap_or_else(|_| Err(ProviderError::Failed("the provider did not answer".into())))
-}
-
-pub async fn terminate(
-    context: &Context,
-    id: CallId,
-    supplier: usize,
-    claim: &str,
-    provider_id: Option<&str>,
-) -> Result<(), ProviderError> {
-    ensure_allowed(context, id)?;
-    timed(context, supplier, "Delete", context.providers.machines[supplier].terminate(claim, provider_id)).await
-}
-
-pub async fn exists(context: &Context, supplier: usize, provider_id: &str) -> Result<bool, ProviderError> {
-    timed(context, supplier, "Get", context.providers.machines[supplier].exists(provider_id)).await
-}
-
-pub async fn machines(context: &Context, supplier: usize) -> Result<Vec<Launched>, ProviderError> {
-    timed(context, supplier, "List", context.providers.machines[supplier].machines()).await
+    provider: &dyn Provider,
+    order: &Order,
+    timeout: Duration,
+) -> Result<LaunchResult, ProviderError> {
+    let answer = tokio::time::timeout(timeout, provider.launch(order)).await;
+    let result = answer.unwrap_or_else(|_| Err(ProviderError::Failed("the provider did not answer".into())))?;
+    if matches!(result.outcome, Outcome::Refused) {
+        let labels = [CONTROLLER, "Create", provider.supplier().name, "InsufficientCapacityError"];
+        context.measurements.measure(&metric::PROVIDER_ERRORS, &labels, 1.0);
+    }
+    Ok(result)
 }
 
 fn group_provider(context: &Context) -> Result<&dyn GroupProvider, GroupError> {

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tonnage_decide::{Action, Call, CallId, Event, SolverPanic};
+use tonnage_decide::{Action, Call, CallId, Event, ProviderCall, ProviderResult, SolverPanic};
+
+use tonnage_provider::Provider;
 
 use crate::context::Context;
 use crate::error::Error;
@@ -56,18 +58,7 @@ fn execute(context: &Arc<Context>, action: Action, step: Duration) {
         Action::Solve(call, solve) => spawn(context, call, async move |_, _| {
             tokio::task::spawn_blocking(|| solve.run()).await.map_err(|error| SolverPanic(error.to_string()))
         }),
-        Action::Launch { call, supplier, order } => {
-            spawn(context, call, async move |context, id| cloud::launch(&context, id, supplier, &order).await);
-        }
-        Action::Terminate { call, supplier, claim, provider_id } => spawn(context, call, async move |context, id| {
-            cloud::terminate(&context, id, supplier, &claim, provider_id.as_deref()).await
-        }),
-        Action::MachineExists { call, supplier, provider_id } => {
-            spawn(context, call, async move |context, _| cloud::exists(&context, supplier, &provider_id).await);
-        }
-        Action::ListMachines { call, supplier } => {
-            spawn(context, call, async move |context, _| cloud::machines(&context, supplier).await)
-        }
+        Action::Provider(supplier, method) => call_provider(context, supplier, method),
         Action::ListGroups { call, watched } => {
             spawn(context, call, async move |context, _| cloud::groups(&context, &watched).await)
         }
@@ -87,5 +78,50 @@ fn execute(context: &Arc<Context>, action: Action, step: Duration) {
         }
         Action::Reset(metric) => context.measurements.reset(metric),
         Action::Stopped => context.stopped.notify_one(),
+    }
+}
+
+fn call_provider(context: &Arc<Context>, supplier: usize, method: ProviderCall) {
+    /// `name` is Karpenter's for the method.
+    fn send<T: Send + 'static, F: Future<Output = ProviderResult<T>> + Send + 'static>(
+        (context, supplier): (&Arc<Context>, usize),
+        (name, is_write): (&'static str, bool),
+        call: Call<ProviderResult<T>>,
+        method: impl FnOnce(Arc<dyn Provider>) -> F,
+    ) {
+        let work = method(context.providers.machines[supplier].clone());
+        spawn(context, call, async move |context, id| {
+            if is_write {
+                cloud::ensure_allowed(&context, id)?;
+            }
+            cloud::timed(&context, supplier, name, work).await
+        });
+    }
+    let to = (context, supplier);
+    match method {
+        ProviderCall::Resolve(call, query) => {
+            send(to, ("GetInstanceTypes", !query.is_read_only), call, async move |it| it.resolve(&query).await);
+        }
+        ProviderCall::Finalize(call, class) => {
+            send(to, ("Finalize", true), call, async move |it| it.finalize(&class).await)
+        }
+        ProviderCall::Launch(call, order, timeout) => {
+            let shared = context.clone();
+            send(to, ("Create", true), call, async move |it| cloud::launch(&shared, &*it, &order, timeout).await);
+        }
+        ProviderCall::Terminate(call, machine) => {
+            send(to, ("Delete", true), call, async move |it| it.terminate(&machine).await)
+        }
+        ProviderCall::Exists(call, machine) => {
+            send(to, ("Get", false), call, async move |it| it.exists(&machine).await)
+        }
+        ProviderCall::List(call) => send(to, ("List", false), call, async move |it| it.machines().await),
+        ProviderCall::Inspect(call, asked) => {
+            send(to, ("IsDrifted", true), call, async move |it| it.inspect(&asked).await)
+        }
+        ProviderCall::Receive(call) => send(to, ("Receive", true), call, async move |it| it.receive().await),
+        ProviderCall::Acknowledge(call, receipts) => {
+            send(to, ("Acknowledge", true), call, async move |it| it.acknowledge(&receipts).await);
+        }
     }
 }

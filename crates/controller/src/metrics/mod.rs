@@ -4,6 +4,7 @@
 mod cluster_state;
 mod groups;
 mod objects;
+mod offerings;
 mod process;
 mod requests;
 mod units;
@@ -24,8 +25,9 @@ use crate::settings::Settings;
 type Describe = fn(&Context, &mut State, &mut Registry) -> prometheus::Result<()>;
 
 /// What is computed at each scrape, and whether this process has it.
-fn describers(context: &Context) -> [(Describe, bool); 5] {
+fn describers(context: &Context) -> [(Describe, bool); 6] {
     [
+        (offerings::describe, context.suppliers.machines.iter().any(|supplier| !supplier.has_fixed_catalog)),
         (process::describe, true),
         (cluster_state::describe, context.suppliers.has_nodes()),
         (vertical::describe, !context.settings.vertical.parts.is_empty()),
@@ -48,10 +50,9 @@ pub fn render(context: Arc<Context>) -> prometheus::Result<impl Iterator<Item = 
 }
 
 /// Every metric that any settings have, by name. Needs a runtime, and no cluster.
-pub fn all_metrics(settings: Settings) -> Result<Vec<MetricInfo>, Error> {
+pub fn all_metrics(providers: Providers, settings: Settings) -> Result<Vec<MetricInfo>, Error> {
     let nowhere = tower::service_fn(async |_| Err::<http::Response<kube::client::Body>, _>("there is no cluster"));
-    let (context, mut current) =
-        (Context::new(Client::new(nowhere, ""), Providers::default(), settings)?, Registry::default());
+    let (context, mut current) = (Context::new(Client::new(nowhere, ""), providers, settings)?, Registry::default());
     for (describe, _) in describers(&context) {
         describe(&context, context.lock().state_mut(), &mut current)?;
     }

@@ -15,7 +15,7 @@ use tonnage_state::{ClusterState, Host};
 use self::batch::Batch;
 use self::open_calls::{ApiCall, OpenCalls, Pending};
 use self::schedule::{Next, Schedule, Task};
-use crate::action::{Action, Solve, Solved, SolverPanic};
+use crate::action::{Action, ProviderCall, Solve, Solved, SolverPanic};
 use crate::api::{ApiResult, Guard, Request, Verb};
 use crate::call::Call;
 use crate::events::{KubeEvent, Subject};
@@ -155,6 +155,15 @@ impl Context {
         let (call, pending) = self.calls.borrow_mut().add(self.task.clone(), guard, None);
         self.act(action(call));
         pending
+    }
+
+    pub(crate) fn call_provider<T: Send + 'static>(
+        &self,
+        supplier: usize,
+        guard: Guard,
+        method: impl FnOnce(Call<T>) -> ProviderCall,
+    ) -> Pending<T> {
+        self.call(guard, |call| Action::Provider(supplier, method(call)))
     }
 
     /// A Node, NodeClaim or ProvisioningRequest in the reply is stored before the task runs again.

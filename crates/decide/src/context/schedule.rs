@@ -13,6 +13,9 @@ use crate::time;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Task {
     Shutdown,
+    Classes,
+    /// For one machine supplier, as is `Inspection`.
+    Interruptions(usize),
     GroupScan,
     GroupSync,
     /// The life of one machine.
@@ -30,6 +33,7 @@ pub enum Task {
     DeletionOrder,
     /// For one machine supplier.
     StrayMachines(usize),
+    Inspection(usize),
     PoolStatus,
     GroupStatus,
     Updater,

@@ -43,8 +43,9 @@ pub fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
     let is_ours = |claim: &ClaimRecord| {
         ownership::is_ours(context, state, claim) && (claim.group().is_none() || claim.pool().is_some())
     };
-    let drifted_since =
-        |claim: &ClaimRecord| if claim.has_reached(DRIFTED) { valid.drifted_since(state, claim) } else { None };
+    let drifted_since = |claim: &ClaimRecord| {
+        if claim.has_reached(DRIFTED) { valid.drifted_since(context, state, claim) } else { None }
+    };
     let mut survey = state.cluster.survey(view, &policy, |claim| claim.is_some_and(is_ours), drifted_since);
     drop(valid);
     survey.retain(|candidate, host| {
@@ -65,11 +66,35 @@ pub fn survey(context: &Context, state: &mut State) -> (Survey, Vec<NodePool>) {
     // Only now, since the survey tells cohorts by the pools' own limits.
     pools::keep_shares_of_chosen_nodes(state, &mut survey.review.snapshot.pools);
     for (object, pool) in objects.iter().zip(&mut survey.review.snapshot.pools) {
-        if let Some((supplier, _)) = context.suppliers.of_class(&object.spec.template.spec.node_class_ref) {
-            state.unavailable[supplier].withdraw_for_disruption(&mut pool.catalog, context.now);
+        let class = &object.spec.template.spec.node_class_ref;
+        if let Some((supplier, _)) = context.suppliers.of_class(class) {
+            state.supplies[supplier].unavailable.withdraw_for_disruption(&class.name, &mut pool.catalog);
         }
     }
+    distrust_placeholder_prices(&mut survey);
     (survey, objects)
+}
+
+/// A node may still go if its pods fit on the others, and a drifted one is replaced at any price.
+fn distrust_placeholder_prices(survey: &mut Survey) {
+    let has_placeholders = |pool: &Pool| {
+        let rules = || pool.requirements.0.iter().filter(|rule| rule.key == keys::CAPACITY_TYPE);
+        pool.catalog.placeholder_prices.iter().any(|kind| rules().all(|rule| rule.allows(Some(&kind.as_str().into()))))
+    };
+    let Review { candidates, snapshot, .. } = &mut survey.review;
+    if !snapshot.pools.iter().any(has_placeholders) {
+        return;
+    }
+    if candidates.iter().any(|candidate| candidate.reason == Reason::Drifted) {
+        survey
+            .retain(|candidate, _| (candidate.reason == Reason::Underutilized).then_some("Real prices are not known."));
+        return;
+    }
+    for pool in snapshot.pools.iter_mut().filter(|pool| has_placeholders(pool)) {
+        for offer in std::sync::Arc::make_mut(&mut pool.catalog).types.iter_mut().flat_map(|kind| &mut kind.offers) {
+            offer.available = false;
+        }
+    }
 }
 
 /// A command for the few nodes that a half-spent budget allows would pack badly, and its replacements would stay.

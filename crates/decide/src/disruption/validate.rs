@@ -142,7 +142,7 @@ fn permission(context: &Context, state: &State, command: &Command) -> Option<Val
             return Some(ValidationError::Outdated("its NodePool is gone or invalid".into()));
         };
         let is_due = match reason {
-            Reason::Drifted => valid.drift(state, claim).is_some(),
+            Reason::Drifted => valid.drift(context, state, claim).is_some(),
             Reason::Empty => rules.consolidate_after.is_some(),
             Reason::Underutilized => rules.consolidate_after.is_some() && rules.policy != Consolidation::WhenEmpty,
         };

@@ -12,7 +12,7 @@ use tonnage_provider::groups::{Failure, Instance, State as InstanceState};
 use tonnage_state::{ClaimRecord, ClusterState, Host, NodeRecord};
 
 use super::{removal, report, selection};
-use crate::conditions::{REMOVED, TERMINATING};
+use crate::conditions::{DRIFTED, REMOVED, TERMINATING};
 use crate::context::Context;
 use crate::events::Subject;
 use crate::state::State;
@@ -174,7 +174,19 @@ impl Membership<'_> {
             self.cluster.edit_member(&name, |claim| claim.labels = labels);
             self.context.wake_claim(&name);
         }
+        self.follow_drift(instance, &name);
         self.follow_instance(instance, &name);
+    }
+
+    fn follow_drift(&mut self, instance: &Instance, name: &Name) {
+        let is_drifted = instance.is_outdated && self.group.replaces_outdated;
+        if self.cluster.claims().get(name).is_some_and(|claim| claim.has_reached(DRIFTED) != is_drifted) {
+            self.cluster.edit_member(name, |claim| {
+                let conditions = &mut claim.object.status.get_or_insert_default().conditions;
+                if is_drifted { conditions.set_true(DRIFTED, self.context.now) } else { conditions.remove(DRIFTED) }
+            });
+            self.context.note_change();
+        }
     }
 
     fn follow_instance(&mut self, instance: &Instance, name: &Name) {

@@ -15,7 +15,7 @@ use crate::supply::group_selector::GroupSelector;
 
 /// `None` if that cannot be told now.
 fn selects(group: &NodeGroupState, name: &Name, pool: &NodePool, selector: Option<&GroupSelector>) -> Option<bool> {
-    let GroupSelector { names, labels: wanted } = selector?;
+    let GroupSelector { names, labels: wanted, .. } = selector?;
     if !names.is_empty() && !names.is_match(group.id()) {
         return Some(false);
     }
@@ -50,6 +50,8 @@ pub fn select_pools(context: &Context, state: &mut State) {
             .iter()
             .find(|(name, pool, selector)| selects(group, name, pool, selector.as_ref()).unwrap_or_else(|| had(name)));
         let pool = first.map(|(name, ..)| (*name).clone());
+        group.replaces_outdated =
+            first.and_then(|(.., selector)| selector.as_ref()).is_some_and(|it| it.replaces_outdated);
         if group.pool != pool {
             tracing::info!(group = %group.id(), nodepool = pool.as_deref(), "a group has changed its NodePool");
             group.pool = pool;

@@ -7,9 +7,10 @@ use std::time::Duration;
 use serde_json::json;
 use tonnage_api::marks;
 use tonnage_model::{Name, keys};
+use tonnage_provider::MachineRef;
 use tonnage_state::{ClaimRecord, NodeRecord};
 
-use super::step::{DRAIN_POLL, Flow, Memory, RESYNC, Round, Step, send};
+use super::step::{DRAIN_POLL, Flow, Memory, RESYNC, Round, Step, TERMINATION_POLL, send};
 use super::timeouts::{GiveUp, Replan};
 use super::{drain, termination, timeouts};
 use crate::conditions::{INITIALIZED, REGISTERED};
@@ -104,7 +105,7 @@ pub fn node_without_claim(
     };
     let found = context.suppliers.machines.iter().enumerate().find(|(_, supplier)| {
         node.provider == supplier.name
-            || (node.provider.is_empty() && state.may_adopt && (supplier.recognizes)(&node.provider_id))
+            || (node.provider.is_empty() && state.may_adopt && supplier.recognizes(&node.provider_id))
     });
     let Some((position, supplier)) = found else { return Break(Step::Done) };
     adopt_node(&node, supplier)?;
@@ -112,12 +113,10 @@ pub fn node_without_claim(
         memory.empty_since = None;
     // An empty node is looked at twice, for a pod that lands as it is closed.
     } else if context.since(*memory.empty_since.get_or_insert(context.now)) >= DRAIN_POLL {
-        if !round.is_terminated {
-            return Break(Step::Terminate {
-                supplier: position,
-                claim: name.clone(),
-                provider_id: Some(node.provider_id.into()),
-            });
+        let age = node.created.map_or(Duration::ZERO, |created| context.since(created));
+        let machine = || MachineRef { claim: name.clone(), provider_id: Some(node.provider_id.to_string()), age };
+        if !round.is_gone(position, machine)? {
+            return Continue(TERMINATION_POLL);
         }
         send(node::remove(&node))?;
     }

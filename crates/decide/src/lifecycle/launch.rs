@@ -1,4 +1,4 @@
-//! Creates a reserved claim, and gets it a machine, one offering at a time.
+//! Gets a claim its machine, from the offerings that suit it.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow::{Break, Continue};
@@ -9,168 +9,206 @@ use kube_core::ResourceExt;
 use serde_json::json;
 use tonnage_api::marks;
 use tonnage_api::objects::Amount;
-use tonnage_model::{CapacityType, Name, Offer, keys};
-use tonnage_provider::{Error as ProviderError, Machine};
+use tonnage_model::{CapacityType, Catalog, Resources, keys};
+use tonnage_provider::{Error as ProviderError, LaunchResult, Machine, Order, Outcome};
 use tonnage_state::convert::Choice;
-use tonnage_state::{ClaimRecord, ClusterState, Host, convert};
+use tonnage_state::{ClaimRecord, ClusterState, convert};
 
 use super::step::{Flow, Memory, RESYNC, Round, Step, send};
 use super::timeouts::{GiveUp, Replan};
-use crate::action::LaunchOrder;
-use crate::api::{Kind, Request, Verb};
+use crate::action::ProviderResult;
 use crate::conditions::{INITIALIZED, LAUNCHED, REGISTERED};
 use crate::context::Context;
 use crate::events::Subject;
-use crate::metric;
 use crate::state::State;
+use crate::state::supply::Verdict;
 use crate::supply::pools;
 use crate::writes::claim;
-use crate::writes::write::Write;
 
-const CREATE_ATTEMPTS: u32 = 3;
-const CREATE_PAUSE: Duration = Duration::from_millis(250);
-const TYPES_IN_LOG: usize = 5;
 /// A planned claim falls back to offerings up to this much dearer. Past that, a fresh plan is likely to be cheaper.
 const FALLBACK_MARKUP: f64 = 1.25;
 /// How long a launch that is due to time out may still take to report a machine that it has already made.
 const LAST_CHANCE: Duration = Duration::from_secs(1);
+/// Between two looks at a class that its supplier has yet to resolve.
+const CLASS_POLL: Duration = Duration::from_secs(1);
+/// An order lists no more than these.
+const MOST_OFFERINGS: usize = 60;
+/// After this many refusals that name no shortage, the claim is given up.
+const MOST_REFUSALS: u32 = 5;
 
-/// The claim's name is fixed, so repeating a call whose answer was lost cannot make a second claim.
-pub fn create_claim(
-    context: &Context,
-    state: &mut State,
-    claim: &ClaimRecord,
-    round: &mut Round,
-    memory: &mut Memory,
-) -> Flow<Duration> {
-    if !state.to_create.contains_key(&claim.name) {
-        return Continue(RESYNC);
-    }
-    let Some(error) = round.failure.take() else {
-        return Break(Step::Write(Write::new(Request::named(
-            Kind::NodeClaim,
-            &claim.name,
-            Verb::Create(json!(claim.object)),
-        ))));
-    };
-    memory.failed_creations += 1;
-    if error.is_transient() && memory.failed_creations < CREATE_ATTEMPTS {
-        return Continue(CREATE_PAUSE * (memory.failed_creations + 1));
-    }
-    let pool = claim.labels.text(keys::NODE_POOL);
-    tracing::error!(nodeclaim = %claim.name, nodepool = pool, %error, "cannot create a nodeclaim");
-    if let Some(object) = state.cluster.pools().get(pool) {
-        // Without the random name, repeated failures are one event.
-        context.warning(Subject::pool(&object.metadata), "FailedCreate", error.to_string().replace(&*claim.name, "…"));
-    }
-    state.to_create.remove(&claim.name);
-    state.cluster.forget_claim(&claim.name);
-    Break(Step::Done)
-}
-
-/// `reason` is the label of the metric.
-pub fn report_creation(context: &Context, cluster: &ClusterState, claim: &ClaimRecord, reason: &str) {
-    let types = claim.object.spec.requirements.first().map_or(&[][..], |requirement| &requirement.values);
-    let mut instance_types = types.iter().take(TYPES_IN_LOG).join(", ");
-    if types.len() > TYPES_IN_LOG {
-        instance_types += &format!(" and {} more", types.len() - TYPES_IN_LOG);
-    }
-    let (pool, pods) = (claim.labels.text(keys::NODE_POOL), cluster.nominees(&Host::Claim(claim.name.clone())).count());
-    tracing::info!(nodeclaim = %claim.name, nodepool = pool, pods, instance_types, "created nodeclaim");
-    let relaxed = claim.annotation(marks::MIN_VALUES_RELAXED).unwrap_or_default();
-    context.count(&metric::CLAIMS_CREATED, &[reason, pool, relaxed]);
-}
-
-pub struct Attempt {
+/// An order that waits for its answer.
+pub struct Sent {
     pub supplier: usize,
-    pub kind: Name,
-    pub offer: Offer,
+    pub attempt: Option<String>,
 }
 
 pub fn note_answer(
     context: &Context,
     state: &mut State,
     round: &mut Round,
-    attempt: &Attempt,
-    answer: Result<Machine, ProviderError>,
+    memory: &mut Memory,
+    sent: &Sent,
+    answer: ProviderResult<LaunchResult>,
 ) {
-    let Attempt { supplier, kind, offer } = attempt;
-    if let Err(ProviderError::OutOfStock) = answer {
-        tracing::warn!(instance_type = %kind, zone = %offer.zone, capacity_type = %offer.capacity_type, "out of stock");
-        state.unavailable[*supplier].insert(kind, offer, context.settings.stock_out_duration, context.now);
-        round.out_of_stock.push((kind.clone(), offer.clone()));
-    } else {
-        round.launched = Some(answer);
+    let known = round.out_of_stock.len();
+    let outcome = answer.map(|LaunchResult { outcome, shortages }| {
+        for shortage in shortages {
+            tracing::warn!(
+                instance_type = shortage.instance_types.iter().take(3).join(", "),
+                zone = shortage.zone.as_deref(),
+                capacity_type = shortage.capacity_type.map(CapacityType::as_str),
+                cause = shortage.cause,
+                "out of stock"
+            );
+            let span = context.settings.stock_out_duration;
+            state.supplies[sent.supplier].unavailable.insert(shortage.clone(), span, context.now);
+            if !round.out_of_stock.contains(&shortage) {
+                round.out_of_stock.push(shortage);
+            }
+        }
+        outcome
+    });
+    if matches!(outcome, Ok(Outcome::Refused) | Err(ProviderError::Denied(_) | ProviderError::Invalid(_))) {
+        memory.refused_attempt = sent.attempt.clone();
+        round.refusals += u32::from(round.out_of_stock.len() == known);
     }
+    round.launched = Some(outcome);
 }
 
-pub fn launch(context: &Context, state: &mut State, claim: &ClaimRecord, round: &mut Round) -> Flow<Duration> {
-    match &round.launched {
-        None => {}
-        Some(Ok(machine)) => return record(context, state, claim, machine),
-        Some(Err(error)) => {
-            report_failure(context, state, claim, &error.to_string())?;
-            return Break(Step::Fail(ProviderError::Failed(error.to_string()).into()));
-        }
-    }
+pub fn launch(
+    context: &Context,
+    state: &mut State,
+    claim: &ClaimRecord,
+    round: &mut Round,
+    memory: &Memory,
+) -> Flow<Duration> {
     let reference = &claim.object.spec.node_class_ref;
     let Some((supplier, _)) = context.suppliers.of_class(reference) else { return Break(Step::Done) };
-    let class = match pools::ready_class(state, reference) {
-        Ok(class) => class.clone(),
-        Err(error) if state.class(reference).is_some() => {
-            return GiveUp::new("nodeclass_not_ready", error.message, Replan::NextBatch).delete(context, state, claim);
+    let attempt = claim.annotation(marks::LAUNCH_ATTEMPT);
+    match &round.launched {
+        Some(Ok(Outcome::Launched(machine))) => {
+            // An inspection will tell if the class has changed since the order.
+            if let Some(revision) = state.resolved(context, reference).map(|class| class.resolved.revision.clone()) {
+                state.supplies[supplier].verdicts.insert(claim.name.clone(), Verdict { revision, drift: None });
+            }
+            return record(context, state, claim, machine);
         }
-        Err(error) => return out_of_capacity(context, state, claim, error.message, Replan::NextBatch),
+        Some(Ok(Outcome::Prepared(next))) if attempt != Some(next) => {
+            send(claim::patch(claim, json!({"metadata": {"annotations": {marks::LAUNCH_ATTEMPT: next}}})))?;
+        }
+        Some(Err(error)) => return fail(context, state, claim, error.clone()),
+        _ => {}
+    }
+    // An attempt that may have been sent is repeated whatever has changed since, because it may have given a machine.
+    let is_open = attempt.is_some() && attempt != memory.refused_attempt.as_deref();
+    if state.class(reference).is_some() && state.resolved(context, reference).is_none() {
+        let failure = state.supplies[supplier].failures.get(reference.name.as_str()).cloned();
+        return failure.map_or(Continue(CLASS_POLL), |cause| fail(context, state, claim, ProviderError::Failed(cause)));
+    }
+    let (class, not_ready) = match pools::ready_class(context, state, reference) {
+        Ok(class) => (Some(class.clone()), None),
+        Err(error) => (state.class(reference).cloned(), Some(error.message)),
     };
+    if let Some(message) = not_ready.filter(|_| !is_open) {
+        return match class {
+            Some(_) => GiveUp::new("nodeclass_not_ready", message, Replan::NextBatch).delete(context, state, claim),
+            None => out_of_capacity(context, state, claim, message, Replan::NextBatch),
+        };
+    }
     let catalog = state.cluster.catalog_for(&claim.object, claim.labels.text(keys::NODE_POOL));
     let choices = match convert::choices(&claim.object, &catalog) {
         Ok(choices) => choices,
         Err(error) => {
-            report_failure(context, state, claim, &error.to_string())?;
+            report_failure(context, state, claim, "LaunchFailed", &error.to_string())?;
             return Break(Step::Fail(error.into()));
         }
     };
-    let is_out = |state: &State, choice: &Choice| {
-        let was_tried = |(kind, offer): &(Name, Offer)| {
-            *kind == choice.kind.name
-                && (&offer.zone, offer.capacity_type) == (&choice.offer.zone, choice.offer.capacity_type)
-        };
-        state.unavailable[supplier].contains(choice.kind, choice.offer, context.now)
-            || round.out_of_stock.iter().any(was_tried)
-    };
-    let planned = choices.first().filter(|_| claim.annotation(marks::PLANNED).is_some());
-    let ceiling = planned.map_or(f64::INFINITY, |planned| planned.offer.price.dollars() * FALLBACK_MARKUP);
-    for choice in choices.iter().filter(|choice| choice.offer.price.dollars() <= ceiling) {
-        if !is_out(state, choice) && is_within_limits(&mut state.cluster, claim, choice) {
-            state.cluster.expect_machine(&claim.name, choice);
-            let order = LaunchOrder {
-                claim: claim.object.clone(),
-                class,
-                kind: choice.kind.clone(),
-                offer: choice.offer.clone(),
-                labels: choice.labels(&claim.object),
-                timeout: context.settings.launch_timeout.saturating_sub(claim.age(context.now)).max(LAST_CHANCE),
-            };
-            return Break(Step::Launch { supplier, order: Box::new(order) });
-        }
+    let ranked = rank(context, state, supplier, claim, &choices, round);
+    if !is_open && (ranked.is_empty() || round.refusals >= MOST_REFUSALS) {
+        let unavailable = &state.supplies[supplier].unavailable;
+        let cause = |choice: &Choice| unavailable.cause(&reference.name, choice.kind, choice.offer, context.now);
+        // Only then would a new plan choose otherwise.
+        let is_planned_out = choices.iter().find(|choice| choice.is_planned).and_then(cause).is_some();
+        let mut message =
+            "no offering that suits it is in stock, within its pool's limits and near the planned price".to_string();
+        message.extend(choices.iter().find_map(cause).map(|cause| format!(" ({cause})")));
+        return out_of_capacity(
+            context,
+            state,
+            claim,
+            message,
+            if is_planned_out { Replan::Now } else { Replan::NextBatch },
+        );
     }
-    // Only then would a new plan choose otherwise.
-    let is_planned_out = choices
+    if let Some(first) = ranked.first() {
+        state.cluster.expect_machine(&claim.name, first);
+    }
+    let order = Order {
+        claim: claim.object.clone(),
+        class,
+        ranked: ranked.iter().filter_map(|choice| position(&catalog, choice)).collect(),
+        catalog: catalog.clone(),
+        is_attempt_refused: attempt.is_some() && !is_open,
+    };
+    let timeout = context.settings.launch_timeout.saturating_sub(claim.age(context.now)).max(LAST_CHANCE);
+    Break(Step::Launch { supplier, order: Box::new(order), timeout })
+}
+
+fn position(catalog: &Catalog, choice: &Choice) -> Option<(usize, usize)> {
+    let kind = catalog.types.iter().position(|kind| std::ptr::eq(kind, choice.kind))?;
+    Some((kind, choice.kind.offers.iter().position(|offer| std::ptr::eq(offer, choice.offer))?))
+}
+
+/// The offerings that the provider may choose from, best first. The claim counts against its pool's limits as the
+/// first, so no other may count for more.
+fn rank<'c>(
+    context: &Context,
+    state: &mut State,
+    supplier: usize,
+    claim: &ClaimRecord,
+    choices: &[Choice<'c>],
+    round: &Round,
+) -> Vec<Choice<'c>> {
+    let (class, unavailable) = (&claim.object.spec.node_class_ref.name, &state.supplies[supplier].unavailable);
+    let planned = choices
         .iter()
-        .find(|choice| choice.is_planned)
-        .is_some_and(|planned| state.unavailable[supplier].contains(planned.kind, planned.offer, context.now));
-    let message = "no offering that suits it is in stock, within its pool's limits and near the planned price";
-    out_of_capacity(context, state, claim, message.into(), if is_planned_out { Replan::Now } else { Replan::NextBatch })
+        .find(|choice| choice.offer.price.0 > 0 || choice.is_planned)
+        .filter(|_| claim.annotation(marks::PLANNED).is_some());
+    let ceiling = planned.map_or(f64::INFINITY, |planned| planned.offer.price.dollars() * FALLBACK_MARKUP);
+    let mut in_stock = choices.iter().filter(|Choice { kind, offer, .. }| {
+        offer.available
+            && offer.price.dollars() <= ceiling
+            && unavailable.cause(class, kind, offer, context.now).is_none()
+            && !round.out_of_stock.iter().any(|shortage| shortage.covers(class, kind, offer))
+    });
+    let Some(first) = in_stock.find(|choice| is_within_limits(&mut state.cluster, claim, choice)) else {
+        return Vec::new();
+    };
+    let limits = limits_of(&state.cluster, claim).unwrap_or_default();
+    let counts_no_more = |other: &&Choice| {
+        limits.iter().all(|(resource, _)| other.kind.capacity.charge(resource) <= first.kind.capacity.charge(resource))
+    };
+    std::iter::once(first).chain(in_stock.filter(counts_no_more)).take(MOST_OFFERINGS).copied().collect()
+}
+
+fn fail(context: &Context, state: &mut State, claim: &ClaimRecord, error: ProviderError) -> Flow<Duration> {
+    let reason = match error {
+        ProviderError::Throttled(_) => "RequestLimitExceeded",
+        ProviderError::Denied(_) => "Unauthorized",
+        ProviderError::Invalid(_) | ProviderError::Failed(_) => "LaunchFailed",
+    };
+    report_failure(context, state, claim, reason, &error.to_string())?;
+    Break(Step::Fail(error.into()))
 }
 
 /// Puts the cause into the claim's condition, or gives the claim up once its time is over.
-fn report_failure(context: &Context, state: &mut State, claim: &ClaimRecord, message: &str) -> Flow {
+fn report_failure(context: &Context, state: &mut State, claim: &ClaimRecord, reason: &str, message: &str) -> Flow {
     if claim.age(context.now) >= context.settings.launch_timeout {
         let give_up = GiveUp { counts_as: Some("LaunchFailed"), ..GiveUp::new("launch_timeout", message, Replan::Now) };
         give_up.delete(context, state, claim)?;
     }
     send(claim::update_status(context, &mut state.cluster, claim, |status| {
-        status.conditions.set(LAUNCHED, None, "LaunchFailed", message, context.now);
+        status.conditions.set(LAUNCHED, None, reason, message, context.now);
     }))
 }
 
@@ -185,6 +223,12 @@ fn out_of_capacity(
     GiveUp::new("insufficient_capacity", message, replan).delete(context, state, claim)
 }
 
+/// `None` if they cannot be read, which the pool's status tells. A claim of no pool has none.
+fn limits_of(cluster: &ClusterState, claim: &ClaimRecord) -> Option<Resources> {
+    let pool = claim.pool().and_then(|name| cluster.pools().get(name));
+    pool.map_or(Some(Resources::default()), |pool| convert::resources("", &pool.spec.limits).ok())
+}
+
 /// Whether the claim may become this machine, where it is counted as another.
 fn is_within_limits(cluster: &mut ClusterState, claim: &ClaimRecord, choice: &Choice) -> bool {
     if claim.labels.get(keys::INSTANCE_TYPE) == Some(&choice.kind.name) {
@@ -194,12 +238,8 @@ fn is_within_limits(cluster: &mut ClusterState, claim: &ClaimRecord, choice: &Ch
     if choice.offer.capacity_type == CapacityType::Reserved && choice.kind.reserved_count.is_some() {
         return false;
     }
-    let Some((name, pool)) = claim.pool().and_then(|name| Some((name, cluster.pools().get(name)?))) else {
-        return true;
-    };
-    // The pool's status tells what is wrong with its limits.
-    let Ok(limits) = convert::resources("", &pool.spec.limits) else { return false };
-    let mut used = cluster.usage().remove(name).unwrap_or_default();
+    let Some(limits) = limits_of(cluster, claim) else { return false };
+    let mut used = claim.pool().and_then(|name| cluster.usage().remove(name)).unwrap_or_default();
     used.add_machines(&claim.capacity, -1);
     pools::passed_limit(&limits, &used, &choice.kind.capacity).is_none()
 }
@@ -207,15 +247,17 @@ fn is_within_limits(cluster: &mut ClusterState, claim: &ClaimRecord, choice: &Ch
 /// The labels come first, since the provider ID says that the launch is over.
 fn record(context: &Context, state: &mut State, claim: &ClaimRecord, machine: &Machine) -> Flow<Duration> {
     let written = claim.object.labels();
-    let annotations = state.cluster.overlay_marks(&machine.labels);
+    let mut annotations = machine.annotations.clone();
+    annotations
+        .extend(state.cluster.overlay_marks(&machine.labels).into_iter().map(|(key, value)| (key.into(), value)));
     if machine.labels.iter().any(|(key, value)| written.get(key.as_str()).is_none_or(|known| known != value))
         || annotations.iter().any(|(key, value)| claim.annotation(key) != Some(value))
     {
-        let (labels, annotations) = (BTreeMap::from_iter(machine.labels.iter()), BTreeMap::from_iter(annotations));
+        let labels = BTreeMap::from_iter(machine.labels.iter());
         send(claim::patch(claim, json!({"metadata": {"labels": labels, "annotations": annotations}})))?;
     }
     let write = claim::update_status(context, &mut state.cluster, claim, |status| {
-        status.provider_id = Some(machine.provider_id.clone());
+        (status.provider_id, status.image_id) = (Some(machine.provider_id.clone()), machine.image_id.clone());
         (status.capacity, status.allocatable) =
             (Amount::all_of(&machine.capacity), Amount::all_of(&machine.allocatable));
         status.conditions.set_true(LAUNCHED, context.now);

@@ -3,8 +3,10 @@
 //! Each step reads the state afresh and stops at the first call that is still needed, so a new leader carries on where
 //! the last one stopped.
 
+mod creation;
 pub mod drain;
 mod garbage;
+mod interruption;
 mod launch;
 mod reconcile;
 mod registration;
@@ -16,11 +18,11 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use strum::{IntoStaticStr, VariantNames};
-use tonnage_provider::{Error as ProviderError, Machine};
+use tonnage_provider::{LaunchResult, Termination};
 use tonnage_state::Host;
 
 use self::step::{LifecycleError, Memory, PodRemoval, Round, Step};
-use crate::action::Action;
+use crate::action::{ProviderCall, ProviderResult};
 use crate::api::{ApiResult, Guard, Kind, Request, Verb};
 use crate::conditions::{INITIALIZED, REGISTERED, TERMINATING};
 use crate::context::Context;
@@ -75,9 +77,9 @@ enum Waiting {
     Write(Writes<()>),
     PodRemovals(Writes<PodRemoval>),
     NodeRead(Pending<ApiResult>),
-    Launch(Pending<Result<Machine, ProviderError>>, launch::Attempt),
-    Termination(Pending<Result<(), ProviderError>>),
-    MachineCheck(Pending<Result<bool, ProviderError>>),
+    Launch(Pending<ProviderResult<LaunchResult>>, launch::Sent),
+    Termination(Pending<ProviderResult<Termination>>),
+    MachineCheck(Pending<ProviderResult<bool>>),
 }
 
 #[derive(Default)]
@@ -115,24 +117,18 @@ impl Lifecycle {
             }
             Step::RemovePods(removals) => Waiting::PodRemovals(Writes::of(context, removals)),
             Step::ReadNode(name) => Waiting::NodeRead(context.send(Request::named(Kind::Node, &name, Verb::Get))),
-            Step::Launch { supplier, order } => {
-                let attempt = launch::Attempt { supplier, kind: order.kind.name.clone(), offer: order.offer.clone() };
-                Waiting::Launch(context.call(Guard::Leader, |call| Action::Launch { call, supplier, order }), attempt)
+            Step::Launch { supplier, order, timeout } => {
+                let sent = launch::Sent { supplier, attempt: order.attempt().map(String::from) };
+                let launch = |call| ProviderCall::Launch(call, order, timeout);
+                Waiting::Launch(context.call_provider(supplier, Guard::Leader, launch), sent)
             }
-            Step::Terminate { supplier, claim, provider_id } => {
-                Waiting::Termination(context.call(Guard::Leader, |call| Action::Terminate {
-                    call,
-                    supplier,
-                    claim,
-                    provider_id,
-                }))
+            Step::Terminate(supplier, machine) => {
+                let terminate = |call| ProviderCall::Terminate(call, machine);
+                Waiting::Termination(context.call_provider(supplier, Guard::Leader, terminate))
             }
-            Step::CheckMachine { supplier, provider_id } => {
-                Waiting::MachineCheck(context.call(Guard::Read, |call| Action::MachineExists {
-                    call,
-                    supplier,
-                    provider_id,
-                }))
+            Step::CheckMachine(supplier, machine) => {
+                let exists = |call| ProviderCall::Exists(call, machine);
+                Waiting::MachineCheck(context.call_provider(supplier, Guard::Read, exists))
             }
         });
         Next::Reply
@@ -159,9 +155,11 @@ impl Lifecycle {
                 Err(error) if error.code() != Some(404) => return Some(Err(error.into())),
                 answer => round.node_exists = Some(answer.is_ok()),
             },
-            Waiting::Launch(call, attempt) => launch::note_answer(context, state, round, attempt, context.reply(call)?),
+            Waiting::Launch(call, sent) => {
+                launch::note_answer(context, state, round, &mut self.memory, sent, context.reply(call)?)
+            }
             Waiting::Termination(call) => match context.reply(call)? {
-                Ok(()) => round.is_terminated = true,
+                Ok(progress) => round.termination = Some(progress),
                 Err(error) => return Some(Err(error.into())),
             },
             Waiting::MachineCheck(call) => {

@@ -9,7 +9,7 @@ use tonnage_api::marks;
 use tonnage_state::{ClaimRecord, Host, NodeRecord};
 
 use super::step::{Flow, Memory, RESYNC, Round, Step, send};
-use super::{garbage, launch, registration, termination, timeouts};
+use super::{creation, garbage, interruption, launch, registration, termination, timeouts};
 use crate::conditions::{DISRUPTION_REASON, REGISTERED};
 use crate::context::Context;
 use crate::events::Subject;
@@ -34,14 +34,15 @@ pub fn step(
         Host::Node(name) => return garbage::node_without_claim(context, state, name, round, memory),
     };
     let Some(claim) = state.cluster.claims().get(name).cloned() else {
+        interruption::forget_notice(context, state, name);
         state.to_create.remove(name);
         return Break(Step::Done);
     };
     if claim.group().is_none() && claim.object.metadata.uid.is_none() {
-        return launch::create_claim(context, state, &claim, round, memory);
+        return creation::create_claim(context, state, &claim, round, memory);
     }
     if let Some(reason) = state.to_create.remove(name) {
-        launch::report_creation(context, &state.cluster, &claim, reason);
+        creation::report_creation(context, &state.cluster, &claim, reason);
     }
     if !ownership::is_ours(context, state, &claim) {
         return Break(Step::Done);
@@ -57,11 +58,15 @@ pub fn step(
     if !is_in_group {
         adopt(context, &claim, &nodes)?;
     }
+    interruption::act_on_notice(context, state, &claim)?;
     if claim.is_deleting() {
         return termination::terminate(context, state, &claim, &nodes, round, memory);
     }
     if claim.provider_id().is_none() {
-        return launch::launch(context, state, &claim, round);
+        return launch::launch(context, state, &claim, round, memory);
+    }
+    if claim.annotation(marks::LAUNCH_ATTEMPT).is_some() {
+        send(claim::patch(&claim, json!({"metadata": {"annotations": {marks::LAUNCH_ATTEMPT: null}}})))?;
     }
     match &nodes[..] {
         [node] if node.is_deleting && !is_in_group => send(claim::delete(context, &mut state.cluster, &claim))?,

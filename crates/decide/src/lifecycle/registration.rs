@@ -15,6 +15,7 @@ use tonnage_state::{ClaimRecord, ClusterState, NodeRecord, convert};
 use super::step::{Flow, RESYNC, send};
 use super::timeouts;
 use super::timeouts::{GiveUp, Replan};
+use crate::classes::learning;
 use crate::conditions::{INITIALIZED, REGISTERED};
 use crate::context::Context;
 use crate::context::schedule::Task;
@@ -29,6 +30,9 @@ use crate::writes::{claim, hold, node};
 /// `nodes` are those with the claim's provider ID.
 pub fn start_up(context: &Context, state: &mut State, claim: &ClaimRecord, nodes: &[NodeRecord]) -> Flow<Duration> {
     let is_in_group = claim.group().is_some();
+    if !claim.has_reached(INITIALIZED) {
+        learning::learn_from(context, state, &claim.name);
+    }
     match nodes {
         [node, ..] if is_in_group => register_member(context, state, claim, node)?,
         _ if claim.has_reached(REGISTERED) => {}

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tonnage_api::field::FieldError;
-use tonnage_model::{Name, Offer};
-use tonnage_provider::{Error as ProviderError, Machine};
+use tonnage_model::Name;
+use tonnage_provider::{Error as ProviderError, MachineRef, Order, Outcome, Shortage, Termination};
 use tonnage_state::{ClaimRecord, Key};
 
-use crate::action::LaunchOrder;
 use crate::api::ApiError;
 use crate::context::Context;
 use crate::events::Subject;
@@ -20,6 +19,8 @@ use crate::writes::write::Write;
 pub const RESYNC: Duration = Duration::from_mins(5);
 /// Between two looks at a node that is being drained.
 pub const DRAIN_POLL: Duration = Duration::from_secs(2);
+/// Between two looks at a machine that is shutting down.
+pub const TERMINATION_POLL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LifecycleError {
@@ -58,17 +59,11 @@ pub enum Step {
     ReadNode(Name),
     Launch {
         supplier: usize,
-        order: Box<LaunchOrder>,
+        order: Box<Order>,
+        timeout: Duration,
     },
-    Terminate {
-        supplier: usize,
-        claim: Name,
-        provider_id: Option<String>,
-    },
-    CheckMachine {
-        supplier: usize,
-        provider_id: String,
-    },
+    Terminate(usize, MachineRef),
+    CheckMachine(usize, MachineRef),
     Fail(LifecycleError),
     /// The machine is gone, or is not ours.
     Done,
@@ -89,13 +84,14 @@ pub struct Round {
     /// The first write that fails gets one more step, which may give the machine up.
     pub has_failed: bool,
     pub failure: Option<ApiError>,
-    pub out_of_stock: Vec<(Name, Offer)>,
-    pub launched: Option<Result<Machine, ProviderError>>,
+    pub out_of_stock: Vec<Shortage>,
+    pub refusals: u32,
+    pub launched: Option<Result<Outcome, ProviderError>>,
     pub has_removed_pods: bool,
     pub has_evicted: bool,
     pub node_exists: Option<bool>,
     pub machine_exists: Option<bool>,
-    pub is_terminated: bool,
+    pub termination: Option<Termination>,
 }
 
 impl Round {
@@ -103,9 +99,25 @@ impl Round {
     pub fn machine_exists(&self, context: &Context, claim: &ClaimRecord) -> Flow<bool> {
         match (self.machine_exists, context.suppliers.of_class(&claim.object.spec.node_class_ref), claim.provider_id())
         {
-            (None, Some((supplier, _)), Some(id)) => Break(Step::CheckMachine { supplier, provider_id: id.into() }),
+            (None, Some((supplier, _)), Some(_)) => Break(Step::CheckMachine(supplier, claim_machine(context, claim))),
             (known, ..) => Continue(known.unwrap_or(true)),
         }
+    }
+
+    /// Has the machine terminated, and says whether that is over.
+    pub fn is_gone(&self, supplier: usize, machine: impl FnOnce() -> MachineRef) -> Flow<bool> {
+        match self.termination {
+            None => Break(Step::Terminate(supplier, machine())),
+            Some(progress) => Continue(progress == Termination::Gone),
+        }
+    }
+}
+
+pub fn claim_machine(context: &Context, claim: &ClaimRecord) -> MachineRef {
+    MachineRef {
+        claim: claim.name.clone(),
+        provider_id: claim.provider_id().map(Into::into),
+        age: claim.machine_age(context.now),
     }
 }
 
@@ -113,6 +125,8 @@ impl Round {
 #[derive(Default)]
 pub struct Memory {
     pub failed_creations: u32,
+    /// The claim's recorded launch attempt, once it is known to have given no machine.
+    pub refused_attempt: Option<String>,
     /// For a deleted Node without a claim.
     pub empty_since: Option<Timestamp>,
     /// When a group's drain last waited for a pod that it had evicted, to stop or to be replaced.

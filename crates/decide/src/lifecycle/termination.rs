@@ -13,9 +13,9 @@ use tonnage_api::marks;
 use tonnage_model::keys;
 use tonnage_state::{ClaimRecord, Host, NodeRecord, PodRecord, Role};
 
-use super::drain;
 use super::drain::Drain;
-use super::step::{DRAIN_POLL, Flow, Memory, RESYNC, Round, Step, send};
+use super::step::{DRAIN_POLL, Flow, Memory, RESYNC, Round, Step, TERMINATION_POLL, claim_machine, send};
+use super::{drain, interruption};
 use crate::conditions::{DISRUPTION_REASON, DRAINED, OCCUPIED, REMOVED, TERMINATING};
 use crate::context::Context;
 use crate::context::schedule::Task;
@@ -116,6 +116,7 @@ pub fn evict_pods(
         is_steered: claim.is_some_and(|claim| state.commands.steered.contains(&claim.name)),
         is_in_group: false,
         spares_last_replica: claim
+            .filter(|claim| !interruption::is_about_to_end(context, claim))
             .is_some_and(|claim| chosen_for.is_some() || may_wait_for_replicas(context, state, claim)),
         began: claim.map_or(context.now, |claim| removal::drain_began(context, claim)),
         deadline: claim.and_then(deadline),
@@ -161,6 +162,9 @@ fn drain(
     let is_down = nodes.iter().all(|node| node.is_ready == Some(false));
     if nodes.is_empty() || (is_down && !round.machine_exists(context, claim)?) {
         return Continue(None);
+    }
+    if interruption::awaits_replacements(context, state, claim) {
+        return Continue(Some(DRAIN_POLL / 4));
     }
     let is_empty = evict_pods(context, state, Some(claim), nodes, round)?;
     let drained = claim.conditions().and_then(|conditions| conditions.get(DRAINED));
@@ -208,12 +212,8 @@ fn finalize(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord], round:
     let Some((supplier, _)) = context.suppliers.of_class(&claim.object.spec.node_class_ref) else {
         return Break(Step::Done);
     };
-    if !round.is_terminated {
-        return Break(Step::Terminate {
-            supplier,
-            claim: claim.name.clone(),
-            provider_id: claim.provider_id().map(Into::into),
-        });
+    if !round.is_gone(supplier, || claim_machine(context, claim))? {
+        return Continue(TERMINATION_POLL);
     }
     let [pool, capacity_type, zone] =
         [keys::NODE_POOL, keys::CAPACITY_TYPE, keys::ZONE].map(|key| claim.labels.text(key));

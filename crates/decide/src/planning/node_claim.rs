@@ -75,6 +75,10 @@ fn requirements(of_pool: &[NodeRequirement], pool: &Pool, node: &NewNode) -> Vec
         all.push(one_of(keys::ZONE, node.zones.to_vec()));
     }
 
+    let planned = pool.catalog.types.iter().filter(|kind| kind.name == node.launch.instance_type);
+    let reservations = planned.filter_map(|kind| node.launch.offer_among(kind)?.reservation.as_ref());
+    all.extend(reservations.map(|reservation| one_of(&reservation.key, vec![reservation.id.clone()])));
+
     let settled = all.iter().map(|requirement| requirement.key.clone()).collect::<Vec<_>>();
     for given in of_pool {
         let key = keys::stable(&given.key);

@@ -44,6 +44,8 @@ pub struct Solving {
 pub struct Provisioning {
     phase: Phase,
     last_round: Timestamp,
+    /// Of the round that is under way.
+    began: Timestamp,
     reporter: PlanReporter,
 }
 
@@ -61,6 +63,7 @@ impl Provisioning {
                     }
                     None => RETRY.saturating_sub(context.now.duration_since(self.last_round).unsigned_abs()),
                 };
+                let left = left.max(context.until(state.awaits_classes_until));
                 if !left.is_zero() {
                     return Next::After(left);
                 }
@@ -70,6 +73,7 @@ impl Provisioning {
             Phase::AwaitingTurn if !state.planning.take_turn(context) => Next::Reply,
             Phase::AwaitingTurn => {
                 context.batch.set(None);
+                self.began = context.now;
                 self.start(context, state, Source::first(&context.suppliers), Zones::Unknown)
             }
             Phase::Solving(solving) => match solving.planner.poll(context, state) {
@@ -114,6 +118,7 @@ impl Provisioning {
             state.buffers = BufferProgress::Planned;
         }
         state.planning.leave(context, &Task::Provisioning);
+        state.planned_at = self.began;
         (self.phase, self.last_round) = (Phase::Batching, context.now);
         if context.batch.get().is_some() { Next::NOW } else { Next::After(RETRY) }
     }

@@ -1,5 +1,6 @@
 //! What the state machines share. All of it can be rebuilt from the cluster or safely lost.
 
+pub mod allocatable;
 pub mod canaries;
 pub mod commands;
 pub mod evictions;
@@ -9,6 +10,7 @@ pub mod leftovers;
 pub mod planning_queue;
 pub mod registrations;
 pub mod scheduler;
+pub mod supply;
 pub mod unavailable;
 
 use std::collections::BTreeMap;
@@ -18,7 +20,8 @@ use kube_core::DynamicObject;
 use rustc_hash::FxHashMap;
 use tonnage_api::crd::NodeClassRef;
 use tonnage_model::Name;
-use tonnage_state::{ClusterState, Host, Key};
+use tonnage_provider::Notice;
+use tonnage_state::{ClaimRecord, ClusterState, Host, Key};
 
 use self::canaries::Canaries;
 use self::commands::Commands;
@@ -29,7 +32,7 @@ use self::leftovers::Leftovers;
 use self::planning_queue::PlanningQueue;
 use self::registrations::Registrations;
 use self::scheduler::SchedulerActivity;
-use self::unavailable::UnavailableOfferings;
+use self::supply::{ClassState, Supply, Verdict};
 use crate::context::Context;
 
 /// Until the buffers have their room, a node that should hold it looks empty.
@@ -46,7 +49,13 @@ pub struct State {
     /// By kind, then by name.
     pub classes: BTreeMap<Name, BTreeMap<Name, DynamicObject>>,
     /// For each machine supplier.
-    pub unavailable: Vec<UnavailableOfferings>,
+    pub supplies: Vec<Supply>,
+    /// Until when plans wait for a class that is new or has changed, lest its pods go to a pool that they like less.
+    pub awaits_classes_until: Timestamp,
+    /// By claim, those that its lifecycle has yet to act on.
+    pub notices: BTreeMap<Name, Notice>,
+    /// When the snapshot of the last finished plan for pending pods was taken.
+    pub planned_at: Timestamp,
     pub groups: NodeGroups,
 
     pub is_synced: bool,
@@ -101,11 +110,10 @@ impl State {
         let mut state = Self {
             cluster,
             classes: BTreeMap::new(),
-            unavailable: suppliers
-                .machines
-                .iter()
-                .map(|supplier| UnavailableOfferings::new(supplier.catalog.clone()))
-                .collect(),
+            supplies: suppliers.machines.iter().map(|_| Supply::default()).collect(),
+            awaits_classes_until: Timestamp::MIN,
+            notices: BTreeMap::new(),
+            planned_at: Timestamp::MIN,
             groups: NodeGroups::default(),
             is_synced: false,
             is_leading: false,
@@ -138,9 +146,22 @@ impl State {
 
     /// Makes the catalogs show what is in stock now.
     pub(crate) fn refresh_catalogs(&mut self, context: &Context) {
-        for (supplier, unavailable) in context.suppliers.machines.iter().zip(&mut self.unavailable) {
-            self.cluster.set_class_catalog(&supplier.class_kind.kind, unavailable.catalog(context.now));
+        for (supplier, supply) in context.suppliers.machines.iter().zip(&mut self.supplies) {
+            let mut catalogs = supply.catalogs(context.now);
+            catalogs.insert(Name::default(), supplier.catalog.clone());
+            self.cluster.set_class_catalogs(&supplier.class_kind.kind, catalogs);
         }
+    }
+
+    /// What its supplier has made of the class as it is now.
+    pub(crate) fn resolved(&self, context: &Context, reference: &NodeClassRef) -> Option<&ClassState> {
+        let ((supplier, _), class) = (context.suppliers.of_class(reference)?, self.class(reference)?);
+        self.supplies[supplier].classes.get(reference.name.as_str()).filter(|known| known.is_of(class))
+    }
+
+    pub(crate) fn verdict(&self, context: &Context, claim: &ClaimRecord) -> Option<&Verdict> {
+        let reference = &claim.object.spec.node_class_ref;
+        self.supplies[context.suppliers.of_class(reference)?.0].verdict(&claim.name, self.class(reference)?)
     }
 
     pub(crate) fn class(&self, class: &NodeClassRef) -> Option<&DynamicObject> {
@@ -148,7 +169,7 @@ impl State {
     }
 
     pub(crate) fn knows_all_machines(&self, context: &Context) -> bool {
-        !context.suppliers.has_groups() || self.groups.listed.is_some()
+        (!context.suppliers.has_groups() || self.groups.listed.is_some()) && self.awaits_classes_until <= context.now
     }
 
     /// Until the buffers and bookings have their room, a node that should keep it looks unused.

@@ -1,67 +1,69 @@
-//! Remembers which of a supplier's offerings were out of stock a short while ago.
+//! Remembers which of a supplier's offerings were out of stock, or at risk, a short while ago.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rustc_hash::FxHashMap;
-use tonnage_model::{CapacityType, Catalog, InstanceType, Name, Offer};
+use tonnage_model::{Catalog, InstanceType, Offer};
+use tonnage_provider::Shortage;
 
 use crate::time;
-
-type Offering = (Name, Name, CapacityType);
 
 /// A disruption avoids an offering this many times as long as a launch for pending pods does.
 const DISRUPTIONS_WAIT_LONGER: u32 = 5;
 
+#[derive(Default)]
 pub struct UnavailableOfferings {
-    /// With each offer's `available` kept current.
-    catalog: Arc<Catalog>,
-    until: FxHashMap<Offering, Timestamp>,
-    for_disruptions_until: FxHashMap<Offering, Timestamp>,
-}
-
-fn offering(kind: &Name, offer: &Offer) -> Offering {
-    (kind.clone(), offer.zone.clone(), offer.capacity_type)
+    until: BTreeMap<Shortage, Timestamp>,
+    for_disruptions_until: BTreeMap<Shortage, Timestamp>,
+    /// Rises whenever `until` gains or loses a key.
+    version: u64,
 }
 
 impl UnavailableOfferings {
-    pub fn new(catalog: Arc<Catalog>) -> Self {
-        Self { catalog, until: FxHashMap::default(), for_disruptions_until: FxHashMap::default() }
+    /// Why the offering is not to be launched now.
+    pub fn cause(&self, class: &str, kind: &InstanceType, offer: &Offer, now: Timestamp) -> Option<&str> {
+        let found = self.until.iter().find(|(shortage, until)| now < **until && shortage.covers(class, kind, offer));
+        found.map(|(shortage, _)| shortage.cause.as_str())
     }
 
-    pub fn contains(&self, kind: &InstanceType, offer: &Offer, now: Timestamp) -> bool {
-        self.until.get(&offering(&kind.name, offer)).is_some_and(|until| now < *until)
-    }
-
-    pub fn insert(&mut self, kind: &Name, offer: &Offer, span: Duration, now: Timestamp) {
-        self.until.insert(offering(kind, offer), time::add(now, span));
+    pub fn insert(&mut self, shortage: Shortage, span: Duration, now: Timestamp) {
         let longer = span.saturating_mul(DISRUPTIONS_WAIT_LONGER);
-        self.for_disruptions_until.insert(offering(kind, offer), time::add(now, longer));
-        withdraw(&mut self.catalog, &self.until);
+        self.for_disruptions_until.insert(shortage.clone(), time::add(now, longer));
+        self.version += u64::from(self.until.insert(shortage, time::add(now, span)).is_none());
+    }
+
+    /// Forgets what is over. Catalogs are as they were for as long as the result is the same.
+    pub fn version(&mut self, now: Timestamp) -> u64 {
+        self.version += self.until.extract_if(.., |_, until| *until <= now).count() as u64;
+        self.for_disruptions_until.retain(|_, until| now < *until);
+        self.version
+    }
+
+    pub fn withdraw(&self, class: &str, catalog: &mut Arc<Catalog>) {
+        withdraw(&self.until, class, catalog);
     }
 
     /// A disruption is optional, and one whose replacement cannot be launched has closed nodes in vain.
-    pub fn withdraw_for_disruption(&mut self, catalog: &mut Arc<Catalog>, now: Timestamp) {
-        self.for_disruptions_until.retain(|_, until| now < *until);
-        if !self.for_disruptions_until.is_empty() {
-            withdraw(catalog, &self.for_disruptions_until);
-        }
-    }
-
-    pub fn catalog(&mut self, now: Timestamp) -> Arc<Catalog> {
-        if self.until.extract_if(|_, until| *until <= now).count() > 0 {
-            withdraw(&mut self.catalog, &self.until);
-        }
-        self.catalog.clone()
+    pub fn withdraw_for_disruption(&self, class: &str, catalog: &mut Arc<Catalog>) {
+        withdraw(&self.for_disruptions_until, class, catalog);
     }
 }
 
-/// Leaves all but these offerings on sale.
-fn withdraw(catalog: &mut Arc<Catalog>, offerings: &FxHashMap<Offering, Timestamp>) {
+fn withdraw(shortages: &BTreeMap<Shortage, Timestamp>, class: &str, catalog: &mut Arc<Catalog>) {
+    if shortages.is_empty() {
+        return;
+    }
     for kind in &mut Arc::make_mut(catalog).types {
-        for offer in &mut kind.offers {
-            offer.available = !offerings.contains_key(&offering(&kind.name, offer));
+        for shortage in shortages.keys() {
+            if !shortage.concerns(class, kind) {
+                continue;
+            }
+            for offer in kind.offers.iter_mut().filter(|offer| shortage.matches(offer)) {
+                // No overlay's price may put it back on sale.
+                (offer.available, offer.lacks_price) = (false, false);
+            }
         }
     }
 }
@@ -70,14 +72,30 @@ fn withdraw(catalog: &mut Arc<Catalog>, offerings: &FxHashMap<Offering, Timestam
 mod tests {
     use super::*;
 
+    fn withdrawn(unavailable: &UnavailableOfferings, class: &str, catalog: &Arc<Catalog>) -> Vec<Offer> {
+        let mut catalog = catalog.clone();
+        unavailable.withdraw(class, &mut catalog);
+        catalog.types.iter().flat_map(|kind| &kind.offers).filter(|offer| !offer.available).cloned().collect()
+    }
+
     #[test]
     fn only_the_one_offering_is_out_and_only_while_it_is_remembered() {
         let (catalog, now) = (Arc::new(tonnage_manifests::catalog::load("kwok").unwrap()), Timestamp::UNIX_EPOCH);
-        let (mut unavailable, kind) = (UnavailableOfferings::new(catalog.clone()), &catalog.types[0]);
-        unavailable.insert(&kind.name, &kind.offers[1], Duration::from_secs(60), now);
-        unavailable.insert(&kind.name, &kind.offers[2], Duration::from_secs(10), now);
-        let current = unavailable.catalog(now + Duration::from_secs(10));
-        let out: Vec<_> = current.types.iter().flat_map(|kind| &kind.offers).filter(|offer| !offer.available).collect();
-        assert_eq!(out, [&Offer { available: false, ..kind.offers[1].clone() }]);
+        let (mut unavailable, kind) = (UnavailableOfferings::default(), &catalog.types[0]);
+        unavailable.insert(Shortage::of(&kind.name, &kind.offers[1], ""), Duration::from_secs(60), now);
+        unavailable.insert(Shortage::of(&kind.name, &kind.offers[2], ""), Duration::from_secs(10), now);
+        assert_ne!(unavailable.version(now), unavailable.version(now + Duration::from_secs(10)));
+        assert_eq!(withdrawn(&unavailable, "any", &catalog), [Offer { available: false, ..kind.offers[1].clone() }]);
+    }
+
+    #[test]
+    fn a_shortage_in_one_class_leaves_the_others_alone() {
+        let catalog = Arc::new(tonnage_manifests::catalog::load("kwok").unwrap());
+        let (mut unavailable, zone) = (UnavailableOfferings::default(), catalog.types[0].offers[0].zone.clone());
+        let full = Shortage { zone: Some(zone.clone()), class: Some("small".into()), ..Shortage::default() };
+        unavailable.insert(full, Duration::from_secs(60), Timestamp::UNIX_EPOCH);
+        let out = withdrawn(&unavailable, "small", &catalog);
+        assert!(out.len() >= catalog.types.len() && out.iter().all(|offer| offer.zone == zone));
+        assert_eq!(withdrawn(&unavailable, "large", &catalog), []);
     }
 }

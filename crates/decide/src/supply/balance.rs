@@ -1,7 +1,7 @@
 //! Gives each new node of a plan to the smallest of the groups that are alike.
 
 use itertools::Itertools;
-use tonnage_model::{NewNode, Offer, Plan, Pool, Price, Quota, Resources, Shape, Snapshot, Target, keys};
+use tonnage_model::{NewNode, Plan, Pool, Price, Quota, Resources, Shape, Snapshot, Target, keys};
 
 use super::group_offerings::{accepts, machine};
 use crate::settings::groups::GroupRules;
@@ -104,9 +104,7 @@ pub fn balance(snapshot: &Snapshot, plan: &mut Plan, mut sizes: Vec<u32>, rules:
         }
         sizes[to] += 1;
         let kind = machine(&pools[to]);
-        let Offer { zone, capacity_type, price, .. } = kind.offers[0].clone();
-        let launch =
-            tonnage_model::Launch { instance_type: kind.name.clone(), zone: zone.clone(), capacity_type, price };
+        let (zone, launch) = (kind.offers[0].zone.clone(), tonnage_model::Launch::of(kind, &kind.offers[0]));
         balanced.new_nodes[at] = NewNode { pool: to, launch, zones: vec![zone], ..plan.new_nodes[at].clone() };
     }
     if tonnage_solver::check(snapshot, &balanced).is_ok() {

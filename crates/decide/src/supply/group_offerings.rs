@@ -85,7 +85,7 @@ fn pool_of(group: &NodeGroupState, cluster: &ClusterState, weight: i32) -> Pool 
         capacity,
         allocatable,
         attach_limits,
-        offers: vec![Offer { zone, capacity_type: CapacityType::OnDemand, price, available: true }],
+        offers: vec![Offer::new(zone, CapacityType::OnDemand, price)],
         reserved_count: None,
         is_group: true,
     };

@@ -20,7 +20,12 @@ pub struct ClassNotReady {
     pub message: String,
 }
 
-pub fn ready_class<'s>(state: &'s State, reference: &NodeClassRef) -> Result<&'s DynamicObject, ClassNotReady> {
+/// A status that its supplier has resolved counts before it is stored.
+pub fn ready_class<'s>(
+    context: &Context,
+    state: &'s State,
+    reference: &NodeClassRef,
+) -> Result<&'s DynamicObject, ClassNotReady> {
     let not_ready = |reason: &str, what: &str| {
         Err(ClassNotReady { reason: reason.into(), message: format!("NodeClass {} {what}", reference.name) })
     };
@@ -28,7 +33,8 @@ pub fn ready_class<'s>(state: &'s State, reference: &NodeClassRef) -> Result<&'s
     if class.metadata.deletion_timestamp.is_some() {
         return not_ready("NodeClassTerminating", "is being deleted");
     }
-    let mut conditions = class.data["status"]["conditions"].as_array().into_iter().flatten();
+    let resolved = state.resolved(context, reference).and_then(|known| known.resolved.status.as_ref());
+    let mut conditions = resolved.unwrap_or(&class.data["status"])["conditions"].as_array().into_iter().flatten();
     let ready = conditions.find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null);
     match (ready["status"].as_str(), ready["reason"].as_str()) {
         (Some("True"), _) => Ok(class),
@@ -38,6 +44,15 @@ pub fn ready_class<'s>(state: &'s State, reference: &NodeClassRef) -> Result<&'s
         ),
         _ => not_ready("NodeClassReadinessUnknown", "has not said whether it is Ready"),
     }
+}
+
+/// Why a class that is Ready has no instance types.
+pub fn obstacle(context: &Context, state: &State, supplier: usize, reference: &NodeClassRef) -> Option<String> {
+    let Some(known) = state.resolved(context, reference) else {
+        let failure = state.supplies[supplier].failures.get(reference.name.as_str());
+        return Some(failure.map_or("the provider has not answered yet", String::as_str).into());
+    };
+    known.resolved.obstacle.clone()
 }
 
 /// Why a pool is not offered to the solver.
@@ -90,11 +105,12 @@ fn convert_pool(context: &Context, state: &State, name: &Name, object: &NodePool
     let pool = convert::pool(object, state.cluster.catalog_of(name))?;
     let reference = &object.spec.template.spec.node_class_ref;
     let unresolved = match context.suppliers.of_class(reference) {
-        Some((_, supplier)) => {
-            (supplier.check_class)(ready_class(state, reference)?).err().map(|error| error.to_string())
+        Some((supplier, _)) => {
+            ready_class(context, state, reference)?;
+            obstacle(context, state, supplier, reference)
         }
         None if context.suppliers.is_group_class(reference) => {
-            GroupSelector::of(ready_class(state, reference)?).err().map(|error| error.to_string())
+            GroupSelector::of(ready_class(context, state, reference)?).err().map(|error| error.to_string())
         }
         None => return object.obstacle().map_or(Ok(pool), |cause| Err(PoolSkipped::Status(cause))),
     };

@@ -16,7 +16,7 @@ use crate::api::{Kind, Request, Verb};
 use crate::conditions::{DRIFTED, INITIALIZED, LAUNCHED};
 use crate::context::Context;
 use crate::context::schedule::Next;
-use crate::drift::{ValidPool, ValidPools};
+use crate::drift::{ValidPool, ValidPools, is_for_supplier_to_judge};
 use crate::events::Subject;
 use crate::state::State;
 use crate::writes::claim;
@@ -96,7 +96,7 @@ impl ClaimConditions {
                 self.resume_at = Some(claim.name.clone());
                 break;
             }
-            let write = match valid.of(claim).and_then(|pool| new_hash(state, claim, &pool.hash)) {
+            let write = match valid.of(claim).and_then(|pool| new_hash(context, state, claim, &pool.hash)) {
                 Some(hash) => Some(claim::patch(claim, hash_patch(hash))),
                 None => status(context, state, &valid, claim)
                     .and_then(|status| claim::replace_status(context, claim, status)),
@@ -112,7 +112,7 @@ fn hash_patch(hash: &str) -> Value {
 }
 
 /// A claim with another program's hash gets the pool's, unless that program's own hashes show it to have drifted.
-fn new_hash<'a>(state: &State, claim: &'a ClaimRecord, of_pool: &'a str) -> Option<&'a str> {
+fn new_hash<'a>(context: &Context, state: &State, claim: &'a ClaimRecord, of_pool: &'a str) -> Option<&'a str> {
     let version = claim.annotation(marks::POOL_HASH_VERSION);
     if version == Some(HASH_VERSION) {
         return None;
@@ -123,7 +123,8 @@ fn new_hash<'a>(state: &State, claim: &'a ClaimRecord, of_pool: &'a str) -> Opti
     let drifted =
         claim.conditions().and_then(|conditions| conditions.get(DRIFTED)).filter(|found| found.status == "True");
     // The other reasons that we know are judged afresh.
-    let has_drifted = drifted.is_some_and(|found| found.reason != "RequirementsDrifted");
+    let has_drifted =
+        drifted.is_some_and(|found| found.reason != "RequirementsDrifted") && !is_for_supplier_to_judge(context, claim);
     Some(claim.annotation(marks::POOL_HASH).filter(|_| was_behind || has_drifted).unwrap_or(of_pool))
 }
 
@@ -141,8 +142,9 @@ fn shortfall(claim: &ClaimRecord, node: &NodeRecord) -> Option<String> {
 fn status(context: &Context, state: &State, valid: &ValidPools, claim: &ClaimRecord) -> Option<NodeClaimStatus> {
     let (old, now) = (claim.object.status.as_ref()?, context.now);
     let (mut conditions, mut last_pod_event) = (old.conditions.clone(), None);
-    match valid.drift(state, claim) {
+    match valid.drift(context, state, claim) {
         Some((reason, message)) => conditions.set(DRIFTED, Some(true), reason, &message, now),
+        None if is_for_supplier_to_judge(context, claim) && state.verdict(context, claim).is_none() => {}
         None => conditions.remove(DRIFTED),
     }
     if let Some(node) = state.cluster.nodes_of(claim).next().filter(|_| claim.has_reached(INITIALIZED)) {

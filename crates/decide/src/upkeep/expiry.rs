@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tonnage_api::marks;
 use tonnage_model::{Name, keys};
-use tonnage_state::ClaimRecord;
+use tonnage_state::{ClaimRecord, NodeRecord};
 
 use crate::context::Context;
 use crate::context::schedule::Next;
@@ -33,7 +33,7 @@ impl Expiry {
         if self.writes.is_idle() {
             next = self.expire(context, state);
             if context.settings.gates.node_repair
-                && state.cluster.nodes().values().any(|node| node.unready_since.is_some())
+                && state.cluster.nodes().values().any(|node| failures(node).next().is_some())
             {
                 self.repair(context, state);
                 next = TICK;
@@ -65,14 +65,19 @@ impl Expiry {
     }
 
     fn repair(&mut self, context: &Context, state: &mut State) {
-        for claim in beyond_repair(context, state) {
+        for (claim, condition) in beyond_repair(context, state) {
             // The deadline comes second, so that a node which recovers after a failed deletion does not keep it.
             if claim.is_deleting() {
                 self.writes.add(context, claim.name.clone(), claim::set_drain_deadline(&claim, context.now));
                 continue;
             }
             let image = claim.object.status.as_ref().and_then(|status| status.image_id.as_deref()).unwrap_or_default();
-            let labels = ["ready", claim.labels.text(keys::NODE_POOL), claim.labels.text(keys::CAPACITY_TYPE), image];
+            let labels = [
+                &snake_case(condition),
+                claim.labels.text(keys::NODE_POOL),
+                claim.labels.text(keys::CAPACITY_TYPE),
+                image,
+            ];
             let (name, sample) = (claim.name.clone(), metric::REPAIRS.sample(&labels, 1.0));
             let write = claim::disrupt(context, &mut state.cluster, &claim, "unhealthy").map(|write| {
                 let log = move |_: &Context, _: &mut State| tracing::warn!(nodeclaim = %name, "deleted a nodeclaim whose node stayed unhealthy");
@@ -83,29 +88,45 @@ impl Expiry {
     }
 }
 
-/// That includes claims which are already draining, since a dead node may never finish.
-fn beyond_repair(context: &Context, state: &State) -> Vec<ClaimRecord> {
+fn snake_case(condition: &str) -> String {
+    let words = condition.chars().flat_map(|letter| letter.is_uppercase().then_some('_').into_iter().chain([letter]));
+    words.skip(1).collect::<String>().to_lowercase()
+}
+
+/// Each condition that does not hold, with since when.
+fn failures(node: &NodeRecord) -> impl Iterator<Item = (&str, Timestamp)> {
+    let others = node.failed_conditions.iter().map(|(condition, since)| (condition.as_str(), *since));
+    node.unready_since.map(|since| ("Ready", since)).into_iter().chain(others)
+}
+
+/// With the condition that has failed. That includes claims which are already draining, since a dead node may never
+/// finish.
+fn beyond_repair(context: &Context, state: &State) -> Vec<(ClaimRecord, &'static str)> {
     let cluster = &state.cluster;
-    let found = cluster.nodes().values().filter_map(|node| {
-        let unready_for = context.since(node.unready_since?);
+    let found = cluster.nodes().values().filter(|node| failures(node).next().is_some()).filter_map(|node| {
         let claim = cluster.claim_of(node).filter(|claim| ownership::is_ours(context, state, claim))?;
         let (_, supplier) = context.suppliers.of_class(&claim.object.spec.node_class_ref)?;
         let deadline = claim.annotation(marks::DRAIN_DEADLINE).and_then(|text| text.parse::<Timestamp>().ok());
-        if unready_for < supplier.repair_after
-            || (claim.is_deleting() && deadline.is_some_and(|deadline| deadline <= context.now))
-        {
+        let has_failed = |node: &NodeRecord, condition: &str, least: Duration| {
+            failures(node).any(|(failed, since)| failed == condition && context.since(since) >= least)
+        };
+        let (condition, _) =
+            supplier.repair_after.iter().find(|(condition, after)| has_failed(node, condition, *after))?;
+        let is_unhealthy = |peer: &&NodeRecord| {
+            peer.is_ready == Some(false)
+                || supplier.repair_after.iter().any(|(condition, _)| has_failed(peer, condition, Duration::ZERO))
+        };
+        if claim.is_deleting() && deadline.is_some_and(|deadline| deadline <= context.now) {
             return None;
         }
         // A claim of no pool is judged against the whole cluster.
         let peers = || cluster.nodes().values().filter(|peer| node.pool().is_none() || peer.pool() == node.pool());
-        if peers().filter(|peer| peer.is_ready == Some(false)).count()
-            > (peers().count() * MOST_UNHEALTHY_PERCENT).div_ceil(100)
-        {
+        if peers().filter(is_unhealthy).count() > (peers().count() * MOST_UNHEALTHY_PERCENT).div_ceil(100) {
             let message = format!("More than {MOST_UNHEALTHY_PERCENT}% of its pool's nodes are unhealthy");
             context.warning(Subject::node(node), "NodeRepairBlocked", message);
             return None;
         }
-        Some(claim.clone())
+        Some((claim.clone(), *condition))
     });
     found.collect()
 }

@@ -190,7 +190,7 @@ fn replace_drifted(context: &Context, state: &mut State, object: &NodePool, pool
     else {
         return;
     };
-    let drifted = claims.into_iter().filter_map(|claim| Some((valid.drifted_since(state, claim)?, claim)));
+    let drifted = claims.into_iter().filter_map(|claim| Some((valid.drifted_since(context, state, claim)?, claim)));
     let mut free = Vec::new();
     for (_, claim) in drifted.sorted_by_key(|(since, _)| *since) {
         let host = Host::Claim(claim.name.clone());

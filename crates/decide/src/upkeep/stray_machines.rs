@@ -3,28 +3,26 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
-use tonnage_provider::{Error as ProviderError, Launched};
-use tonnage_state::ClusterState;
+use tonnage_provider::{Launched, MachineRef, Termination};
 
-use crate::action::Action;
-use crate::api::{Guard, Kind, Request, Verb};
+use crate::action::{ProviderCall, ProviderResult};
+use crate::api::{ApiResult, Guard, Kind, Request, Verb};
 use crate::context::Context;
 use crate::context::open_calls::Pending;
 use crate::context::schedule::Next;
 use crate::state::State;
+use crate::writes::node;
 use crate::writes::write::{Write, Writes};
-
-const INTERVAL: Duration = Duration::from_secs(15);
 
 #[derive(Default, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Phase {
     #[default]
     Idle,
-    Listing(Pending<Result<Vec<Launched>, ProviderError>>),
-    /// The watch may lag, so the API server is asked for each claim.
-    Confirming(Writes<Launched>),
-    /// By provider ID.
-    Terminating(Vec<(String, Pending<Result<(), ProviderError>>)>),
+    Listing(Pending<ProviderResult<Vec<Launched>>>),
+    /// The watch may lag, so the API server is asked for each claim. The second are the machines that name none.
+    Confirming(Writes<Launched>, Vec<Launched>),
+    /// By provider ID, with the deletions of the Nodes that those machines had.
+    Terminating(Vec<(String, Pending<ProviderResult<Termination>>)>, Writes<()>),
 }
 
 #[derive(Default)]
@@ -38,15 +36,16 @@ impl StrayMachines {
     pub fn phase(&self) -> &'static str {
         (&self.phase).into()
     }
+
     pub fn run(&mut self, context: &Context, state: &mut State, supplier: usize) -> Next {
         match &mut self.phase {
             Phase::Idle => {
-                self.phase = Phase::Listing(context.call(Guard::Read, |call| Action::ListMachines { call, supplier }))
+                self.phase = Phase::Listing(context.call_provider(supplier, Guard::Read, ProviderCall::List))
             }
             Phase::Listing(listing) => match context.reply(listing) {
                 None => {}
                 Some(Ok(machines)) => {
-                    self.phase = Phase::Confirming(self.read_claims(context, &state.cluster, machines));
+                    self.phase = self.read_claims(context, state, machines);
                     return self.run(context, state, supplier);
                 }
                 Some(Err(error)) => {
@@ -54,59 +53,82 @@ impl StrayMachines {
                     self.phase = Phase::Idle;
                 }
             },
-            Phase::Confirming(reads) => {
-                let Some(errors) = reads.take_errors(context, state) else { return Next::Reply };
-                let mut calls = Vec::new();
-                for (Launched { claim, provider_id }, error) in errors {
-                    if error.code() == Some(404) {
-                        let terminate = |call| Action::Terminate {
-                            call,
-                            supplier,
-                            claim: claim.into(),
-                            provider_id: Some(provider_id.clone()),
-                        };
-                        let call = context.call(Guard::Leader, terminate);
-                        calls.push((provider_id, call));
-                    } else {
-                        tracing::warn!(provider_id, %error, "cannot tell whether a machine has a claim");
-                    }
+            Phase::Confirming(reads, strays) => {
+                let answered = reads.take_answered(context, state).into_iter();
+                strays.extend(answered.filter_map(|(machine, claim)| is_stray(&machine, claim).then_some(machine)));
+                if !reads.is_idle() {
+                    return Next::Reply;
                 }
-                self.phase = if calls.is_empty() { Phase::Idle } else { Phase::Terminating(calls) };
+                let unused = strays.drain(..).filter(|machine| !state.cluster.is_machine_in_use(&machine.provider_id));
+                let calls = unused.map(|Launched { claim, provider_id }| {
+                    let machine = MachineRef { claim, provider_id: Some(provider_id.clone()), age: Duration::ZERO };
+                    (
+                        provider_id,
+                        context.call_provider(supplier, Guard::Leader, |call| ProviderCall::Terminate(call, machine)),
+                    )
+                });
+                let calls: Vec<_> = calls.collect();
+                self.phase = if calls.is_empty() { Phase::Idle } else { Phase::Terminating(calls, Writes::default()) };
             }
-            Phase::Terminating(calls) => {
+            Phase::Terminating(calls, deletions) => {
                 calls.retain(|(provider_id, call)| {
                     match context.reply(call) {
                         None => return true,
-                        Some(Ok(())) => {
-                            tracing::warn!(provider_id, "terminated a machine that had neither claim nor node")
+                        Some(Ok(_)) => {
+                            tracing::warn!(provider_id, "terminated a machine that had neither claim nor node");
+                            for node in state.cluster.nodes().values().filter(|node| node.provider_id == provider_id) {
+                                deletions.add(context, (), node::remove(node));
+                            }
                         }
                         Some(Err(error)) => tracing::warn!(provider_id, %error, "cannot terminate a stray machine"),
                     }
                     false
                 });
-                if calls.is_empty() {
+                let errors = deletions.take_errors(context, state);
+                for ((), error) in errors.iter().flatten().filter(|(_, error)| !error.is_outdated()) {
+                    tracing::warn!(%error, "cannot delete the node of a stray machine");
+                }
+                if calls.is_empty() && errors.is_some() {
                     self.phase = Phase::Idle;
                 }
             }
         }
-        if matches!(self.phase, Phase::Idle) { Next::Pause(INTERVAL) } else { Next::Reply }
+        let interval = context.suppliers.machines[supplier].list_interval;
+        if matches!(self.phase, Phase::Idle) { Next::Pause(interval) } else { Next::Reply }
     }
 
-    fn read_claims(
-        &mut self,
-        context: &Context,
-        cluster: &ClusterState,
-        mut machines: Vec<Launched>,
-    ) -> Writes<Launched> {
+    fn read_claims(&mut self, context: &Context, state: &State, mut machines: Vec<Launched>) -> Phase {
+        let cluster = &state.cluster;
         machines.retain(|machine| {
-            !cluster.claims().contains_key(&*machine.claim) && !cluster.is_machine_in_use(&machine.provider_id)
+            let may_be_claimed = match cluster.claims().get(&machine.claim) {
+                Some(claim) => claim.provider_id().is_none(),
+                // Karpenter names the claim only once the node has registered.
+                None => machine.claim.is_empty() && !state.may_adopt,
+            };
+            !may_be_claimed && !cluster.is_machine_in_use(&machine.provider_id)
         });
-        let earlier =
-            std::mem::replace(&mut self.suspects, machines.iter().map(|machine| machine.provider_id.clone()).collect());
-        let reads = machines.into_iter().filter(|machine| earlier.contains(&machine.provider_id)).map(|machine| {
+        let suspects = machines.iter().map(|machine| machine.provider_id.clone()).collect();
+        let earlier = std::mem::replace(&mut self.suspects, suspects);
+        machines.retain(|machine| earlier.contains(&machine.provider_id));
+        let nameless = machines.extract_if(.., |machine| machine.claim.is_empty()).collect();
+        let reads = machines.into_iter().map(|machine| {
             let read = Write::new(Request::named(Kind::NodeClaim, &machine.claim, Verb::Get));
             (machine, read)
         });
-        Writes::of(context, reads)
+        Phase::Confirming(Writes::of(context, reads), nameless)
+    }
+}
+
+/// Whether the claim that the machine names is gone, or has another machine.
+fn is_stray(machine: &Launched, claim: ApiResult) -> bool {
+    match claim {
+        Ok(claim) => {
+            claim["status"]["providerID"].as_str().is_some_and(|id| !id.is_empty() && id != machine.provider_id)
+        }
+        Err(error) if error.code() == Some(404) => true,
+        Err(error) => {
+            tracing::warn!(provider_id = machine.provider_id, %error, "cannot tell whether a machine has a claim");
+            false
+        }
     }
 }

@@ -122,8 +122,7 @@ fn instance_type(
         }
     }
     let offers = prices.into_iter().sorted().cartesian_product(zones);
-    kind.offers =
-        offers.map(|((capacity_type, price), zone)| Offer { zone, capacity_type, price, available: true }).collect();
+    kind.offers = offers.map(|((capacity_type, price), zone)| Offer::new(zone, capacity_type, price)).collect();
     Ok(kind)
 }
 

@@ -65,6 +65,7 @@ pub async fn list(arm: &Arm, set: &Set, before: &[Instance], is_routine: bool) -
             key: Some(id),
             node: None,
             host_name,
+            is_outdated: machine.properties.latest_model_applied == Some(false),
         })
     });
     Ok(instances.collect())

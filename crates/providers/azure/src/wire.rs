@@ -47,7 +47,7 @@ replies! {
     StorageProfile { os_disk: Value }
 
     Machine { id: String, properties: MachineProperties }
-    MachineProperties { provisioning_state: String, os_profile: OsProfile, instance_view: InstanceView }
+    MachineProperties { provisioning_state: String, latest_model_applied: Option<bool>, os_profile: OsProfile, instance_view: InstanceView }
     InstanceView { statuses: Vec<InstanceStatus> }
     InstanceStatus { code: String, message: String }
 

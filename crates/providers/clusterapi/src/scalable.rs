@@ -169,6 +169,8 @@ impl<'o> Scalable<'o> {
                 key,
                 node: Some(Name::from(node)).filter(|node| !node.is_empty()),
                 host_name: None,
+                // Cluster API replaces such machines itself.
+                is_outdated: false,
                 state,
             }
         };

@@ -49,6 +49,7 @@ impl Boot {
             labels: self.labels.clone(),
             capacity: self.capacity.clone(),
             allocatable: self.allocatable.clone(),
+            ..Machine::default()
         }
     }
 

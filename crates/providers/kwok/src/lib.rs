@@ -32,7 +32,10 @@ use tonnage_api::crd::{KWOKNodeClass, NodeClaim};
 use tonnage_api::marks;
 use tonnage_api::objects::{Node, Taint, annotation, label};
 use tonnage_model::Catalog;
-use tonnage_provider::{Error, Launched, Machine, Order, Provider};
+use tonnage_provider::{
+    ClassQuery, Error, Finding, Inspection, LaunchResult, Launched, Machine, MachineRef, MachineSupplier, Order,
+    Outcome, Provider, ResolvedClass, Termination, image_drift,
+};
 use tonnage_state::Key;
 use tonnage_state::convert::{go_duration, resources};
 
@@ -40,7 +43,7 @@ const NAME: &str = "simulated";
 const SCHEME: &str = "kwok://";
 /// A user puts this annotation on a node to make its machine disappear.
 const VANISHED: &str = "tonnage.dev/simulated-vanished";
-const REPAIR_AFTER: Duration = Duration::from_secs(600);
+const REPAIR_AFTER: &[(&str, Duration)] = &[("Ready", Duration::from_secs(600))];
 /// KWOK's mark for a node with no machine behind it.
 const FAKE: (&str, &str) = ("kwok.x-k8s.io/node", "fake");
 /// Keeps real workloads off simulated nodes, where they would look as if they ran.
@@ -147,6 +150,10 @@ impl Simulated {
         booting.insert(boot.name.clone(), (boot, task));
     }
 
+    fn taints(&self) -> Vec<Taint> {
+        if self.options.allows_real_nodes { vec![Taint::new(TAINT, "NoSchedule")] } else { Vec::new() }
+    }
+
     async fn node_named(&self, name: &str) -> Result<Option<Node>, Error> {
         Api::<Node>::all(self.client.clone()).get_opt(name).await.map_err(failed)
     }
@@ -154,59 +161,70 @@ impl Simulated {
 
 #[async_trait]
 impl Provider for Simulated {
-    fn name(&self) -> &'static str {
-        NAME
+    fn supplier(&self) -> MachineSupplier {
+        MachineSupplier {
+            name: NAME,
+            class_kind: ApiResource::erase::<KWOKNodeClass>(&()),
+            class_finalizer: None,
+            catalog: self.catalog.clone(),
+            has_fixed_catalog: true,
+            taints: self.taints(),
+            repair_after: REPAIR_AFTER,
+            drift_reasons: &[image_drift::REASON],
+            inspect_interval: Duration::from_mins(5),
+            list_interval: Duration::from_secs(15),
+            has_queue: false,
+            scheme: SCHEME,
+        }
     }
 
-    fn class_kind(&self) -> ApiResource {
-        ApiResource::erase::<KWOKNodeClass>(&())
+    async fn resolve(&self, ClassQuery { class, .. }: &ClassQuery) -> Result<ResolvedClass, Error> {
+        Ok(ResolvedClass {
+            obstacle: registration_delay(class).err().map(|error| error.to_string()),
+            revision: image_drift::image_of(class).unwrap_or_default(),
+            ..ResolvedClass::of(self.catalog.clone())
+        })
     }
 
-    fn catalog(&self) -> Arc<Catalog> {
-        self.catalog.clone()
+    async fn inspect(&self, inspection: &Inspection) -> Result<Vec<Finding>, Error> {
+        Ok(image_drift::findings(inspection))
     }
 
-    fn check_class(&self, class: &DynamicObject) -> Result<(), tonnage_provider::ClassError> {
-        Ok(registration_delay(class).map(drop)?)
-    }
-
-    fn taints(&self) -> Vec<Taint> {
-        if self.options.allows_real_nodes { vec![Taint::new(TAINT, "NoSchedule")] } else { Vec::new() }
-    }
-
-    async fn launch(&self, order: Order<'_>) -> Result<Machine, Error> {
-        let name = order.claim.name_any();
+    async fn launch(&self, order: &Order) -> Result<LaunchResult, Error> {
+        let Some((class, choice)) = order.class.as_ref().zip(order.choices().next()) else {
+            return Ok(Outcome::Refused.into());
+        };
+        let (name, labels) = (order.claim.name_any(), choice.labels(&order.claim));
+        let launched = |boot: &Boot| {
+            Outcome::Launched(Machine { image_id: image_drift::image_of(class), ..boot.machine() }).into()
+        };
         if let Some((boot, _)) = self.booting.lock().get(&name) {
-            return Ok(boot.machine());
+            return Ok(launched(boot));
         }
         match self.node_named(&name).await? {
-            Some(node) if is_ours(&node) => return Ok(Boot::of(&node).machine()),
+            Some(node) if is_ours(&node) => return Ok(launched(&Boot::of(&node))),
             Some(_) => return Err(Error::Failed(format!("a node that it did not make is already named {name}"))),
             None => {}
         }
-        let strikes = |kind| self.faults.strike(kind, &order.labels);
+        let strikes = |kind| self.faults.strike(kind, &labels);
         if let Some(delay) = strikes(Kind::SlowLaunch) {
             tokio::time::sleep(delay).await;
         }
         if strikes(Kind::StockOut).is_some() {
-            return Err(Error::OutOfStock);
+            return Ok(LaunchResult::out_of_stock(&choice));
         }
         if strikes(Kind::LaunchError).is_some() {
             return Err(Error::Failed("a launch error was injected".into()));
         }
-        let (capacity, allocatable) = (order.kind.capacity.clone(), order.kind.allocatable.clone());
-        let boot = Boot { name, labels: order.labels, capacity, allocatable };
-        let machine = boot.machine();
-        self.boot(boot, registration_delay(order.class).map_err(|error| Error::Failed(error.to_string()))?);
-        Ok(machine)
+        let (capacity, allocatable) = (choice.kind.capacity.clone(), choice.kind.allocatable.clone());
+        let boot = Boot { name, labels, capacity, allocatable };
+        let result = launched(&boot);
+        self.boot(boot, registration_delay(class).map_err(|error| Error::Invalid(error.to_string()))?);
+        Ok(result)
     }
 
-    fn recognizes(&self, provider_id: &str) -> bool {
-        provider_id.starts_with(SCHEME)
-    }
-
-    async fn exists(&self, provider_id: &str) -> Result<bool, Error> {
-        let Some(name) = provider_id.strip_prefix(SCHEME) else { return Ok(false) };
+    async fn exists(&self, machine: &MachineRef) -> Result<bool, Error> {
+        let Some(name) = machine.provider_id.as_ref().and_then(|id| id.strip_prefix(SCHEME)) else { return Ok(false) };
         let is_booting = self.booting.lock().get(name).is_some_and(|(_, task)| !task.is_finished());
         Ok(is_booting || self.node_named(name).await?.is_some_and(|node| !has_vanished(&node)))
     }
@@ -215,12 +233,8 @@ impl Provider for Simulated {
         let booting = self.booting.lock();
         let nodeless = booting.values().filter(|(_, task)| !task.is_finished());
         Ok(nodeless
-            .map(|(boot, _)| Launched { claim: boot.name.clone(), provider_id: boot.machine().provider_id })
+            .map(|(boot, _)| Launched { claim: boot.name.as_str().into(), provider_id: boot.machine().provider_id })
             .collect())
-    }
-
-    fn repair_after(&self) -> Duration {
-        REPAIR_AFTER
     }
 
     /// Machines that were booting boot again.
@@ -245,20 +259,20 @@ impl Provider for Simulated {
         Ok(())
     }
 
-    async fn terminate(&self, claim: &str, provider_id: Option<&str>) -> Result<(), Error> {
-        let name = provider_id.and_then(|id| id.strip_prefix(SCHEME)).unwrap_or(claim);
+    async fn terminate(&self, machine: &MachineRef) -> Result<Termination, Error> {
+        let name = machine.provider_id.as_ref().and_then(|id| id.strip_prefix(SCHEME)).unwrap_or(&machine.claim);
         let booting = self.booting.lock().remove(name);
         if let Some((_, task)) = booting {
             task.abort();
             // It ends as cancelled, which was asked for. A panic is reported by `run`.
             let _ = task.await;
         }
-        let Some(node) = self.node_named(name).await?.filter(is_ours) else { return Ok(()) };
+        let Some(node) = self.node_named(name).await?.filter(is_ours) else { return Ok(Termination::Gone) };
         let preconditions = Some(Preconditions { uid: node.uid(), resource_version: None });
         let only_this_one = DeleteParams { preconditions, ..DeleteParams::default() };
         match Api::<Node>::all(self.client.clone()).delete(&node.name_any(), &only_this_one).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            result => result.map(drop).map_err(failed),
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(Termination::Gone),
+            result => result.map(|_| Termination::Gone).map_err(failed),
         }
     }
 

@@ -17,6 +17,7 @@ pub fn serve(world: &mut World, request: &Request) -> Result<Value, Refusal> {
         Kind::ConfigMap => "ConfigMap",
         Kind::Node => NODE,
         Kind::NodeClaim => NODE_CLAIM,
+        Kind::NodeClass(resource) => &resource.kind,
         Kind::NodeOverlay => "NodeOverlay",
         Kind::NodePool => NODE_POOL,
         Kind::ProvisioningRequest { .. } => "ProvisioningRequest",

@@ -6,7 +6,7 @@ mod provider;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tonnage_decide::{Action, ApiError, CallId, Reply, Verb};
+use tonnage_decide::{Action, ApiError, CallId, ProviderCall, Reply, Verb};
 use tonnage_provider::groups;
 
 use crate::world::World;
@@ -14,6 +14,7 @@ use crate::world::World;
 /// How long a call to the API server takes each way, and a call to the cloud.
 const API_LATENCY: Duration = Duration::from_millis(5);
 const CLOUD_LATENCY: Duration = Duration::from_millis(50);
+const QUEUE_LATENCY: Duration = Duration::from_secs(1);
 /// A solve takes this long, and this long for each pod and node. It is never timed, so that a run repeats exactly.
 const SOLVE_TIME: Duration = Duration::from_millis(10);
 const SOLVE_TIME_EACH: Duration = Duration::from_micros(50);
@@ -59,10 +60,7 @@ impl Failure {
 pub fn id_of(action: &Action) -> Option<CallId> {
     match action {
         Action::Api(call, _) => Some(call.id()),
-        Action::Launch { call, .. } => Some(call.id()),
-        Action::Terminate { call, .. } => Some(call.id()),
-        Action::MachineExists { call, .. } => Some(call.id()),
-        Action::ListMachines { call, .. } => Some(call.id()),
+        Action::Provider(_, method) => Some(method.id()),
         Action::ListGroups { call, .. } => Some(call.id()),
         Action::ChangeGroup { call, .. } => Some(call.id()),
         _ => None,
@@ -72,7 +70,8 @@ pub fn id_of(action: &Action) -> Option<CallId> {
 pub fn is_write(action: &Action) -> bool {
     match action {
         Action::Api(_, request) => request.verb != Verb::Get,
-        Action::Launch { .. } | Action::Terminate { .. } | Action::ChangeGroup { .. } => true,
+        Action::Provider(_, ProviderCall::Launch(..) | ProviderCall::Terminate(..) | ProviderCall::Acknowledge(..))
+        | Action::ChangeGroup { .. } => true,
         _ => false,
     }
 }
@@ -82,6 +81,7 @@ pub fn latency(action: &Action) -> Option<Duration> {
     match action {
         Action::Api(..) | Action::CheckWebhook(_) => Some(API_LATENCY),
         Action::Solve(_, solve) => Some((SOLVE_TIME + SOLVE_TIME_EACH * solve.size() as u32) / 2),
+        Action::Provider(_, ProviderCall::Receive(_)) => Some(QUEUE_LATENCY),
         _ => id_of(action).map(|_| CLOUD_LATENCY),
     }
 }
@@ -100,8 +100,16 @@ pub fn describe(action: &Action) -> String {
             }
         ),
         Action::Solve(_, solve) => format!("solve for {} pods and nodes", solve.size()),
-        Action::Launch { order, .. } => format!("launch {} for {:?}", order.kind.name, order.claim.metadata.name),
-        Action::Terminate { claim, provider_id, .. } => format!("terminate {provider_id:?} of {claim}"),
+        Action::Provider(_, ProviderCall::Launch(_, order, _)) => {
+            format!(
+                "launch {:?} for {:?}",
+                order.choices().next().map(|first| &first.kind.name),
+                order.claim.metadata.name
+            )
+        }
+        Action::Provider(_, ProviderCall::Terminate(_, machine)) => {
+            format!("terminate {:?} of {}", machine.provider_id, machine.claim)
+        }
         Action::ChangeGroup { group, change, .. } => format!("group {group}: {change:?}"),
         Action::Record(event) => format!("event {} on {}: {}", event.reason, event.subject.key, event.message),
         _ => "a read".into(),
@@ -132,20 +140,7 @@ pub fn perform(world: &mut World, action: Action, failure: Option<Failure>) -> O
             answer.map_err(|refusal| ApiError::Refused { code: refusal.code(), message: refusal.to_string() })
         })),
         Action::Solve(call, solve) => call.reply(Ok(solve.run())),
-        Action::Launch { call, supplier, order } => call.reply(attempt(failure, Failure::of_provider, || {
-            provider::launch(&mut cloud.machines, supplier, &order, now)
-        })),
-        Action::Terminate { call, claim, provider_id, .. } => {
-            call.reply(attempt(failure, Failure::of_provider, || {
-                provider::terminate(&mut cloud.machines, &claim, provider_id.as_deref());
-                Ok(())
-            }))
-        }
-        Action::MachineExists { call, provider_id, .. } => call.reply(attempt(failure, Failure::of_provider, || {
-            Ok(cloud.machines.with_provider_id(&provider_id).is_some())
-        })),
-        Action::ListMachines { call, supplier } => call
-            .reply(attempt(failure, Failure::of_provider, || Ok(provider::list_machines(&cloud.machines, supplier)))),
+        Action::Provider(supplier, method) => provider::perform(cloud, supplier, method, failure, now),
         Action::ListGroups { call, .. } => {
             call.reply(attempt(failure, Failure::of_groups, || Ok(cloud.groups.list(&mut cloud.machines, now))))
         }

@@ -2,46 +2,92 @@
 
 use tonnage_api::marks;
 use tonnage_api::objects::{Taint, name_of};
-use tonnage_decide::{GroupChange, GroupChangeResult, LaunchOrder};
+use tonnage_decide::{GroupChange, GroupChangeResult, ProviderCall, Reply};
 use tonnage_provider::groups::Grant;
-use tonnage_provider::{Error, Launched, Machine};
+use tonnage_provider::{
+    Error, LaunchResult, Launched, Machine, MachineRef, Order, Outcome, ResolvedClass, Termination, image_drift,
+};
 
+use super::{Failure, attempt};
 use crate::cloud::{Cloud, MachineSpec, Machines, Origin, Shortage};
 use crate::time::Time;
 
-pub fn launch(machines: &mut Machines, supplier: usize, order: &LaunchOrder, now: Time) -> Result<Machine, Error> {
+/// Its launches are recorded before they are sent, as on AWS.
+const EC2_CLASS: &str = "EC2NodeClass";
+
+pub fn perform(cloud: &mut Cloud, supplier: usize, method: ProviderCall, failure: Option<Failure>, now: Time) -> Reply {
+    let (Cloud { machines, catalog, class_catalogs, .. }, error) = (cloud, Failure::of_provider);
+    match method {
+        ProviderCall::Resolve(call, query) => call.reply(attempt(failure, error, || {
+            let revision = image_drift::image_of(&query.class).unwrap_or_default();
+            let is_of_aws = query.class.types.as_ref().is_some_and(|types| types.kind == EC2_CLASS);
+            let own = class_catalogs.get(&name_of(&query.class.metadata)).filter(|_| is_of_aws);
+            Ok(ResolvedClass { revision, ..ResolvedClass::of(own.unwrap_or(catalog).clone()) })
+        })),
+        ProviderCall::Finalize(call, _) => call.reply(attempt(failure, error, || Ok(()))),
+        ProviderCall::Launch(call, order, _) => {
+            call.reply(attempt(failure, error, || launch(machines, supplier, &order, now)))
+        }
+        ProviderCall::Terminate(call, machine) => {
+            call.reply(attempt(failure, error, || Ok(terminate(machines, &machine))))
+        }
+        ProviderCall::Exists(call, machine) => call.reply(attempt(failure, error, || {
+            Ok(machine.provider_id.is_some_and(|id| machines.with_provider_id(&id).is_some()))
+        })),
+        ProviderCall::List(call) => call.reply(attempt(failure, error, || Ok(list_machines(machines, supplier)))),
+        ProviderCall::Inspect(call, asked) => call.reply(attempt(failure, error, || Ok(image_drift::findings(&asked)))),
+        ProviderCall::Receive(call) => call.reply(attempt(failure, error, || Ok(machines.messages(supplier)))),
+        ProviderCall::Acknowledge(call, receipts) => call.reply(attempt(failure, error, || {
+            machines.acknowledge(&receipts);
+            Ok(())
+        })),
+    }
+}
+
+fn launch(machines: &mut Machines, supplier: usize, order: &Order, now: Time) -> Result<LaunchResult, Error> {
+    if order.claim.spec.node_class_ref.kind == EC2_CLASS && (order.attempt().is_none() || order.is_attempt_refused) {
+        let last: u32 = order.attempt().and_then(|number| number.parse().ok()).unwrap_or(0);
+        return Ok(Outcome::Prepared((last + 1).to_string()).into());
+    }
+    let name = name_of(&order.claim.metadata);
+    let launched = |machine: &crate::cloud::Machine| {
+        let MachineSpec { labels, capacity, allocatable, .. } = machine.spec.clone();
+        let (provider_id, image_id) = (machine.provider_id(), order.class.as_ref().and_then(image_drift::image_of));
+        Outcome::Launched(Machine { provider_id, image_id, labels, capacity, allocatable, ..Machine::default() })
+    };
+    let Some(choice) = order.choices().next() else {
+        return Ok(machines.of_claim(&name).next().map_or(Outcome::Refused, |machine| launched(machine)).into());
+    };
     let spec = MachineSpec {
-        labels: order.labels.clone(),
+        labels: choice.labels(&order.claim),
         taints: vec![Taint::new(marks::UNREGISTERED, "NoExecute")],
         startup_taints: order.claim.spec.startup_taints.clone(),
-        capacity: order.kind.capacity.clone(),
-        allocatable: order.kind.allocatable.clone(),
-        price: order.offer.price,
+        capacity: choice.kind.capacity.clone(),
+        allocatable: choice.kind.allocatable.clone(),
+        price: choice.offer.price,
     };
-    match machines.launch(Origin::Claim { name: name_of(&order.claim.metadata), supplier }, spec, now) {
-        Ok(machine) => {
-            let MachineSpec { labels, capacity, allocatable, .. } = machine.spec.clone();
-            Ok(Machine { provider_id: machine.provider_id(), labels, capacity, allocatable })
-        }
-        Err(Shortage::StockOut) => Err(Error::OutOfStock),
+    match machines.launch(Origin::Claim { name, supplier }, spec, now) {
+        Ok(machine) => Ok(launched(&machine).into()),
+        Err(Shortage::StockOut) => Ok(LaunchResult::out_of_stock(&choice)),
         Err(quota @ Shortage::Quota) => Err(Error::Failed(quota.to_string())),
     }
 }
 
-pub fn terminate(machines: &mut Machines, claim: &str, provider_id: Option<&str>) {
-    let machine = match provider_id {
+fn terminate(machines: &mut Machines, wanted: &MachineRef) -> Termination {
+    let machine = match &wanted.provider_id {
         Some(id) => machines.with_provider_id(id),
-        None => machines.of_claim(claim).next(),
+        None => machines.of_claim(&wanted.claim).next(),
     };
     if let Some(name) = machine.map(|machine| machine.name.clone()) {
         machines.terminate(&name);
     }
+    Termination::Gone
 }
 
-pub fn list_machines(machines: &Machines, of_supplier: usize) -> Vec<Launched> {
+fn list_machines(machines: &Machines, of_supplier: usize) -> Vec<Launched> {
     let launched = machines.all().filter_map(|machine| match &machine.origin {
         Origin::Claim { name, supplier } if *supplier == of_supplier => {
-            Some(Launched { claim: name.to_string(), provider_id: machine.provider_id() })
+            Some(Launched { claim: name.clone(), provider_id: machine.provider_id() })
         }
         _ => None,
     });
@@ -49,7 +95,7 @@ pub fn list_machines(machines: &Machines, of_supplier: usize) -> Vec<Launched> {
 }
 
 pub fn change_group(cloud: &mut Cloud, group: &str, change: &GroupChange, now: Time) -> GroupChangeResult {
-    let Cloud { machines, groups } = cloud;
+    let Cloud { machines, groups, .. } = cloud;
     match change {
         GroupChange::Grow(count) => return groups.grow(machines, group, *count, now),
         GroupChange::Remove(members) => groups.remove(machines, group, members, false)?,

@@ -33,6 +33,11 @@ pub fn has_expired(claim: &Value, now: Time) -> bool {
     created.zip(lifetime).is_some_and(|(created, lifetime)| created + lifetime <= now)
 }
 
+/// The same.
+pub fn is_interrupted(claim: &Value) -> bool {
+    claim["metadata"]["annotations"][tonnage_api::marks::INTERRUPTED].is_string()
+}
+
 fn is_active(budget: &Value, now: Time) -> bool {
     let schedule = budget["schedule"].as_str().and_then(|text| text.parse::<Schedule>().ok());
     let duration = budget["duration"].as_str().and_then(|text| go_duration(text).ok());
@@ -75,6 +80,7 @@ impl Budgets {
                 && is_deleting(other)
                 && disruption_reason(other).is_some()
                 && !has_expired(other, now)
+                && !is_interrupted(other)
                 && world.cloud.machines.of_claim(name).next().is_some()
         };
         // One whose machine has vanished goes whatever the budget says.

@@ -55,9 +55,10 @@ impl Outages {
         let node = pod.node.as_ref().filter(|node| world.cloud.machines.named(node).is_some())?;
         let claim = claim_of(world, node);
         let is_forced = claim.is_some_and(|claim| {
-            crate::store::is_deleting(claim)
-                && super::budgets::disruption_reason(claim).is_none()
-                && !super::budgets::has_expired(claim, world.now())
+            super::budgets::is_interrupted(claim)
+                || (crate::store::is_deleting(claim)
+                    && super::budgets::disruption_reason(claim).is_none()
+                    && !super::budgets::has_expired(claim, world.now()))
         });
         let is_known =
             delays.has_had(BEFORE_AN_EVICTION, self.0.get(&pod.workload).copied().unwrap_or_default(), world.now());

@@ -6,6 +6,8 @@ use std::rc::Rc;
 
 use tonnage_model::{Name, keys};
 
+use tonnage_provider::{Message, Notice, Response};
+
 use super::machine::{Machine, MachineSpec, Origin, SCHEME};
 use crate::time::Time;
 
@@ -36,6 +38,8 @@ pub struct Machines {
     pub quota_used_until: Time,
     /// How many of the next machines never join the cluster.
     pub failing_boots: u32,
+    /// By machine, the notices that have not been acknowledged.
+    notices: BTreeMap<Name, (usize, Notice)>,
 }
 
 impl Machines {
@@ -103,6 +107,33 @@ impl Machines {
 
     pub fn terminate(&mut self, name: &str) {
         self.events.extend(self.running.remove(name).map(MachineEvent::Terminated));
+    }
+
+    /// Tells its supplier that a spot machine will be taken away at that time.
+    pub fn give_notice(&mut self, name: &str, ends: Time) {
+        if let Some(&Origin::Claim { supplier, .. }) = self.named(name).map(|machine| &machine.origin) {
+            let notice = Notice {
+                reason: "SpotInterrupted",
+                message: "The cloud is taking its machine back".into(),
+                cause: "spot_interrupted",
+                response: Response::Drain(Some(crate::time::timestamp(ends))),
+                is_offering_at_risk: true,
+            };
+            self.notices.insert(name.into(), (supplier, notice));
+        }
+    }
+
+    pub fn messages(&self, of_supplier: usize) -> Vec<Message> {
+        let own = self.notices.iter().filter(|(_, (supplier, _))| *supplier == of_supplier);
+        own.map(|(name, (_, notice))| Message {
+            receipt: name.to_string(),
+            notices: vec![(name.to_string(), notice.clone())],
+        })
+        .collect()
+    }
+
+    pub fn acknowledge(&mut self, receipts: &[String]) {
+        self.notices.retain(|name, _| !receipts.iter().any(|receipt| receipt == name));
     }
 
     pub fn take_away(&mut self, name: &str) {

@@ -12,4 +12,7 @@ pub use machines::{MachineEvent, Machines, Shortage};
 pub struct Cloud {
     pub machines: Machines,
     pub groups: Groups,
+    pub class_catalogs: std::collections::BTreeMap<tonnage_model::Name, std::sync::Arc<tonnage_model::Catalog>>,
+    /// What every other class resolves to.
+    pub catalog: std::sync::Arc<tonnage_model::Catalog>,
 }

@@ -1,7 +1,7 @@
 //! What can go wrong.
 
 use serde::Serialize;
-use tonnage_decide::{Action, GroupChange};
+use tonnage_decide::{Action, GroupChange, ProviderCall};
 
 use crate::calls;
 
@@ -26,6 +26,8 @@ pub enum Fault {
     Quota,
     MachineNeverJoins,
     MachineVanishes,
+    /// The cloud gives two minutes' notice, and then takes a machine away.
+    Interruption,
     /// A machine that never joins appears for a claim that is gone, as after a launch that took very long.
     StrayMachine,
     /// A node that is about to be drained, or one of its pods, gets `do-not-disrupt` for some minutes.
@@ -39,7 +41,10 @@ impl Fault {
 
     pub(super) fn needs_an_action(self) -> bool {
         !Self::ALWAYS_POSSIBLE.contains(&self)
-            && !matches!(self, Self::Restart | Self::MachineVanishes | Self::StrayMachine | Self::LateProtection)
+            && !matches!(
+                self,
+                Self::Restart | Self::MachineVanishes | Self::Interruption | Self::StrayMachine | Self::LateProtection
+            )
     }
 
     pub(super) fn can_strike(self, action: &Action) -> bool {
@@ -47,7 +52,11 @@ impl Fault {
             Self::StaleSolve => matches!(action, Action::Solve(..)),
             Self::SlowWrite | Self::FailedWrite | Self::LostAnswer => calls::is_write(action),
             Self::StockOut | Self::Quota | Self::MachineNeverJoins => {
-                matches!(action, Action::Launch { .. } | Action::ChangeGroup { change: GroupChange::Grow(_), .. })
+                matches!(
+                    action,
+                    Action::Provider(_, ProviderCall::Launch(..))
+                        | Action::ChangeGroup { change: GroupChange::Grow(_), .. }
+                )
             }
             _ => false,
         }

@@ -67,7 +67,8 @@ pub fn generate(seed: u64) -> Result<Generated, InputError> {
     objects.extend(workloads(rng, &settings));
 
     let faults = random::pick(rng, &FAULTS);
-    let scenario = Scenario::new(objects, groups, catalog);
+    let mut scenario = Scenario::new(objects, groups, catalog);
+    scenario.has_interruptions = true;
     let timeline = timeline(rng, &scenario);
     Ok(Generated {
         scenario,

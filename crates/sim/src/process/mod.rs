@@ -20,7 +20,7 @@ use crate::time::{self, Time};
 use crate::timers::{Timers, earliest};
 
 const PROVIDER: &str = "simulated";
-const REPAIR_AFTER: Duration = Duration::from_secs(600);
+const REPAIR_AFTER: &[(&str, Duration)] = &[("Ready", Duration::from_secs(600))];
 /// The defaults of `--kube-client-qps` and `--kube-client-burst`: 200 and 300.
 const CALL_INTERVAL: Duration = Duration::from_millis(5);
 const BURST: u32 = 300;
@@ -29,11 +29,16 @@ pub fn suppliers(scenario: &Scenario) -> Suppliers {
     let machines = scenario.class_kinds.iter().map(|class_kind| MachineSupplier {
         name: PROVIDER,
         class_kind: class_kind.clone(),
+        class_finalizer: None,
         catalog: scenario.catalog.clone(),
+        has_fixed_catalog: true,
         taints: Vec::new(),
         repair_after: REPAIR_AFTER,
-        check_class: Arc::new(|_| Ok(())),
-        recognizes: Arc::new(|provider_id| provider_id.starts_with(SCHEME)),
+        drift_reasons: &[tonnage_provider::image_drift::REASON],
+        inspect_interval: Duration::from_mins(30),
+        list_interval: Duration::from_secs(15),
+        has_queue: scenario.has_interruptions,
+        scheme: SCHEME,
     });
     let groups = GroupSupplier { name: PROVIDER, machine_key: Arc::new(|provider_id| provider_id.into()) };
     Suppliers {

@@ -56,6 +56,10 @@ pub struct Scenario {
     pub(crate) objects: BTreeMap<(String, Key), Value>,
     /// The kinds of NodeClass that pools name.
     pub(crate) class_kinds: Vec<ApiResource>,
+    /// Whether the cloud gives notice before it takes a machine away.
+    pub has_interruptions: bool,
+    /// By the name of an EC2NodeClass, what can be launched from it where that is not the whole catalog.
+    pub class_catalogs: BTreeMap<tonnage_model::Name, Arc<Catalog>>,
     pub(crate) groups: Vec<NodeGroup>,
 }
 
@@ -77,6 +81,8 @@ impl Scenario {
             workloads: Vec::new(),
             objects: BTreeMap::new(),
             class_kinds: Vec::new(),
+            has_interruptions: false,
+            class_catalogs: BTreeMap::new(),
         };
         let (mut workloads, mut skipped) = (BTreeMap::new(), BTreeMap::new());
         for (number, mut object) in objects.into_iter().enumerate() {
@@ -138,7 +144,7 @@ impl Scenario {
         }
     }
 
-    pub(crate) fn of_kind<'s>(&'s self, kind: &'s str) -> impl Iterator<Item = (&'s Key, &'s Value)> {
+    pub fn of_kind<'s>(&'s self, kind: &'s str) -> impl Iterator<Item = (&'s Key, &'s Value)> {
         self.objects.iter().filter(move |((found, _), _)| found == kind).map(|((_, key), object)| (key, object))
     }
 

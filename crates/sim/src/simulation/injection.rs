@@ -39,6 +39,8 @@ enum Protected {
 pub struct Injector {
     /// When each protection that a fault has added is removed.
     protections: Timers<Protected>,
+    /// The machines that the cloud will take away.
+    interrupted: Timers<Name>,
     rng: fastrand::Rng,
 }
 
@@ -58,11 +60,16 @@ pub fn is_possible(world: &World, is_stopping: bool, fault: Fault) -> bool {
     match fault {
         Fault::Restart => !is_stopping,
         Fault::MachineVanishes => world.cloud.machines.all().next().is_some(),
-        Fault::StrayMachine => world.cloud.machines.all().any(|machine| machine.claim().is_some()),
+        Fault::Interruption | Fault::StrayMachine => {
+            world.cloud.machines.all().any(|machine| machine.claim().is_some())
+        }
         Fault::LateProtection => !chosen_nodes(world).is_empty(),
         _ => true,
     }
 }
+
+/// How long before it takes a machine away the cloud says so.
+const NOTICE: Duration = Duration::from_secs(120);
 
 /// Sets `do-not-disrupt`, or with a null removes it.
 fn annotate(world: &mut World, target: &Protected, value: Value) -> Result<(), Refusal> {
@@ -79,7 +86,7 @@ fn annotate(world: &mut World, target: &Protected, value: Value) -> Result<(), R
 
 impl Injector {
     pub fn new(rng: fastrand::Rng) -> Self {
-        Self { protections: Timers::default(), rng }
+        Self { protections: Timers::default(), interrupted: Timers::default(), rng }
     }
 
     fn seconds(&mut self, range: Range<u64>) -> Duration {
@@ -87,10 +94,13 @@ impl Injector {
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        self.protections.next_due()
+        crate::timers::earliest([self.protections.next_due(), self.interrupted.next_due()])
     }
 
     pub fn run(&mut self, world: &mut World) -> Result<(), Refusal> {
+        while let Some(machine) = self.interrupted.pop_due(world.now()) {
+            world.cloud.machines.take_away(&machine);
+        }
         self.protections.pop_due(world.now()).map_or(Ok(()), |target| annotate(world, &target, Value::Null))
     }
 
@@ -141,7 +151,9 @@ impl Injector {
             Fault::LostAnswer => struck.failure = Some(Failure::AnswerLost),
             Fault::StockOut => {
                 let instance_type = match target.map(|position| &actions[position]) {
-                    Some(Action::Launch { order, .. }) => Some(&order.kind.name),
+                    Some(Action::Provider(_, tonnage_decide::ProviderCall::Launch(_, order, _))) => {
+                        order.choices().next().map(|first| &first.kind.name)
+                    }
                     Some(Action::ChangeGroup { group, .. }) => {
                         world.cloud.groups.get(group).and_then(|group| group.machine.labels.get(keys::INSTANCE_TYPE))
                     }
@@ -156,6 +168,13 @@ impl Injector {
                 let names = world.cloud.machines.all().map(|machine| machine.name.clone()).collect_vec();
                 if let Some(name) = self.rng.choice(names) {
                     world.cloud.machines.take_away(&name);
+                }
+            }
+            Fault::Interruption => {
+                let claimed = world.cloud.machines.all().filter(|machine| machine.claim().is_some());
+                if let Some(name) = self.rng.choice(claimed.map(|machine| machine.name.clone()).collect_vec()) {
+                    world.cloud.machines.give_notice(&name, now + NOTICE);
+                    self.interrupted.add(now + NOTICE, name);
                 }
             }
             Fault::StrayMachine => world.cloud.machines.add_stray(),

@@ -185,7 +185,11 @@ impl Replicas {
         let Some(mut replica) = self.running.remove(&id) else { return };
         while let Some(Outgoing { action, .. }) = replica.outgoing.pop_due(now + Duration::from_millis(100)) {
             if calls::is_write(&action) && self.rng.u8(..4) > 0 && replica.may_send(&action) {
-                let longest = if matches!(action, Action::Launch { .. }) { 30_000 } else { 1_000 };
+                let longest = if matches!(action, Action::Provider(_, tonnage_decide::ProviderCall::Launch(..))) {
+                    30_000
+                } else {
+                    1_000
+                };
                 self.tasks.add(
                     now + Duration::from_millis(self.rng.u64(..longest)),
                     Task::Land(Box::new(action), replica.author(now)),

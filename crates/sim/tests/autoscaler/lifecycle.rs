@@ -11,7 +11,8 @@ fn a_fallback_never_passes_the_pools_limit() {
     let mut cluster = Cluster::build(catalog, &objects, Vec::new(), |_| {});
     cluster.simulation.machines().stock_outs.insert("two".into(), Duration::MAX);
     cluster.interfere(|action| {
-        let seconds = if matches!(action, Action::Launch { .. }) { 5 } else { 0 };
+        let seconds =
+            if matches!(action, Action::Provider(_, tonnage_decide::ProviderCall::Launch(..))) { 5 } else { 0 };
         Interference { delay: Duration::from_secs(seconds), failure: None }
     });
     cluster.await_only("NodeClaim");

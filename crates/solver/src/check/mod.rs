@@ -85,9 +85,7 @@ pub fn launch(snapshot: &Snapshot, index: usize, new: &NewNode) -> Result<Node, 
     let listed: Vec<_> = new.instance_types.iter().map(|&position| &pool.catalog.types[position as usize]).collect();
     let kind = listed.iter().find(|kind| kind.name == wanted.instance_type);
     let kind = kind.ok_or(LaunchError::TypeNotListed(index))?;
-    let offer =
-        kind.offers.iter().find(|offer| offer.zone == wanted.zone && offer.capacity_type == wanted.capacity_type);
-    let offer = offer.filter(|offer| offer.available && offer.price == wanted.price);
+    let offer = wanted.offer_among(kind).filter(|offer| offer.available && offer.price == wanted.price);
     let offer = offer.ok_or(LaunchError::NotOnSale(index))?;
 
     let mut labels = new.custom_labels.clone();
@@ -158,7 +156,13 @@ fn within_limits(snapshot: &Snapshot, nodes: &[&Node]) -> Result<(), Fault> {
         *taken.entry(name).or_insert(0) += 1;
     }
     for kind in snapshot.pools.iter().flat_map(|pool| &pool.catalog.types).filter(|kind| bought.contains(&kind.name)) {
-        if kind.reserved_count.is_some_and(|count| taken[&kind.name] > count) {
+        let is_overdrawn = |reservation: &tonnage_model::Reservation| {
+            let holders = |nodes: &[&Node]| nodes.iter().filter(|node| reservation.is_held_by(&node.labels)).count();
+            holders(new) > 0 && holders(nodes) > reservation.count as usize
+        };
+        if kind.reserved_count.is_some_and(|count| taken[&kind.name] > count)
+            || kind.offers.iter().filter_map(|offer| offer.reservation.as_deref()).any(is_overdrawn)
+        {
             return Err(Fault::of_plan(format!("more reserved {} machines are used than exist", kind.name)));
         }
     }

@@ -94,11 +94,13 @@ impl Budgets {
         let mut reservations = FxHashMap::default();
         for (offering, charges) in offerings.list.iter().zip(&mut charges) {
             let reserved = offering.offer.capacity_type == CapacityType::Reserved;
-            let Some(count) = offering.kind.reserved_count.filter(|_| reserved) else { continue };
-            let name = &offering.kind.name;
-            let budget = *reservations.entry(name).or_insert_with(|| {
+            let (name, own) = (&offering.kind.name, offering.offer.reservation.as_deref());
+            let count = own.map(|own| own.count).or(offering.kind.reserved_count);
+            let Some(count) = count.filter(|_| reserved) else { continue };
+            let budget = *reservations.entry((name, offering.offer.reservation_id())).or_insert_with(|| {
                 // A departing machine holds its reservation until it is gone.
-                let taken = snapshot.nodes.iter().filter(|node| holds_reservation(node, name)).count() as i64;
+                let holds = |node: &Node| own.map_or(holds_reservation(node, name), |own| own.is_held_by(&node.labels));
+                let taken = snapshot.nodes.iter().filter(|node| holds(node)).count() as i64;
                 let kind = BudgetKind::Reservation { instance_type: name.clone() };
                 list.push(Budget { kind, total: count.into(), left: i64::from(count) - taken });
                 list.len() - 1

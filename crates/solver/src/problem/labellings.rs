@@ -48,6 +48,10 @@ impl<'a> Mentions<'a> {
             daemon_keys: daemon_keys.collect(),
         }
     }
+
+    fn has_key(&self, key: &Name) -> bool {
+        self.topology_keys.contains(key) || self.requirement_sets.iter().flatten().any(|rule| rule.key == *key)
+    }
 }
 
 struct Choice<'a> {
@@ -75,7 +79,9 @@ impl Choice<'_> {
 ///
 /// There are none if the pool's own requirements contradict each other.
 pub fn labellings(pool: &Pool, mentions: &Mentions) -> (Vec<Labels>, bool) {
-    let keys = pool.requirements.0.iter().map(|requirement| &requirement.key).unique();
+    // An option that nobody mentions is left to the provider.
+    let options = pool.catalog.options.iter().map(|option| &option.key).filter(|key| mentions.has_key(key));
+    let keys = pool.requirements.0.iter().map(|requirement| &requirement.key).chain(options).unique();
     let custom = keys.filter(|key| !pool.catalog.sets(key) && pool.labels.get(key).is_none());
     let choices = custom.map(|key| choice(pool, key, mentions)).collect_vec();
     let combine = |narrow: &dyn Fn(&Choice) -> Vec<Option<Name>>| {
@@ -131,8 +137,14 @@ fn choice<'a>(pool: &Pool, key: &'a Name, mentions: &Mentions) -> Choice<'a> {
         Operator::Lt(bound) => unnamed(*bound, -1).into_iter().collect(),
         _ => Vec::new(),
     };
-    let candidates = of_pool.iter().flat_map(suggested).chain(unnamed(0, 1)).chain(asked.iter().flat_map(suggested));
-    let allowed = candidates.unique().map(Some).chain([None]).filter(|v| of_pool.iter().all(|r| r.allows(v.as_ref())));
+    let candidates = match pool.catalog.options.iter().find(|option| option.key == *key) {
+        Some(option) => option.values.iter().cloned().map(Some).collect_vec(),
+        None => {
+            let named = of_pool.iter().flat_map(suggested).chain(unnamed(0, 1)).chain(asked.iter().flat_map(suggested));
+            named.unique().map(Some).chain([None]).collect_vec()
+        }
+    };
+    let allowed = candidates.into_iter().filter(|value| of_pool.iter().all(|rule| rule.allows(value.as_ref())));
     let values = allowed.take(if is_topology || !asked.is_empty() { usize::MAX } else { 1 }).collect();
     Choice { key, values, is_topology }
 }

@@ -67,7 +67,7 @@ pub fn machine_label<'a>(kind: &'a InstanceType, offer: &'a Offer, key: &str) ->
         keys::INSTANCE_TYPE => Some(&kind.name),
         keys::CAPACITY_TYPE => Some(&CAPACITY_TYPES[offer.capacity_type as usize]),
         keys::ZONE => Some(&offer.zone).filter(|zone| !zone.is_empty()),
-        _ => kind.labels.get(key),
+        _ => kind.labels.get(key).or_else(|| offer.label(key)),
     }
 }
 

@@ -54,7 +54,7 @@ impl Criteria {
     }
 
     fn shorten(&self, pool: &Pool) -> Arc<Catalog> {
-        let Catalog { types, label_keys } = &*pool.catalog;
+        let Catalog { types, label_keys, options, placeholder_prices } = &*pool.catalog;
         // `minValues` counts the types that a node could be.
         if types.len() <= FEW_TYPES || !pool.min_values.is_empty() {
             return pool.catalog.clone();
@@ -84,7 +84,12 @@ impl Criteria {
             }
         }
         let types = types.iter().zip(is_kept).filter(|(_, is_kept)| *is_kept).map(|(kind, _)| kind.clone());
-        Arc::new(Catalog { types: types.collect(), label_keys: label_keys.clone() })
+        Arc::new(Catalog {
+            types: types.collect(),
+            label_keys: label_keys.clone(),
+            options: options.clone(),
+            placeholder_prices: placeholder_prices.clone(),
+        })
     }
 }
 

@@ -22,8 +22,8 @@ type Pools = BTreeMap<Name, crd::NodePool>;
 pub(super) struct Market {
     /// For pools whose NodeClass kind has none of its own.
     catalog: Arc<Catalog>,
-    /// By NodeClass kind, where several providers launch machines.
-    class_catalogs: BTreeMap<Name, Arc<Catalog>>,
+    /// By the kind and then the name of a NodeClass. The empty name stands for every other class of that kind.
+    class_catalogs: BTreeMap<Name, BTreeMap<Name, Arc<Catalog>>>,
     pub overlays: BTreeMap<Name, crd::NodeOverlay>,
     /// Kept until a catalog, an overlay or a pool's spec changes.
     overlaid: OnceCell<Overlaid>,
@@ -48,11 +48,16 @@ impl Market {
         }
     }
 
-    fn set_class_catalog(&mut self, kind: &str, catalog: Arc<Catalog>) {
-        if self.class_catalogs.get(kind).is_none_or(|known| !Arc::ptr_eq(known, &catalog)) {
-            self.class_catalogs.insert(kind.into(), catalog);
+    /// Returns whether they have changed.
+    fn set_class_catalogs(&mut self, kind: &str, catalogs: BTreeMap<Name, Arc<Catalog>>) -> bool {
+        let is_known = self.class_catalogs.get(kind).is_some_and(|known| {
+            known.keys().eq(catalogs.keys()) && known.values().zip(catalogs.values()).all(|(a, b)| Arc::ptr_eq(a, b))
+        });
+        if !is_known {
+            self.class_catalogs.insert(kind.into(), catalogs);
             self.invalidate();
         }
+        !is_known
     }
 
     pub fn default_catalog(&self) -> &Catalog {
@@ -60,13 +65,14 @@ impl Market {
     }
 
     /// Before overlays.
-    pub fn class_catalog(&self, kind: &str) -> &Arc<Catalog> {
-        self.class_catalogs.get(kind).unwrap_or(&self.catalog)
+    pub fn class_catalog(&self, class: &crd::NodeClassRef) -> &Arc<Catalog> {
+        let of_kind = self.class_catalogs.get(class.kind.as_str());
+        of_kind.and_then(|all| all.get(class.name.as_str()).or(all.get(""))).unwrap_or(&self.catalog)
     }
 
     /// Before overlays.
     fn pool_catalog(&self, pools: &Pools, pool: &str) -> &Arc<Catalog> {
-        self.class_catalog(pools.get(pool).map_or("", |pool| &pool.spec.template.spec.node_class_ref.kind))
+        pools.get(pool).map_or(&self.catalog, |pool| self.class_catalog(&pool.spec.template.spec.node_class_ref))
     }
 
     fn overlaid(&self, pools: &Pools) -> &Overlaid {
@@ -164,8 +170,11 @@ impl Overlaid {
         let kind = &mut Arc::make_mut(catalog).types[kind];
         match slot {
             Slot::Price(offer) => {
-                let price = &mut kind.offers[*offer].price;
-                *price = overlay.price.map_or(*price, |repricing| repricing.apply(*price));
+                let offer = &mut kind.offers[*offer];
+                offer.price = overlay.price.map_or(offer.price, |repricing| repricing.apply(offer.price));
+                if offer.lacks_price && overlay.price.is_some_and(|repricing| repricing.is_absolute()) {
+                    (offer.available, offer.lacks_price) = (true, false);
+                }
             }
             Slot::Resource(name) => kind.add_capacity(name, overlay.capacity.get(name)),
         }
@@ -224,9 +233,11 @@ impl ClusterState {
         self.market.set_catalog(catalog);
     }
 
-    /// The same for the pools of one NodeClass kind.
-    pub fn set_class_catalog(&mut self, kind: &str, catalog: Arc<Catalog>) {
-        self.market.set_class_catalog(kind, catalog);
+    /// The same for the classes of one kind, by name. The empty name stands for those that are not listed.
+    pub fn set_class_catalogs(&mut self, kind: &str, catalogs: BTreeMap<Name, Arc<Catalog>>) {
+        if self.market.set_class_catalogs(kind, catalogs) {
+            self.expect_unsized_claims();
+        }
     }
 
     /// For a machine of no pool, pass the empty name.
@@ -239,7 +250,7 @@ impl ClusterState {
     pub fn catalog_for(&self, claim: &crd::NodeClaim, pool: &str) -> Arc<Catalog> {
         match self.pools.is_empty() && self.market.class_catalogs.is_empty() || self.pools.contains_key(pool) {
             true => self.catalog_of(pool),
-            false => self.market.class_catalog(&claim.spec.node_class_ref.kind).clone(),
+            false => self.market.class_catalog(&claim.spec.node_class_ref).clone(),
         }
     }
 
@@ -290,7 +301,7 @@ impl ClusterState {
         let name = labels.get(keys::INSTANCE_TYPE)?;
         let capacity_type = capacity_type_of(labels);
         let offers = catalog.types.iter().find(|kind| kind.name == *name)?.offers.iter();
-        let offers = offers.filter(|offer| offer.capacity_type.as_str() == capacity_type);
+        let offers = offers.filter(|offer| offer.capacity_type.as_str() == capacity_type && !offer.lacks_price);
         offers.min_by_key(|offer| offer.zone != labels.text(keys::ZONE)).map(|offer| offer.price)
     }
 }

@@ -35,6 +35,8 @@ pub struct NodeRecord {
     pub is_ready: Option<bool>,
     /// Since when it has not been Ready.
     pub unready_since: Option<Timestamp>,
+    /// The conditions of a health agent, such as `KernelReady`, that are false, each with since when.
+    pub failed_conditions: Box<[(Name, Timestamp)]>,
     pub is_deleting: bool,
     pub is_protected: bool,
     pub is_scale_down_disabled: bool,
@@ -88,6 +90,13 @@ impl NodeRecord {
             is_cordoned: spec.unschedulable,
             is_ready: ready.map(|condition| condition.status == "True"),
             unready_since: ready.filter(|c| c.status != "True").and_then(|c| Some(c.last_transition_time.as_ref()?.0)),
+            failed_conditions: node
+                .status
+                .conditions
+                .iter()
+                .filter(|found| found.status == "False" && found.r#type != "Ready" && found.r#type.ends_with("Ready"))
+                .filter_map(|found| Some((found.r#type.as_str().into(), found.last_transition_time.as_ref()?.0)))
+                .collect(),
             is_protected: annotation(metadata, marks::DO_NOT_DISRUPT) == Some("true"),
             is_scale_down_disabled: annotation(metadata, marks::SCALE_DOWN_DISABLED) == Some("true"),
             delays_deletion: metadata
@@ -182,6 +191,12 @@ impl ClaimRecord {
         created.and_then(|time| now.duration_since(time.0).try_into().ok()).unwrap_or_default()
     }
 
+    /// The time since its launch was recorded.
+    pub fn machine_age(&self, now: Timestamp) -> Duration {
+        let launched = self.conditions().and_then(|conditions| conditions.true_since("Launched"));
+        launched.map_or(self.age(now), |time| now.duration_since(time).try_into().unwrap_or_default())
+    }
+
     /// The age at which it expires.
     pub fn lifetime(&self) -> Option<Duration> {
         duration_or_never("", self.object.spec.expire_after.as_deref(), "Never").ok().flatten()
@@ -270,11 +285,8 @@ impl ClusterState {
         }
         if record.provider_id().is_some() {
             record.object.spec.requirements = Vec::new();
-            let kind = self
-                .market
-                .class_catalog(&claim.spec.node_class_ref.kind)
-                .offer_of(&record.labels)
-                .map(|(kind, _)| kind);
+            let kind =
+                self.market.class_catalog(&claim.spec.node_class_ref).offer_of(&record.labels).map(|(kind, _)| kind);
             record.attach_limits = kind.map(|kind| kind.attach_limits.clone()).unwrap_or_default();
         } else if let Some(known) = known.filter(|_| claim.metadata.uid.is_some()) {
             record = ClaimRecord { object: record.object, ..known.clone() };
@@ -306,6 +318,18 @@ impl ClusterState {
     /// Counts a claim as this machine from now on, ahead of its launch.
     pub fn expect_machine(&mut self, claim: &Name, choice: &Choice) {
         self.edit_claim(claim, |record| record.expect(choice));
+    }
+
+    /// For the unlaunched claims that were stored before their class had a catalog.
+    pub(super) fn expect_unsized_claims(&mut self) {
+        let is_unsized = |claim: &&ClaimRecord| claim.provider_id().is_none() && claim.allocatable.is_empty();
+        for claim in self.claims.values().filter(is_unsized).cloned().collect::<Vec<_>>() {
+            let catalog = self.catalog_for(&claim.object, claim.labels.text(keys::NODE_POOL));
+            // The launch reports requirements that cannot be read.
+            if let Some(choice) = choices(&claim.object, &catalog).unwrap_or_default().first() {
+                self.expect_machine(&claim.name, choice);
+            }
+        }
     }
 
     /// Stops counting on a claim's node to finish starting.

@@ -9,6 +9,7 @@ use tonnage_model::{Catalog, InstanceType, Labels, Name, Offer, Operator, Requir
 
 use super::{node_labels, resources, selector_of_requirements};
 
+#[derive(Clone, Copy)]
 pub struct Choice<'a> {
     pub kind: &'a InstanceType,
     pub offer: &'a Offer,
@@ -50,8 +51,15 @@ fn own_labels(claim: &NodeClaim, requirements: &Selector) -> Labels {
 pub fn choices<'a>(claim: &NodeClaim, catalog: &'a Catalog) -> Result<Vec<Choice<'a>>, FieldError> {
     let mut requirements = selector_of_requirements(&claim.spec.requirements).under("spec")?;
     requirements.0.retain(|requirement| catalog.sets(&requirement.key));
-    let (of_offer, mut of_type): (Vec<_>, Vec<_>) =
-        requirements.0.iter().partition(|r| r.key == keys::ZONE || r.key == keys::CAPACITY_TYPE);
+    let offers = || catalog.types.iter().flat_map(|kind| &kind.offers);
+    let is_of_offer = |key: &str| {
+        let has_offer_labels = offers().next().is_some_and(|offer| offer.labels.is_some());
+        [keys::ZONE, keys::CAPACITY_TYPE].contains(&key)
+            || (has_offer_labels
+                && catalog.types.iter().all(|kind| kind.labels.get(key).is_none())
+                && key != keys::INSTANCE_TYPE)
+    };
+    let (of_offer, mut of_type): (Vec<_>, Vec<_>) = requirements.0.iter().partition(|rule| is_of_offer(&rule.key));
     let requests = claim.spec.resources.as_ref().map(|asked| resources("spec.resources.requests", &asked.requests));
     let requests = requests.transpose()?.unwrap_or_default();
     let planned = annotation(&claim.metadata, marks::PLANNED).and_then(|planned| planned.split_once(' '));
@@ -80,7 +88,12 @@ pub fn choices<'a>(claim: &NodeClaim, catalog: &'a Catalog) -> Result<Vec<Choice
         for offer in &kind.offers {
             let (capacity_type, zone) = (offer.capacity_type.as_str().into(), Some(&offer.zone));
             let zone = zone.filter(|zone| !zone.is_empty());
-            if of_offer.iter().all(|r| r.allows(if r.key == keys::ZONE { zone } else { Some(&capacity_type) })) {
+            let label = |key: &str| match key {
+                keys::ZONE => zone,
+                keys::CAPACITY_TYPE => Some(&capacity_type),
+                _ => offer.label(key).or(given.get(key)),
+            };
+            if of_offer.iter().all(|rule| rule.allows(label(&rule.key))) {
                 found.push(Choice { kind, offer, is_planned: planned == Some((&kind.name, &offer.zone)) });
             }
         }

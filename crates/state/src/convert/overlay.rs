@@ -18,6 +18,10 @@ pub struct Repricing {
 }
 
 impl Repricing {
+    /// Whether the old price does not matter.
+    pub fn is_absolute(self) -> bool {
+        self.factor == 0.0 && self.added > 0.0
+    }
     pub fn apply(self, price: Price) -> Price {
         Price::from_dollars((price.dollars() * self.factor + self.added).clamp(0.0, LARGEST))
     }

@@ -14,7 +14,7 @@ const OF_CLUSTER_AUTOSCALER: &str = "\
     v add-dir-header allowed-scheduler-names alsologtostderr alsologtostderrthreshold async-node-groups \
     aws-use-static-instance-list bulk-mig-instances-listing-enabled bypassed-scheduler-names \
     capacity-buffer-controller-enabled capacity-buffer-pod-dry-run-enabled capacity-buffer-pod-injection-enabled \
-    capacity-quotas-enabled cluster-name cluster-snapshot-parallelism debugging-snapshot-enabled \
+    capacity-quotas-enabled cluster-snapshot-parallelism debugging-snapshot-enabled \
     drain-priority-config dynamic-node-delete-delay-after-taint-enabled enable-csi-node-aware-scheduling \
     enable-dynamic-resource-allocation enable-proactive-scaleup estimator fastpath-binpacking-enabled force-ds \
     frequent-loops-enabled gce-concurrent-refreshes gce-expander-ephemeral-storage-support \

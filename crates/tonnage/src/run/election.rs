@@ -44,7 +44,7 @@ pub struct Election {
 }
 
 /// A chart may pass an empty variable.
-fn switch(text: &str) -> Result<bool, &'static str> {
+pub fn switch(text: &str) -> Result<bool, &'static str> {
     if text.is_empty() { Ok(false) } else { tonnage_decide::switch(text) }
 }
 

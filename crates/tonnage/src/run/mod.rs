@@ -1,5 +1,6 @@
 //! `tonnage run`.
 
+mod aws;
 mod compatibility;
 mod connect;
 pub mod doctor;
@@ -20,7 +21,9 @@ pub fn all_metrics() -> anyhow::Result<Vec<MetricInfo>> {
     let matches =
         Options::augment_args(Command::new("")).try_get_matches_from(["", "--vpa", "--emit-per-nodegroup-metrics"])?;
     let (settings, runtime) = (Options::from_arg_matches(&matches)?.settings(""), tokio::runtime::Runtime::new()?);
-    Ok(runtime.block_on(async { tonnage_controller::all_metrics(settings) })?)
+    let collectors = tonnage_aws::api::metrics::Metrics::new()?.collectors();
+    let providers = tonnage_controller::Providers { collectors, ..Default::default() };
+    Ok(runtime.block_on(async { tonnage_controller::all_metrics(providers, settings) })?)
 }
 
 pub fn execute(options: Options) -> anyhow::Result<()> {

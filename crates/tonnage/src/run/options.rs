@@ -23,7 +23,8 @@ pub struct Options {
     /// Write nothing and take no Lease, and report what would be done. `simulated` then follows NodePools of any class
     #[arg(long)]
     pub(super) dry_run: bool,
-    /// generic, aws, azure, kwok, or a CSV file. For node groups it gives only prices [default: kwok, or none for those]
+    /// generic, aws, azure, kwok, or a CSV file. For AWS and node groups it gives only prices [default: kwok, or none
+    /// for those]
     #[arg(long, env, value_name = "NAME|FILE")]
     pub(super) catalog: Option<String>,
     #[command(flatten)]
@@ -47,6 +48,8 @@ pub struct Options {
     #[command(flatten)]
     pub(super) simulation: Simulation,
     #[command(flatten)]
+    pub(super) aws: super::aws::AwsOptions,
+    #[command(flatten)]
     pub(super) sources: GroupSources,
     #[command(flatten)]
     pub(super) groups: GroupRules,
@@ -68,24 +71,30 @@ fn rate(text: &str) -> Result<u32, &'static str> {
 impl Options {
     /// Whether it launches a machine for each NodeClaim.
     pub(super) fn has_pools(&self) -> bool {
-        self.provider.contains(&Provider::Simulated)
+        self.provider.contains(&Provider::Simulated) || self.has_ec2_pools()
+    }
+
+    pub(super) fn has_ec2_pools(&self) -> bool {
+        self.provider.contains(&Provider::Aws) && self.aws.has_cluster()
     }
 
     pub(super) fn group_provider(&self) -> Option<Provider> {
+        self.cloud().filter(|cloud| *cloud != Provider::Aws || self.sources.names_groups())
+    }
+
+    fn cloud(&self) -> Option<Provider> {
         self.provider.iter().copied().find(|provider| *provider != Provider::Simulated)
     }
 
     pub(super) fn unused_flags(&self) -> impl Iterator<Item = &'static str> {
-        self.group_provider()
-            .or(self.provider.first().copied())
-            .into_iter()
-            .flat_map(|provider| self.sources.unused(provider))
+        let of_groups =
+            self.cloud().or(self.provider.first().copied()).into_iter().flat_map(|it| self.sources.unused(it));
+        of_groups.chain((self.aws.has_cluster() && !self.has_ec2_pools()).then_some("--cluster-name"))
     }
 
     /// For what no single flag shows.
     pub(super) fn check(&self) -> anyhow::Result<()> {
-        let is_allowed =
-            |provider: &Provider| *provider == Provider::Simulated || Some(*provider) == self.group_provider();
+        let is_allowed = |provider: &Provider| *provider == Provider::Simulated || Some(*provider) == self.cloud();
         anyhow::ensure!(
             self.provider.iter().all(is_allowed),
             "--provider: only one provider of node groups can run in a process"
@@ -93,6 +102,10 @@ impl Options {
         anyhow::ensure!(
             !self.provider.is_empty() || !self.requests.is_enabled,
             "--enable-provisioning-requests needs a --provider"
+        );
+        anyhow::ensure!(
+            self.cloud() != Some(Provider::Aws) || self.has_ec2_pools() || self.sources.names_groups(),
+            "--provider=aws needs --cluster-name for NodePools, or --node-group-auto-discovery or --nodes for Auto Scaling groups"
         );
         self.election.check()
     }
@@ -117,6 +130,7 @@ impl Options {
             group_lease: self.group_provider().and_then(|_| election.of_groups(&self.groups.namespace)),
             lease_timing: election.timing(),
             needs_lease: election.leader_election_required,
+            replaces_karpenter: self.has_ec2_pools(),
             host: election::host(),
             leadership: Leadership::default(),
             calls_per_second: self.kube_client_qps,

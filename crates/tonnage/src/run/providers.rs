@@ -23,6 +23,8 @@ use tonnage_transport::Clock;
 pub enum Provider {
     /// Nodes with no machine behind them, for trying Tonnage without a cloud
     Simulated,
+    /// EC2 instances for NodePools with --cluster-name, and Auto Scaling groups with --nodes or discovery
+    Aws,
     /// Azure virtual machine scale sets
     Azure,
     /// Cluster API's MachineDeployments, MachineSets and MachinePools
@@ -34,13 +36,13 @@ pub enum Provider {
 #[derive(Args)]
 #[command(next_help_heading = "Finding node groups")]
 pub struct GroupSources {
-    /// azure.json, the gRPC provider's YAML, or the kubeconfig of Cluster API's management cluster
+    /// AWS's endpoints in INI, azure.json, the gRPC provider's YAML, or the kubeconfig of Cluster API's management cluster
     #[arg(long, value_name = "FILE", default_value = "", hide_default_value = true, value_parser = |text: &str| Ok::<_, std::convert::Infallible>(PathBuf::from(text)))]
     cloud_config: PathBuf,
-    /// A scale set and its bounds. May be repeated
+    /// An Auto Scaling group or a scale set, and its bounds. May be repeated
     #[arg(long, value_name = "MIN:MAX:NAME")]
     nodes: Vec<Named>,
-    /// label:key=value,... for scale sets, or clusterapi:namespace=n,clusterName=c,key=value. May be repeated
+    /// asg:tag=key,key=value for Auto Scaling groups, label:key=value,... for scale sets, or clusterapi:namespace=n,clusterName=c,key=value. May be repeated
     #[arg(long, value_name = "TERMS")]
     node_group_auto_discovery: Vec<String>,
     /// Without --cloud-config, the management cluster is the one that Tonnage runs in, not that of --kubeconfig
@@ -93,28 +95,38 @@ impl Simulation {
     }
 }
 
+pub fn variables<C: FromIterator<(String, String)>>() -> C {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+}
+
 /// Azure's configuration, from a file and this process's variables.
 pub fn azure_config(file: Option<&std::path::Path>) -> anyhow::Result<azure::Config> {
-    let variables =
-        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    azure::Config::load(file, variables.collect()).map_err(Into::into)
+    azure::Config::load(file, variables()).map_err(Into::into)
 }
 
 impl GroupSources {
-    fn file(&self) -> Option<&std::path::Path> {
+    pub fn file(&self) -> Option<&std::path::Path> {
         Some(self.cloud_config.as_path()).filter(|path| !path.as_os_str().is_empty())
     }
 
     /// Those that this provider has no use for.
     pub fn unused(&self, provider: Provider) -> impl Iterator<Item = &'static str> {
-        let finds = [Provider::Azure, Provider::ClusterApi].contains(&provider);
+        let finds = [Provider::Aws, Provider::Azure, Provider::ClusterApi].contains(&provider);
         [
-            ("--nodes", !self.nodes.is_empty() && provider != Provider::Azure),
+            ("--nodes", !self.nodes.is_empty() && ![Provider::Aws, Provider::Azure].contains(&provider)),
             ("--node-group-auto-discovery", !self.node_group_auto_discovery.is_empty() && !finds),
             ("--cloud-config", self.file().is_some() && provider == Provider::Simulated),
         ]
         .into_iter()
         .filter_map(|(flag, is_unused)| is_unused.then_some(flag))
+    }
+
+    pub fn names_groups(&self) -> bool {
+        !self.nodes.is_empty() || !self.node_group_auto_discovery.is_empty()
+    }
+
+    pub fn aws(&self) -> anyhow::Result<tonnage_aws::Discovery> {
+        Ok(tonnage_aws::Discovery::new(self.nodes.clone(), &self.node_group_auto_discovery)?)
     }
 
     pub async fn azure(&self) -> anyhow::Result<Arc<dyn GroupProvider>> {

@@ -17,6 +17,8 @@ use clap::{Args, ValueEnum};
 use report::Report;
 use tonnage_decide::Settings;
 use tonnage_manifests::{InputError, catalog};
+
+use crate::node_classes;
 use tonnage_sim::{Scenario, Stage, Timeline, Timings, clock};
 use tonnage_state::convert::go_duration;
 
@@ -97,7 +99,13 @@ impl Options {
         catalog: tonnage_model::Catalog,
         settings: &Settings,
     ) -> Result<(Scenario, Timeline, Option<Bill>), Vec<InputError>> {
-        let mut scenario = Scenario::read(&self.files, Arc::new(catalog))?;
+        let (catalog, mut notes) = (Arc::new(catalog), Vec::new());
+        let mut scenario = Scenario::read(&self.files, catalog.clone())?;
+        let classes = scenario.of_kind(node_classes::KIND).map(|(_, class)| class);
+        // The simulator makes an empty class for a pool whose own is not among the files.
+        let written = classes.filter(|class| class["spec"] != serde_json::json!({}));
+        scenario.class_catalogs = node_classes::catalogs(written, &catalog, &[], &self.deciding.gates, &mut notes);
+        scenario.notes.extend(notes);
         scenario.default_spread = settings.default_spread.clone();
         if let Some(TimeOrNever(time)) = self.consolidate_after {
             scenario.set_consolidate_after(time);

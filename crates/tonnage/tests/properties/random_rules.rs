@@ -106,10 +106,9 @@ fn possible_nodes(snapshot: &Snapshot) -> Vec<NewNode> {
         let has_racks = pool.requirements.0.iter().any(|requirement| requirement.key == "rack");
         for (position, kind) in pool.catalog.types.iter().enumerate() {
             for (offer, rack) in kind.offers.iter().flat_map(|offer| [(offer, "r1"), (offer, "r2")]) {
-                let (zone, capacity_type, price) = (offer.zone.clone(), offer.capacity_type, offer.price);
                 nodes.push(NewNode {
                     pool: index,
-                    launch: Launch { instance_type: kind.name.clone(), zone, capacity_type, price },
+                    launch: Launch::of(kind, offer),
                     custom_labels: [("rack", rack)].into_iter().filter(|_| has_racks).collect(),
                     instance_types: [position as u32].into(),
                     zones: Vec::new(),

@@ -97,6 +97,8 @@ pub struct NodeGroupState {
     pub learned: LearnedTemplate,
     /// The NodePool that selects it.
     pub pool: Option<Name>,
+    /// As that pool's class says.
+    pub replaces_outdated: bool,
     pub backoff: GroupBackoff,
     pub pending: PendingClaims,
     /// The claim of each instance that has a Node.
@@ -129,6 +131,7 @@ impl NodeGroupState {
             listed,
             learned: LearnedTemplate::default(),
             pool: None,
+            replaces_outdated: false,
             backoff: GroupBackoff::default(),
             pending: PendingClaims::default(),
             members: BTreeMap::new(),

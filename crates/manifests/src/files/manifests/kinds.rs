@@ -56,6 +56,7 @@ const CLUSTER_SCOPED: &[(&str, &str, Describe, Read)] = &[
     ("PriorityClass", "scheduling.k8s.io/v1", whole::<scheduling::v1::PriorityClass>, M::store::<PriorityClass>),
     ("NodePool", KARPENTER, whole::<NodePool>, M::add_pool),
     ("NodeClaim", KARPENTER, whole::<NodeClaim>, M::store::<NodeClaim>),
+    ("EC2NodeClass", "karpenter.k8s.aws/v1", with_spec::<serde_json::Value>, M::add_ec2_class),
     ("NodeOverlay", "karpenter.sh/v1alpha1", whole::<NodeOverlay>, M::store::<NodeOverlay>),
     ("ClusterTrainingRuntime", TRAINER, with_spec::<training::Runtime>, M::add_custom::<training::Runtime>),
 ];

@@ -37,6 +37,8 @@ pub struct Loaded {
     pub ignored_fields: Vec<String>,
     /// By name, the workloads that run only now and then.
     pub scheduled: BTreeMap<Name, Trigger>,
+    /// As they are written. Their provider reads them.
+    pub ec2_classes: Vec<serde_json::Value>,
 }
 
 pub struct Manifests {
@@ -261,6 +263,12 @@ impl Manifests {
 
     fn store<K: Resource + DeserializeOwned + Stored>(&mut self, object: &Object) -> Result<(), FieldError> {
         object.parse::<K>()?.store(&mut self.loaded.cluster)
+    }
+
+    fn add_ec2_class(&mut self, object: &Object) -> Result<(), FieldError> {
+        let class: kube_core::DynamicObject = object.parse()?;
+        self.loaded.ec2_classes.push(serde_json::json!(class));
+        Ok(())
     }
 
     fn add_pool(&mut self, object: &Object) -> Result<(), FieldError> {

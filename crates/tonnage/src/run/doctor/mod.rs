@@ -1,5 +1,6 @@
 //! `tonnage doctor`: checks, with the flags of `run`, what `run` would need.
 
+mod aws;
 mod permissions;
 mod rivals;
 
@@ -13,6 +14,7 @@ use kube::Client;
 
 use super::connect::connect;
 use super::options::Options;
+use super::providers::Provider;
 use crate::terminal::{self, Progress, inert, painted};
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -34,6 +36,8 @@ fn features(options: &Options) -> Vec<String> {
     let switches = [
         ("always", true),
         ("nodes", !options.provider.is_empty()),
+        ("pools", options.has_pools()),
+        ("ec2", options.has_ec2_pools()),
         ("groups", options.group_provider().is_some()),
         ("NodeOverlay", options.deciding.gates.is_on("NodeOverlay")),
         ("CapacityBuffer", options.deciding.gates.is_on("CapacityBuffer")),
@@ -46,8 +50,9 @@ fn features(options: &Options) -> Vec<String> {
 
 async fn apis(client: &Client, features: &[String], is_dry: bool) -> Vec<Finding> {
     let needs = [
-        ("simulated", "nodepools", &["karpenter.sh/v1"][..], INSTALL),
-        ("simulated", "nodeclaims", &["karpenter.sh/v1"], INSTALL),
+        ("pools", "nodepools", &["karpenter.sh/v1"][..], INSTALL),
+        ("pools", "nodeclaims", &["karpenter.sh/v1"], INSTALL),
+        ("ec2", "ec2nodeclasses", &["karpenter.k8s.aws/v1"], INSTALL),
         ("simulated", "kwoknodeclasses", &["karpenter.kwok.sh/v1alpha1"], INSTALL),
         ("NodeOverlay", "nodeoverlays", &["karpenter.sh/v1alpha1"], INSTALL),
         ("CapacityBuffer", "capacitybuffers", &["autoscaling.x-k8s.io/v1beta1"], INSTALL),
@@ -104,6 +109,7 @@ async fn cloud(options: Options) -> anyhow::Result<Vec<Finding>> {
 async fn examine(options: Options) -> anyhow::Result<Vec<Finding>> {
     let config = options.cluster.config().await?;
     let settings = options.settings(&config.default_namespace);
+    let trusted = config.root_cert.clone();
     let client = tonnage_controller::connect(config).await?;
     let features = features(&options);
     let namespace =
@@ -125,7 +131,11 @@ async fn examine(options: Options) -> anyhow::Result<Vec<Finding>> {
             "docs/providers.md has its settings.".into(),
         )]
     };
-    findings.extend(cloud(options).await.unwrap_or_else(failed));
+    let of_cloud = match options.provider.contains(&Provider::Aws) {
+        true => aws::check(&options, &client, trusted.as_deref()).await,
+        false => cloud(options).await,
+    };
+    findings.extend(of_cloud.unwrap_or_else(failed));
     Ok(findings)
 }
 
