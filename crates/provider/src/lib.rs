@@ -65,13 +65,15 @@ impl MachineSupplier {
 }
 
 /// A machine to look for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct MachineRef {
     pub claim: Name,
     /// `None` if the claim's launch was never answered.
     pub provider_id: Option<String>,
     /// The least time since its launch. A cloud may not know a new machine yet.
     pub age: Duration,
+    /// For a launch that was never answered and may have given a machine: the time since it was given up.
+    pub abandoned_for: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

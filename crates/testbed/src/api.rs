@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{ControlPlane, POLL, items, manifests, name, text};
 
-const CLUSTER_SCOPED: [&str; 23] = [
+const CLUSTER_SCOPED: [&str; 24] = [
     "Node",
     "Namespace",
     "PersistentVolume",

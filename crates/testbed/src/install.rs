@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::conda::{self, CHANNEL};
+use crate::conda;
 use crate::search_path::on_path;
 
 const KUBERNETES: &str = "kubernetes-server";
@@ -84,7 +84,7 @@ pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Path
     let lock = File::create(cache.join("install.lock"))?;
     lock.lock()?;
     if !folder.is_dir() {
-        eprintln!("Installing {name} from {CHANNEL} into {}", cache.display());
+        eprintln!("Installing {name} into {}", cache.display());
         // The folder gets its name last, so that an install that was cut off is never taken for a whole one.
         let scratch = tempfile::tempdir_in(&cache)?;
         let unfinished = scratch.path().join(name);

@@ -76,6 +76,18 @@ pub fn pool(name: &str) -> Value {
     object("karpenter.sh/v1", "NodePool", name, "").set("spec.template.spec", class)
 }
 
+/// It selects what the stand-ins for AWS have.
+pub fn ec2_class(name: &str) -> Value {
+    let terms = "[{tags: {karpenter.sh/discovery: demo}}]";
+    object("karpenter.k8s.aws/v1", "EC2NodeClass", name, "")
+        .with("role: KarpenterNodeRole-demo, amiSelectorTerms: [{alias: al2023@latest}]")
+        .with(&format!("subnetSelectorTerms: {terms}, securityGroupSelectorTerms: {terms}"))
+}
+
+pub fn on_ec2(pool: Value, class: &str) -> Value {
+    pool.with(&format!("nodeClassRef: {{group: karpenter.k8s.aws, kind: EC2NodeClass, name: {class}}}"))
+}
+
 /// Fields for the metadata of a pod or a node.
 pub const PROTECTED: &str = "annotations: {karpenter.sh/do-not-disrupt: 'true'}";
 /// A patch that drifts a pool's nodes.

@@ -6,17 +6,29 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use serde_json::Value;
 use tonnage_model::{Quantity, keys};
+use tonnage_testbed::clouds::aws::{self, AwsServer, Type};
 use tonnage_testbed::{Autoscaler, ControlPlane, MetricsApi, manifests, name, text};
+use tonnage_transport::Clock;
 
 const CATALOG: &str = "azure";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Provider {
+    Simulated,
+    /// Against a stand-in for AWS on loopback, with a spot interruption at the end
+    Aws,
+}
 
 /// Starts a control plane on loopback, runs Tonnage against it, and deploys examples/shop.yaml.
 #[derive(Parser)]
 #[command(name = "cargo demo")]
 struct Arguments {
+    /// Where machines come from
+    #[arg(long, default_value = "simulated")]
+    provider: Provider,
     /// Leave the cluster running until Ctrl-C, to try things with kubectl
     #[arg(long)]
     keep: bool,
@@ -73,14 +85,15 @@ fn print_bill(plane: &ControlPlane, tonnage: &Autoscaler) {
         *on_node.entry(text(&pod["spec"]["nodeName"]).into()).or_default() += 1;
     }
     let launches = tonnage.logged("launched nodeclaim");
-    println!("\n{:15}{:22}{:12}{:>5}{:>10}", "NODE", "TYPE", "ZONE", "PODS", "PER HOUR");
+    println!("\n{:21}{:22}{:12}{:11}{:>4}{:>10}", "NODE", "TYPE", "ZONE", "CAPACITY", "PODS", "PER HOUR");
     let mut total = 0.0;
     for node in plane.list("Node") {
-        let launch = launches.iter().find(|launch| launch["nodeclaim"] == name(&node));
+        let launch = launches.iter().find(|launch| launch["provider_id"] == node["spec"]["providerID"]);
         let price = launch.and_then(|launch| launch["price_per_hour"].as_f64()).unwrap_or_default();
-        let [kind, zone] = [keys::INSTANCE_TYPE, keys::ZONE].map(|key| text(&node["metadata"]["labels"][key]));
+        let [kind, zone, market] =
+            [keys::INSTANCE_TYPE, keys::ZONE, keys::CAPACITY_TYPE].map(|key| text(&node["metadata"]["labels"][key]));
         let pods = on_node.get(name(&node)).unwrap_or(&0);
-        println!("{:15}{kind:22}{zone:12}{pods:5}{:>10}", name(&node), format!("${price:.4}"));
+        println!("{:21}{kind:22}{zone:12}{market:11}{pods:4}{:>10}", name(&node), format!("${price:.4}"));
         total += price;
     }
     println!("\nAll {} pods run, for ${total:.4} an hour.", on_node.values().sum::<usize>());
@@ -89,12 +102,34 @@ fn print_bill(plane: &ControlPlane, tonnage: &Autoscaler) {
     }
 }
 
+fn interrupt(plane: &ControlPlane, tonnage: &Autoscaler, cloud: &AwsServer, wanted: usize) {
+    let id = cloud.account().running()[0].id().to_owned();
+    println!("\nSending a spot interruption warning for {id}\n");
+    cloud.account().send(aws::event("Spot Instance Interruption Warning", &id));
+    plane.wait_until("its node to go", || plane.get(&format!("Node/{id}")).is_none());
+    follow(plane, wanted);
+    print_bill(plane, tonnage);
+}
+
 fn main() -> anyhow::Result<()> {
     let (arguments, root) = (Arguments::parse(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
     let binary = build_tonnage(&root)?;
     println!("Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager on loopback");
     let plane = ControlPlane::start();
-    plane.apply(&manifests::read(&root.join("examples/nodepool.yaml")));
+    let types = Type::all_of(&tonnage_manifests::catalog::load("aws")?);
+    let cloud = (arguments.provider == Provider::Aws).then(|| AwsServer::start(types, Clock::Real(Instant::now())));
+    let (pool, flags, variables) = match &cloud {
+        None => ("nodepool", format!("--provider=simulated --catalog={CATALOG}"), Vec::new()),
+        Some(cloud) => {
+            cloud.join(&plane);
+            (
+                "aws",
+                format!("--provider=aws --cluster-name={} --interruption-queue={}", aws::CLUSTER, aws::QUEUE),
+                cloud.variables(),
+            )
+        }
+    };
+    plane.apply(&manifests::read(&root.join(format!("examples/{pool}.yaml"))));
     if !arguments.usage.is_empty() {
         let metrics = MetricsApi::start(&plane);
         for [app, cpu, memory] in &arguments.usage {
@@ -102,13 +137,18 @@ fn main() -> anyhow::Result<()> {
         }
     }
     let _tonnage = (!arguments.empty).then(|| {
-        println!("Starting `tonnage run --provider simulated --catalog {CATALOG}`");
-        let tonnage = Autoscaler::start(&plane, &binary, &["--catalog", CATALOG]);
+        println!("Starting `tonnage run {flags}` with examples/{pool}.yaml");
+        let all: Vec<_> = flags.split(' ').chain(variables.iter().map(String::as_str)).collect();
+        let tonnage = Autoscaler::start(&plane, &binary, &all);
         let shop = manifests::read(&root.join("examples/shop.yaml"));
         println!("Deploying examples/shop.yaml\n");
         plane.apply(&shop);
-        follow(&plane, shop.iter().filter_map(|workload| workload["spec"]["replicas"].as_u64()).sum::<u64>() as usize);
+        let wanted = shop.iter().filter_map(|workload| workload["spec"]["replicas"].as_u64()).sum::<u64>() as usize;
+        follow(&plane, wanted);
         print_bill(&plane, &tonnage);
+        if let Some(cloud) = &cloud {
+            interrupt(&plane, &tonnage, cloud, wanted);
+        }
         tonnage
     });
     if arguments.keep || arguments.empty {
@@ -116,6 +156,12 @@ fn main() -> anyhow::Result<()> {
             "\nThe cluster runs until Ctrl-C. In another shell:\n  export KUBECONFIG={}",
             plane.kubeconfig().display()
         );
+        for variable in &variables {
+            println!("  export {variable}");
+        }
+        if arguments.empty {
+            println!("  tonnage run {flags}");
+        }
         loop {
             std::thread::park();
         }

@@ -57,6 +57,9 @@ spec:
             {{- with .Values.provider }}
             - --provider={{ . }}
             {{- end }}
+            {{- if and (eq .Values.provider "aws") .Values.aws.clusterName }}
+            - --enable-node-pools
+            {{- end }}
             {{- range $gate, $isOn := .Values.featureGates }}
             - {{ printf "--feature-gates=%s=%t" $gate $isOn | quote }}
             {{- end }}

@@ -1,4 +1,4 @@
-//! The instance types that a cloud offers to the pools.
+//! The instance types that a cloud offers to the pools, and the conditions of its classes.
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -9,8 +9,22 @@ use tonnage_state::convert;
 use crate::context::Context;
 use crate::registry::Registry;
 
+fn describe_classes(state: &State, all: &mut Registry) -> prometheus::Result<()> {
+    let labels = ["name", "namespace", "type", "status", "reason"];
+    let count = all.gauge("operator_ec2nodeclass_status_condition_count", "1 for each condition.", &labels)?;
+    for (name, class) in state.classes.get("EC2NodeClass").into_iter().flatten() {
+        for condition in class.data["status"]["conditions"].as_array().into_iter().flatten() {
+            let [kind, status, reason] =
+                ["type", "status", "reason"].map(|it| condition[it].as_str().unwrap_or_default());
+            count.with_label_values(&[name, "", kind, status, reason]).set(1.0);
+        }
+    }
+    Ok(())
+}
+
 /// Only those that some pool allows, since a region has tens of thousands of offerings.
 pub fn describe(_: &Context, state: &mut State, all: &mut Registry) -> prometheus::Result<()> {
+    describe_classes(state, all)?;
     let mut gauge = |name: &str, help, labels: &[&str]| {
         all.gauge(&format!("karpenter_cloudprovider_instance_type_{name}"), help, labels)
     };

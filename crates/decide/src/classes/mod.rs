@@ -199,6 +199,11 @@ impl Progress {
                 result.err().map(|error| ("FailedFinalizing", error.to_string()))
             }
             Some(Waiting::Write(call)) => match context.reply(call)? {
+                // The API server has changed nothing, as when an older CRD prunes a field of the status.
+                Ok(reply) if reply["metadata"]["resourceVersion"] == json!(self.written_over) => {
+                    (self.written_over, self.paused_until) = (None, Some(context.after(RETRY)));
+                    None
+                }
                 Ok(_) => None,
                 Err(error) if error.is_outdated() => {
                     (self.written_over, self.paused_until) = (None, Some(context.after(AFTER_CONFLICT)));
@@ -258,10 +263,9 @@ fn note_resolution(
 
 /// The next patch that the class needs.
 fn outstanding(class: &DynamicObject, resolved: &ResolvedClass) -> Option<Value> {
-    let mut fields = resolved.status.iter().filter_map(Value::as_object).flatten();
-    if fields.any(|(field, value)| class.data["status"][field] != *value) {
-        return Some(json!({"status": resolved.status}));
+    if resolved.annotations.iter().any(|(key, value)| class.annotations().get(key) != Some(value)) {
+        return Some(json!({"metadata": {"annotations": resolved.annotations}}));
     }
-    let is_annotated = resolved.annotations.iter().all(|(key, value)| class.annotations().get(key) == Some(value));
-    (!is_annotated).then(|| json!({"metadata": {"annotations": resolved.annotations}}))
+    let mut fields = resolved.status.iter().filter_map(Value::as_object).flatten();
+    fields.any(|(field, value)| class.data["status"][field] != *value).then(|| json!({"status": resolved.status}))
 }

@@ -114,7 +114,12 @@ pub fn node_without_claim(
     // An empty node is looked at twice, for a pod that lands as it is closed.
     } else if context.since(*memory.empty_since.get_or_insert(context.now)) >= DRAIN_POLL {
         let age = node.created.map_or(Duration::ZERO, |created| context.since(created));
-        let machine = || MachineRef { claim: name.clone(), provider_id: Some(node.provider_id.to_string()), age };
+        let machine = || MachineRef {
+            claim: name.clone(),
+            provider_id: Some(node.provider_id.to_string()),
+            age,
+            abandoned_for: None,
+        };
         if !round.is_gone(position, machine)? {
             return Continue(TERMINATION_POLL);
         }

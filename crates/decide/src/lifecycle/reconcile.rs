@@ -6,6 +6,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use serde_json::json;
 use tonnage_api::marks;
+use tonnage_provider::Outcome;
 use tonnage_state::{ClaimRecord, Host, NodeRecord};
 
 use super::step::{Flow, Memory, RESYNC, Round, Step, send};
@@ -59,7 +60,9 @@ pub fn step(
         adopt(context, &claim, &nodes)?;
     }
     interruption::act_on_notice(context, state, &claim)?;
-    if claim.is_deleting() {
+    // A machine that has just been launched is recorded first, since its cloud may not list it yet.
+    let is_unrecorded = claim.provider_id().is_none() && matches!(round.launched, Some(Ok(Outcome::Launched(_))));
+    if claim.is_deleting() && !is_unrecorded {
         return termination::terminate(context, state, &claim, &nodes, round, memory);
     }
     if claim.provider_id().is_none() {

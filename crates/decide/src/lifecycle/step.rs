@@ -118,6 +118,7 @@ pub fn claim_machine(context: &Context, claim: &ClaimRecord) -> MachineRef {
         claim: claim.name.clone(),
         provider_id: claim.provider_id().map(Into::into),
         age: claim.machine_age(context.now),
+        abandoned_for: None,
     }
 }
 

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tonnage_api::marks;
 use tonnage_model::keys;
+use tonnage_provider::MachineRef;
 use tonnage_state::{ClaimRecord, Host, NodeRecord, PodRecord, Role};
 
 use super::drain::Drain;
@@ -62,7 +63,7 @@ pub fn terminate(
     if is_in_group {
         Continue(await_removal(context, state, claim, &nodes[0]))
     } else {
-        finalize(context, claim, nodes, round)
+        finalize(context, claim, nodes, round, memory)
     }
 }
 
@@ -208,16 +209,25 @@ fn drain(
 }
 
 /// Terminates a pool's machine, and lets its Node and then its claim go.
-fn finalize(context: &Context, claim: &ClaimRecord, nodes: &[NodeRecord], round: &Round) -> Flow<Duration> {
+fn finalize(
+    context: &Context,
+    claim: &ClaimRecord,
+    nodes: &[NodeRecord],
+    round: &Round,
+    memory: &Memory,
+) -> Flow<Duration> {
     let Some((supplier, _)) = context.suppliers.of_class(&claim.object.spec.node_class_ref) else {
         return Break(Step::Done);
     };
-    if !round.is_gone(supplier, || claim_machine(context, claim))? {
+    let deleted = claim.object.metadata.deletion_timestamp.as_ref().map(|time| time.0);
+    let is_open =
+        claim.annotation(marks::LAUNCH_ATTEMPT).is_some_and(|it| memory.refused_attempt.as_deref() != Some(it));
+    let abandoned_for = deleted.filter(|_| is_open).map(|time| context.since(time));
+    if !round.is_gone(supplier, || MachineRef { abandoned_for, ..claim_machine(context, claim) })? {
         return Continue(TERMINATION_POLL);
     }
     let [pool, capacity_type, zone] =
         [keys::NODE_POOL, keys::CAPACITY_TYPE, keys::ZONE].map(|key| claim.labels.text(key));
-    let deleted = claim.object.metadata.deletion_timestamp.as_ref().map(|time| time.0);
     let seconds = |metric: &'static Metric, since: Option<Timestamp>| {
         since.map(|since| metric.sample(&[pool], context.since(since).as_secs_f64()))
     };

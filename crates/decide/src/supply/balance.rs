@@ -40,6 +40,7 @@ fn are_alike(snapshot: &Snapshot, pools: [&Pool; 2], rules: &GroupRules) -> bool
     }
     let is_ignored = |key: &str| {
         template::is_zonal(key)
+            || key == "lifecycle"
             || NAMES_A_GROUP.iter().any(|end| key.ends_with(end))
             || rules.balancing_ignore_label.iter().any(|ignored| ignored == key)
     };

@@ -1,7 +1,5 @@
 //! Terminates the machines that we launched and that have neither a claim nor a registered Node, two listings in a row.
 
-use std::time::Duration;
-
 use rustc_hash::FxHashSet;
 use tonnage_provider::{Launched, MachineRef, Termination};
 
@@ -61,7 +59,7 @@ impl StrayMachines {
                 }
                 let unused = strays.drain(..).filter(|machine| !state.cluster.is_machine_in_use(&machine.provider_id));
                 let calls = unused.map(|Launched { claim, provider_id }| {
-                    let machine = MachineRef { claim, provider_id: Some(provider_id.clone()), age: Duration::ZERO };
+                    let machine = MachineRef { claim, provider_id: Some(provider_id.clone()), ..MachineRef::default() };
                     (
                         provider_id,
                         context.call_provider(supplier, Guard::Leader, |call| ProviderCall::Terminate(call, machine)),

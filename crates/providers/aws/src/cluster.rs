@@ -48,9 +48,13 @@ impl ClusterFacts {
     }
 
     /// It does without EKS where the flags say enough.
-    pub async fn get(&self) -> Result<Cluster, Error> {
-        let (control_plane, described) = tokio::join!(self.kubernetes.describe(), self.described());
-        let (control_plane, settings) = (control_plane?, &self.settings);
+    pub async fn get(&self, needs_cidr: bool) -> Result<Cluster, Error> {
+        let settings = &self.settings;
+        let is_told = settings.cluster_endpoint.is_some() && settings.certificate_authority.is_some();
+        let needs_eks = needs_cidr || settings.takes_version_from_eks || !is_told;
+        let described = async { if needs_eks { self.described().await } else { Ok(Arc::default()) } };
+        let (control_plane, described) = tokio::join!(self.kubernetes.describe(), described);
+        let control_plane = control_plane?;
         let of_eks = |pointer: &str, flag: &str| match &described {
             Ok(cluster) => {
                 let text = cluster.pointer(pointer).and_then(Value::as_str).map(String::from);

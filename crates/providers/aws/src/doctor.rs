@@ -62,7 +62,11 @@ async fn reads(ec2: &Ec2, classes: &[DynamicObject]) -> Vec<Check> {
         (Action::DescribeImages, json!({"Filter": [filter("name", [NOTHING])], "Owner": ["self"]}), None),
         (Action::DescribeInstanceStatus, page(), Some("failed status checks go unnoticed")),
         (Action::DescribeSpotPriceHistory, page(), Some("spot nodes are never replaced to save")),
-        (Action::GetParameter, json!({"Name": format!("/aws/service/{NOTHING}")}), Some("no alias can be used")),
+        (
+            Action::GetParameter,
+            json!({"Name": format!("/aws/service/eks/optimized-ami/{NOTHING}")}),
+            Some("no alias can be used"),
+        ),
     ];
     let always = [
         Action::DescribeInstances,
@@ -119,12 +123,15 @@ async fn queue(ec2: &Ec2) -> Vec<Check> {
         .call(Action::ReceiveMessage, json!({"QueueUrl": url, "VisibilityTimeout": 0, "WaitTimeSeconds": 0}))
         .await;
     let deleted = ec2.api.call(Action::DeleteMessage, json!({"QueueUrl": url, "ReceiptHandle": NOTHING})).await;
+    if let Err(error) = &received
+        && error.kind == ErrorKind::Invalid
+    {
+        return vec![("--interruption-queue".into(), Verdict::Failed(error.to_string()))];
+    }
     let deleted = unless(deleted, |error| error.kind == ErrorKind::Invalid);
-    vec![
-        verdict(Action::GetQueueUrl, Ok(()), None),
-        verdict(Action::ReceiveMessage, received.map(drop), None),
-        verdict(Action::DeleteMessage, deleted.map(drop), None),
-    ]
+    let named = (ec2.settings.queue.as_ref() != Some(url)).then(|| verdict(Action::GetQueueUrl, Ok(()), None));
+    let used = [(Action::ReceiveMessage, received), (Action::DeleteMessage, deleted)];
+    named.into_iter().chain(used.map(|(action, result)| verdict(action, result.map(drop), None))).collect()
 }
 
 /// Policies allow these by a resource's tags, so they can be tried only on resources of this cluster.
@@ -212,7 +219,7 @@ async fn class(ec2: &Ec2, class: &DynamicObject) -> Vec<Check> {
 }
 
 pub async fn check_pools(ec2: &Ec2, classes: &[DynamicObject]) -> Vec<Check> {
-    let mut checks = reads(ec2, classes).await;
+    let (mut checks, ()) = tokio::join!(reads(ec2, classes), ec2.resolver.region.fetch_prices());
     checks.extend(queue(ec2).await);
     let mut of_classes = Vec::new();
     for object in classes {

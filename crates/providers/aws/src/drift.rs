@@ -13,8 +13,9 @@ use crate::keys;
 use crate::resolution::Resolution;
 
 const CLASS_DRIFT: &str = "NodeClassDrift";
+pub const RESERVATION_DRIFT: &str = "CapacityReservationDrift";
 pub const REASONS: [&str; 6] =
-    [CLASS_DRIFT, "AMIDrift", "SecurityGroupDrift", "SubnetDrift", "CapacityReservationDrift", "PlacementGroupDrift"];
+    [CLASS_DRIFT, "AMIDrift", "SecurityGroupDrift", "SubnetDrift", RESERVATION_DRIFT, "PlacementGroupDrift"];
 /// A new instance may not show its reservation before this.
 const RESERVATION_SHOWS_AFTER: Duration = Duration::from_mins(1);
 

@@ -21,6 +21,8 @@ use crate::settings::Settings;
 
 /// Until then, that EC2 does not list an instance proves nothing.
 const LISTED_AFTER: Duration = Duration::from_mins(5);
+/// A deleted claim waits this long for an instance that it may have. One that shows later is collected as a stray.
+const AWAITED_FOR: Duration = Duration::from_mins(1);
 /// Between the clocks of EC2 and the API server.
 const CLOCK_SKEW: Duration = Duration::from_secs(30);
 const LISTING_KEPT: Duration = Duration::from_secs(20);
@@ -107,13 +109,15 @@ impl Instances {
         }
     }
 
-    async fn describe(&self, filters: Vec<Value>) -> Result<Vec<Instance>, ApiError> {
+    async fn query(&self, fields: Value) -> Result<Vec<Instance>, ApiError> {
         let read = |reservation: &Value| {
             reservation.list("instancesSet").iter().filter_map(|it| Instance::read(it, &self.settings)).collect_vec()
         };
-        self.api
-            .list(Action::DescribeInstances, json!({"Filter": filters, "MaxResults": 1000}), "reservationSet", read)
-            .await
+        self.api.list(Action::DescribeInstances, fields, "reservationSet", read).await
+    }
+
+    async fn describe(&self, filters: Vec<Value>) -> Result<Vec<Instance>, ApiError> {
+        self.query(json!({"Filter": filters, "MaxResults": 1000})).await
     }
 
     /// This cluster's, with those that have just been terminated. A failure is never covered by an old listing.
@@ -137,7 +141,13 @@ impl Instances {
                 .map(|it| (it.id.clone(), Ok(it)))
                 .collect())
         };
-        self.by_id.ask(&self.api, id, describe).await
+        match self.by_id.ask(&self.api, id, describe).await {
+            // During a zone's outage, EC2 may answer only calls that name instances in other zones.
+            Err(error) if error.kind == ErrorKind::Unknown => {
+                Ok(unless(self.query(json!({"InstanceId": [id]})).await, ApiError::is_not_found)?.pop())
+            }
+            answer => answer,
+        }
     }
 
     /// Those that were launched for the claim and are not ending. An older one was for another claim of its name.
@@ -189,7 +199,11 @@ impl Instances {
         let found = match machine.provider_id.as_deref() {
             None => {
                 let created = Timestamp::now().saturating_sub(machine.age).unwrap_or(Timestamp::MIN);
-                self.of_claim(&machine.claim, created).await?
+                let found = self.of_claim(&machine.claim, created).await?;
+                if found.is_empty() && machine.abandoned_for.is_some_and(|time| time < AWAITED_FOR) {
+                    return Ok(Termination::Started);
+                }
+                found
             }
             Some(provider_id) => {
                 let id = keys::instance_id(provider_id)

@@ -9,6 +9,7 @@ mod drift;
 mod fleet;
 mod groups;
 mod health;
+mod inheritance;
 mod instances;
 pub mod keys;
 pub mod offline;

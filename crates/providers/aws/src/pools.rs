@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -52,6 +53,7 @@ pub struct Ec2 {
     pub(crate) instances: Arc<Instances>,
     pub(crate) queue: Option<Queue>,
     launcher: Launcher,
+    are_statuses_denied: AtomicBool,
     statuses: Cache<(), HashMap<String, (&'static str, Notice)>>,
 }
 
@@ -65,6 +67,7 @@ impl Ec2 {
             resolver: Resolver::new(region, ClusterFacts::new(api.clone(), settings.clone(), kubernetes), templates),
             queue: settings.queue.as_ref().map(|name| Queue::new(api.clone(), name)),
             statuses: Cache::default(),
+            are_statuses_denied: AtomicBool::new(false),
             api,
             settings,
             instances,
@@ -80,6 +83,19 @@ impl Ec2 {
     pub async fn collect_profiles(&self) -> Result<(), Error> {
         self.machines().await?;
         Ok(self.resolver.profiles.collect().await?)
+    }
+
+    /// An old status must not drain an instance that has recovered, so a failure leaves none.
+    async fn unhealthy(&self) -> HashMap<String, (&'static str, Notice)> {
+        if self.are_statuses_denied.load(Ordering::Relaxed) {
+            return HashMap::new();
+        }
+        health::unhealthy(&self.api).await.unwrap_or_else(|error| {
+            let is_denied = error.code == "UnauthorizedOperation";
+            self.are_statuses_denied.store(is_denied, Ordering::Relaxed);
+            tracing::warn!(%error, until_restart = is_denied, "cannot read the status checks");
+            HashMap::new()
+        })
     }
 
     async fn shift_test(&self) -> impl Fn(&Instance) -> bool {
@@ -166,13 +182,8 @@ impl Provider for Ec2 {
         self.resolver
             .profiles
             .note_use(claims.iter().filter_map(|claim| Some(claim.annotations.get(keys::PROFILE)?.as_str())));
-        // An old status must not drain an instance that has recovered, so a failure leaves none.
-        let statuses = async {
-            Ok(health::unhealthy(&self.api).await.unwrap_or_else(|error| {
-                tracing::warn!(%error, "cannot read the status checks");
-                HashMap::new()
-            }))
-        };
+
+        let statuses = async { Ok(self.unhealthy().await) };
         let (listing, unhealthy) =
             tokio::try_join!(self.instances.list(), self.statuses.get(&self.api.clock, (), STATUS_KEPT, statuses))?;
         let resolutions = classes
@@ -187,7 +198,15 @@ impl Provider for Ec2 {
             if let Some((resolution, annotations)) =
                 resolutions.get(&claim.class).filter(|_| !claim.is_deleting && !instance.is_ending())
             {
-                drift::judge(&mut finding, claim, instance, (resolution, annotations), self.settings.uses_reservations);
+                let (class, uses_reservations) = ((&**resolution, *annotations), self.settings.uses_reservations);
+                drift::judge(&mut finding, claim, instance, class, uses_reservations);
+                // The listing may be from before the reservation ended, which only relabels its nodes.
+                if finding.drift.as_ref().is_some_and(|drift| drift.reason == drift::RESERVATION_DRIFT) {
+                    finding = Finding { claim: claim.name.clone(), ..Finding::default() };
+                    if let Ok(Some(fresh)) = self.instances.get(&instance.id).await {
+                        drift::judge(&mut finding, claim, &fresh, class, uses_reservations);
+                    }
+                }
             }
             if instance.is_ending() && !claim.is_deleting {
                 finding.notice = Some(queue::terminating());

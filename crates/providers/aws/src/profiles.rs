@@ -155,7 +155,9 @@ impl Profiles {
             return Ok(());
         }
         let mut all = unless(self.under(&format!("{}{uid}/", self.path())).await, is_needless)?;
-        if let Some(current) = current.filter(|_| has_role) {
+        if let Some(current) =
+            current.filter(|name| has_role && all.iter().all(|it| it["InstanceProfileName"] != *name))
+        {
             all.extend(self.get(current).await?.filter(|profile| self.is_managed(profile, class)));
         }
         for profile in all {

@@ -47,7 +47,7 @@ pub fn read_event(event: &Value) -> Option<(Vec<&str>, Notice)> {
             "rebalance_recommendation",
             "The spot instance is at raised risk",
             Response::Report,
-            true,
+            false,
         ),
         ("aws.ec2", "EC2 Instance State-change Notification", "stopping" | "stopped") => notice(
             "InstanceStopping",

@@ -14,12 +14,13 @@ use tonnage_transport::Moment;
 
 use crate::api::wire::Fields;
 use crate::catalog::{Market, Zone, catalog};
+use crate::class::family::Family;
 use crate::class::{Class, HASH_VERSION};
 use crate::cluster::{ClusterFacts, SHIFTS_KEPT, certificates};
+use crate::inheritance::{self, is_foreign};
 use crate::keys;
 use crate::profiles::Profiles;
 use crate::resolution::Resolution;
-use crate::selectors::images::{ALIAS_KEPT, Image};
 use crate::selectors::network::Subnet;
 use crate::selectors::{REFRESH, Selection, Selectors, Unmet};
 use crate::status::{PROFILE, Status, VALIDATION};
@@ -31,6 +32,8 @@ use crate::validation::{KEPT, Trial};
 /// While AWS has not answered something.
 const SOON: Duration = Duration::from_secs(6);
 
+const PROFILE_SHOWS_WITHIN: Duration = Duration::from_mins(2);
+
 #[derive(Clone, Default)]
 struct Known {
     /// `None` while the class as it is now cannot be resolved.
@@ -39,8 +42,10 @@ struct Known {
     catalog: Arc<Catalog>,
     /// What was tried, the verdict, and until when it holds.
     validation: Option<(String, Result<(), Unmet>, Moment)>,
-    /// The images that Karpenter had chosen for an alias, with the terms and version that they are for and until when.
-    inherited: Option<(Arc<Vec<Image>>, String, Moment)>,
+    /// Of [`inheritance::ANNOTATION`].
+    kept_images: Option<String>,
+    /// What was last tried, and since when.
+    first_tried: Option<(String, Moment)>,
 }
 
 pub struct Resolver {
@@ -54,10 +59,6 @@ pub struct Resolver {
 
 fn version(class: &DynamicObject) -> (Option<String>, Option<i64>) {
     (class.uid(), class.metadata.generation)
-}
-
-fn is_foreign(annotations: &BTreeMap<String, String>) -> bool {
-    annotations.get(keys::CLASS_HASH_VERSION).is_some_and(|version| version != HASH_VERSION)
 }
 
 impl Resolver {
@@ -107,6 +108,8 @@ impl Resolver {
         let annotations = hash.map(|hash| {
             [(keys::CLASS_HASH.into(), hash), (keys::CLASS_HASH_VERSION.into(), HASH_VERSION.into())].into()
         });
+        let mut annotations: BTreeMap<_, _> = annotations.unwrap_or_default();
+        annotations.extend(known.kept_images.take().map(|note| (inheritance::ANNOTATION.into(), note)));
         let refresh = match &outcome {
             Err(Unmet { is_definite: false, .. }) => SOON,
             _ if is_compared => SOON,
@@ -115,7 +118,7 @@ impl Resolver {
         };
         let resolved = ResolvedClass {
             status: Some(status.finish()),
-            annotations: annotations.unwrap_or_default(),
+            annotations,
             estimated: &[CPU, MEMORY, PODS, EPHEMERAL_STORAGE, keys::POD_ENI],
             revision: known.current.as_ref().map(|it| it.revision()).unwrap_or_default(),
             refresh_after: Some(refresh),
@@ -137,7 +140,8 @@ impl Resolver {
         let (api, settings) = (&*self.facts.api, &*self.facts.settings);
         let unanswered =
             |reason, cause: &dyn std::fmt::Display| Unmet { is_definite: false, reason, message: cause.to_string() };
-        let cluster = self.facts.get().await.or_else(|error| old.as_ref().map(|old| old.cluster.clone()).ok_or(error));
+        let cluster = self.facts.get(class.family == Family::Al2023).await;
+        let cluster = cluster.or_else(|error| old.as_ref().map(|old| old.cluster.clone()).ok_or(error));
         let cluster = cluster.map_err(|error| unanswered("ClusterResolutionFailed", &error))?;
         let (mut selection, profile, types, offerings, prices) = tokio::join!(
             self.selectors.select(api, settings, &class, &cluster.version, &query.claims),
@@ -146,7 +150,11 @@ impl Resolver {
             self.region.offerings(),
             self.region.prices(),
         );
-        self.inherit_images(query, &class, &cluster.version, known, status, &mut selection);
+        if let Some((images, note)) =
+            inheritance::kept_images(&query.class, &class, &cluster.version, status.holds("AMIsReady"))
+        {
+            (selection.images, known.kept_images) = (Ok(Arc::new(images)), Some(note));
+        }
         status.set_selection(&selection);
         match &profile {
             Ok(None) => status.set(PROFILE, Ok(())),
@@ -223,32 +231,6 @@ impl Resolver {
         }
     }
 
-    /// Karpenter notices an alias's new release up to a day late. Keeping its choice that long keeps a takeover from
-    /// replacing any node.
-    fn inherit_images(
-        &self,
-        query: &ClassQuery,
-        class: &Class,
-        kubernetes: &str,
-        known: &mut Known,
-        status: &Status,
-        selection: &mut Selection,
-    ) {
-        let (now, terms) = (self.facts.api.clock.now(), format!("{:?} {kubernetes}", class.alias));
-        if class.alias.is_some()
-            && known.inherited.is_none()
-            && is_foreign(query.class.annotations())
-            && status.holds("AMIsReady")
-        {
-            let stored = serde_json::from_value::<Vec<Image>>(query.class.data["status"]["amis"].clone()).ok();
-            let stored = stored.filter(|all| !all.is_empty() && all.iter().all(|image| !image.deprecated));
-            known.inherited = stored.map(|all| (Arc::new(all), terms.clone(), now + ALIAS_KEPT));
-        }
-        if let Some((images, ..)) = known.inherited.as_ref().filter(|(_, of, until)| *of == terms && now < *until) {
-            selection.images = Ok(images.clone());
-        }
-    }
-
     /// A call that gives no verdict leaves a class that was valid so.
     async fn validate(
         &self,
@@ -269,7 +251,10 @@ impl Resolver {
         {
             return verdict.clone();
         }
-        let verdict = trial.run(api, &self.templates).await;
+        known.first_tried.take_if(|(first, _)| *first != tried);
+        let (_, since) = known.first_tried.get_or_insert_with(|| (tried.clone(), api.clock.now()));
+        let is_new = api.clock.now().saturating_sub(*since) < PROFILE_SHOWS_WITHIN;
+        let verdict = trial.run(api, &self.templates, is_new).await;
         match &verdict {
             Err(Unmet { is_definite: false, .. }) if was_valid => return Ok(()),
             Err(Unmet { is_definite: false, .. }) => {}

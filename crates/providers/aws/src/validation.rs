@@ -37,10 +37,10 @@ pub struct Trial<'r> {
     data: Value,
 }
 
-fn unmet(reason: &'static str, error: &ApiError) -> Unmet {
+fn unmet(reason: &'static str, error: &ApiError, is_new: bool) -> Unmet {
     // A profile or template that was just made is unknown to EC2 for some seconds.
-    let is_early = error.message.to_lowercase().replace(' ', "").contains("instanceprofile")
-        || error.code.starts_with("InvalidLaunchTemplate");
+    let names_profile = error.message.to_lowercase().replace(' ', "").contains("instanceprofile");
+    let is_early = (is_new && names_profile) || error.code.starts_with("InvalidLaunchTemplate");
     let is_definite = error.kind == ErrorKind::Denied || (error.kind == ErrorKind::Invalid && !is_early);
     Unmet { is_definite, reason, message: error.to_string() }
 }
@@ -139,14 +139,17 @@ impl<'r> Trial<'r> {
         result
     }
 
-    pub async fn run(&self, api: &Api, templates: &Templates) -> Result<(), Unmet> {
+    /// `is_new` while the class's profile may have just been made.
+    pub async fn run(&self, api: &Api, templates: &Templates, is_new: bool) -> Result<(), Unmet> {
         let template = templates.ensure(self.data.clone(), &self.variant.tags).await;
-        let template = template.map_err(|error| unmet("CreateLaunchTemplateAuthCheckFailed", &error))?;
+        let template = template.map_err(|error| unmet("CreateLaunchTemplateAuthCheckFailed", &error, is_new))?;
         let result = async {
             self.create_fleet_dry(api, template.clone())
                 .await
-                .map_err(|error| unmet("CreateFleetAuthCheckFailed", &error))?;
-            self.run_instances_dry(api, &template).await.map_err(|error| unmet("RunInstancesAuthCheckFailed", &error))
+                .map_err(|error| unmet("CreateFleetAuthCheckFailed", &error, is_new))?;
+            self.run_instances_dry(api, &template)
+                .await
+                .map_err(|error| unmet("RunInstancesAuthCheckFailed", &error, is_new))
         };
         let result = result.await;
         if result.is_err() {

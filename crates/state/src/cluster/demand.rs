@@ -91,8 +91,18 @@ impl ClusterState {
     pub fn will_move(&self, pod: &PodRecord) -> bool {
         match pod.deleted {
             Some(_) => pod.comes_back(),
-            None => pod.comes_back() && !pod.is_protected(self.now) && !self.is_under_closed_budget(pod),
+            None => {
+                let may_be_evicted = || !pod.is_protected(self.now) && !self.is_under_closed_budget(pod);
+                pod.comes_back() && (may_be_evicted() || self.loses_its_machine(pod))
+            }
         }
+    }
+
+    /// Whether its cloud has named the time at which it takes the pod's machine away.
+    fn loses_its_machine(&self, pod: &PodRecord) -> bool {
+        let host = pod.node.as_ref().map(|node| self.host_of(node));
+        let notice = host.as_ref().and_then(|host| self.parts_of(host).0?.annotation(tonnage_api::marks::INTERRUPTED));
+        notice.is_some_and(|ends| ends.parse::<jiff::Timestamp>().is_ok())
     }
 
     /// Whether it gets room only through a ProvisioningRequest.

@@ -1,6 +1,7 @@
-//! Stand-ins for clouds, each on its real wire protocol. All keep their machines in a [`Fleet`].
+//! Stand-ins for clouds, each on its real wire protocol. Those with only groups keep them in a [`Fleet`].
 
 mod arm;
+pub mod aws;
 mod cluster_api;
 mod fleet;
 mod grpc;

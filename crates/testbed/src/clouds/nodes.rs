@@ -13,7 +13,7 @@ use crate::POLL;
 use crate::api::send;
 use crate::{ControlPlane, items, name};
 
-fn ready(is_ready: bool) -> Value {
+pub(super) fn ready(is_ready: bool) -> Value {
     let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
     let (status, reason) = if is_ready { ("True", "KubeletReady") } else { ("False", "KubeletNotReady") };
     json!([{"type": "Ready", "status": status, "reason": reason, "lastHeartbeatTime": now, "lastTransitionTime": now}])

@@ -1,5 +1,6 @@
 //! `cargo bench`: price, floor, time and memory, offline and on a real control plane. See docs/performance.md.
 
+mod aws;
 mod generate;
 mod groups;
 mod growth;
@@ -42,6 +43,9 @@ struct Arguments {
     /// Also run each scenario on a real control plane
     #[arg(long)]
     live: bool,
+    /// Also run each scenario through the stand-in for AWS, and count the calls of an idle cluster
+    #[arg(long)]
+    aws: bool,
     /// A Karpenter binary with the KWOK provider, to run beside Tonnage. Implies --live
     #[arg(long, value_name = "PATH")]
     karpenter: Option<PathBuf>,
@@ -120,6 +124,9 @@ fn main() -> anyhow::Result<()> {
     }
     if has_replay {
         replay::run(arguments.seed, arguments.minutes)?;
+    }
+    if arguments.aws {
+        aws::run(&scenarios, &results)?;
     }
     if let Some(peer) = &arguments.cluster_autoscaler {
         groups::run(&scenarios, &results, peer)?;

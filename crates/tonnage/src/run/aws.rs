@@ -32,6 +32,11 @@ pub struct AwsOptions {
     /// The EKS cluster's name, which is in every tag. With it, NodePools get EC2 instances
     #[arg(long, env, value_name = "NAME", default_value = "", hide_default_value = true, num_args = 0..=1, default_missing_value = "")]
     cluster_name: String,
+    /// Serve NodePools although Auto Scaling groups are named too. Cluster Autoscaler's users pass --cluster-name for
+    /// other reasons
+    #[arg(long, env, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1)]
+    #[arg(action = ArgAction::Set, value_parser = super::election::switch, hide_possible_values = true)]
+    pub(super) enable_node_pools: bool,
     /// The API server's URL for nodes [default: from EKS]
     #[arg(long, env, value_name = "URL", default_value = "", hide_default_value = true)]
     cluster_endpoint: String,
@@ -69,7 +74,7 @@ pub struct AwsOptions {
     #[arg(long, env, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1)]
     #[arg(action = ArgAction::Set, value_parser = super::election::switch, hide_possible_values = true)]
     enable_zonal_shift: bool,
-    /// Pods take no addresses from their node's subnet, as with custom networking or an overlay network
+    /// Pods take no addresses from their node's subnet, as in an overlay network. --reserved-enis implies it
     #[arg(long, env, value_name = "BOOL", default_value = "false", default_missing_value = "true", num_args = 0..=1)]
     #[arg(action = ArgAction::Set, value_parser = super::election::switch, hide_possible_values = true)]
     separate_pod_network: bool,
@@ -169,7 +174,7 @@ impl AwsOptions {
             image_refresh: self.ami_refresh_interval,
             subnet_refresh: self.subnet_refresh_interval,
             follows_zonal_shift: self.enable_zonal_shift,
-            checks_subnet_addresses: !self.separate_pod_network,
+            checks_subnet_addresses: !self.separate_pod_network && self.reserved_enis == 0,
             uses_reservations,
         };
         Ok(Ec2::new(region, settings, Box::new(ApiServer(client))))

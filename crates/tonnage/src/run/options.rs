@@ -75,7 +75,9 @@ impl Options {
     }
 
     pub(super) fn has_ec2_pools(&self) -> bool {
-        self.provider.contains(&Provider::Aws) && self.aws.has_cluster()
+        self.provider.contains(&Provider::Aws)
+            && self.aws.has_cluster()
+            && (self.aws.enable_node_pools || !self.sources.names_groups())
     }
 
     pub(super) fn group_provider(&self) -> Option<Provider> {
@@ -106,6 +108,10 @@ impl Options {
         anyhow::ensure!(
             self.cloud() != Some(Provider::Aws) || self.has_ec2_pools() || self.sources.names_groups(),
             "--provider=aws needs --cluster-name for NodePools, or --node-group-auto-discovery or --nodes for Auto Scaling groups"
+        );
+        anyhow::ensure!(
+            !self.aws.enable_node_pools || self.has_ec2_pools(),
+            "--enable-node-pools needs --provider=aws and --cluster-name"
         );
         self.election.check()
     }

@@ -1,6 +1,7 @@
 //! `tonnage run` against etcd, kube-apiserver, kube-scheduler and kube-controller-manager. Each test has its own.
 
 mod admission;
+mod aws;
 mod capacity;
 mod chaos;
 mod consolidation;

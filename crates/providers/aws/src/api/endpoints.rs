@@ -37,11 +37,25 @@ fn url(source: &str, text: &str) -> Result<Url, EndpointError> {
     url.ok_or_else(|| EndpointError::NotUrl(source.into()))
 }
 
+/// Those whose regions start like this have their own domain, and their IAM in this region.
+const PARTITIONS: [[&str; 3]; 6] = [
+    ["cn-", "amazonaws.com.cn", "cn-north-1"],
+    ["eusc-", "amazonaws.eu", "eusc-de-east-1"],
+    ["eu-isoe-", "cloud.adc-e.uk", "eu-isoe-west-1"],
+    ["us-iso-", "c2s.ic.gov", "us-iso-east-1"],
+    ["us-isob-", "sc2s.sgov.gov", "us-isob-east-1"],
+    ["us-isof-", "csp.hci.ic.gov", "us-isof-south-1"],
+];
+
+fn partition(region: &str) -> Option<[&'static str; 3]> {
+    PARTITIONS.into_iter().find(|[prefix, ..]| region.starts_with(prefix))
+}
+
 /// The host before the partition's domain, and the signing region.
 fn public(service: Service, region: &str) -> (String, &str) {
     let is_in = |prefix| region.starts_with(prefix);
     match service {
-        Service::Iam if is_in("cn-") => ("iam.cn-north-1".into(), "cn-north-1"),
+        Service::Iam if let Some([.., home]) = partition(region) => (format!("iam.{home}"), home),
         Service::Iam if is_in("us-gov-") => ("iam.us-gov".into(), "us-gov-west-1"),
         Service::Iam => ("iam".into(), "us-east-1"),
         Service::Pricing => {
@@ -59,7 +73,7 @@ impl Endpoints {
         if region.is_empty() || !region.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-') {
             return Err(EndpointError::Region(region.into()));
         }
-        let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+        let domain = partition(region).map_or("amazonaws.com", |[_, domain, _]| domain);
         let each = Service::VARIANTS.iter().map(|&service| {
             let (host, signing_region) = public(service, region);
             let names = [
@@ -101,6 +115,10 @@ impl Endpoints {
         Ok(())
     }
 
+    pub fn has_pricing(&self) -> bool {
+        partition(&self.region).map_or(!self.region.starts_with("us-gov-"), |[prefix, ..]| prefix == "cn-")
+    }
+
     pub fn of(&self, service: Service) -> &Endpoint {
         &self.all[&service]
     }
@@ -118,6 +136,7 @@ mod tests {
     fn global_services_are_signed_for_their_home() {
         let of = |region, service| place(&Endpoints::new(region, &BTreeMap::new()).unwrap(), service);
         assert_eq!(of("eu-west-1", Service::Ec2), "https://ec2.eu-west-1.amazonaws.com/ eu-west-1");
+        assert_eq!(of("eusc-de-east-1", Service::Sqs), "https://sqs.eusc-de-east-1.amazonaws.eu/ eusc-de-east-1");
         assert_eq!(of("eu-west-1", Service::Iam), "https://iam.amazonaws.com/ us-east-1");
         assert_eq!(of("eu-west-1", Service::Pricing), "https://api.pricing.eu-central-1.amazonaws.com/ eu-central-1");
         assert_eq!(of("cn-northwest-1", Service::Iam), "https://iam.cn-north-1.amazonaws.com.cn/ cn-north-1");

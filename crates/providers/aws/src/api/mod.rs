@@ -120,6 +120,7 @@ impl Api {
             match (pause, error.kind) {
                 // That nothing was done this time says nothing about the time before.
                 (None, ErrorKind::Throttled | ErrorKind::Unsent) => return Err(unanswered.unwrap_or(error)),
+                (None, _) if action == Action::CreateFleet => return Err(unanswered.unwrap_or(error)),
                 (None, _) => return Err(error),
                 (Some(pause), ErrorKind::Throttled) => self.limiter.pause(action, self.clock.now() + *pause),
                 (Some(pause), _) => {
@@ -153,6 +154,11 @@ impl Api {
             }
         }
         Err(ApiError::new(action, ErrorKind::Unknown, format!("the listing has more than {MOST_PAGES} pages")))
+    }
+
+    /// For throttling that is reported inside a successful reply.
+    pub fn slow_down(&self, action: Action) {
+        self.limiter.pause(action, self.clock.now() + AFTER_THROTTLING[0]);
     }
 
     /// Whether EC2 would allow the call.

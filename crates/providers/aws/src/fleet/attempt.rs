@@ -44,6 +44,10 @@ impl Attempt {
         all.sorted_by_key(|(_, Override(.., rank))| *rank)
     }
 
+    pub fn token(&self, claim_uid: &str) -> String {
+        format!("{claim_uid}-{}", self.number)
+    }
+
     /// For CreateFleet. EC2 answers a repeated token with what it did the first time.
     pub fn request(&self, claim_uid: &str) -> Value {
         let configs = self.configs.iter().map(|Config { template, image, overrides }| {
@@ -54,7 +58,7 @@ impl Attempt {
         });
         let mut request = json!({
             "Type": "instant",
-            "ClientToken": format!("{claim_uid}-{}", self.number),
+            "ClientToken": self.token(claim_uid),
             "Context": self.context,
             "LaunchTemplateConfigs": configs.collect_vec(),
             "TargetCapacitySpecification": {"TotalTargetCapacity": 1, "DefaultTargetCapacityType": self.market},

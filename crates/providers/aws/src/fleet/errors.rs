@@ -53,6 +53,10 @@ impl Errors {
                 errors.note(error.text("errorCode"), error.text("errorMessage"), concerned, attempt, catalog);
             }
         }
+        // EC2 adds this code to whatever has kept a fleet from launching.
+        if errors.fault.is_some() || errors.lacks_template || !errors.full_subnets.is_empty() {
+            errors.shortages.retain(|shortage| shortage.cause != "UnfulfillableCapacity");
+        }
         errors.shortages = errors.shortages.into_iter().sorted().dedup().collect();
         errors
     }
@@ -106,9 +110,8 @@ impl Errors {
                 return self.lacks_template = true;
             }
             _ => {
-                return drop(
-                    self.fault.get_or_insert_with(|| ApiError::of_code(Action::CreateFleet, 400, code, message)),
-                );
+                self.fault.get_or_insert_with(|| ApiError::of_code(Action::CreateFleet, 400, code, message));
+                return;
             }
         };
         self.shortages.push(shortage);

@@ -1,13 +1,14 @@
 //! Launches exactly one instance for a claim, by an instant fleet.
 //!
 //! A request is stored on the claim before it is sent, and is repeated with the same client token until EC2 has
-//! answered. Only after a refusal is another made, and only once no instance has the claim's tag.
+//! answered. Another is made only once it is certain that this token has launched nothing.
 
 pub mod attempt;
 mod errors;
 mod prepare;
 mod subnets;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,12 +21,14 @@ use tonnage_model::keys::{INSTANCE_TYPE, ZONE};
 use tonnage_model::{CapacityType, InstanceType, Offer};
 use tonnage_provider::{Error, LaunchResult, Machine, Order, Outcome};
 use tonnage_state::convert::Choice;
+use tonnage_transport::Moment;
 
 use self::attempt::{Attempt, Override};
 use self::errors::Errors;
 use self::subnets::SubnetLedger;
 use crate::api::Api;
 use crate::api::action::Action;
+use crate::api::error::ErrorKind;
 use crate::api::wire::Fields;
 use crate::instances::Instances;
 use crate::keys;
@@ -36,12 +39,17 @@ use crate::templates::Templates;
 /// A template that was just made may be unknown to fleets for a moment.
 const TEMPLATE_SHOWS_AFTER: Duration = Duration::from_secs(1);
 
+/// Longer than a claim waits for its launch.
+const UNSENT_KEPT: Duration = Duration::from_mins(10);
+
 pub struct Launcher {
     api: Arc<Api>,
     settings: Arc<Settings>,
     templates: Arc<Templates>,
     instances: Arc<Instances>,
     subnets: Mutex<SubnetLedger>,
+    /// The tokens that this process has made and that EC2 has never got, each with when it was made.
+    unsent: Mutex<HashMap<String, Moment>>,
 }
 
 /// What EC2 has launched.
@@ -52,23 +60,22 @@ struct Landed {
     image: String,
 }
 
+/// For a failure after which there may be an instance, so that the attempt is repeated and not replaced.
+fn unsettled(error: Error) -> Error {
+    Error::Failed(error.to_string())
+}
+
 impl Launcher {
     pub fn new(api: Arc<Api>, settings: Arc<Settings>, templates: Arc<Templates>, instances: Arc<Instances>) -> Self {
-        Self { api, settings, templates, instances, subnets: Mutex::default() }
+        Self { api, settings, templates, instances, subnets: Mutex::default(), unsent: Mutex::default() }
     }
 
     pub async fn launch(&self, order: &Order, resolution: Option<&Resolution>) -> Result<LaunchResult, Error> {
         let recorded = order.attempt().map(serde_json::from_str::<Attempt>).transpose().map_err(|error| {
             Error::Failed(format!("its annotation {} cannot be read: {error}", marks::LAUNCH_ATTEMPT))
         })?;
-        if let Some(attempt) = &recorded {
-            if !order.is_attempt_refused {
-                return self.send(order, attempt).await;
-            }
-            // The refusal may be of a repeat, after a first request that did launch.
-            if let Some(found) = self.find(order, attempt).await? {
-                return Ok(found);
-            }
+        if let Some(attempt) = recorded.as_ref().filter(|_| !order.is_attempt_refused) {
+            return self.send(order, attempt).await;
         }
         let resolution = resolution.ok_or_else(|| Error::Failed("its EC2NodeClass has not been resolved".into()))?;
         let (candidates, shortages) =
@@ -78,6 +85,9 @@ impl Launcher {
         }
         let number = recorded.map_or(1, |last| last.number.saturating_add(1));
         let attempt = prepare::attempt(order, number, &candidates, resolution, &self.settings, &self.templates).await?;
+        let (mut unsent, now) = (self.unsent.lock(), self.api.clock.now());
+        unsent.retain(|_, made| now.saturating_sub(*made) < UNSENT_KEPT);
+        unsent.insert(attempt.token(&order.claim.uid().unwrap_or_default()), now);
         Ok(LaunchResult { outcome: Outcome::Prepared(json!(attempt).to_string()), shortages })
     }
 
@@ -97,11 +107,16 @@ impl Launcher {
 
     async fn send(&self, order: &Order, attempt: &Attempt) -> Result<LaunchResult, Error> {
         let (claim, uid) = (order.claim.name_any(), order.claim.uid().unwrap_or_default());
+        let unsent = self.unsent.lock().remove_entry(&attempt.token(&uid));
         let reply = match self.api.call(Action::CreateFleet, attempt.request(&uid)).await {
             Ok(reply) => reply,
-            Err(error) if error.code == "IdempotentParameterMismatch" => {
-                // Another request has had this token. If it launched nothing, the claim times out.
-                return self.find(order, attempt).await?.ok_or_else(|| Error::Failed(error.to_string()));
+            // That a repeat is refused says nothing of the first request. If that launched nothing, the claim times out.
+            Err(error) if error.code == "IdempotentParameterMismatch" || (error.is_refusal() && unsent.is_none()) => {
+                return self.find(order, attempt).await.map_err(unsettled)?.ok_or_else(|| unsettled(error.into()));
+            }
+            Err(error) if matches!(error.kind, ErrorKind::Throttled | ErrorKind::Unsent) => {
+                self.unsent.lock().extend(unsent);
+                return Err(error.into());
             }
             Err(error) if error.is_refusal() => {
                 json!({"errorSet": [{"errorCode": error.code, "errorMessage": error.message}]})
@@ -116,7 +131,8 @@ impl Launcher {
         if let Some(launched) =
             reply.list("fleetInstanceSet").iter().find(|it| it.texts("instanceIds").next().is_some())
         {
-            let machine = self.machine(order, attempt, self.landed(&claim, launched, attempt).await?).await?;
+            let machine = async { self.machine(order, attempt, self.landed(&claim, launched, attempt).await?).await };
+            let machine = machine.await.map_err(unsettled)?;
             return Ok(LaunchResult { outcome: Outcome::Launched(machine), shortages });
         }
         self.subnets.lock().release(&claim);
@@ -125,6 +141,12 @@ impl Launcher {
                 self.templates.forget(&config.template).await;
             }
             self.api.clock.sleep(TEMPLATE_SHOWS_AFTER).await;
+        }
+        if let Some(fault) = &fault {
+            tracing::warn!(nodeclaim = claim, %fault, "a fleet has failed");
+            if fault.kind == ErrorKind::Throttled {
+                self.api.slow_down(Action::CreateFleet);
+            }
         }
         match fault {
             // Whatever its code, the same token would only bring the same answer.

@@ -158,6 +158,7 @@ pub async fn attempt(
         is_dedicated: tenancy == "dedicated",
         partition: partition.as_deref(),
         reservation,
+        avoids_reservations: settings.uses_reservations,
         ..Variant::default()
     };
 

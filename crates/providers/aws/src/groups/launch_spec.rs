@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::api::Api;
 use crate::api::action::Action;
 use crate::api::cache::Cache;
-use crate::api::error::ApiError;
+use crate::api::error::{ApiError, ErrorKind};
 use crate::api::wire::{Fields, filter};
 use crate::types::Types;
 use crate::types::hardware::{Hardware, architecture};
@@ -124,8 +124,8 @@ fn data_disk<'d>(disks: &'d [Value], name: &str) -> Option<&'d Value> {
 async fn of_template(api: &Api, template: &Value, by_attributes: bool) -> Result<LaunchSpec, ApiError> {
     let (id, version) = (template.given("LaunchTemplateId"), template.given("Version").unwrap_or("$Default"));
     let name = template.given("LaunchTemplateName").filter(|_| id.is_none());
-    let query = json!({"LaunchTemplateId": id, "LaunchTemplateName": name, "LaunchTemplateVersion": [version]});
-    let reply = api.call(Action::DescribeLaunchTemplateVersions, query).await?;
+    let mut query = json!({"LaunchTemplateId": id, "LaunchTemplateName": name, "LaunchTemplateVersion": [version]});
+    let reply = api.call(Action::DescribeLaunchTemplateVersions, query.clone()).await?;
     let found = &reply["launchTemplateVersionSet"][0];
     let data = &found["launchTemplateData"];
     let mut spec = LaunchSpec {
@@ -137,11 +137,20 @@ async fn of_template(api: &Api, template: &Value, by_attributes: bool) -> Result
         is_spot: data["instanceMarketOptions"].text("marketType") == "spot",
         version: found.number("versionNumber"),
     };
-    if let Some(image) = data.given("imageId").filter(|_| by_attributes || spec.requirements.is_object()) {
-        let reply = api
-            .call(Action::DescribeImages, json!({"Filter": [filter("image-id", [image])], "IncludeDeprecated": true}))
-            .await?;
-        spec.architecture = architecture(reply["imagesSet"][0].text("architecture"));
+    if by_attributes || spec.requirements.is_object() {
+        let mut image = data["imageId"].clone();
+        // This needs access to SSM, so it is asked only where it matters.
+        if data.text("imageId").starts_with("resolve:ssm:") {
+            query["ResolveAlias"] = true.into();
+            let mut resolved = api.call(Action::DescribeLaunchTemplateVersions, query).await?;
+            image =
+                resolved.pointer_mut("/launchTemplateVersionSet/0/launchTemplateData/imageId").map(Value::take).into();
+        }
+        let filters = [filter("image-id", [image.as_str().unwrap_or("none")])];
+        let reply = api.call(Action::DescribeImages, json!({"Filter": filters, "IncludeDeprecated": true})).await?;
+        let unknown =
+            || ApiError::new(Action::DescribeImages, ErrorKind::Invalid, format!("it lists no image {image}"));
+        spec.architecture = Some(architecture(reply["imagesSet"][0].text("architecture")).ok_or_else(unknown)?);
     }
     Ok(spec)
 }

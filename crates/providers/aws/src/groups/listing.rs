@@ -31,6 +31,7 @@ const ACTIVITIES_EVERY: Duration = Duration::from_secs(10);
 const MANAGED_KEPT: Duration = Duration::from_mins(6);
 /// An older failure says nothing about the machines that are missing now.
 const ACTIVITY_COUNTS_FOR: Duration = Duration::from_mins(3);
+const CLOCK_SKEW: Duration = Duration::from_secs(3);
 const NAMES_IN_A_CALL: usize = 50;
 const SHORTAGES: [&str; 7] = [
     "sufficient",
@@ -200,11 +201,16 @@ impl Groups {
         let reply = api
             .call(Action::DescribeScalingActivities, json!({"AutoScalingGroupName": name, "MaxRecords": 20}))
             .await?;
-        let since = Timestamp::now().saturating_sub(ACTIVITY_COUNTS_FOR).unwrap_or(Timestamp::MIN);
+        let resized = self.changes.lock().get(name).and_then(|changes| changes.since_write(api.clock.now()));
+        let span = resized.map_or(ACTIVITY_COUNTS_FOR, |ago| ACTIVITY_COUNTS_FOR.min(ago + CLOCK_SKEW));
+        let since = Timestamp::now().saturating_sub(span).unwrap_or(Timestamp::MIN);
         let failed = reply
             .list("Activities")
             .iter()
-            .filter(|it| it.text("StatusCode") == "Failed" && it.time("StartTime") >= Some(since));
+            .filter(|it| {
+                ["Failed", "Cancelled"].contains(&it.text("StatusCode")) && it.time("StartTime") >= Some(since)
+            })
+            .filter(|it| !it.text("Description").starts_with("Terminating"));
         let ids = failed.clone().map(|it| it.text("ActivityId").into()).collect();
         let (_, reported) = self.known.lock().activities.insert(name.into(), (now, ids)).unwrap_or_default();
         let newest =

@@ -73,6 +73,10 @@ impl Changes {
         self.written = Some((target, now));
     }
 
+    pub fn since_write(&self, now: Moment) -> Option<Duration> {
+        self.written.map(|(_, at)| now.saturating_sub(at))
+    }
+
     pub fn note_termination(&mut self, id: &str, now: Moment) {
         self.terminated.insert(id.into(), now);
     }

@@ -28,6 +28,8 @@ pub struct Variant<'a> {
     pub is_dedicated: bool,
     pub partition: Option<&'a str>,
     pub reservation: Option<&'a Reservation>,
+    /// Otherwise EC2 may count the instance against any open reservation.
+    pub avoids_reservations: bool,
 }
 
 fn disks(resolution: &Resolution) -> Value {
@@ -114,7 +116,7 @@ pub fn data(resolution: &Resolution, variant: &Variant) -> Result<Value, UserDat
         "InstanceMarketOptions": {"MarketType": market},
         "CapacityReservationSpecification": match variant.reservation {
             Some(it) => json!({"CapacityReservationPreference": "capacity-reservations-only", "CapacityReservationTarget": {"CapacityReservationId": it.id}}),
-            None => json!({"CapacityReservationPreference": "none"}),
+            None => json!({"CapacityReservationPreference": variant.avoids_reservations.then_some("none")}),
         },
         "TagSpecification": tag_specifications(tagged, &variant.tags),
     }))

@@ -5,14 +5,16 @@ pub mod prices;
 pub mod sizing;
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
 use tonnage_model::{Catalog, Name};
 
 use self::hardware::Hardware;
-use self::prices::{OnDemand, Prices, Spot, Stated};
+use self::prices::{OnDemand, Prices, Spot};
 use crate::api::Api;
 use crate::api::action::Action;
 use crate::api::cache::Cache;
@@ -22,6 +24,9 @@ use crate::api::wire::{Fields, filter};
 const KEPT: Duration = Duration::from_hours(12);
 const SPOT_KEPT: Duration = Duration::from_hours(1);
 
+/// How long callers wait for the first prices, and for later ones. A private VPC may have no route to them.
+const PRICES_AWAITED: [Duration; 2] = [Duration::from_secs(12), Duration::from_millis(250)];
+
 pub type Types = BTreeMap<Name, Hardware>;
 /// Each type with a zone that has it.
 pub type Offerings = HashSet<(Name, Name)>;
@@ -30,8 +35,10 @@ pub struct Region {
     pub api: Arc<Api>,
     /// Whether the Pricing API can be reached.
     has_pricing: bool,
-    stated: Arc<Stated>,
-    built_in: (Arc<OnDemand>, bool),
+    prices: Mutex<Prices>,
+    /// Held while prices are fetched.
+    fetching: Arc<tokio::sync::Mutex<()>>,
+    first_asked: OnceLock<Instant>,
     types: Cache<(), Types>,
     offerings: Cache<(), Offerings>,
     on_demand: Cache<(), OnDemand>,
@@ -49,19 +56,12 @@ fn not_empty<T, C: FromIterator<T>>(action: Action, found: Vec<T>) -> Result<C, 
 impl Region {
     /// The prices of `catalog` come before any other.
     pub fn new(api: Arc<Api>, is_isolated: bool, catalog: &Catalog) -> Self {
-        let (built_in, is_real) = prices::built_in(api.region());
-        let (types, offerings, on_demand, spot) = Default::default();
-        let has_pricing = !is_isolated && !api.region().starts_with("us-gov-");
-        Self {
-            api,
-            has_pricing,
-            stated: Arc::new(prices::stated(catalog)),
-            built_in: (Arc::new(built_in), is_real),
-            types,
-            offerings,
-            on_demand,
-            spot,
-        }
+        let (built_in, is_on_demand_real) = prices::built_in(api.region());
+        let stated = Arc::new(prices::stated(catalog));
+        let prices = Mutex::new(Prices { stated, on_demand: Arc::new(built_in), is_on_demand_real, spot: None });
+        let (fetching, first_asked, types, offerings, on_demand, spot) = Default::default();
+        let has_pricing = !is_isolated && api.endpoints.has_pricing();
+        Self { api, has_pricing, prices, fetching, first_asked, types, offerings, on_demand, spot }
     }
 
     pub fn has_pricing(&self) -> bool {
@@ -94,17 +94,35 @@ impl Region {
     }
 
     /// A call that fails is logged, and leaves the earlier or the built-in prices.
-    pub async fn prices(&self) -> Prices {
+    pub async fn fetch_prices(&self) {
         let (api, clock) = (&*self.api, &self.api.clock);
         let on_demand = async {
-            if self.has_pricing {
-                self.on_demand.get(clock, (), KEPT, prices::fetch_on_demand(api)).await.ok()
-            } else {
-                None
+            if self.has_pricing
+                && let Ok(fetched) = self.on_demand.get(clock, (), KEPT, prices::fetch_on_demand(api)).await
+            {
+                let mut prices = self.prices.lock();
+                (prices.on_demand, prices.is_on_demand_real) = (fetched, true);
             }
         };
-        let (on_demand, spot) = tokio::join!(on_demand, self.spot.get(clock, (), SPOT_KEPT, prices::fetch_spot(api)));
-        let (on_demand, is_on_demand_real) = on_demand.map_or(self.built_in.clone(), |prices| (prices, true));
-        Prices { stated: self.stated.clone(), on_demand, is_on_demand_real, spot: spot.ok() }
+        let spot = async {
+            let fetched = self.spot.get(clock, (), SPOT_KEPT, prices::fetch_spot(api)).await;
+            self.prices.lock().spot = fetched.ok();
+        };
+        tokio::join!(on_demand, spot);
+    }
+
+    /// The best that are known after a short wait. The fetch goes on without the caller.
+    pub async fn prices(self: &Arc<Self>) -> Prices {
+        if let Ok(turn) = self.fetching.clone().try_lock_owned() {
+            let region = self.clone();
+            tokio::spawn(async move {
+                region.fetch_prices().await;
+                drop(turn);
+            });
+        }
+        let [first, later] = PRICES_AWAITED;
+        let deadline = (*self.first_asked.get_or_init(Instant::now) + first).max(Instant::now() + later);
+        drop(timeout_at(deadline, self.fetching.lock()).await);
+        self.prices.lock().clone()
     }
 }
