@@ -795,6 +795,317 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: ec2nodeclasses.karpenter.k8s.aws
+spec:
+  group: karpenter.k8s.aws
+  names:
+    categories:
+    - karpenter
+    kind: EC2NodeClass
+    plural: ec2nodeclasses
+    shortNames:
+    - ec2nc
+    - ec2ncs
+    singular: ec2nodeclass
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: The NodeClass of the AWS provider.
+        properties:
+          spec:
+            description: Settings for EC2 instances.
+            properties:
+              amiFamily:
+                description: >-
+                  AL2, AL2023, Bottlerocket, Custom, Windows2019, Windows2022 or Windows2025. An
+                  alias implies it.
+                type: string
+              amiSelectorTerms:
+                items:
+                  properties:
+                    alias:
+                      description: family@version, such as al2023@latest.
+                      type: string
+                    id:
+                      type: string
+                    name:
+                      type: string
+                    owner:
+                      type: string
+                    ssmParameter:
+                      type: string
+                    tags:
+                      additionalProperties:
+                        type: string
+                      type: object
+                  type: object
+                type: array
+              associatePublicIPAddress:
+                type: boolean
+              blockDeviceMappings:
+                description: They replace the family's disks.
+                items:
+                  properties:
+                    deviceName:
+                      type: string
+                    ebs:
+                      properties:
+                        deleteOnTermination:
+                          type: boolean
+                        encrypted:
+                          type: boolean
+                        iops:
+                          format: int64
+                          type: integer
+                        kmsKeyID:
+                          type: string
+                        snapshotID:
+                          type: string
+                        throughput:
+                          format: int64
+                          type: integer
+                        volumeInitializationRate:
+                          format: int64
+                          type: integer
+                        volumeSize:
+                          type: string
+                        volumeType:
+                          type: string
+                      type: object
+                    rootVolume:
+                      description: Whether the kubelet keeps its data on this one.
+                      type: boolean
+                  type: object
+                type: array
+              capacityReservationSelectorTerms:
+                items:
+                  properties:
+                    id:
+                      type: string
+                    instanceMatchCriteria:
+                      type: string
+                    ownerID:
+                      type: string
+                    tags:
+                      additionalProperties:
+                        type: string
+                      type: object
+                  type: object
+                type: array
+              connectionTracking:
+                properties:
+                  tcpEstablishedTimeout:
+                    format: int64
+                    type: integer
+                  udpStreamTimeout:
+                    format: int64
+                    type: integer
+                  udpTimeout:
+                    format: int64
+                    type: integer
+                type: object
+              context:
+                description: Passed to CreateFleet.
+                type: string
+              cpuOptions:
+                properties:
+                  nestedVirtualization:
+                    description: enabled or disabled.
+                    type: string
+                type: object
+              detailedMonitoring:
+                type: boolean
+              instanceProfile:
+                type: string
+              instanceStorePolicy:
+                description: RAID0 makes the local disks the node's ephemeral storage.
+                type: string
+              ipPrefixCount:
+                format: int64
+                type: integer
+              kubelet:
+                properties:
+                  clusterDNS:
+                    items:
+                      type: string
+                    type: array
+                  cpuCFSQuota:
+                    type: boolean
+                  evictionHard:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  evictionMaxPodGracePeriod:
+                    format: int64
+                    type: integer
+                  evictionSoft:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  evictionSoftGracePeriod:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  imageGCHighThresholdPercent:
+                    format: int64
+                    type: integer
+                  imageGCLowThresholdPercent:
+                    format: int64
+                    type: integer
+                  kubeReserved:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  maxPods:
+                    format: int64
+                    type: integer
+                  podsPerCore:
+                    format: int64
+                    type: integer
+                  systemReserved:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              metadataOptions:
+                properties:
+                  httpEndpoint:
+                    type: string
+                  httpProtocolIPv6:
+                    type: string
+                  httpPutResponseHopLimit:
+                    format: int64
+                    type: integer
+                  httpTokens:
+                    type: string
+                type: object
+              networkInterfaces:
+                items:
+                  properties:
+                    deviceIndex:
+                      format: int64
+                      type: integer
+                    interfaceType:
+                      description: interface or efa-only.
+                      type: string
+                    networkCardIndex:
+                      format: int64
+                      type: integer
+                  type: object
+                type: array
+              placementGroupSelector:
+                properties:
+                  id:
+                    type: string
+                  name:
+                    type: string
+                type: object
+              role:
+                description: >-
+                  The nodes' IAM role, for which an instance profile is made. Set it or
+                  instanceProfile.
+                type: string
+              securityGroupSelectorTerms:
+                description: Every match is attached.
+                items:
+                  properties:
+                    id:
+                      type: string
+                    name:
+                      type: string
+                    tags:
+                      additionalProperties:
+                        type: string
+                      type: object
+                  type: object
+                type: array
+              subnetSelectorTerms:
+                description: The subnets, which also decide the zones.
+                items:
+                  properties:
+                    id:
+                      type: string
+                    tags:
+                      additionalProperties:
+                        type: string
+                      type: object
+                  type: object
+                type: array
+              tags:
+                additionalProperties:
+                  type: string
+                type: object
+              userData:
+                description: >-
+                  It is merged with what joins the node to the cluster, unless the family is
+                  Custom.
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            properties:
+              conditions:
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      maxLength: 1024
+                      pattern: ^([A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?|)$
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: EC2NodeClass
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: nodeoverlays.karpenter.sh
 spec:
   group: karpenter.sh
@@ -1160,6 +1471,9 @@ spec:
                 items:
                   type: string
                 type: array
+              replaceOutdated:
+                description: "Whether a node drifts once its group would make it differently: from a newer launch template or model."
+                type: boolean
             type: object
           status:
             default:

@@ -103,3 +103,17 @@ fn claims_show_their_drift_at_once_in_a_cluster_of_many_pods_too() {
         assert!(!cluster.list("NodeClaim").iter().any(|claim| claim["status"].to_string().contains("NodePoolDrifted")));
     }
 }
+
+#[test]
+fn a_new_image_drifts_nodes_and_one_that_does_not_boot_removes_none() {
+    let class = node_class("default").set("metadata.annotations", "tonnage.dev/simulated-image: first");
+    let mut cluster = Cluster::new(&[class, pool("p"), apart("d", 3)]);
+    let before = cluster.await_pods(3);
+    cluster.simulation.machines().failing_boots = 1000;
+    cluster.patch("KWOKNodeClass/default", "metadata: {annotations: {tonnage.dev/simulated-image: second}}");
+    cluster.await_condition(&format!("NodeClaim/{}", cluster.names("NodeClaim")[0]), ["Drifted", "True", "ImageDrift"]);
+    cluster.run(3600);
+    assert_eq!(cluster.await_pods(3), before);
+    cluster.simulation.machines().failing_boots = 0;
+    cluster.await_true("the new image", |cluster| cluster.list("NodeClaim").iter().all(|it| it["status"]["imageID"] == "second"));
+}

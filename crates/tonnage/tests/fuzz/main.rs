@@ -55,6 +55,8 @@ seeded! {
     settings: 1500,
     azure_replies: 300,
     node_templates: 6000,
+    ec2_classes: 3000,
+    aws_replies: 5000,
 }
 
 #[test]

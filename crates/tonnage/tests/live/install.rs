@@ -33,6 +33,7 @@ fn the_chart_installs_and_its_own_arguments_run_under_its_own_account() {
     for (values, cause) in [
         ("{}", "set provider"),
         ("provider: gcp", "provider"),
+        ("provider: aws", "set aws.clusterName"),
         ("{provider: azure, featureGates: {NodeOverlays: true}}", "NodeOverlays"),
         ("{provider: azure, replica: 1}", "replica"),
     ] {
@@ -53,6 +54,16 @@ fn the_chart_installs_and_its_own_arguments_run_under_its_own_account() {
         .iter()
         .all(|part| rendered.contains(part))
     );
+
+    let on_aws = "{provider: aws, aws: {clusterName: demo, role: 'arn:r', interruptionQueue: q}, podAnnotations: {a: b}, \
+        affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: []}}}";
+    let rendered = documents(&plane.helm("template", "other", &yaml(on_aws)).unwrap());
+    let [account, workload] = ["ServiceAccount", "Deployment"]
+        .map(|kind| rendered.iter().find(|object| object["kind"] == kind && name(object) == "other").unwrap());
+    let template = &workload["spec"]["template"];
+    assert_eq!([&account["metadata"]["annotations"]["eks.amazonaws.com/role-arn"], &template["metadata"]["annotations"]["a"]], ["arn:r", "b"]);
+    assert!(["INTERRUPTION_QUEUE", "--enable-node-pools", NODE_POOL].iter().all(|part| template.to_string().contains(part)));
+    assert!(!template["spec"]["affinity"].to_string().contains("preferred"));
 
     plane.patch("Namespace/kube-system", "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}");
     let values = "{provider: simulated, provisioningRequests: true, featureGates: {NodeOverlay: true}, vpa: {parts: [webhook, updater]}}";

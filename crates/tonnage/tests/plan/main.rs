@@ -12,6 +12,7 @@ mod formats;
 mod group_flags;
 mod layering;
 mod misreading;
+mod node_classes;
 mod node_rules;
 mod output;
 mod overlays_and_buffers;

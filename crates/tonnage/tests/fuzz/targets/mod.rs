@@ -1,5 +1,6 @@
 //! For each family of parsers: good inputs, and a function that takes any input as far as the product would.
 
+mod aws;
 mod clouds;
 mod flags;
 pub mod manifests;
@@ -18,7 +19,7 @@ pub struct Target {
     pub accepts: Accepts,
 }
 
-pub const ALL: [(&str, Make); 12] = [
+pub const ALL: [(&str, Make); 14] = [
     ("documents", manifests::files),
     ("objects", manifests::objects),
     ("workloads", manifests::workloads),
@@ -31,6 +32,8 @@ pub const ALL: [(&str, Make); 12] = [
     ("settings", clouds::settings),
     ("azure_replies", clouds::azure_replies),
     ("node_templates", clouds::node_templates),
+    ("ec2_classes", aws::classes),
+    ("aws_replies", aws::replies),
 ];
 
 impl Target {

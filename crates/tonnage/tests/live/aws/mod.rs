@@ -14,7 +14,7 @@ use tonnage_transport::Clock;
 
 use crate::*;
 
-const POOLS: [&str; 3] = ["--cloud-provider=aws", "--cluster-name=demo", "--interruption-queue=demo"];
+const POOLS: [&str; 3] = ["--provider=aws", "--cluster-name=demo", "--interruption-queue=demo"];
 const SPOT_WARNING: &str = "Spot Instance Interruption Warning";
 
 struct Bed {

@@ -78,7 +78,7 @@ fn at_a_spot_notice_even_a_protected_pods_next_node_is_launched_first_and_elsewh
     await_gone(plane, "Pod/witness");
     assert_eq!(bed.aws.account().running().iter().map(|instance| instance.zone()).join(" "), "us-east-1a us-east-1b");
     let created = tonnage.logged("created nodeclaim");
-    assert_eq!(created.iter().map(|claim| &claim["pods"]).collect_vec(), [2, 2]);
+    assert_eq!(created.iter().map(|claim| &claim["pods"]).collect_vec(), [2, 3]);
     plane.event("SpotInterrupted", &old);
     plane.wait_until("the queue to be empty", || bed.aws.account().queued() == 0);
     await_metric(plane, &tonnage, "karpenter_interruption_received_messages_total", &["spot_interrupted"], 3.0);
@@ -89,4 +89,20 @@ fn at_a_spot_notice_even_a_protected_pods_next_node_is_launched_first_and_elsewh
     await_types(plane, "m5.xlarge");
     plane.wait_until("both pods to move", || ["protected", "web"].iter().all(|app| node_of(plane, app) != old));
     assert_eq!(bed.aws.account().instances.len(), 2);
+}
+
+#[test]
+fn a_pool_over_a_group_replaces_the_instances_of_an_older_template() {
+    let class = object("tonnage.dev/v1alpha1", "NodeGroupClass", "all", "spec: {names: [a], replaceOutdated: true}");
+    let pool = pool("p").with("nodeClassRef: {group: tonnage.dev, kind: NodeGroupClass, name: all}");
+    let bed = Bed::new("m5.large", &[class, pool, deployment("web", 1, "cpu: 1")]);
+    bed.aws.account().groups.push(aws::ScalingGroup { desired: 1, ..aws::ScalingGroup::new("a", "m5.large") });
+    let old = node_of(&bed.plane, "web");
+    bed.aws.account().group("a").version = 2;
+    // With groups, Cluster Autoscaler's --cluster-name asks for no EC2NodeClass.
+    let _tonnage = start_on(&bed.plane, &bed.aws.variables(), &[&["--nodes=0:3:a"][..], &crate::groups::BRISK].concat());
+    await_gone(&bed.plane, &format!("Node/{old}"));
+    assert_eq!((vec![node_of(&bed.plane, "web")], bed.harm.all()), (bed.running(), Vec::new()));
+    let leases = names(&bed.plane.list("Lease"));
+    assert!(bed.aws.account().scaled_in.is_empty() && !leases.contains(&"karpenter-leader-election".into()));
 }

@@ -1,0 +1,40 @@
+//! EC2NodeClasses, which change what a catalog's types offer.
+
+use crate::*;
+
+const TYPES: &str = "name,zones,price:on-demand,capacity:cpu,capacity:memory,allocatable:cpu,allocatable:memory,\
+allocatable:pods,allocatable:ephemeral-storage
+m5.large,a b,0.096,2,8Gi,1930m,6903Mi,29,17Gi";
+
+fn with_class(class: Value, workload: Value) -> Plan {
+    plan_with(TYPES, &["--spread-replicas=false"], &[class, on_ec2(pool("p"), "default"), workload])
+}
+
+fn class(fields: &str) -> Value {
+    ec2_class("default").with(fields)
+}
+
+#[test]
+fn disks_and_kubelet_settings_change_what_fits() {
+    let large = || pod("p", "ephemeral-storage: 50Gi");
+    with_class(class(""), large()).leaves(1, &["ephemeral-storage"]);
+    let disk = "blockDeviceMappings: [{deviceName: /dev/xvda, ebs: {volumeSize: 100Gi}}]";
+    assert_eq!(with_class(class(disk), large()).types(), "m5.large");
+    let nodes = ["", "kubelet: {maxPods: 110}", "kubelet: {maxPods: 110, systemReserved: {cpu: 1500m}}"]
+        .map(|fields| with_class(class(fields), deployment("d", 100, "cpu: 10m")).nodes().len());
+    assert_eq!(nodes, [4, 1, 3]);
+}
+
+#[test]
+fn a_reservation_is_used_up_to_its_stated_size() {
+    let (class, web) = (class("capacityReservationSelectorTerms: [{id: cr-1}]"), || deployment("d", 3, "cpu: 1500m"));
+    assert!(with_class(class.clone(), web()).notes().contains("tonnage.dev/reservations"));
+    let counted = class.set("metadata.annotations", "tonnage.dev/reservations: 'cr-1=2:m5.large:b'");
+    assert_eq!(with_class(counted, web()).all("capacityType"), "on-demand reserved reserved");
+}
+
+#[test]
+fn a_bad_class_is_named_with_its_field() {
+    let notes = with_class(class("kubelet: {maxPod: 110}"), pod("p", "")).notes();
+    assert!(notes.contains("EC2NodeClass default is left out") && notes.contains("spec.kubelet.maxPod"), "{notes}");
+}
