@@ -18,7 +18,7 @@ spec:
 apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata:
-  name: general
+  name: ec2
 spec:
   template:
     spec:

@@ -22,7 +22,9 @@ impl FieldError {
     }
 
     pub fn under(mut self, field: &str) -> Self {
-        self.path.splice(..0, field.split('.').filter(|key| !key.is_empty()).map(|key| Step::Key(key.into())));
+        let index = |key: &str| key.strip_prefix('[')?.strip_suffix(']')?.parse().ok();
+        let step = |key: &str| index(key).map_or_else(|| Step::Key(key.into()), Step::Index);
+        self.path.splice(..0, field.split('.').filter(|key| !key.is_empty()).map(step));
         self
     }
 

@@ -15,8 +15,10 @@ const NAMESPACE: &str = "kube-system";
 /// The values that switch on what these flags do.
 fn values(flags: &[&str]) -> Value {
     let after = |start: &'static str| flags.iter().filter_map(move |flag| flag.strip_prefix(start));
-    let provider =
-        after("--cloud-provider=").chain(after("--provider=").filter(|it| *it == "aws")).next().unwrap_or(if flags.contains(&NO_NODES) { "" } else { "simulated" });
+    let provider = after("--cloud-provider=")
+        .chain(after("--provider=").filter(|it| *it == "aws"))
+        .next()
+        .unwrap_or(if flags.contains(&NO_NODES) { "" } else { "simulated" });
     let gates = after("--feature-gates=").flat_map(|all| all.split(',')).filter_map(|gate| gate.split_once('='));
     let parts = after("--vpa=").chain(flags.contains(&"--vpa").then_some("recommender,webhook,updater"));
     json!({

@@ -18,7 +18,7 @@ use crate::ports::Port;
 use crate::processes::{Group, Process};
 
 /// Each takes about 500 MiB.
-const MOST_AT_ONCE: usize = 4;
+const MOST_AT_ONCE: usize = 6;
 /// An API server that is short of CPU misses its own deadlines and ends.
 const START_ATTEMPTS: usize = 3;
 /// Only a test that fails waits this long, so it can allow for a machine that is busy with other work.

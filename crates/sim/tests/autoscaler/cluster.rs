@@ -52,7 +52,8 @@ impl Cluster {
 
     pub fn build(catalog: &str, objects: &[Value], groups: Vec<NodeGroup>, edit: impl FnOnce(&mut Settings)) -> Self {
         let catalog = Arc::new(tonnage_manifests::catalog::parse("catalog", catalog).unwrap());
-        let scenario = Scenario::new(objects.to_vec(), groups, catalog);
+        let mut scenario = Scenario::new(objects.to_vec(), groups, catalog);
+        scenario.has_interruptions = true;
         let mut options = Options { skips_floor: true, ..Options::default() };
         edit(&mut options.settings);
         let mut simulation = ManualSimulation::new(&scenario, &options).unwrap();

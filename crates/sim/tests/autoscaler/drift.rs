@@ -115,5 +115,7 @@ fn a_new_image_drifts_nodes_and_one_that_does_not_boot_removes_none() {
     cluster.run(3600);
     assert_eq!(cluster.await_pods(3), before);
     cluster.simulation.machines().failing_boots = 0;
-    cluster.await_true("the new image", |cluster| cluster.list("NodeClaim").iter().all(|it| it["status"]["imageID"] == "second"));
+    cluster.await_true("the new image", |cluster| {
+        cluster.list("NodeClaim").iter().all(|it| it["status"]["imageID"] == "second")
+    });
 }

@@ -96,13 +96,22 @@ fn a_machine_that_joins_for_a_claim_that_is_gone_is_terminated() {
 
 #[test]
 fn at_a_notice_the_next_machine_starts_before_the_drain_and_in_another_offering() {
-    let objects = [pool("p"), deployment("d", 1, "cpu: 500m"), deployment("kept", 1, "cpu: 500m"), pod_budget("kept", "minAvailable: 1")];
+    let objects = [
+        pool("p"),
+        deployment("d", 1, "cpu: 500m"),
+        deployment("kept", 1, "cpu: 500m"),
+        pod_budget("kept", "minAvailable: 1"),
+    ];
     let mut cluster = Cluster::new(&objects);
     cluster.await_pods(2);
-    let (node, zone, ends) = (cluster.await_only("Node"), cluster.labels("Node", ZONE), cluster.simulation.now() + Duration::from_mins(2));
+    let (node, zone, ends) =
+        (cluster.await_only("Node"), cluster.labels("Node", ZONE), cluster.simulation.now() + Duration::from_mins(2));
     cluster.simulation.machines().give_notice(&node, ends);
     let next = cluster.run_until("a second machine", |cluster| {
-        cluster.list("NodeClaim").into_iter().find(|claim| name(claim) != node && claim["status"]["providerID"].is_string())
+        cluster
+            .list("NodeClaim")
+            .into_iter()
+            .find(|claim| claim["status"]["nodeName"] != node && claim["status"]["providerID"].is_string())
     });
     assert_eq!((cluster.count(DRAINED, &[]), &next["spec"]["resources"]["requests"]["pods"]), (0.0, &"2".into()));
     assert!(label(&next, ZONE) != zone && cluster.count(DISRUPTED, &["spot_interrupted"]) == 1.0);

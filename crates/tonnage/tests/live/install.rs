@@ -61,8 +61,13 @@ fn the_chart_installs_and_its_own_arguments_run_under_its_own_account() {
     let [account, workload] = ["ServiceAccount", "Deployment"]
         .map(|kind| rendered.iter().find(|object| object["kind"] == kind && name(object) == "other").unwrap());
     let template = &workload["spec"]["template"];
-    assert_eq!([&account["metadata"]["annotations"]["eks.amazonaws.com/role-arn"], &template["metadata"]["annotations"]["a"]], ["arn:r", "b"]);
-    assert!(["INTERRUPTION_QUEUE", "--enable-node-pools", NODE_POOL].iter().all(|part| template.to_string().contains(part)));
+    assert_eq!(
+        [&account["metadata"]["annotations"]["eks.amazonaws.com/role-arn"], &template["metadata"]["annotations"]["a"]],
+        ["arn:r", "b"]
+    );
+    assert!(
+        ["INTERRUPTION_QUEUE", "--enable-node-pools", NODE_POOL].iter().all(|part| template.to_string().contains(part))
+    );
     assert!(!template["spec"]["affinity"].to_string().contains("preferred"));
 
     plane.patch("Namespace/kube-system", "metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}");

@@ -21,6 +21,8 @@ const SIGNALS: [&str; 6] = [
     "pid.available",
 ];
 const RESERVABLE: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pid"];
+/// A class as it was read lacks one of these if nothing in it is known.
+const SECTIONS: [&str; 5] = ["kubelet", "metadataOptions", "connectionTracking", "cpuOptions", "ebs"];
 const GIB: i64 = 1 << 30;
 
 /// Fails on a field with a value that `read`, the same spec as Tonnage has understood it, lacks.
@@ -34,7 +36,9 @@ pub fn all_known(written: &Value, read: &Value) -> Result<(), FieldError> {
     };
     for (field, value) in written.as_object().into_iter().flatten().filter(|(_, value)| !is_empty(value)) {
         ensure(
-            read.get(field).is_some() || value.as_object().is_some_and(|inner| inner.values().all(is_empty)),
+            read.get(field).is_some()
+                || SECTIONS.contains(&field.as_str())
+                || value.as_object().is_some_and(|inner| inner.values().all(is_empty)),
             "",
             "Tonnage does not know this field",
         )

@@ -7,20 +7,14 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tonnage_transport::{Clock, Moment};
 
-use super::auto_scaling::ScalingGroup;
+use super::names::{ACCESS_KEY, CLUSTER, SECRET_KEY, ZONES};
+use super::scaling_group::ScalingGroup;
 use super::signature::Keys;
 use super::throttle::Throttle;
 use super::types::Type;
 use super::{Effect, tag};
 use crate::text;
 
-pub const REGION: &str = "us-east-1";
-pub const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
-pub const CLUSTER: &str = "demo";
-pub const ROLE: &str = "KarpenterNodeRole-demo";
-pub const QUEUE: &str = "demo";
-pub const ACCESS_KEY: &str = "stand-in-key";
-pub const SECRET_KEY: &str = "stand-in~s3cret+value";
 const SHUTS_DOWN_IN: Duration = Duration::from_millis(500);
 const LISTED_AFTER_END: Duration = Duration::from_hours(1);
 

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 use tonnage_transport::Clock;
 
-use super::account::{CLUSTER, QUEUE, REGION, ROLE, ZONES};
+use super::names::{CLUSTER, QUEUE, REGION, ROLE, ZONES};
 use super::nodes::{self, Boot, Harm};
 use super::wire::from_xml;
 use super::{AwsServer, variables};

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tonnage_kwok::{Kubelet, is_fake};
 use tonnage_model::keys;
 
-use super::account::REGION;
+use super::names::REGION;
 use super::wire::number;
 use crate::api::send;
 use crate::clouds::nodes::ready;

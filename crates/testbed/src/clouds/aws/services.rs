@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tonnage_transport::Clock;
 
-use super::account::{Account, CLUSTER, QUEUE, REGION, SECRET_KEY, now};
+use super::account::{Account, now};
 use super::listing::page;
+use super::names::{CLUSTER, QUEUE, REGION, SECRET_KEY};
 use super::wire::{Fault, number};
 use crate::{items, text};
 

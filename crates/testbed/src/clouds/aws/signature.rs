@@ -7,7 +7,7 @@ use itertools::Itertools;
 use ring::hmac;
 use sha2::{Digest, Sha256};
 
-use super::account::REGION;
+use super::names::REGION;
 use super::wire::{Fault, Request};
 
 /// By access key: the secret key, and the session token if it has one.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tonnage_model::{CapacityType, Catalog, InstanceType, keys};
 
-use super::account::ZONES;
+use super::names::ZONES;
 use crate::text;
 
 #[derive(Clone)]

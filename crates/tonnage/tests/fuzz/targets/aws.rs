@@ -22,10 +22,13 @@ pub fn classes() -> Target {
     ];
     let mut catalog = tonnage_manifests::catalog::load("aws").unwrap();
     catalog.types.truncate(3);
-    let class = |fields| ec2_class("a").with(fields).set("metadata.annotations", "tonnage.dev/reservations: 'cr-1=2:c5.large:a'");
+    let class = |fields| {
+        ec2_class("a").with(fields).set("metadata.annotations", "tonnage.dev/reservations: 'cr-1=2:c5.large:a'")
+    };
     Target::of_json(examples.map(class), move |object| {
         let write = |class| user_data::write(&class, &Cluster::default(), &NodeSettings::default()).is_ok();
-        tonnage_aws::offline::apply(object, &catalog, &[], true).is_ok() && Class::read("a", &object["spec"]).is_ok_and(write)
+        tonnage_aws::offline::apply(object, &catalog, &[], true).is_ok()
+            && Class::read("a", &object["spec"]).is_ok_and(write)
     })
 }
 

@@ -100,7 +100,8 @@ fn a_pool_over_a_group_replaces_the_instances_of_an_older_template() {
     let old = node_of(&bed.plane, "web");
     bed.aws.account().group("a").version = 2;
     // With groups, Cluster Autoscaler's --cluster-name asks for no EC2NodeClass.
-    let _tonnage = start_on(&bed.plane, &bed.aws.variables(), &[&["--nodes=0:3:a"][..], &crate::groups::BRISK].concat());
+    let _tonnage =
+        start_on(&bed.plane, &bed.aws.variables(), &[&["--nodes=0:3:a"][..], &crate::groups::BRISK].concat());
     await_gone(&bed.plane, &format!("Node/{old}"));
     assert_eq!((vec![node_of(&bed.plane, "web")], bed.harm.all()), (bed.running(), Vec::new()));
     let leases = names(&bed.plane.list("Lease"));
