@@ -80,3 +80,8 @@ pub fn awaits_replacements(context: &Context, state: &State, claim: &ClaimRecord
 pub fn is_about_to_end(context: &Context, claim: &ClaimRecord) -> bool {
     time_in(claim, marks::INTERRUPTED).is_some_and(|ends| context.until(ends) <= LAST_REPLICA_LEAVES)
 }
+
+/// Whether the time that the cloud gave for the machine's end has come.
+pub fn is_past_its_end(context: &Context, claim: &ClaimRecord) -> bool {
+    time_in(claim, marks::INTERRUPTED).is_some_and(|ends| ends <= context.now)
+}

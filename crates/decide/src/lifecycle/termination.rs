@@ -160,7 +160,9 @@ fn drain(
             context.on_machine(&state.cluster, &host, "TerminationGracePeriodExpiring", &message);
         }))?;
     }
-    let is_down = nodes.iter().all(|node| node.is_ready == Some(false));
+    // A Node stays Ready for most of a minute after its machine has gone.
+    let is_down =
+        nodes.iter().all(|node| node.is_ready == Some(false)) || interruption::is_past_its_end(context, claim);
     if nodes.is_empty() || (is_down && !round.machine_exists(context, claim)?) {
         return Continue(None);
     }

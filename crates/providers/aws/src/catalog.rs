@@ -74,8 +74,9 @@ fn suits(class: &Class, group: Option<&PlacementGroup>, hardware: &Hardware) -> 
         .iter()
         .all(|it| it.network_card_index.and_then(|card| hardware.cards.get(&card)) > it.device_index.as_ref());
     let efa_only = interfaces.iter().filter(|it| it.interface_type == "efa-only").count() as i64;
-    !(class.family == Family::Al2023 && hardware.label("family") == "a1")
-        && !(class.family.is_windows() && hardware.is_arm())
+    let cannot_boot = (class.family == Family::Al2023 && hardware.label("family") == "a1")
+        || (class.family.is_windows() && hardware.is_arm());
+    !cannot_boot
         && has_slots
         && efa_only <= hardware.efa_interfaces
         && (spec.connection_tracking == Default::default() || hardware.label("hypervisor") != "xen")

@@ -70,7 +70,8 @@ fn each_step_that_times_out_gets_its_pod_another_node() {
             1.0,
         );
     }
-    await_metric(&plane, &tonnage, "karpenter_cloudprovider_errors_total", &[], 2.0);
+    // Two errors, and the launch that never answered.
+    await_metric(&plane, &tonnage, "karpenter_cloudprovider_errors_total", &[], 3.0);
     plane.wait_until("the failed machines to go", || {
         ["NodeClaim", "Node"].map(|kind| labels(&plane, kind, NODE_POOL)) == ["dead flaky hung sick"; 2]
     });
