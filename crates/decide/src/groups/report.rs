@@ -1,7 +1,8 @@
 //! Cluster Autoscaler's events, and the logs and counts that go with them.
 
 use tonnage_provider::groups::Failure;
-use tonnage_state::{ClaimRecord, NodeRecord};
+use tonnage_provider::groups::Member;
+use tonnage_state::{ClusterState, NodeRecord};
 
 use crate::conditions::OCCUPIED;
 use crate::context::Context;
@@ -48,11 +49,14 @@ pub fn spot_eviction(context: &Context, group: &NodeGroupState, node: Option<&No
     context.warning(node.map_or_else(|| context.status_map(), Subject::node), "SpotEvicted", message);
 }
 
-pub fn removed(context: &Context, group: &NodeGroupState, claim: &ClaimRecord, node: &NodeRecord) {
-    let (event, reason) =
-        if claim.has_reached(OCCUPIED) { ("ScaleDown", "underutilized") } else { ("ScaleDownEmpty", "empty") };
-    let reason = if node.is_ready == Some(true) { reason } else { "unready" };
-    tracing::info!(group = %group.id(), node = %node.name, reason, "removed a node");
-    context.normal(context.status_map(), event, format!("Scale-down: node {} removed from {}", node.name, group.id()));
+/// The Node may have been deleted before the provider's answer came.
+pub fn removed(context: &Context, cluster: &ClusterState, group: &NodeGroupState, member: &Member) {
+    let claim = group.members.get(&member.id).and_then(|name| cluster.claims().get(name));
+    let was_occupied = claim.is_some_and(|claim| claim.has_reached(OCCUPIED));
+    let is_unready = claim.is_some_and(|claim| cluster.nodes_of(claim).any(|node| node.is_ready != Some(true)));
+    let (event, reason) = if was_occupied { ("ScaleDown", "underutilized") } else { ("ScaleDownEmpty", "empty") };
+    let (node, reason) = (&member.node, if is_unready { "unready" } else { reason });
+    tracing::info!(group = %group.id(), %node, reason, "removed a node");
+    context.normal(context.status_map(), event, format!("Scale-down: node {node} removed from {}", group.id()));
     context.count(&metric::SCALED_DOWN, &[&[reason][..], &device_labels(group)].concat());
 }

@@ -129,13 +129,17 @@ fn removal_of_drained(
     if let Ok(()) | Err(GroupError::Unknown(_)) = result {
         note_removed(context, group, members, result.is_ok());
     }
+    if result.is_ok() {
+        for member in members {
+            report::removed(context, cluster, group, member);
+        }
+    }
     for name in members.iter().filter_map(|member| group.members.get(&member.id).cloned()).collect_vec() {
         context.wake_claim(&name);
-        let (Some(claim), Some(node)) = cluster.parts_of(&Host::Claim(name.clone())) else { continue };
+        let (Some(claim), Some(_)) = cluster.parts_of(&Host::Claim(name.clone())) else { continue };
         let since = claim.conditions().and_then(|conditions| conditions.true_since(TERMINATING));
         match &result {
-            Ok(()) => report::removed(context, group, claim, node),
-            Err(GroupError::Unknown(_)) => {}
+            Ok(()) | Err(GroupError::Unknown(_)) => {}
             Err(GroupError::Later(..)) if since.is_none_or(|since| context.since(since) < REMOVAL_PATIENCE) => {}
             Err(error) => {
                 removal::give_up(context, cluster, group, &name, &format!("Its machine cannot be removed: {error}"))

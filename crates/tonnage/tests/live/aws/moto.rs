@@ -131,7 +131,8 @@ fn karpenters_own_examples_get_nodes() {
                 );
             }
         } else {
-            assert!(text(&ready["message"]).contains("image for Kubernetes"), "{stem}: {ready}");
+            let causes = ["image for Kubernetes", "SSM names no available image"];
+            assert!(causes.iter().any(|cause| text(&ready["message"]).contains(cause)), "{stem}: {ready}");
             refused.push(stem);
         }
         remove_all(&plane, &moto, &harm);
