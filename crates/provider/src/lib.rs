@@ -4,6 +4,7 @@ mod class;
 pub mod groups;
 mod inspection;
 mod launch;
+pub mod tags;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde_json::Value;
+use tonnage_api::crd::NodePool;
 use tonnage_model::{Catalog, Labels, Name};
 
 use crate::options::GateOptions;
@@ -34,4 +36,18 @@ pub fn catalogs<'c>(
         }
     });
     each.collect()
+}
+
+/// A note for each class that a pool names and that is not `known`.
+pub fn missing<'p>(pools: impl IntoIterator<Item = &'p NodePool>, known: &[&str]) -> Vec<String> {
+    let named = pools.into_iter().map(|pool| &pool.spec.template.spec.node_class_ref);
+    let names =
+        named.filter(|class| class.kind == KIND && !known.contains(&class.name.as_str())).map(|class| &class.name);
+    names.sorted().dedup().map(|name| absence(name)).collect()
+}
+
+pub fn absence(name: &str) -> String {
+    format!(
+        "{KIND} {name} is not in the input, so its pools get the catalog's disks and pod limits, and no reservation."
+    )
 }

@@ -134,6 +134,10 @@ impl SceneOptions {
         }
         let nodes = cluster.nodes().values().map(|node| &node.labels).collect_vec();
         let catalogs = node_classes::catalogs(&ec2_classes, &catalog, &nodes, &self.gates, &mut notes);
+        if !self.files.is_empty() {
+            let known = ec2_classes.iter().filter_map(|class| class["metadata"]["name"].as_str()).collect_vec();
+            notes.extend(node_classes::missing(cluster.pools().values(), &known));
+        }
         if !catalogs.is_empty() {
             cluster.set_class_catalogs(node_classes::KIND, catalogs);
         }

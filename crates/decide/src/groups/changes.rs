@@ -78,7 +78,9 @@ fn removal_of_drained(context: &Context, cluster: &ClusterState, group: &mut Nod
     {
         return None;
     }
-    group.removing = members.iter().map(|member| member.id.clone()).collect();
+    let each =
+        members.iter().map(|member| (member.id.clone(), super::report::kind_of_scale_down(cluster, group, member)));
+    group.removing = each.collect();
     Some(GroupChange::Remove(members))
 }
 

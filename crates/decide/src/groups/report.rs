@@ -1,7 +1,6 @@
 //! Cluster Autoscaler's events, and the logs and counts that go with them.
 
-use tonnage_provider::groups::Failure;
-use tonnage_provider::groups::Member;
+use tonnage_provider::groups::{Failure, Member};
 use tonnage_state::{ClusterState, NodeRecord};
 
 use crate::conditions::OCCUPIED;
@@ -9,7 +8,7 @@ use crate::context::Context;
 use crate::events::Subject;
 use crate::metric;
 use crate::state::groups::accelerators;
-use crate::state::groups::group::NodeGroupState;
+use crate::state::groups::group::{NodeGroupState, ScaleDown};
 
 /// The code of a scale-up whose machine did not come.
 pub const TIMEOUT: &str = "timeout";
@@ -49,11 +48,17 @@ pub fn spot_eviction(context: &Context, group: &NodeGroupState, node: Option<&No
     context.warning(node.map_or_else(|| context.status_map(), Subject::node), "SpotEvicted", message);
 }
 
-/// The Node may have been deleted before the provider's answer came.
-pub fn removed(context: &Context, cluster: &ClusterState, group: &NodeGroupState, member: &Member) {
+/// Asked when the removal is sent, since the Node and its claim may be gone before the provider answers.
+pub fn kind_of_scale_down(cluster: &ClusterState, group: &NodeGroupState, member: &Member) -> ScaleDown {
     let claim = group.members.get(&member.id).and_then(|name| cluster.claims().get(name));
-    let was_occupied = claim.is_some_and(|claim| claim.has_reached(OCCUPIED));
-    let is_unready = claim.is_some_and(|claim| cluster.nodes_of(claim).any(|node| node.is_ready != Some(true)));
+    ScaleDown {
+        was_occupied: claim.is_some_and(|claim| claim.has_reached(OCCUPIED)),
+        is_unready: claim.is_some_and(|claim| cluster.nodes_of(claim).any(|node| node.is_ready != Some(true))),
+    }
+}
+
+pub fn removed(context: &Context, group: &NodeGroupState, member: &Member) {
+    let ScaleDown { was_occupied, is_unready } = group.removing.get(&member.id).copied().unwrap_or_default();
     let (event, reason) = if was_occupied { ("ScaleDown", "underutilized") } else { ("ScaleDownEmpty", "empty") };
     let (node, reason) = (&member.node, if is_unready { "unready" } else { reason });
     tracing::info!(group = %group.id(), %node, reason, "removed a node");

@@ -38,7 +38,7 @@ pub fn apply(context: &Context, state: &mut State, id: &Name, change: &GroupChan
         }
         return;
     };
-    group.removing.clear();
+
     (group.is_changing, group.revision) = (false, group.revision + 1);
     match change {
         GroupChange::Grow(count) => {
@@ -122,18 +122,20 @@ fn removal_of_drained(
     result: Result<(), GroupError>,
 ) {
     match &result {
-        Ok(()) => group.history.removal = Some(context.now),
+        Ok(()) => {
+            group.history.removal = Some(context.now);
+            note_removed(context, group, members, true);
+            members.iter().for_each(|member| report::removed(context, group, member));
+        }
         Err(GroupError::Later(wait, _)) => group.not_before.removal = context.after(*wait),
-        Err(error) => tracing::warn!(group = %group.id(), %error, "cannot remove drained nodes"),
-    }
-    if let Ok(()) | Err(GroupError::Unknown(_)) = result {
-        note_removed(context, group, members, result.is_ok());
-    }
-    if result.is_ok() {
-        for member in members {
-            report::removed(context, cluster, group, member);
+        Err(error) => {
+            tracing::warn!(group = %group.id(), %error, "cannot remove drained nodes");
+            if matches!(error, GroupError::Unknown(_)) {
+                note_removed(context, group, members, false);
+            }
         }
     }
+    group.removing.clear();
     for name in members.iter().filter_map(|member| group.members.get(&member.id).cloned()).collect_vec() {
         context.wake_claim(&name);
         let (Some(claim), Some(_)) = cluster.parts_of(&Host::Claim(name.clone())) else { continue };

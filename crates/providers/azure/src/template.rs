@@ -1,11 +1,9 @@
 //! What a set's new nodes look like, from its size, its profile and its tags.
 
-use tonnage_api::field::FieldError;
-use tonnage_api::objects::Taint;
-use tonnage_model::{Labels, Name, Quantity, QuantityError, Resources, keys};
+use tonnage_model::{Labels, Name, Quantity, Resources, keys};
 use tonnage_provider::groups::{Group, PRICE_TAG, stated_price};
+use tonnage_provider::tags::{TagError, add_tagged_taint};
 use tonnage_state::Template;
-use tonnage_state::convert::taints;
 
 use crate::max_pods::max_pods;
 use crate::sizes::{DISK_DRIVER, NVIDIA_GPU, Size, allocatable, gpu_resource};
@@ -15,24 +13,6 @@ const PREFIX: &str = "k8s.io_cluster-autoscaler_node-template_";
 const AKS: &str = "kubernetes.azure.com/";
 const DISK_ZONE: &str = "topology.disk.csi.azure.com/zone";
 const SPOT: &str = "kubernetes.azure.com/scalesetpriority";
-
-/// Why a tag is ignored.
-#[derive(Debug, thiserror::Error)]
-enum TagError {
-    #[error("it names nothing")]
-    NoName,
-    #[error("{0:?} is not value:Effect")]
-    NoEffect(String),
-    #[error("{}", .0.cause)]
-    Taint(#[from] FieldError),
-    #[error(transparent)]
-    Quantity(#[from] QuantityError),
-    /// An option or a price.
-    #[error("{0}")]
-    Value(#[source] tonnage_provider::groups::SettingError),
-    #[error("it is not a label, taint, resources or autoscaling-options tag")]
-    UnknownKind,
-}
 
 pub fn zones(set: &Set) -> Vec<Name> {
     set.zones.iter().map(|zone| format!("{}-{zone}", set.region()).into()).collect()
@@ -77,17 +57,13 @@ fn apply(key: &str, value: &str, template: &mut Template, group: &mut Group) -> 
     let unescaped = |tilde: &str| name.replace('_', "/").replace("~2", tilde);
     match kind {
         "label" => template.labels.insert(keys::stable(&unescaped("_")), value),
-        "taint" => {
-            let (value, effect) = value.rsplit_once(':').ok_or_else(|| TagError::NoEffect(value.into()))?;
-            let taint = Taint { value: value.into(), ..Taint::new(&unescaped("_"), effect) };
-            template.taints.extend(taints("", &[taint])?);
-        }
+        "taint" => add_tagged_taint(template, &unescaped("_"), value)?,
         "resources" => {
             let name = unescaped("/");
             let amount = Resources::amount_of(&name, value.parse::<Quantity>()?);
             template.capacity.add(&name, amount - template.capacity.get(&name));
         }
-        "autoscaling-options" => group.overrides.set(name, value).map_err(TagError::Value)?,
+        "autoscaling-options" => group.overrides.set(name, value)?,
         _ => return Err(TagError::UnknownKind),
     }
     Ok(())

@@ -23,8 +23,8 @@ use crate::cloud::NodeGroup;
 use crate::store::{NODE_POOL, OwnerKind, key_of, named};
 use crate::time::{START, api_text};
 
-const CLUSTER_SCOPED: [&str; 6] =
-    ["Namespace", "NodeGroupClass", "NodeOverlay", NODE_POOL, "PriorityClass", "RuntimeClass"];
+const CLUSTER_SCOPED: [&str; 7] =
+    ["EC2NodeClass", "Namespace", "NodeGroupClass", "NodeOverlay", NODE_POOL, "PriorityClass", "RuntimeClass"];
 const NAMESPACED: [&str; 6] = [
     "CapacityBuffer",
     "LimitRange",
@@ -33,6 +33,8 @@ const NAMESPACED: [&str; 6] = [
     "ProvisioningRequest",
     "VerticalPodAutoscaler",
 ];
+/// Nothing in a simulation would write it anew.
+const WITH_STATUS: [&str; 2] = ["EC2NodeClass", "VerticalPodAutoscaler"];
 const IMPLICIT_POOL: &str = "default";
 
 /// An object that cannot be simulated.
@@ -98,7 +100,7 @@ impl Scenario {
                 }
                 None if CLUSTER_SCOPED.contains(&kind.as_str()) || NAMESPACED.contains(&kind.as_str()) => {
                     reset_metadata(&mut object, NAMESPACED.contains(&kind.as_str()), number);
-                    if let Some(fields) = object.as_object_mut().filter(|_| kind != "VerticalPodAutoscaler") {
+                    if let Some(fields) = object.as_object_mut().filter(|_| !WITH_STATUS.contains(&kind.as_str())) {
                         fields.remove("status");
                     }
                     scenario.objects.insert((kind, key_of(&object)), object);
@@ -196,7 +198,7 @@ impl Scenario {
             let class =
                 json!({"apiVersion": resource.api_version, "kind": kind, "metadata": {"name": name}, "spec": {}});
             let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": api_text(Duration::ZERO)});
-            self.objects.entry((kind.into(), named(name))).or_insert(class)["status"] = json!({"conditions": [ready]});
+            self.objects.entry((kind.into(), named(name))).or_insert(class)["status"]["conditions"] = json!([ready]);
             // With no groups, such a pool gets single machines like any other.
             let is_of_groups = kind == "NodeGroupClass" && !self.groups.is_empty();
             if !is_of_groups && !self.class_kinds.contains(&resource) {

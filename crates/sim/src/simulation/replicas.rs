@@ -26,12 +26,15 @@ pub type ProcessId = u32;
 pub struct Interference {
     /// Before it is sent.
     pub delay: Duration,
+    /// After it has had its effect.
+    pub reply_delay: Duration,
     pub failure: Option<Failure>,
 }
 
 pub struct Outgoing {
     action: Action,
     failure: Option<Failure>,
+    reply_delay: Duration,
 }
 
 enum Task {
@@ -120,14 +123,14 @@ impl Replicas {
             return self.run_task(world, task).map(Progress::Wrote);
         }
         for (id, replica) in &mut self.running {
-            if let Some(Outgoing { action, failure }) = replica.outgoing.pop_due(now) {
+            if let Some(Outgoing { action, failure, reply_delay }) = replica.outgoing.pop_due(now) {
                 let failure = if replica.may_send(&action) { failure } else { Some(Failure::NotSent) };
                 tracing::debug!(?now, process = id, ?failure, "{}", calls::describe(&action));
                 let latency = calls::latency(&action).unwrap_or_default();
                 // A group may launch what it lacks while it is being listed, which is not the reader's doing.
                 let author = if calls::is_write(&action) { replica.author(now) } else { Author::Cluster };
                 if let Some(reply) = calls::perform(world, action, failure) {
-                    replica.process.replies.add(now + latency, reply);
+                    replica.process.replies.add(now + latency + reply_delay, reply);
                 }
                 return Ok(Progress::Wrote(author));
             }
@@ -166,12 +169,13 @@ impl Replicas {
     }
 
     /// Queues one action of a process.
-    pub fn send(&mut self, now: Time, id: ProcessId, action: Action, Interference { delay, failure }: Interference) {
+    pub fn send(&mut self, now: Time, id: ProcessId, action: Action, interference: Interference) {
+        let Interference { delay, reply_delay, failure } = interference;
         let Some(replica) = self.running.get_mut(&id) else { return };
         match calls::latency(&action) {
             Some(latency) => {
                 let turn = if matches!(action, Action::Api(..)) { replica.process.take_turn(now) } else { now };
-                replica.outgoing.add(turn + delay + latency, Outgoing { action, failure });
+                replica.outgoing.add(turn + delay + latency, Outgoing { action, failure, reply_delay });
             }
             // It gives up its Lease, so the next process need not wait for that to end.
             None if matches!(action, Action::Stopped) => self.kill(now, id, RESTART_TIME),

@@ -24,7 +24,7 @@ fn mid_move() -> (Cluster, Vec<(String, String)>) {
 /// Longer than provisioning pauses, so that it plans while a node still has its taint.
 fn slow_node_writes(action: &Action) -> Interference {
     let is_slow = matches!(action, Action::Api(_, request) if request.kind == Kind::Node);
-    Interference { delay: Duration::from_secs(if is_slow { 15 } else { 0 }), failure: None }
+    Interference { delay: Duration::from_secs(if is_slow { 15 } else { 0 }), ..Interference::default() }
 }
 
 #[test]

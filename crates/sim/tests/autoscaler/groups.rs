@@ -73,6 +73,20 @@ fn a_drain_waits_for_a_pod_that_is_slow_to_stop_before_it_evicts_the_next() {
 }
 
 #[test]
+fn a_removal_keeps_its_reason_when_the_node_goes_before_the_provider_answers() {
+    let mut cluster = draining(workload("StatefulSet", "db", "cpu: 100m"));
+    cluster.interfere(|action| {
+        let seconds = if matches!(action, Action::ChangeGroup { .. }) { 100 } else { 0 };
+        tonnage_sim::Interference { reply_delay: std::time::Duration::from_secs(seconds), ..Default::default() }
+    });
+    let removed = |cluster: &Cluster, labels| cluster.count("cluster_autoscaler_scaled_down_nodes_total", labels);
+    cluster.await_true("the old node to go", |cluster| cluster.labels("Node", ZONE) == "b");
+    assert_eq!(removed(&cluster, &[]), 0.0);
+    cluster.run(120);
+    assert_eq!([removed(&cluster, &[]), removed(&cluster, &["underutilized"])], [1.0, 1.0]);
+}
+
+#[test]
 fn a_drain_waits_for_the_earlier_pod_of_an_ordered_stateful_set() {
     assert_one_drain_removes_the_old_node(draining(workload("StatefulSet", "db", "cpu: 100m")));
 }

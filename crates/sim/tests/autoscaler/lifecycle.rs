@@ -13,7 +13,7 @@ fn a_fallback_never_passes_the_pools_limit() {
     cluster.interfere(|action| {
         let seconds =
             if matches!(action, Action::Provider(_, tonnage_decide::ProviderCall::Launch(..))) { 5 } else { 0 };
-        Interference { delay: Duration::from_secs(seconds), failure: None }
+        Interference { delay: Duration::from_secs(seconds), ..Interference::default() }
     });
     cluster.await_only("NodeClaim");
     cluster.patch("NodePool/p", "spec: {limits: {cpu: 2}}");

@@ -103,7 +103,8 @@ impl Options {
         let mut scenario = Scenario::read(&self.files, catalog.clone())?;
         let classes = scenario.of_kind(node_classes::KIND).map(|(_, class)| class);
         // The simulator makes an empty class for a pool whose own is not among the files.
-        let written = classes.filter(|class| class["spec"] != serde_json::json!({}));
+        let (absent, written): (Vec<_>, Vec<_>) = classes.partition(|class| class["spec"] == serde_json::json!({}));
+        notes.extend(absent.iter().filter_map(|class| class["metadata"]["name"].as_str()).map(node_classes::absence));
         scenario.class_catalogs = node_classes::catalogs(written, &catalog, &[], &self.deciding.gates, &mut notes);
         scenario.notes.extend(notes);
         scenario.default_spread = settings.default_spread.clone();

@@ -38,3 +38,10 @@ fn a_bad_class_is_named_with_its_field() {
     let notes = with_class(class("kubelet: {maxPod: 110}"), pod("p", "")).notes();
     assert!(notes.contains("EC2NodeClass default is left out") && notes.contains("spec.kubelet.maxPod"), "{notes}");
 }
+
+#[test]
+fn a_class_that_is_not_in_the_input_is_named() {
+    let missing = "EC2NodeClass default is not in the input";
+    assert!(with_class(ec2_class("other"), pod("p", "")).notes().contains(missing));
+    assert!(!with_class(class(""), pod("p", "")).notes().contains(missing));
+}

@@ -22,6 +22,16 @@ fn a_workload_that_the_timeline_does_not_name_starts_at_its_own_replicas() {
     assert_between(&run["pendingPodSeconds"], 3.0 * 121.0, 3.0 * 125.0);
 }
 
+#[test]
+fn an_ec2_node_class_changes_what_fits_and_a_missing_one_is_named() {
+    let (pool, web) = (on_ec2(pool("p"), "default"), deployment("web", 4, "cpu: 1"));
+    let class = ec2_class("default").with("kubelet: {systemReserved: {cpu: 1500m}}");
+    let runs =
+        [&[pool.clone(), web.clone()][..], &[pool, web, class]].map(|objects| figures(&[], objects, "600,,end,"));
+    let seen = runs.map(|run| (run["launched"].clone(), run["notes"].to_string().contains("is not in the input")));
+    assert_eq!(seen, [(json!(1), true), (json!(2), false)]);
+}
+
 /// `small` and `filler` share one node and `web` gets a second. Once `filler` has gone, one of the nodes is emptied.
 fn consolidation(flags: &[&str], more: &[Value]) -> Value {
     consolidation_of("RollingUpdate", flags, more)

@@ -112,7 +112,7 @@ pub struct NodeGroupState {
     pub written_off: usize,
     pub unanswered: Option<UnansweredGrowth>,
     /// The instances whose removal is being sent.
-    pub removing: Vec<Name>,
+    pub removing: BTreeMap<Name, ScaleDown>,
     /// Rises as each change begins and ends, so that a listing which overlaps one is dropped.
     pub revision: u64,
     pub is_changing: bool,
@@ -140,7 +140,7 @@ impl NodeGroupState {
             missing: VecDeque::new(),
             written_off: 0,
             unanswered: None,
-            removing: Vec::new(),
+            removing: BTreeMap::new(),
             revision: 0,
             is_changing: false,
             not_before: NotBefore::default(),
@@ -188,7 +188,7 @@ impl NodeGroupState {
     /// The nodes whose machine nobody has asked to remove.
     pub fn unremoved_nodes<'c>(&self, cluster: &'c ClusterState) -> impl Iterator<Item = &'c NodeRecord> {
         let unsent =
-            self.members.iter().filter(|(id, _)| !self.removing.contains(id) && !self.removals.contains_key(*id));
+            self.members.iter().filter(|(id, _)| !self.removing.contains_key(*id) && !self.removals.contains_key(*id));
         let claims = unsent.filter_map(|(_, name)| cluster.claims().get(name));
         claims.filter(|claim| !claim.has_reached(REMOVED)).flat_map(|claim| cluster.nodes_of(claim))
     }
@@ -279,4 +279,11 @@ impl NodeGroupState {
         cluster.add_member(&name, object, self.new_node(cluster));
         name
     }
+}
+
+/// What a node was like when its removal was sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ScaleDown {
+    pub was_occupied: bool,
+    pub is_unready: bool,
 }

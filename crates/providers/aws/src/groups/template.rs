@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde_json::Value;
 use tonnage_api::field::FieldError;
-use tonnage_api::objects::Taint;
+
 use tonnage_model::keys::{self as model_keys, ARCH, INSTANCE_TYPE, OS, REGION, ZONE};
-use tonnage_model::{Labels, Quantity, QuantityError, Resources};
-use tonnage_provider::groups::{Group, PRICE_TAG, SettingError, stated_price};
+use tonnage_model::{Labels, Quantity, Resources};
+use tonnage_provider::groups::{Group, PRICE_TAG, stated_price};
+use tonnage_provider::tags::{TagError, add_tagged_taint, add_taint};
 use tonnage_state::Template;
-use tonnage_state::convert::taints;
 
 use crate::api::wire::Fields;
 use crate::class::family::Family;
@@ -19,23 +19,6 @@ use crate::types::hardware::Hardware;
 use crate::types::sizing::{Overhead, Sizing};
 
 const PREFIX: &str = "k8s.io/cluster-autoscaler/node-template/";
-
-/// Why a tag is ignored.
-#[derive(Debug, thiserror::Error)]
-enum TagError {
-    #[error("{0:?} is not value:Effect")]
-    NoEffect(String),
-    #[error("{}", .0.cause)]
-    Taint(#[from] FieldError),
-    #[error(transparent)]
-    Quantity(#[from] QuantityError),
-    #[error(transparent)]
-    Value(#[from] SettingError),
-    #[error("{0:?} is not true or false")]
-    NotSwitch(String),
-    #[error("it is not a label, taint, resources or autoscaling-options tag with a name")]
-    UnknownKind,
-}
 
 pub struct Sources<'a> {
     pub region: &'a str,
@@ -99,22 +82,11 @@ fn predicted(sources: &Sources, group: &Group) -> Template {
     }
 }
 
-fn add_taint(template: &mut Template, key: &str, value: &str, effect: &str) -> Result<(), FieldError> {
-    for taint in taints("", &[Taint { value: value.into(), ..Taint::new(key, effect) }])? {
-        template.taints.retain(|known| (&known.key, known.effect) != (&taint.key, taint.effect));
-        template.taints.push(taint);
-    }
-    Ok(())
-}
-
 /// Reads one tag, less its prefix.
 fn apply(key: &str, value: &str, template: &mut Template, group: &mut Group) -> Result<(), TagError> {
-    match key.split_once('/').filter(|(_, name)| !name.is_empty()).ok_or(TagError::UnknownKind)? {
+    match key.split_once('/').filter(|(_, name)| !name.is_empty()).ok_or(TagError::NoName)? {
         ("label", name) => template.labels.insert(model_keys::stable(name), value),
-        ("taint", name) => {
-            let (value, effect) = value.rsplit_once(':').ok_or_else(|| TagError::NoEffect(value.into()))?;
-            add_taint(template, name, value, effect)?;
-        }
+        ("taint", name) => add_tagged_taint(template, name, value)?,
         ("resources", name) => {
             // What is reserved stays as it is.
             let change = Resources::amount_of(name, value.trim().parse::<Quantity>()?)
