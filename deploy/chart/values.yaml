@@ -17,6 +17,11 @@ dryRun: false
 vpa:
   # Any of recommender, webhook, updater and planner.
   parts: []
+  # Size every workload outside kube-*, without a VPA for each. It needs the recommender, the webhook and the updater.
+  rightsize: false
+  # The URL of a Prometheus to start from. Credentials go in extraEnv, as PROMETHEUS_TOKEN, or PROMETHEUS_USERNAME and
+  # PROMETHEUS_PASSWORD.
+  prometheus: ""
 
 nodeGroups:
   # Each as for --nodes, and for --node-group-auto-discovery.

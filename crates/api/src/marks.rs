@@ -77,6 +77,14 @@ pub const BOOKING: &str = "tonnage.dev/booking";
 pub const VPA_UPDATES: &str = "vpaUpdates";
 /// On a pod: the containers that the webhook saw, with a comma and a space between.
 pub const VPA_OBSERVED: &str = "vpaObservedContainers";
+/// On a namespace or a workload, as a label or an annotation: whether Tonnage sizes it without being given a VPA.
+pub const RIGHTSIZE: &str = "tonnage.dev/rightsize";
+/// A label of the VPAs that Tonnage makes for that.
+pub const GENERATED: &str = "tonnage.dev/generated";
+/// On a VPA: `adaptive` or `histogram`.
+pub const ESTIMATOR: &str = "tonnage.dev/estimator";
+/// On an HPA: the utilization targets that Tonnage has restated as average values, each with that value.
+pub const UTILIZATION_TARGETS: &str = "tonnage.dev/utilization-targets";
 pub const VPA_RESIZED: &str = "vpaInPlaceUpdated";
 /// On a pod, before a container's name: its resources before the start-up boost.
 pub const VPA_BOOST_PREFIX: &str = "vpaCpuStartupBoost/";

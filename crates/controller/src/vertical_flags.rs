@@ -9,7 +9,9 @@ use tonnage_decide::{VerticalSettings, object_name, switch};
 use tonnage_model::Quantity;
 use tonnage_state::convert::go_duration;
 use tonnage_state::vertical::Gates;
-use tonnage_vertical::{Tuning, UpdateRules};
+use tonnage_vertical::{Estimator, Tuning, UpdateRules};
+
+use crate::prometheus_flags::{PrometheusFlags, Secret};
 
 pub const UPDATER_LEASE: &str = "vpa-updater";
 
@@ -37,6 +39,12 @@ enum SpanError {
 fn span(text: &str) -> Result<Duration, SpanError> {
     let is_sound = |span: &Duration| (Duration::from_millis(100)..Duration::from_secs(1 << 30)).contains(span);
     Some(go_duration(text)?).filter(is_sound).ok_or(SpanError::OutOfRange)
+}
+
+/// Cluster Autoscaler has a flag of this name, whose only value leaves the default.
+fn estimator(text: &str) -> Result<Estimator, &'static str> {
+    let name = if text == "binpacking" { "adaptive" } else { text };
+    Estimator::from_str(name, true).map_err(|_| "write adaptive or histogram")
 }
 
 #[derive(Args, Clone, Debug)]
@@ -80,9 +88,19 @@ pub struct VerticalRules {
     /// How often checkpoints that belong to nothing are deleted
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = span)]
     pub checkpoints_gc_interval: Duration,
-    /// Where history is kept
-    #[arg(long, default_value = "checkpoint", value_parser = ["checkpoint"], hide = true)]
+    /// Size the workloads of every namespace but kube-*, unless they have a VPA or opt out. Without it, only those
+    /// labelled tonnage.dev/rightsize=true
+    #[arg(long, requires = "parts")]
+    pub rightsize: bool,
+    /// For the workloads that are sized without a VPA of their own: adaptive or histogram
+    #[arg(long, value_name = "NAME", default_value = "adaptive", value_parser = estimator)]
+    estimator: Estimator,
+    /// With prometheus, a VPA whose checkpoints cover less than a day starts from the usage in --prometheus-address
+    #[arg(long, value_name = "KIND", default_value = "checkpoint", value_parser = ["checkpoint", "prometheus"])]
     storage: String,
+    /// For --storage=prometheus
+    #[arg(long, value_name = "URL", default_value = "http://prometheus.monitoring.svc")]
+    pub prometheus_address: Secret,
     /// How often pods are compared with their recommendation
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = span)]
     pub updater_interval: Duration,
@@ -107,6 +125,8 @@ pub struct VerticalRules {
     pub max_allowed_cpu_boost: Option<Quantity>,
     #[command(flatten)]
     pub webhook: WebhookRules,
+    #[command(flatten)]
+    pub prometheus: PrometheusFlags,
     #[command(flatten)]
     pub tuning: Tuning,
     #[command(flatten)]
@@ -177,6 +197,15 @@ impl VerticalRules {
             && self.ignored_vpa_object_namespaces.iter().all(|ignored| ignored != namespace)
     }
 
+    pub fn reads_prometheus(&self) -> bool {
+        self.storage == "prometheus"
+    }
+
+    pub fn switch(&self) -> tonnage_vertical::switch::Rules {
+        let recommender = self.recommender_name.clone();
+        tonnage_vertical::switch::Rules { covers_cluster: self.rightsize, estimator: self.estimator, recommender }
+    }
+
     pub(crate) fn recommender_lease(&self) -> String {
         let name = &self.recommender_name;
         if name == "default" { "vpa-recommender-lease".into() } else { format!("vpa-recommender-lease-{name}") }
@@ -200,6 +229,7 @@ impl VerticalRules {
             eviction_rate_limit: self.eviction_rate_limit,
             eviction_rate_burst: self.eviction_rate_burst,
             updates: self.updates.clone(),
+            switch: self.switch(),
         })
     }
 }

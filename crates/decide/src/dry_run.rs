@@ -7,7 +7,6 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use tonnage_model::{Move, Name, Plan, Pool, Price, Review};
 use tonnage_state::{ClusterState, Host, Survey};
-use tonnage_vertical::Attempts;
 
 use crate::conditions::{INITIALIZED, REGISTERED};
 use crate::context::schedule::Next;
@@ -54,7 +53,10 @@ struct Forecast {
     /// By node.
     removed: BTreeMap<Name, Price>,
     evictions: usize,
-    resized: usize,
+    /// Each pod, its action, its requests before and after, and what holds it.
+    resized: Vec<(String, &'static str, String, String, Option<String>)>,
+    /// Each object that the switch for rightsizing would write, and how.
+    switched: Vec<(String, &'static str)>,
 }
 
 /// By pool or group, and type: how many, and their price.
@@ -134,11 +136,15 @@ impl DryRun {
             Phase::FindingUnneeded => self.forecast.add_unneeded(state),
         }
         if let Some(vertical) = context.settings.vertical.as_ref().filter(|vertical| vertical.runs_updater) {
-            let due = |pods| {
-                tonnage_vertical::propose(pods, &state.cluster, &vertical.updates, &Attempts::default(), context.now)
-                    .len()
-            };
-            self.forecast.resized = state.cluster.controller_pods().values().map(due).sum();
+            let each = tonnage_vertical::forecast(&state.cluster, &vertical.updates, context.now).into_iter();
+            let words = tonnage_vertical::Forecast::describe;
+            self.forecast.resized =
+                each.map(|it| (it.pod.to_string(), it.action, words(it.from), words(it.to), it.hold)).collect();
+        }
+        if let Some(vertical) = context.settings.vertical.as_ref().filter(|vertical| vertical.runs_recommender) {
+            let changes = vertical.switch.changes(&state.cluster, |_| true);
+            self.forecast.switched =
+                changes.iter().map(|change| (change.key().to_string(), change.describe())).collect();
         }
         if self.reported.as_ref() != Some(&self.forecast) {
             self.reported.insert(std::mem::take(&mut self.forecast)).report(context, state);
@@ -235,8 +241,14 @@ impl Forecast {
         for (reason, pods) in self.unplaced.iter().take(NAMES_IN_LOG) {
             tracing::info!(pods, reason, "would leave pods pending");
         }
-        if self.resized > 0 {
-            tracing::info!(pods = self.resized, "would resize pods");
+        if !self.resized.is_empty() {
+            tracing::info!(pods = self.resized.len(), "would resize pods");
+        }
+        for (pod, action, from, to, held) in self.resized.iter().take(NAMES_IN_LOG) {
+            tracing::info!(pod, action, from, to, held, "would change a pod's size");
+        }
+        for (object, action) in self.switched.iter().take(NAMES_IN_LOG) {
+            tracing::info!(object, action, of = self.switched.len(), "would follow the switch for rightsizing");
         }
         if *self == Self::default() {
             tracing::info!("would change nothing");
@@ -245,7 +257,7 @@ impl Forecast {
             (&metric::DRY_RUN_NODES, "launch", Some((launched + replacements) as f64)),
             (&metric::DRY_RUN_NODES, "remove", Some(self.removed.len() as f64)),
             (&metric::DRY_RUN_PODS, "evict", Some(self.evictions as f64)),
-            (&metric::DRY_RUN_PODS, "resize", Some(self.resized as f64)),
+            (&metric::DRY_RUN_PODS, "resize", Some(self.resized.len() as f64)),
             (&metric::DRY_RUN_PODS, "leave_pending", Some(self.unplaced.values().sum::<u32>().into())),
             (&metric::DRY_RUN_DOLLARS, "spend", known(price)),
             (&metric::DRY_RUN_DOLLARS, "save", known(saving)),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -14,6 +15,7 @@ use tonnage_state::Key;
 use crate::scenario::Scenario;
 use crate::store::OwnerKind;
 use crate::time::Time;
+use crate::usage::UsageSeries;
 
 const COLUMNS: [&str; 4] = ["seconds", "workload", "event", "value"];
 const MOST_MIB: u64 = 256;
@@ -35,6 +37,11 @@ pub enum Event {
         workload: usize,
         time: Duration,
     },
+    /// What each of its pods uses from then on.
+    Usage {
+        workload: usize,
+        series: Arc<UsageSeries>,
+    },
     /// No file has this or those below. They are for generated clusters and tests.
     Create(Value),
     Patch {
@@ -51,9 +58,10 @@ pub enum Event {
 impl Event {
     pub fn workload(&self) -> Option<usize> {
         match self {
-            Self::Replicas { workload, .. } | Self::Rollout { workload } | Self::Run { workload, .. } => {
-                Some(*workload)
-            }
+            Self::Replicas { workload, .. }
+            | Self::Rollout { workload }
+            | Self::Run { workload, .. }
+            | Self::Usage { workload, .. } => Some(*workload),
             _ => None,
         }
     }
@@ -80,8 +88,10 @@ enum RowError {
     OutOfOrder(String),
     #[error("seconds: the timeline must end after 0")]
     EndsAtStart,
-    #[error("event: {0:?} is not replicas, rollout, run or end")]
+    #[error("event: {0:?} is not replicas, rollout, run, usage or end")]
     UnknownEvent(String),
+    #[error("value: {0}")]
+    Usage(InputError),
     #[error("workload: the manifests have no {0} among their Deployments, StatefulSets, ReplicaSets and Jobs")]
     UnknownWorkload(String),
     #[error("workload: {0} may be {1}; write it in full")]
@@ -100,10 +110,12 @@ struct Cells<'s> {
     /// In lower case: each workload by its full name, without its namespace, and by its name alone.
     workloads: BTreeMap<String, Vec<usize>>,
     decimal_mark: Option<char>,
+    /// The timeline's, from which the paths of usage series lead.
+    folder: &'s Path,
 }
 
 impl<'s> Cells<'s> {
-    fn new(scenario: &'s Scenario, decimal_mark: Option<char>) -> Self {
+    fn new(scenario: &'s Scenario, decimal_mark: Option<char>, folder: &'s Path) -> Self {
         let mut workloads: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for (position, workload) in scenario.workloads.iter().enumerate() {
             for name in
@@ -112,7 +124,7 @@ impl<'s> Cells<'s> {
                 workloads.entry(name.to_lowercase()).or_default().push(position);
             }
         }
-        Self { scenario, workloads, decimal_mark }
+        Self { scenario, workloads, decimal_mark, folder }
     }
 
     fn number(&self, column: &'static str, cell: &str) -> Result<Option<f64>, RowError> {
@@ -161,7 +173,7 @@ impl<'s> Cells<'s> {
 
     /// `None` is the end.
     fn event(&self, workload: &str, event: &str, value: &str) -> Result<Option<Event>, RowError> {
-        use OwnerKind::{Deployment, Job, ReplicaSet, StatefulSet};
+        use OwnerKind::{DaemonSet, Deployment, Job, ReplicaSet, StatefulSet};
         Ok(Some(match event.to_lowercase().as_str() {
             "replicas" => Event::Replicas {
                 workload: self.workload(
@@ -184,6 +196,13 @@ impl<'s> Cells<'s> {
                 workload: self.workload(workload, "run", "a Job", &[Job])?,
                 time: self.seconds("value", value)?,
             },
+            "usage" if value.is_empty() => return Err(RowError::Missing { column: "value" }),
+            "usage" => {
+                let kinds = [Deployment, StatefulSet, ReplicaSet, DaemonSet, Job];
+                let workload = self.workload(workload, "usage", "a controller", &kinds)?;
+                let series = UsageSeries::read(&self.folder.join(value), &self.scenario.resources(workload));
+                Event::Usage { workload, series: Arc::new(series.map_err(RowError::Usage)?) }
+            }
             "end" => return Ok(None),
             "" => return Err(RowError::Missing { column: "event" }),
             _ => return Err(RowError::UnknownEvent(event.into())),
@@ -194,9 +213,15 @@ impl<'s> Cells<'s> {
 impl Timeline {
     /// The workloads whose number of pods it decides. They start with none.
     pub fn scaled_workloads(&self) -> BTreeSet<usize> {
-        let scalings = self.events.iter().filter(|(_, event)| !matches!(event, Event::Rollout { .. }));
+        let scalings =
+            self.events.iter().filter(|(_, event)| !matches!(event, Event::Rollout { .. } | Event::Usage { .. }));
         scalings.filter_map(|(_, event)| event.workload()).collect()
     }
+
+    pub fn has_usage(&self) -> bool {
+        self.events.iter().any(|(_, event)| matches!(event, Event::Usage { .. }))
+    }
+
     pub fn read(path: &Path, scenario: &Scenario) -> Result<Self, Vec<InputError>> {
         let content = text::read_file(path, MOST_MIB).map_err(|error| vec![error])?;
         Self::parse(&path.to_string_lossy(), &content, scenario)
@@ -212,7 +237,11 @@ impl Timeline {
         })?;
         let header = sheet.header.iter().collect_vec();
         let columns = COLUMNS.map(|name| column(&header, name).unwrap_or_default());
-        let cells = Cells::new(scenario, sheet.decimal_mark(&[columns[0], columns[3]]));
+        let cells = Cells::new(
+            scenario,
+            sheet.decimal_mark(&[columns[0], columns[3]]),
+            Path::new(file).parent().unwrap_or(Path::new("")),
+        );
 
         let (mut events, mut end, mut errors) = (Vec::new(), None, Vec::new());
         let mut above = Duration::ZERO;

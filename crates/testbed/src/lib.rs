@@ -5,6 +5,7 @@
 mod api;
 mod autoscaler;
 mod browser;
+mod cadvisor;
 mod chart;
 pub mod clouds;
 mod conda;
@@ -24,6 +25,7 @@ mod search_path;
 
 pub use autoscaler::{Autoscaler, NO_NODES, get, metric_at};
 pub use browser::output_of_page;
+pub use cadvisor::ContainerRun;
 pub use control_plane::ControlPlane;
 pub use install::program;
 pub use json::{items, name, text};

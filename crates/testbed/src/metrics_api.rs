@@ -12,6 +12,7 @@ use crate::api::send;
 use crate::manifests::{Manifest, object, yaml};
 use crate::{ControlPlane, items, name, text};
 
+const API: &str = "/apis/metrics.k8s.io/v1beta1";
 const INTERVAL: Duration = Duration::from_millis(500);
 
 /// By the label `app`, what each container of such a running pod uses.
@@ -40,22 +41,47 @@ impl MetricsApi {
         self.0.lock().insert(app.into(), yaml(&format!("{{{usage}}}")));
     }
 
+    /// The same, but the running pods share this much CPU between them.
+    pub fn share(&self, app: &str, millicores: u64, memory: &str) {
+        self.0.lock().insert(app.into(), json!({"sharedMillicores": millicores, "memory": memory}));
+    }
+
+    /// The HorizontalPodAutoscaler would count the sample of a pod that is gone.
+    async fn forget_all_but(client: &Client, pods: &[Value]) {
+        let samples = send(client, "GET", &format!("{API}/pods"), None).await.unwrap_or_default();
+        for sample in items(&samples["items"]).iter().filter(|sample| pods.iter().all(|pod| name(pod) != name(sample)))
+        {
+            let path = format!("{API}/namespaces/{}/pods/{}", text(&sample["metadata"]["namespace"]), name(sample));
+            if let Err(error) = send(client, "DELETE", &path, None).await {
+                eprintln!("the metrics stand-in cannot delete a sample: {error}");
+            }
+        }
+    }
+
     async fn sample(self, client: Client) {
         loop {
             let pods =
                 send(&client, "GET", "/api/v1/pods?fieldSelector=status.phase=Running", None).await.unwrap_or_default();
-            for pod in items(&pods["items"]) {
-                let usage = self.0.lock().get(text(&pod["metadata"]["labels"]["app"])).cloned();
-                let Some(usage) = usage.filter(|usage| *usage != json!({})) else { continue };
+            let (pods, app) = (items(&pods["items"]), |pod: &Value| text(&pod["metadata"]["labels"]["app"]).to_owned());
+            Self::forget_all_but(&client, pods).await;
+            for pod in pods {
+                let usage = self.0.lock().get(&app(pod)).cloned();
+                let Some(mut usage) = usage.filter(|usage| *usage != json!({})) else { continue };
+                if let Some(millicores) = usage["sharedMillicores"].as_u64() {
+                    let serves =
+                        |other: &&Value| app(other) == app(pod) && other["metadata"]["deletionTimestamp"].is_null();
+                    let replicas = pods.iter().filter(serves).count().max(1) as u64;
+                    usage = json!({"cpu": format!("{}m", millicores / replicas), "memory": usage["memory"]});
+                }
                 let containers = items(&pod["spec"]["containers"])
                     .iter()
                     .map(|container| json!({"name": container["name"], "usage": usage}));
                 let sample = json!({
-                    "apiVersion": "metrics.k8s.io/v1beta1", "kind": "PodMetrics", "metadata": {"name": name(pod)}, "window": "1s",
+                    "apiVersion": "metrics.k8s.io/v1beta1", "kind": "PodMetrics", "window": "1s",
+                    "metadata": {"name": name(pod), "labels": pod["metadata"]["labels"]},
                     "timestamp": jiff::Timestamp::now().strftime("%FT%TZ").to_string(), "containers": containers.collect::<Value>(),
                 });
-                let path =
-                    format!("/apis/metrics.k8s.io/v1beta1/namespaces/{}/pods", text(&pod["metadata"]["namespace"]));
+                let path = format!("{API}/namespaces/{}/pods", text(&pod["metadata"]["namespace"]));
                 if send(&client, "PATCH", &format!("{path}/{}", name(pod)), Some(&sample)).await.is_err()
                     && let Err(error) = send(&client, "POST", &path, Some(&sample)).await
                 {

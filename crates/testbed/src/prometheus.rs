@@ -22,6 +22,22 @@ pub struct Prometheus {
 impl Prometheus {
     /// Returns once it has samples. It fails the test if Prometheus refuses the rule file.
     pub fn start(rules: &Path, target: &str) -> Self {
+        Self::with_flags(rules, target, &[])
+    }
+
+    /// It scrapes an empty page, and takes what is written to it.
+    pub fn receiving(flags: &[&str]) -> Self {
+        let routes = axum::Router::new().fallback(async || String::new());
+        let (server, address) = Server::start(|listener| async move { axum::serve(listener, routes).await.unwrap() });
+        let flags = [flags, &["--web.enable-remote-write-receiver"]].concat();
+        Self { _page: Some(server), ..Self::with_flags(Path::new("none-*.yaml"), &address.to_string(), &flags) }
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
+    }
+
+    fn with_flags(rules: &Path, target: &str, flags: &[&str]) -> Self {
         let (group, port) = (Processes::new().unwrap(), Port::reserve().unwrap());
         let job = json!({"job_name": "t", "honor_labels": true, "static_configs": [{"targets": [target]}]});
         let settings = json!({"global": {"scrape_interval": "1s"}, "rule_files": [rules], "scrape_configs": [job]});
@@ -29,7 +45,7 @@ impl Prometheus {
         let mut command = Command::new(std::path::absolute(program("prometheus").unwrap()).unwrap());
         command.env_clear().current_dir(group.path("")).arg(format!("--web.listen-address=127.0.0.1:{}", port.number));
         // It takes samples that are up to half a block old.
-        command.arg("--storage.tsdb.min-block-duration=10d");
+        command.arg("--storage.tsdb.min-block-duration=40d").args(flags);
         let process = group.spawn("prometheus", &mut command).unwrap();
         let (mut prometheus, began) = (Self { process, port, _group: group, _page: None }, Instant::now());
         while prometheus.ask("query", &[("query", "up == 1")]).is_none_or(|found| items(&found).is_empty()) {

@@ -9,14 +9,31 @@ use tonnage_model::Name;
 pub enum Subject {
     Pod(Name),
     Node(Name),
+    NodePool(Name),
+    Autoscaler(Name),
+    /// With its kind.
+    Workload(&'static str, Name),
 }
 
+/// It takes the names that kubectl does.
 pub fn subject(text: &str) -> Result<Subject, &'static str> {
-    match text.split_once('/').map(|(kind, name)| (kind.trim_end_matches(".karpenter.sh").to_lowercase(), name)) {
-        Some((kind, name)) if ["pod", "pods", "po"].contains(&&*kind) => Ok(Subject::Pod(name.into())),
-        Some((kind, name)) if ["node", "nodes", "no", "nodeclaim"].contains(&&*kind) => Ok(Subject::Node(name.into())),
-        _ => Err("write pod/NAME, node/NAME or nodeclaim/NAME"),
-    }
+    let (kind, name) = text.split_once('/').unwrap_or_default();
+    let (kind, name) = (kind.split('.').next().unwrap_or_default().to_lowercase(), Name::from(name));
+    Ok(match kind.strip_suffix('s').filter(|kind| kind.len() > 2).unwrap_or(&kind) {
+        "pod" | "po" => Subject::Pod(name),
+        "node" | "no" | "nodeclaim" => Subject::Node(name),
+        "nodepool" => Subject::NodePool(name),
+        "verticalpodautoscaler" | "vpa" => Subject::Autoscaler(name),
+        "deployment" | "deploy" => Subject::Workload("Deployment", name),
+        "statefulset" | "sts" => Subject::Workload("StatefulSet", name),
+        "daemonset" | "ds" => Subject::Workload("DaemonSet", name),
+        "cronjob" | "cj" => Subject::Workload("CronJob", name),
+        _ => {
+            return Err(
+                "write pod/NAME, node/NAME or nodeclaim/NAME, or nodepool/, vpa/, deployment/, statefulset/, daemonset/ or cronjob/ and a name",
+            );
+        }
+    })
 }
 
 /// `-f` takes any number of paths, and so would take the subject of `explain -f FILE pod/NAME` as one.

@@ -10,8 +10,10 @@ use serde::Serialize;
 use tonnage_manifests::{InputError, text};
 use tonnage_model::Quantity;
 use tonnage_state::convert::go_duration;
-use tonnage_vertical::Tuning;
-use tonnage_vertical::backtest::{self, Score};
+use tonnage_vertical::backtest::{self, Replayed, Score};
+use tonnage_vertical::{Estimator, Tuning};
+
+use crate::requests::Requests;
 
 use crate::terminal::{self, Format, Progress};
 
@@ -25,6 +27,9 @@ pub struct Options {
     /// The form of the answer
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
+    /// What sizes the pod
+    #[arg(long, value_name = "NAME", default_value = "histogram")]
+    estimator: Estimator,
     /// How much of each series is only learned from
     #[arg(long, value_name = "TIME", default_value = "24h", value_parser = go_duration)]
     warm_up: Duration,
@@ -46,6 +51,11 @@ struct Scored {
     empty_cells: usize,
     cpu: Score,
     memory: Score,
+    /// The estimator's after the last sample, and the size that `plan --rightsize` would give. The mean has neither.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    target: Option<Requests>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lasting: Option<Requests>,
 }
 
 #[derive(Serialize)]
@@ -72,12 +82,14 @@ fn score(file: &Path, options: &Options) -> Result<Scored, InputError> {
     let text = text::read_file(file, FILE_MIB)?;
     let series = backtest::parse(&text, [options.machine_cpu.millis(), options.machine_memory.units()]);
     let series = series.map_err(|(line, cause)| fault(line, cause.to_string()))?;
-    let scores = backtest::score(&series, &options.tuning, options.warm_up.as_secs().try_into().unwrap_or(i64::MAX));
-    let [cpu, memory] = scores.ok_or_else(|| {
+    let warm_up = options.warm_up.as_secs().try_into().unwrap_or(i64::MAX);
+    let replayed = backtest::score(&series, &options.tuning, options.estimator, warm_up);
+    let Replayed { scores: [cpu, memory], target, lasting } = replayed.ok_or_else(|| {
         let warm_up = jiff::SignedDuration::try_from(options.warm_up).unwrap_or_default();
         fault(None, format!("it has no sample after --warm-up, {warm_up:#}"))
     })?;
-    Ok(Scored { name, samples: series.samples.len(), empty_cells: series.empty_cells, cpu, memory })
+    let [target, lasting] = [target, lasting].map(|size| Some(size.into()));
+    Ok(Scored { name, samples: series.samples.len(), empty_cells: series.empty_cells, cpu, memory, target, lasting })
 }
 
 /// A bad file is reported, and the others are scored all the same.
@@ -97,7 +109,11 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     }
     let mean = |of: fn(&Scored) -> Score| {
         let average = |part: fn(Score) -> f64| series.iter().map(of).map(part).sum::<f64>() / series.len() as f64;
-        Score { slack: average(|score| score.slack), time_over: average(|score| score.time_over) }
+        Score {
+            slack: average(|score| score.slack),
+            time_over: average(|score| score.time_over),
+            changes_per_day: average(|score| score.changes_per_day),
+        }
     };
     let samples = series.iter().map(|scored| scored.samples).sum();
     let mean = Scored {
@@ -106,18 +122,34 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         empty_cells: series.iter().map(|scored| scored.empty_cells).sum(),
         cpu: mean(|scored| scored.cpu),
         memory: mean(|scored| scored.memory),
+        target: None,
+        lasting: None,
     };
     let rows = series.iter().chain((series.len() > 1).then_some(&mean)).map(
         |Scored { name, samples, cpu, memory, .. }| {
-            let [a, b, c, d] = [cpu.slack, cpu.time_over, memory.slack, memory.time_over]
-                .map(|share| format!("{:.1}%", 100.0 * share));
-            [name.clone(), samples.to_string(), a, b, c, d]
+            let [[a, b, c], [d, e, f]] = [cpu, memory].map(|Score { slack, time_over, changes_per_day }| {
+                [
+                    format!("{:.1}%", 100.0 * slack),
+                    format!("{:.2}%", 100.0 * time_over),
+                    format!("{changes_per_day:.1}"),
+                ]
+            });
+            [name.clone(), samples.to_string(), a, b, c, d, e, f]
         },
     );
     match options.output {
         _ if series.is_empty() => {}
         Format::Table => {
-            let header = ["SERIES", "SAMPLES", "CPU SLACK", "TIME OVER", "MEMORY SLACK", "TIME OVER"];
+            let header = [
+                "SERIES",
+                "SAMPLES",
+                "CPU SLACK",
+                "TIME OVER",
+                "CHANGES/DAY",
+                "MEMORY SLACK",
+                "TIME OVER",
+                "CHANGES/DAY",
+            ];
             let notes = series.iter().filter(|scored| scored.empty_cells > 0).map(|scored| {
                 let (name, cells) =
                     (terminal::inert(&scored.name), terminal::counted(scored.empty_cells, "empty cell"));

@@ -14,6 +14,8 @@ mod page;
 mod plan;
 mod record;
 mod reference;
+mod requests;
+mod resizes;
 mod run;
 mod scene;
 mod simulate;

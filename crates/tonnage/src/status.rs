@@ -14,8 +14,10 @@ use tonnage_controller::{GROUP_LEASE, KARPENTER_LEASE, OWN_LEASE};
 use tonnage_model::{Name, Price, Resources, keys};
 use tonnage_state::convert::resources;
 use tonnage_state::{ClusterState, Host};
+use tonnage_vertical::Forecast;
 
 use crate::cluster::living_holder;
+use crate::requests::Requests;
 use crate::scene::{Scene, SceneOptions, flight_of, unpriced_note};
 use crate::terminal::{self, Format, Progress, counted, hourly, inert, signed, table};
 
@@ -40,6 +42,7 @@ struct Status {
     node_groups: Vec<Group>,
     pending_pods: usize,
     in_flight: Vec<Flight>,
+    resizes: Vec<Resize>,
     notes: Vec<String>,
 }
 
@@ -77,6 +80,36 @@ struct Group {
 struct Flight {
     object: String,
     state: &'static str,
+}
+
+#[derive(Serialize)]
+struct Resize {
+    pod: String,
+    action: &'static str,
+    from: Requests,
+    to: Requests,
+    /// What keeps it from being made now.
+    hold: Option<String>,
+}
+
+impl Resize {
+    fn new(Forecast { pod, action, from, to, hold, .. }: Forecast) -> Self {
+        Self {
+            pod: pod.to_string(),
+            action,
+            from: from.into(),
+            to: to.into(),
+            hold: hold.map(|why| format!("It {why}.")),
+        }
+    }
+
+    fn row(&self) -> [String; 5] {
+        let change = |resource, of: fn(Requests) -> i64| {
+            [self.from, self.to].map(|requests| Resources::describe_amount(resource, of(requests))).join(" → ")
+        };
+        let (cpu, memory) = (change(keys::CPU, |it| it.cpu_millicores), change(keys::MEMORY, |it| it.memory_bytes));
+        [self.pod.clone(), self.action.into(), cpu, memory, self.hold.clone().unwrap_or_default()]
+    }
 }
 
 fn pools(cluster: &mut ClusterState, notes: &mut Vec<String>) -> Vec<Pool> {
@@ -201,6 +234,12 @@ fn render(status: &Status, is_live: bool) -> String {
         (!status.node_groups.is_empty())
             .then(|| table(["NODE GROUP", "STATE", "READY", "TARGET", "MIN", "MAX"], 2, groups)),
         (!status.in_flight.is_empty()).then(|| table(["IN FLIGHT", "STATE"], 2, flights)),
+        (!status.resizes.is_empty()).then(|| {
+            let rows = status.resizes.iter().take(MOST_ROWS).map(Resize::row);
+            table(["POD", "CHANGE", "CPU", "MEMORY", "HELD BECAUSE"], 5, rows)
+        }),
+        (status.resizes.len() > MOST_ROWS)
+            .then(|| format!("{} more; -o json lists them all.", status.resizes.len() - MOST_ROWS)),
         Some(lines.into_iter().flatten().chain(obstacles).map(|line| inert(&line)).join("\n")),
         (!status.notes.is_empty()).then(|| status.notes.iter().map(|note| format!("Note: {}", inert(note))).join("\n")),
     ];
@@ -223,6 +262,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         node_groups: groups(&mut scene),
         pending_pods: scene.cluster.all_pods().filter(|(_, pod)| pod.node.is_none() && pod.deleted.is_none()).count(),
         in_flight: in_flight(&scene.cluster),
+        resizes: crate::resizes::due(&mut scene).into_iter().map(Resize::new).collect(),
         notes: scene.notes,
     };
     progress.end();

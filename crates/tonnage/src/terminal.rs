@@ -32,6 +32,11 @@ pub fn report_error(message: &str) {
     let _ = writeln!(anstream::stderr(), "{} {}", painted(AnsiColor::Red, "error:"), inert(message));
 }
 
+/// For an output that has no place for notes.
+pub fn report_note(note: &str) {
+    let _ = writeln!(anstream::stderr(), "Note: {}", inert(note));
+}
+
 pub fn painted(colour: AnsiColor, text: &str) -> String {
     let style = colour.on_default().bold();
     format!("{style}{text}{style:#}")

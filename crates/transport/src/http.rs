@@ -56,6 +56,11 @@ pub fn url(base: &Url, path: &str, query: &[(&str, &str)]) -> Url {
 
 impl Http {
     pub fn new() -> Result<Self, Error> {
+        Self::with_verification(true)
+    }
+
+    /// Without it, any certificate is accepted.
+    pub fn with_verification(verifies: bool) -> Result<Self, Error> {
         // It is there already if a Kubernetes client was made first.
         #[expect(deprecated, reason = "ring is the one TLS provider of the whole program")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -63,6 +68,7 @@ impl Http {
             let agent = concat!("tonnage/", env!("CARGO_PKG_VERSION"));
             Client::builder()
                 .user_agent(agent)
+                .tls_danger_accept_invalid_certs(!verifies)
                 .connect_timeout(CONNECT_TIMEOUT)
                 .redirect(reqwest::redirect::Policy::none())
         };

@@ -3,6 +3,7 @@
 mod cause;
 mod clock;
 pub mod http;
+pub mod prometheus;
 pub mod rate_limit;
 pub mod retry;
 

@@ -74,7 +74,7 @@ impl Request {
         };
         let changes = sizing.patch(&admitted);
 
-        let containers = changes.iter().map(|(index, ..)| format!("/spec/containers/{index}/resources")).dedup();
+        let containers = changes.iter().map(|(index, ..)| sizing.path(*index)).dedup();
         let maps = containers
             .chain(["/metadata/annotations".into()])
             .filter(|path| !self.object.pointer(path).is_some_and(Value::is_object));
@@ -96,6 +96,7 @@ impl Request {
             patch.push(annotate(marks::VPA_UPDATES, words));
         }
         patch.extend(changes.into_iter().map(|(.., operation)| operation));
+        patch.extend(sizing.pod_level_patch(&admitted));
         Answer::Allowed(patch)
     }
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tonnage_model::{Name, Resources, Shape};
 use tonnage_state::AutoscaledPods;
-use tonnage_state::vertical::{MEMORY, Pair, RESOURCES, Sizing};
+use tonnage_state::vertical::{CPU, MEMORY, Pair, RESOURCES, Sizing};
 
 use crate::floor;
 use crate::recommendation::Recommendation;
 
 /// Of the recommended containers, and of the rest of the pod.
 fn totals(sizing: &Sizing, recommendation: &Recommendation, resource: usize) -> [i64; 2] {
-    sizing.containers.iter().fold([0, sizing.beside[resource]], |[advised, rest], container| {
+    sizing.containers.iter().fold([0, sizing.overhead[resource]], |[advised, rest], container| {
         match recommendation.get(&container.name).and_then(|advice| advice[resource]) {
             Some(advice) => [advised.saturating_add(advice.target), rest],
             None => [advised, rest.saturating_add(container.ask.request(resource))],
@@ -59,20 +59,29 @@ fn shrink(
     true
 }
 
-/// Returns, for each autoscaler that is capped, words that say so.
+#[derive(Clone, Default)]
+pub struct Cap {
+    /// Words, if its targets have shrunk.
+    pub words: Option<String>,
+    /// The most CPU that its pod may have with a start-up boost.
+    pub boost_room: Option<i64>,
+}
+
+/// Returns one for each autoscaler.
 pub fn to_nodes(
     autoscaled_pods: &[AutoscaledPods],
     all: &mut [Recommendation],
     short_histories: &[Vec<Name>],
     rooms: impl FnOnce(Vec<Arc<Shape>>) -> Option<Vec<Vec<Pair>>>,
-) -> Vec<Option<String>> {
+) -> Vec<Cap> {
     let holds = |room: Pair, wanted: Pair| room.into_iter().zip(wanted).all(|(room, wanted)| wanted <= room);
     let large = autoscaled_pods.iter().zip(&*all).enumerate().filter_map(|(at, (autoscaled, recommendation))| {
-        let wanted = wanted(autoscaled, recommendation)
-            .filter(|wanted| !autoscaled.home.is_some_and(|home| holds(home, *wanted)))?;
+        let boosts = autoscaled.autoscaler.boosts() && !autoscaled.members.is_empty();
+        let is_large = |wanted: &Pair| boosts || !autoscaled.home.is_some_and(|home| holds(home, *wanted));
+        let wanted = wanted(autoscaled, recommendation).or(boosts.then_some([0, 0])).filter(is_large)?;
         Some((at, wanted))
     });
-    let (large, mut caps) = (large.collect_vec(), vec![None; autoscaled_pods.len()]);
+    let (large, mut caps) = (large.collect_vec(), vec![Cap::default(); autoscaled_pods.len()]);
     let Some(found) = rooms(large.iter().filter_map(|(at, _)| autoscaled_pods[*at].shape.clone()).collect()) else {
         return caps;
     };
@@ -86,12 +95,12 @@ pub fn to_nodes(
             // Too little memory kills a container, and too little CPU only slows it.
             (memory, cpu)
         };
-        let best = elsewhere
-            .into_iter()
-            .flatten()
-            .chain(autoscaled.home)
-            .max_by(|a, b| shares(a).partial_cmp(&shares(b)).unwrap_or(std::cmp::Ordering::Equal));
+        let all_rooms = elsewhere.into_iter().flatten().chain(autoscaled.home).collect_vec();
+        let with_memory = all_rooms.iter().filter(|room| room[MEMORY] >= wanted[MEMORY]).map(|room| room[CPU]).max();
+        let best =
+            all_rooms.into_iter().max_by(|a, b| shares(a).partial_cmp(&shares(b)).unwrap_or(std::cmp::Ordering::Equal));
         let Some(room) = best else { continue };
+        caps[at].boost_room = autoscaled.autoscaler.boosts().then(|| with_memory.unwrap_or(room[CPU]));
         let short = (0..2)
             .filter(|&resource| shrink(autoscaled, &mut all[at], &short_histories[at], resource, room[resource]))
             .collect_vec();
@@ -99,7 +108,7 @@ pub fn to_nodes(
             |amounts: Pair| short.iter().map(|&at| Resources::describe(RESOURCES[at], amounts[at])).join(" and ");
         let node =
             if autoscaled.shape.is_some() { "largest node that it could get" } else { "smallest node that it runs on" };
-        caps[at] = (!short.is_empty()).then(|| {
+        caps[at].words = (!short.is_empty()).then(|| {
             format!("Its pod would ask for {}, but the {node} leaves {} beside DaemonSets", words(wanted), words(room))
         });
     }

@@ -13,6 +13,7 @@ use tonnage_state::Key;
 use tonnage_state::vertical::{Autoscaler, CPU, MEMORY};
 
 use crate::Recommender;
+use crate::adaptive::Adaptive;
 use crate::recommender::Record;
 
 const VERSION: &str = "v3";
@@ -23,6 +24,9 @@ const SAVED_PEAKS: usize = 20;
 const GAPS: &str = "tonnage.dev/history-gaps";
 /// An annotation: what kills have shown to be needed, each as `bytes time`, with commas between.
 const KILLS: &str = "tonnage.dev/oom-kills";
+
+/// An annotation: the state of the adaptive estimator, which the upstream recommender leaves alone.
+const ADAPTIVE: &str = "tonnage.dev/adaptive";
 
 /// A history that has changed since it was saved.
 pub struct Save {
@@ -97,6 +101,11 @@ impl Recommender {
         history.saved = second(&status.last_update_time).unwrap_or(0).min(now);
         record.annotations = checkpoint.metadata.annotations.clone().unwrap_or_default();
         history.gaps = record.annotations.remove(GAPS).and_then(|text| text.parse::<u32>().ok()).unwrap_or(0).into();
+        if let Some(text) = record.annotations.remove(ADAPTIVE) {
+            let unreadable =
+                || FieldError::new("", "it cannot be read").under_key(ADAPTIVE).under("metadata.annotations");
+            history.adaptive = Adaptive::load(&text, now + CLOCK_SKEW).ok_or_else(unreadable)?;
+        }
         let kills = record.annotations.remove(KILLS).unwrap_or_default();
         let kills =
             kills.split(',').filter_map(|kill| kill.split(' ').map_while(|word| word.parse().ok()).collect_tuple());
@@ -148,11 +157,17 @@ impl Recommender {
         let gaps = (history.gaps > 0).then(|| (GAPS.into(), history.gaps.to_string()));
         let kills = history.kills.iter().map(|(bytes, time)| format!("{bytes} {time}")).join(",");
         let kills = (!kills.is_empty()).then(|| (KILLS.into(), kills));
+        let adaptive = self
+            .adaptive
+            .contains(autoscaler)
+            .then(|| (ADAPTIVE.into(), serde_json::json!(history.adaptive).to_string()));
         Some(Checkpoint {
             metadata: ObjectMeta {
                 name: Some(format!("{}-{container}", autoscaler.name)),
                 namespace: Some(autoscaler.namespace.to_string()),
-                annotations: Some(annotations.clone().into_iter().chain(peak).chain(gaps).chain(kills).collect()),
+                annotations: Some(
+                    annotations.clone().into_iter().chain(peak).chain(gaps).chain(kills).chain(adaptive).collect(),
+                ),
                 ..ObjectMeta::default()
             },
             spec: CheckpointSpec {

@@ -2,6 +2,7 @@
 
 use tonnage_state::vertical::{CPU, MEMORY, Pair};
 
+use crate::adaptive::Adaptive;
 use crate::histogram::Histogram;
 
 const CPU_WEIGHT: f64 = 0.1;
@@ -12,9 +13,12 @@ const LONGEST_PAUSE: i64 = 900;
 #[derive(Clone)]
 pub struct History {
     pub histograms: [Histogram; 2],
+    pub adaptive: Adaptive,
     /// Of the first and last CPU sample.
     pub span: Option<(i64, i64)>,
     pub samples: i64,
+    /// The highest of any sample since this process has known it.
+    pub peak: Pair,
     /// The time within its span in which nothing was sampled.
     pub gaps: i64,
     /// The two highest needs that kills have shown, as bytes and a time, the higher first.
@@ -45,6 +49,10 @@ impl Tracker {
         Some((self.measured.max(self.bumped), self.window_end)).filter(|(peak, end)| *peak > 0 && now < *end)
     }
 
+    pub fn last_sample(&self) -> i64 {
+        self.last_sample
+    }
+
     /// Whether a kill of it could still be reported again.
     pub fn remembers_kill(&self, now: i64, interval: i64) -> bool {
         self.last_kill > now - interval
@@ -56,8 +64,10 @@ impl History {
         let histograms = [CPU, MEMORY].map(|resource| Histogram::new(resource, half_lives[resource]));
         Self {
             histograms,
+            adaptive: Adaptive::default(),
             span: None,
             samples: 0,
+            peak: [0; 2],
             gaps: 0,
             kills: Vec::new(),
             is_unsaved: false,
@@ -82,23 +92,41 @@ impl History {
         self.kills.get(1).map(|(bytes, _)| *bytes)
     }
 
+    /// No series of usage shows what a killed container would have needed.
+    pub fn keep_kills_of(&mut self, other: &Self) {
+        for &(bytes, time) in &other.kills {
+            self.note_need(bytes, time);
+            self.histograms[MEMORY].add(bytes, 1.0, time);
+            self.adaptive.raise(bytes);
+            self.counted_until = self.counted_until.max(time);
+        }
+    }
+
     pub fn note_need(&mut self, bytes: i64, time: i64) {
         self.kills.push((bytes, time));
         self.kills.sort_unstable_by(|a, b| b.cmp(a));
         self.kills.truncate(2);
     }
 
-    /// Returns false for a sample that is no newer than the container's last.
-    pub fn add_sample(&mut self, tracker: &mut Tracker, time: i64, usage: Pair, interval: i64) -> bool {
+    /// The sample stands for so many minutes. Returns false if it is no newer than the container's last.
+    pub fn add_sample(
+        &mut self,
+        tracker: &mut Tracker,
+        (time, minutes): (i64, i64),
+        usage: Pair,
+        interval: i64,
+    ) -> bool {
         if time <= tracker.last_sample {
             return false;
         }
         tracker.last_sample = time;
-        self.histograms[CPU].add(usage[CPU], CPU_WEIGHT, time);
+        self.peak = [CPU, MEMORY].map(|at| self.peak[at].max(usage[at]));
+        self.histograms[CPU].add(usage[CPU], CPU_WEIGHT * minutes as f64, time);
+        self.adaptive.add(time, minutes * 60, usage);
         let pause = self.span.map_or(0, |(_, last)| time - last);
-        self.gaps += if pause > LONGEST_PAUSE { pause } else { 0 };
+        self.gaps += if pause > LONGEST_PAUSE.max(minutes * 60) { pause } else { 0 };
         self.span = Some(self.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
-        self.samples = self.samples.saturating_add(1);
+        self.samples = self.samples.saturating_add(minutes);
         self.raise_peak(tracker, time, interval, |tracker| tracker.measured = tracker.measured.max(usage[MEMORY]));
         true
     }
@@ -111,6 +139,7 @@ impl History {
                 tracker.bumped = tracker.bumped.max(bump(bytes.max(tracker.measured)))
             });
             self.note_need(bump(bytes.max(tracker.measured)), time);
+            self.adaptive.raise(tracker.bumped);
         }
     }
 

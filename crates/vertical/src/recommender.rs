@@ -11,8 +11,12 @@ use tonnage_state::vertical::{Advice, Autoscaler, MEMORY, Pair};
 use tonnage_state::{AutoscaledPods, Key};
 
 use crate::history::{History, Tracker};
+use crate::past::{Learned, Past};
 use crate::recommendation::Recommendation;
-use crate::{NewStatus, Tuning, Usage, cap, floor, status};
+use crate::{NewStatus, Tuning, Usage, cap, floor, following, status};
+
+/// By container, the sizes of the requests that follow usage.
+type Currents = BTreeMap<Name, [Option<i64>; 2]>;
 
 /// A recommendation may fall only if this share of the containers has been heard from.
 const QUORUM: f64 = 0.9;
@@ -32,6 +36,8 @@ pub struct Recommender {
     pub(crate) tuning: Tuning,
     /// By autoscaler and container. An autoscaler is here once its checkpoints have been looked for.
     pub(crate) records: BTreeMap<Key, BTreeMap<Name, Record>>,
+    /// Those that asked for the adaptive estimator in the last pass.
+    pub(crate) adaptive: FxHashSet<Key>,
     passes: u64,
 }
 
@@ -43,7 +49,7 @@ impl Record {
 
 impl Recommender {
     pub fn new(tuning: Tuning) -> Self {
-        Self { tuning, records: BTreeMap::new(), passes: 0 }
+        Self { tuning, records: BTreeMap::new(), adaptive: FxHashSet::default(), passes: 0 }
     }
 
     /// Returns the statuses that differ from those stored.
@@ -59,22 +65,49 @@ impl Recommender {
         self.passes += 1;
         let keys: FxHashSet<_> = autoscaled_pods.iter().map(|autoscaled| &autoscaled.autoscaler.key).collect();
         self.records.retain(|key, _| keys.contains(key));
-        let mut all =
-            autoscaled_pods.iter().map(|autoscaled| self.recommend(autoscaled, usage, now.as_second())).collect_vec();
+        let autoscalers = autoscaled_pods.iter().map(|autoscaled| &autoscaled.autoscaler);
+        self.adaptive = autoscalers.filter(|it| it.wants_adaptive).map(|it| it.key.clone()).collect();
+        let (mut all, currents): (Vec<_>, Vec<_>) =
+            autoscaled_pods.iter().map(|autoscaled| self.recommend(autoscaled, usage, now)).unzip();
         let short = autoscaled_pods
             .iter()
             .zip(&all)
             .map(|(autoscaled, recommendation)| self.short_histories(autoscaled, recommendation))
             .collect_vec();
         let caps = cap::to_nodes(autoscaled_pods, &mut all, &short, rooms);
+        for (autoscaled, recommendation, currents) in izip!(autoscaled_pods, &mut all, currents) {
+            let Autoscaler { wants_adaptive, fault, .. } = &*autoscaled.autoscaler;
+            for (name, both) in recommendation.iter_mut().filter(|_| *wants_adaptive && fault.is_none()) {
+                *both = [0, 1].map(|at| Some(following::written(both[at]?, currents.get(name).and_then(|it| it[at]))));
+            }
+        }
         let each = izip!(autoscaled_pods, all, caps, short).filter_map(|(autoscaled, recommendation, cap, short)| {
             Some((autoscaled.autoscaler.clone(), status::changed(autoscaled, recommendation, cap, &short, now)?))
         });
         each.collect()
     }
 
+    /// Whether it has no history of the autoscaler, or one that is too short to lower memory by.
+    pub fn lacks_history(&self, autoscaler: &Autoscaler) -> bool {
+        let is_short = |record: &Record| self.tuning.is_short(Some(&record.history), &autoscaler.target);
+        self.records.get(&autoscaler.key).is_none_or(|all| all.is_empty() || all.values().any(is_short))
+    }
+
+    /// Takes each history of the workload at that position that covers more than the autoscaler's own.
+    pub fn learn(&mut self, autoscaler: &Key, past: &mut Past, workload: usize) {
+        let Some(records) = self.records.get_mut(autoscaler) else { return };
+        for (name, Learned { mut history, .. }) in past.take(workload) {
+            let record = records.entry(name).or_insert_with(|| Record::new(self.tuning.history()));
+            if history.covered() > record.history.covered() {
+                history.keep_kills_of(&record.history);
+                (record.history, record.trackers) = (history, FxHashMap::default());
+            }
+        }
+    }
+
     fn is_short(&self, autoscaled: &AutoscaledPods, container: &Name) -> bool {
-        self.tuning.is_short(self.records[&autoscaled.autoscaler.key].get(container).map(|record| &record.history))
+        let history = self.records[&autoscaled.autoscaler.key].get(container).map(|record| &record.history);
+        self.tuning.is_short(history, &autoscaled.autoscaler.target)
     }
 
     /// The containers whose memory is not to be lowered yet.
@@ -102,7 +135,9 @@ impl Recommender {
                 let record = records.entry(name.clone()).or_insert_with(|| Record::new(tuning.history()));
                 let tracker = record.trackers.entry(member.uid.clone()).or_default();
                 let interval = tuning.interval(autoscaler.policy(name));
-                let is_new = used.is_some_and(|(time, used)| record.history.add_sample(tracker, time, used, interval));
+                let is_new = used.is_some_and(|(time, used)| {
+                    record.history.add_sample(tracker, (time, usage.minutes.max(1)), used, interval)
+                });
                 let [fresh, expected] = heard.entry(name).or_default();
                 (*fresh, *expected) = (*fresh + u32::from(is_new), *expected + u32::from(is_new || is_expected));
                 tracker.seen_in = self.passes;
@@ -133,11 +168,11 @@ impl Recommender {
         heard.into_iter().filter(|(_, counts)| has_quorum(counts)).map(|(name, _)| name).collect()
     }
 
-    fn recommend(&mut self, autoscaled: &AutoscaledPods, usage: &Usage, now: i64) -> Recommendation {
-        let heard = self.observe(autoscaled, usage, now);
+    fn recommend(&mut self, autoscaled: &AutoscaledPods, usage: &Usage, now: Timestamp) -> (Recommendation, Currents) {
+        let (heard, mut currents) = (self.observe(autoscaled, usage, now.as_second()), Currents::new());
         let (autoscaler, records) = (&autoscaled.autoscaler, &self.records[&autoscaled.autoscaler.key]);
         if autoscaler.fault.is_some() {
-            return autoscaler.advice.clone();
+            return (autoscaler.advice.clone(), currents);
         }
         // Without pods, the containers are those that were last recommended for, or else last heard from.
         let latest = records.values().filter_map(|record| Some(record.history.span?.1)).max();
@@ -159,24 +194,34 @@ impl Recommender {
         for mut names in pods.dedup().chain(autoscaled.members.is_empty().then(earlier)) {
             names.retain(|name| !autoscaler.policy(name).is_off);
             for &name in &names {
-                let advise = |resource: usize| {
+                let mut advise = |resource: usize| {
                     let policy = Some(autoscaler.policy(name)).filter(|policy| policy.controls(resource))?;
-                    let new = records
-                        .get(name)
-                        .and_then(|record| self.tuning.estimate(&record.history, resource, names.len()));
-                    let kept =
+                    let history = records.get(name).map(|record| &record.history);
+                    let new = history.and_then(|history| self.tuning.estimate(history, resource, names.len()));
+                    let stored =
                         autoscaler.advice_for(name, resource).filter(|_| new.is_none() || !heard.contains(&name));
-                    let mut advice = new.into_iter().chain(kept).reduce(higher)?;
-                    if resource == MEMORY {
-                        advice = floor::apply(autoscaled, name, self.is_short(autoscaled, name), advice);
-                    }
-                    Some(self.tuning.clamp(policy, resource, advice))
+                    let kept = stored.zip(autoscaler.lasting(name, resource));
+                    let kept =
+                        kept.map(|(advice, target)| Advice { target, uncapped: advice.uncapped.max(target), ..advice });
+                    let bounded = |advice: Advice| match resource {
+                        MEMORY => floor::apply(autoscaled, name, self.is_short(autoscaled, name), advice),
+                        _ => advice,
+                    };
+                    let bounded = |advice| self.tuning.clamp(policy, resource, bounded(advice));
+                    let lasting = new.into_iter().chain(kept).reduce(higher)?;
+                    let followed = history.filter(|_| following::may_follow(autoscaled, name, resource, now));
+                    let current = followed.and_then(|history| self.tuning.follow(history, resource, names.len()));
+                    let current = current.map(|size| size.max(stored.map_or(0, |advice| advice.target)));
+                    let exactly = |size| Advice { target: size, lower: 0, upper: size, uncapped: size };
+                    currents.entry(name.clone()).or_default()[resource] =
+                        current.map(|size| bounded(exactly(size)).target);
+                    Some(bounded(current.map_or(lasting, |size| higher(lasting, exactly(size)))))
                 };
-                recommendation.entry(name.clone()).or_insert_with(|| [0, 1].map(advise));
+                recommendation.entry(name.clone()).or_insert_with(|| [advise(0), advise(1)]);
             }
         }
         recommendation.retain(|_, advice| advice.iter().any(Option::is_some));
-        recommendation
+        (recommendation, currents)
     }
 }
 

@@ -7,8 +7,10 @@ use tonnage_api::crd::vertical::{ContainerRecommendation, PodRecommendation, Ver
 use tonnage_api::objects::{Amount, Amounts};
 use tonnage_model::Name;
 use tonnage_state::AutoscaledPods;
-use tonnage_state::vertical::{Advice, LOW_CONFIDENCE, RESOURCES, quantity};
+use tonnage_state::vertical::{ADAPTIVE, Advice, BOOST_ROOM, LOW_CONFIDENCE, RESIZE_REFUSED, RESOURCES, quantity};
 
+use crate::cap::Cap;
+use crate::following;
 use crate::recommendation::Recommendation;
 
 /// Confidence moves the bounds a little with every sample. They are rewritten once they are off by this share.
@@ -46,16 +48,13 @@ fn written(recommendation: &Recommendation) -> PodRecommendation {
 fn conditions(
     autoscaled: &AutoscaledPods,
     is_provided: bool,
-    cap: Option<String>,
+    cap: Cap,
     short: &[Name],
     now: Timestamp,
 ) -> Vec<VerticalCondition> {
     let object = &autoscaled.autoscaler.object;
     let stored = object.status.iter().flat_map(|status| &status.conditions).flatten();
-    let no_pods = autoscaled
-        .members
-        .is_empty()
-        .then(|| "No pod belongs to it, or each has resources of its own in spec.resources".to_owned());
+    let no_pods = autoscaled.members.is_empty().then(|| "No pod belongs to it".to_owned());
     let has = |name: &&str| {
         autoscaled.members.iter().flat_map(|member| &member.sizing.containers).any(|container| container.name == *name)
     };
@@ -67,8 +66,16 @@ fn conditions(
         None => Some(("NoMetrics", "None of its controlled containers has had a sample".into())),
     };
     let unsure = || format!("No memory is lowered yet, since the history of {} is too short", short.join(", "));
+    let (autoscaler, newest) = (&autoscaled.autoscaler, autoscaled.members.first());
+    let is_adaptive = autoscaler.wants_adaptive && autoscaler.fault.is_none();
+    let adaptive = "A target that equals its lower bound follows usage. Its upper bound is then the size for new pods";
+    let refused = "The API server has refused a resize in place, so its pods keep a size that lasts";
     let holding = [
-        ("CappedByNodeSize", cap),
+        (ADAPTIVE, is_adaptive.then(|| adaptive.into())),
+        (BOOST_ROOM, cap.boost_room.map(|room| format!("{room}m is the most CPU that a node could give its pod"))),
+        (RESIZE_REFUSED, (is_adaptive && following::is_refused(autoscaled, now)).then(|| refused.into())),
+        ("Spared", newest.and_then(|member| autoscaler.why_spared(&member.sizing)).map(String::from)),
+        ("CappedByNodeSize", cap.words),
         ("CappedByQuota", autoscaled.quota_cap.clone()),
         ("ConfigUnsupported", autoscaled.fault.clone()),
         ("HorizontalConflict", autoscaled.conflict.clone()),
@@ -112,7 +119,7 @@ impl From<NewStatus> for VerticalStatus {
 pub fn changed(
     autoscaled: &AutoscaledPods,
     recommendation: Recommendation,
-    cap: Option<String>,
+    cap: Cap,
     short_histories: &[Name],
     now: Timestamp,
 ) -> Option<NewStatus> {

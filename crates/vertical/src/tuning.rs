@@ -2,16 +2,25 @@
 
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use tonnage_model::Quantity;
 use tonnage_state::convert::go_duration;
-use tonnage_state::vertical::{Advice, MEMORY, Policy, amount};
+use tonnage_state::vertical::{Advice, Link, MEMORY, Pair, Policy, amount};
 
+use crate::adaptive::SLOT;
 use crate::history::History;
 use crate::{floor, seconds};
 
 /// No estimate is higher.
 const MOST: f64 = 1e14;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Estimator {
+    /// The Vertical Pod Autoscaler's: a percentile of the last days
+    Histogram,
+    /// It follows usage through the day, by resizes in place
+    Adaptive,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum FlagError {
@@ -26,6 +35,10 @@ pub enum FlagError {
 pub fn between<const LEAST: u32, const MOST: u32>(text: &str) -> Result<f64, FlagError> {
     let number = text.parse().ok().filter(|number| (LEAST.into()..=MOST.into()).contains(number));
     number.ok_or(FlagError::OutOfRange { least: LEAST, most: MOST })
+}
+
+pub(crate) fn is_job(target: &Link) -> bool {
+    ["Job", "CronJob"].contains(&target.kind.as_str())
 }
 
 fn span(text: &str) -> Result<Duration, FlagError> {
@@ -104,10 +117,14 @@ pub struct Tuning {
     oom_min_bump_up_bytes: f64,
 }
 
+pub(crate) fn defaults<Flags: Args>() -> Flags {
+    let matches = Flags::augment_args(clap::Command::new("")).get_matches_from([""]);
+    Flags::from_arg_matches(&matches).expect("every flag has a default")
+}
+
 impl Default for Tuning {
     fn default() -> Self {
-        let matches = Self::augment_args(clap::Command::new("")).get_matches_from([""]);
-        clap::FromArgMatches::from_arg_matches(&matches).expect("every flag has a default")
+        defaults()
     }
 }
 
@@ -125,8 +142,46 @@ impl Tuning {
         self.interval(policy).saturating_mul(policy.intervals.unwrap_or(self.memory_aggregation_interval_count).into())
     }
 
-    pub(crate) fn is_short(&self, history: Option<&History>) -> bool {
-        history.map_or(0, History::covered) < seconds(self.min_history_to_lower_memory)
+    /// Work that runs now and then counts from its first run to its last.
+    pub(crate) fn is_short(&self, history: Option<&History>, target: &Link) -> bool {
+        let of_runs = |history: &History| history.span.map_or(0, |(first, last)| last - first);
+        let covered = history.map_or(0, if is_job(target) { of_runs } else { History::covered });
+        covered < seconds(self.min_history_to_lower_memory)
+    }
+
+    /// Raised to a container's share of the pod's minimum, and rounded up.
+    fn rounded(&self, resource: usize, containers: usize, wanted: f64) -> i64 {
+        let least =
+            [self.pod_recommendation_min_cpu_millicores, self.pod_recommendation_min_memory_mb * f64::from(1 << 20)];
+        let step = [self.round_cpu_millicores.into(), self.round_memory_bytes as f64][resource].max(1.0);
+        let wanted = wanted.min(MOST).trunc().max((least[resource] / containers.max(1) as f64).trunc());
+        ((wanted / step).ceil() * step).min(MOST) as i64
+    }
+
+    pub(crate) fn with_margin(&self, amount: i64) -> f64 {
+        amount as f64 + (amount as f64 * self.recommendation_margin_fraction).trunc()
+    }
+
+    /// The adaptive size, before its policy. `None` until that has a history of its own.
+    pub(crate) fn follow(&self, history: &History, resource: usize, containers: usize) -> Option<i64> {
+        let is_known = history.adaptive.covered() + SLOT >= seconds(self.min_history_to_lower_memory);
+        let needed =
+            history.repeated_need().filter(|_| resource == MEMORY).map_or(0.0, |bytes| self.with_margin(bytes));
+        let size = history.adaptive.size(resource).filter(|_| is_known)?;
+        Some(self.rounded(resource, containers, size.max(needed).ceil()))
+    }
+
+    /// For a template, which nothing will correct later: the histogram's target, with memory for the highest sample, in
+    /// whole MiB.
+    pub(crate) fn lasting(&self, history: &History, containers: usize) -> Option<Pair> {
+        let [cpu, memory] = [0, 1].map(|at| Some(self.estimate(history, at, containers)?.uncapped));
+        let peak = self.rounded(MEMORY, containers, history.peak[MEMORY] as f64);
+        Some(self.capped([cpu?, (memory?.max(peak) + (1 << 20) - 1) >> 20 << 20]))
+    }
+
+    pub(crate) fn capped(&self, size: Pair) -> Pair {
+        let exactly = |size| Advice { target: size, lower: size, upper: size, uncapped: size };
+        [0, 1].map(|at| self.clamp(&Policy::default(), at, exactly(size[at])).target)
     }
 
     /// What a container is taken to need that ran out of memory with this much.
@@ -140,25 +195,20 @@ impl Tuning {
         let pick = |both: [f64; 2]| both[resource];
         let confidence =
             history.confidence(seconds([self.confidence_interval_cpu, self.confidence_interval_memory][resource]));
-        let least = pick([
-            self.pod_recommendation_min_cpu_millicores,
-            self.pod_recommendation_min_memory_mb * f64::from(1 << 20),
-        ]);
-        let step = pick([self.round_cpu_millicores.into(), self.round_memory_bytes as f64]).max(1.0);
         let at = |shares: [f64; 2], multiplier: f64| {
-            let used = history.histograms[resource].percentile(pick(shares))? as f64;
-            let wanted = ((used + (used * self.recommendation_margin_fraction).trunc()) * multiplier).min(MOST).trunc();
-            Some(((wanted.max((least / containers.max(1) as f64).trunc()) / step).ceil() * step).min(MOST) as i64)
+            let used = history.histograms[resource].percentile(pick(shares))?;
+            Some(self.rounded(resource, containers, self.with_margin(used) * multiplier))
         };
         let target = at([self.target_cpu_percentile, self.target_memory_percentile], 1.0)?;
         let lower = [self.recommendation_lower_bound_cpu_percentile, self.recommendation_lower_bound_memory_percentile];
         let upper = [self.recommendation_upper_bound_cpu_percentile, self.recommendation_upper_bound_memory_percentile];
         let (lower, upper) = (at(lower, (1.0 + 0.001 / confidence).powi(-2))?, at(upper, 1.0 + 1.0 / confidence)?);
         // Among many replicas the percentile passes over one that keeps being killed.
-        let needed =
-            history.repeated_need().filter(|_| resource == MEMORY).map_or(0.0, |bytes| (bytes as f64).min(MOST));
-        let with_margin = ((needed * (1.0 + self.recommendation_margin_fraction) / step).ceil() * step).min(MOST);
-        Some(floor::raise(Advice { target, lower, upper, uncapped: target }, with_margin as i64, needed as i64))
+        let advice = Advice { target, lower, upper, uncapped: target };
+        let needed = history.repeated_need().filter(|_| resource == MEMORY).map(|bytes| bytes.min(MOST as i64));
+        Some(needed.map_or(advice, |bytes| {
+            floor::raise(advice, self.rounded(resource, containers, self.with_margin(bytes)), bytes)
+        }))
     }
 
     pub(crate) fn clamp(&self, policy: &Policy, resource: usize, advice: Advice) -> Advice {

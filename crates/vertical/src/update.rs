@@ -9,12 +9,14 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use tonnage_model::Name;
 use tonnage_state::convert::go_duration;
-use tonnage_state::vertical::{Ask, Autoscaler, MEMORY, Mode, Pair, Resizing, Sizing, Vitals};
+use tonnage_state::vertical::{Advice, Ask, Autoscaler, MEMORY, Mode, Pair, RESOURCES, Resizing, Sizing, Vitals};
 use tonnage_state::{ClusterState, ControllerPods, Key, PodRecord, Successor};
 
 use crate::tuning::between;
 
 const DEFERRAL_LASTS: Duration = Duration::from_secs(300);
+/// A new pod keeps its lasting size while it warms up.
+const WARM_UP: Duration = Duration::from_mins(5);
 const RESIZE_TAKES: Duration = Duration::from_secs(3600);
 /// A smaller change may be only the rounding of a limit's ratio.
 const LEAST_CHANGE: f64 = 0.01;
@@ -69,6 +71,25 @@ pub enum Action {
     },
 }
 
+impl UpdateRules {
+    /// Whether a pod that has run this long with these requests is due for its recommendation.
+    pub(crate) fn is_off(&self, has: Pair, advice: [Advice; 2], age: Duration) -> bool {
+        let is_outside = |at: usize| {
+            differs(has[at], advice[at].target) && !(advice[at].lower..=advice[at].upper).contains(&has[at])
+        };
+        let difference: f64 = (0..2).map(|at| has[at].abs_diff(advice[at].target) as f64 / has[at].max(1) as f64).sum();
+        (0..2).any(is_outside)
+            || (age >= self.in_recommendation_bounds_eviction_lifetime_threshold
+                && difference >= self.pod_update_threshold)
+    }
+}
+
+impl Default for UpdateRules {
+    fn default() -> Self {
+        crate::tuning::defaults()
+    }
+}
+
 impl Action {
     /// Whether any container stops for it.
     pub fn restarts(&self) -> bool {
@@ -95,6 +116,8 @@ pub struct Proposal {
     pub quota_share: f64,
     /// The end of a sentence about the pod, if an eviction would lose it or gain nothing.
     pub obstacle: Option<String>,
+    /// It is evicted so that a neighbour can grow in place.
+    pub makes_way: bool,
 }
 
 /// By UID of pod, the total that the API server has refused to resize it to.
@@ -107,10 +130,12 @@ struct PodUpdate<'j> {
     vitals: &'j Vitals,
     /// What its containers should ask for.
     asks: Vec<Ask>,
+    /// How long its resize may wait for room before the pod itself is evicted.
+    deferral: Duration,
     now: Timestamp,
 }
 
-fn differs(old: i64, new: i64) -> bool {
+pub(crate) fn differs(old: i64, new: i64) -> bool {
     old.abs_diff(new) as f64 > LEAST_CHANGE * old as f64
 }
 
@@ -141,9 +166,12 @@ impl PodUpdate<'_> {
 
     fn is_due(&self) -> bool {
         let is_outside = self.changes().any(|(name, resource, old, _)| {
-            self.autoscaler
-                .advice_for(name, resource)
-                .is_some_and(|advice| old == 0 || !(advice.lower..=advice.upper).contains(&old))
+            let is_warm = || self.vitals.ready_since.is_some_and(|since| self.has_lasted(since, WARM_UP));
+            self.autoscaler.advice_for(name, resource).is_some_and(|advice| {
+                old == 0
+                    || !(advice.lower..=advice.upper).contains(&old)
+                    || (self.autoscaler.follows(name, resource) && is_warm())
+            })
         });
         let soon = self.autoscaler.oom_threshold.unwrap_or(self.rules.evict_after_oom_threshold);
         let has_starved =
@@ -154,6 +182,11 @@ impl PodUpdate<'_> {
         is_outside
             || (self.changes().next().is_some()
                 && (has_starved || (is_old && self.difference() >= self.rules.pod_update_threshold)))
+    }
+
+    /// Whether all that would change follows usage, and so is not worth an eviction.
+    fn only_follows(&self) -> bool {
+        self.changes().all(|(name, resource, ..)| self.autoscaler.follows(name, resource))
     }
 
     fn meets_requirements(&self) -> bool {
@@ -169,7 +202,7 @@ impl PodUpdate<'_> {
 
     fn is_stuck(&self) -> bool {
         self.vitals.resizing.is_some_and(|resizing| match resizing {
-            Resizing::Deferred(since) => self.has_lasted(since, DEFERRAL_LASTS),
+            Resizing::Deferred(since) => self.has_lasted(since, self.deferral),
             Resizing::InProgress(since) => self.has_lasted(since, RESIZE_TAKES),
             Resizing::Infeasible | Resizing::Failed => true,
         })
@@ -180,6 +213,7 @@ impl PodUpdate<'_> {
         [same_pod]
             .into_iter()
             .chain(self.sizing.patch(&self.asks).into_iter().map(|(.., operation)| operation))
+            .chain(self.sizing.pod_level_patch(&self.asks))
             .collect()
     }
 
@@ -237,6 +271,8 @@ impl PodUpdate<'_> {
     fn action(&self, pod: &PodRecord, refused: Option<&Pair>, next: impl Fn() -> Pair) -> Option<Action> {
         let total = self.sizing.total(&self.asks);
         let is_wanted = || self.is_due() && self.meets_requirements();
+        let (can_resize, is_deferred) =
+            (!self.sizing.resources.is_best_effort(), matches!(self.vitals.resizing, Some(Resizing::Deferred(_))));
         // A pod whose resize is stuck does not have what its spec says.
         let has = self.sizing.total(&self.sizing.asks().copied().collect_vec());
         let evict =
@@ -245,14 +281,38 @@ impl PodUpdate<'_> {
             _ if self.sizing.is_boosted() => self.unboost(&pod.uid),
             Mode::Off | Mode::Initial => None,
             Mode::Recreate => is_wanted().then(evict),
+            // The room that it waits for is no longer needed.
+            _ if is_deferred && self.only_follows() && self.changes().any(|(.., old, new)| new < old) => {
+                Some(self.resize(&pod.uid))
+            }
             Mode::InPlaceOrRecreate if self.is_stuck() => Some(evict()),
             Mode::InPlace if self.vitals.resizing == Some(Resizing::Infeasible) => {
                 self.changes().any(|(.., old, new)| new < old).then(|| self.resize(&pod.uid))
             }
-            _ if self.vitals.resizing.is_some() || !is_wanted() => None,
-            Mode::InPlaceOrRecreate if refused.is_some() || self.cuts_under_heap() => Some(evict()),
+            _ if self.vitals.resizing.is_some() || !self.is_due() => None,
+            // Its first request would change its class of service.
+            Mode::InPlaceOrRecreate if !can_resize && self.autoscaler.wants_adaptive => is_wanted().then(evict),
+            Mode::InPlaceOrRecreate if refused.is_some() || self.cuts_under_heap() => {
+                (is_wanted() && !self.only_follows()).then(evict)
+            }
             _ => refused.is_none_or(|tried| (0..2).any(|at| total[at] < tried[at])).then(|| self.resize(&pod.uid)),
         }
+    }
+}
+
+/// The eviction of a pod whose room a neighbour needs. It gets room elsewhere first.
+fn making_way(cluster: &ClusterState, key: &Key, pod: &PodRecord) -> Proposal {
+    let next = cluster.next_shape(pod);
+    Proposal {
+        pod: key.clone(),
+        uid: pod.uid.clone(),
+        action: Action::Evict { grows: true },
+        disturbs: true,
+        urgency: (true, f64::MAX),
+        total: RESOURCES.map(|resource| next.requests.get(resource)),
+        quota_share: 0.0,
+        obstacle: None,
+        makes_way: true,
     }
 }
 
@@ -266,12 +326,20 @@ pub fn propose(
 ) -> Vec<Proposal> {
     let each = siblings.pods.iter().filter_map(|(key, pod)| {
         let (sizing, vitals, autoscaler) = (pod.sizing()?, pod.vitals.as_deref()?, &**siblings.autoscaler);
+        let is_displaced = siblings.displaced.contains(&&pod.uid);
+        if is_displaced || !siblings.is_sized {
+            return (is_displaced && !is_leaving(cluster, pod)).then(|| making_way(cluster, key, pod));
+        }
         let settled = Some(cluster.settled(autoscaler, sizing)).filter(|settled| settled.is_admissible)?;
         let next = || cluster.next_total(autoscaler, pod);
-        let mut update = PodUpdate { rules, autoscaler, sizing, vitals, asks: settled.asks, now };
+        let waits =
+            matches!(vitals.resizing, Some(Resizing::Deferred(_))).then(|| cluster.deferral_wait(pod).unsigned_abs());
+        let deferral = DEFERRAL_LASTS + waits.filter(|_| autoscaler.wants_adaptive).unwrap_or_default();
+        let mut update = PodUpdate { rules, autoscaler, sizing, vitals, asks: settled.asks, deferral, now };
         for (new, container) in update.asks.iter_mut().zip(&sizing.containers) {
             // The end of a boost changes nothing but CPU.
-            if sizing.is_boosted() || (autoscaler.mode == Mode::InPlace && container.is_cut_under_heap(new)) {
+            let stays_in_place = autoscaler.mode == Mode::InPlace || autoscaler.follows(&container.name, MEMORY);
+            if sizing.is_boosted() || (stays_in_place && container.is_cut_under_heap(new)) {
                 (new.requests[MEMORY], new.limits[MEMORY]) =
                     (container.ask.requests[MEMORY], container.ask.limits[MEMORY]);
             }
@@ -279,7 +347,9 @@ pub fn propose(
         let action = update.action(pod, refused.get(&pod.uid), next).filter(|_| !is_leaving(cluster, pod))?;
         let disturbs = match &action {
             Action::Evict { .. } => true,
-            Action::Resize { restarts, .. } => *restarts || !rules.in_place_skip_disruption_budget,
+            Action::Resize { restarts, .. } => {
+                *restarts || !(rules.in_place_skip_disruption_budget || autoscaler.wants_adaptive)
+            }
             Action::Unboost { restarts, .. } => *restarts,
         };
         let urgency = (update.changes().any(|(.., old, new)| new > old), update.difference());
@@ -296,7 +366,7 @@ pub fn propose(
             (sizing.total(&update.asks), cluster.quota_share(&key.namespace, sizing, &update.asks), None)
         };
         let (pod, uid) = ((*key).clone(), pod.uid.clone());
-        Some(Proposal { pod, uid, action, disturbs, urgency, total, quota_share, obstacle })
+        Some(Proposal { pod, uid, action, disturbs, urgency, total, quota_share, obstacle, makes_way: false })
     });
     each.sorted_by(|a, b| {
         b.urgency.partial_cmp(&a.urgency).unwrap_or(std::cmp::Ordering::Equal).then(a.pod.cmp(&b.pod))

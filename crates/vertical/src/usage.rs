@@ -61,17 +61,28 @@ pub struct Usage {
     pub(crate) pods: BTreeMap<Key, Sample>,
     /// The pods and containers whose sample was stale, absurd or unreadable.
     pub dropped: usize,
+    /// What each sample stands for. Zero counts as one.
+    pub minutes: i64,
+}
+
+/// A running container uses some memory.
+pub(crate) fn is_plausible(used: Pair) -> bool {
+    (0..=MOST[CPU]).contains(&used[CPU]) && (1..=MOST[MEMORY]).contains(&used[MEMORY])
 }
 
 impl Container {
-    /// A running container uses some memory.
     fn plausible(self) -> Option<(Name, Pair)> {
         let used = [amount(CPU, self.usage.cpu.0.parse().ok()?), amount(MEMORY, self.usage.memory.0.parse().ok()?)];
-        (used[CPU] <= MOST[CPU] && (1..=MOST[MEMORY]).contains(&used[MEMORY])).then_some((self.name, used))
+        is_plausible(used).then_some((self.name, used))
     }
 }
 
 impl Usage {
+    /// `time` is in seconds.
+    pub fn insert(&mut self, pod: Key, time: i64, containers: Vec<(Name, Pair)>) {
+        self.pods.insert(pod, Sample { time, containers });
+    }
+
     /// From a PodMetricsList. One bad item costs only itself.
     pub fn parse(text: &str, now: Timestamp) -> serde_json::Result<Self> {
         let list: List = serde_json::from_str(text)?;

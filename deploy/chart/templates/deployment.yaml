@@ -76,6 +76,14 @@ spec:
             - --vpa={{ join "," . }}
             - --webhook-service={{ $.Release.Name }}
             {{- end }}
+            {{- if .Values.vpa.rightsize }}
+            {{- if not (has "recommender" .Values.vpa.parts) }}{{ fail "vpa.rightsize needs the recommender in vpa.parts" }}{{ end }}
+            - --rightsize
+            {{- end }}
+            {{- with .Values.vpa.prometheus }}
+            - --storage=prometheus
+            - {{ printf "--prometheus-address=%s" . | quote }}
+            {{- end }}
             {{- range .Values.nodeGroups.named }}
             - {{ printf "--nodes=%s" . | quote }}
             {{- end }}

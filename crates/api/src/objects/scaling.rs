@@ -20,7 +20,7 @@ parts! {
     pub struct ScaleTarget { api_version: Name, kind: Name, name: Name }
     pub struct Metric { resource: Option<ResourceMetric>, container_resource: Option<ResourceMetric> }
     pub struct ResourceMetric { name: Name, container: Name, target: MetricTarget, target_average_value: Option<Amount> }
-    pub struct MetricTarget { average_value: Option<Amount> }
+    pub struct MetricTarget { average_value: Option<Amount>, average_utilization: Option<i64> }
     pub struct ScaledObjectSpec { scale_target_ref: ScaleTarget, max_replica_count: Option<i64>, triggers: Vec<Trigger> }
     pub struct Trigger { r#type: Name, metric_type: Name, metadata: TriggerMetadata }
     pub struct TriggerMetadata { r#type: Name, container_name: Name }

@@ -3,9 +3,11 @@
 mod certificate;
 mod checkpoints;
 pub mod part_lease;
+mod past;
 mod recommender;
 mod registration;
 mod scales;
+mod switch;
 mod tls;
 pub mod webhook;
 

@@ -12,12 +12,13 @@ use serde_json::json;
 use tonnage_api::crd::VerticalPodAutoscaler;
 use tonnage_api::crd::vertical::VerticalStatus;
 use tonnage_decide::{ApiError, Subject, metric};
-use tonnage_model::{Demand, Name, Shape};
-use tonnage_state::vertical::{Autoscaler, Pair, RESOURCES};
+use tonnage_model::Shape;
+use tonnage_state::vertical::{Autoscaler, Pair};
 use tonnage_vertical::{NewStatus, Recommender, Usage};
 
 use super::checkpoints::WRITES_AT_ONCE;
-use super::{checkpoints, part_lease};
+use super::past::Readings;
+use super::{checkpoints, part_lease, switch};
 use crate::client;
 use crate::context::Context;
 use crate::error::Error;
@@ -48,11 +49,13 @@ async fn recommend(context: &Arc<Context>, leadership: &Leadership) -> Error {
     let rules = &context.settings.vertical;
     let (mut recommender, mut collected, mut last_error) =
         (Recommender::new(rules.tuning.clone()), Instant::now(), None);
+    let mut readings = Readings::default();
     loop {
         while !leadership.holds() {
             tokio::time::sleep(LEASE_POLL).await;
         }
         let next = Instant::now() + rules.recommender_interval;
+        switch::apply(context, leadership).await;
         let usage = read_usage(context).await;
         let error = usage.as_ref().err().map(UsageError::to_string);
         if error.is_some() && error != last_error {
@@ -62,6 +65,9 @@ async fn recommend(context: &Arc<Context>, leadership: &Leadership) -> Error {
         if let Err(error) = checkpoints::load(context, &mut recommender).await {
             tracing::warn!(%error, "cannot list checkpoints, so autoscalers whose history is not known must wait");
         }
+        if rules.reads_prometheus() {
+            readings.advance(context, &mut recommender);
+        }
         let (shared, usage) = (context.clone(), usage.unwrap_or_default());
         let changes;
         match tokio::task::spawn_blocking(move || (pass(&shared, &mut recommender, &usage), recommender)).await {
@@ -70,6 +76,7 @@ async fn recommend(context: &Arc<Context>, leadership: &Leadership) -> Error {
         }
         let writes = changes
             .into_iter()
+            .filter(|(autoscaler, _)| !readings.is_awaited(&autoscaler.key))
             .map(|(autoscaler, status)| write_status(context, leadership, autoscaler, status))
             .collect_vec();
         stream::iter(writes).buffer_unordered(WRITES_AT_ONCE).collect::<()>().await;
@@ -132,16 +139,8 @@ fn largest_rooms(context: &Context, shapes: Vec<Arc<Shape>>) -> Option<Vec<Vec<P
     if shapes.is_empty() {
         return Some(Vec::new());
     }
-    let smallest = |shape: Arc<Shape>| {
-        let mut shape = Arc::unwrap_or_clone(shape);
-        for resource in RESOURCES {
-            shape.requests.add(resource, 1 - shape.requests.get(resource));
-        }
-        Demand { workload: Name::default(), shape: Arc::new(shape), count: 1 }
-    };
-    let mut snapshot = context.lock().market().snapshot;
-    snapshot.demands = shapes.into_iter().map(smallest).collect();
-    Some(tonnage_solver::largest_rooms(&snapshot))
+    let market = context.lock().market().snapshot;
+    Some(tonnage_decide::largest_rooms(market, shapes))
 }
 
 async fn write_status(context: &Context, leadership: &Leadership, autoscaler: Arc<Autoscaler>, status: NewStatus) {

@@ -84,6 +84,10 @@ impl Calls {
 fn report(context: &Context, Change { proposal, autoscaler, .. }: &Change) {
     let (pod, subject, name) = (&proposal.pod, Subject::pod(&proposal.pod, &proposal.uid), &autoscaler.key.name);
     let action = match proposal.action {
+        Action::Evict { .. } if proposal.makes_way => {
+            context.normal(subject, "EvictedByVPA", format!("Evicted, so that a pod of {name} can grow in place"));
+            "moved"
+        }
         Action::Evict { .. } => {
             context.normal(subject, "EvictedByVPA", format!("Evicted, to come back as {name} recommends"));
             context.normal(Subject::autoscaler(autoscaler), "EvictedPod", format!("Evicted pod {}", pod.name));
@@ -120,6 +124,7 @@ fn note_failure(context: &Context, state: &mut State, queue: &mut ChangeQueue, c
         && (error.is_refusal() || error.code() == Some(404))
     {
         queue.refused.insert(uid.clone(), *to);
+        state.cluster.vertical.refused.insert(change.autoscaler.key.clone(), context.now);
     }
     if !error.is_outdated() && *error != ApiError::NotSent {
         let verb = if action.evicts() { "evicted" } else { "resized in place" };

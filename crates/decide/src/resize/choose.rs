@@ -39,8 +39,11 @@ pub fn choose(
     for (id, siblings) in cluster.controller_pods() {
         refused_and_alive
             .extend(siblings.pods.iter().map(|(_, pod)| &pod.uid).filter(|uid| queue.refused.contains_key(*uid)));
-        let sizing =
-            siblings.pods.iter().find_map(|(_, pod)| pod.sizing()).filter(|_| siblings.autoscaler.mode != Mode::Off);
+        let sizing = siblings
+            .pods
+            .iter()
+            .find_map(|(_, pod)| pod.sizing())
+            .filter(|_| siblings.is_sized && siblings.autoscaler.mode != Mode::Off);
         if let Some(why) = sizing.and_then(|sizing| cluster.why_capped(siblings.autoscaler, sizing)) {
             queue::report_blocked(context, siblings.autoscaler, why);
         }
@@ -59,12 +62,7 @@ pub fn choose(
         for proposal in proposals {
             let Some(pod) = cluster.pod(&proposal.pod).filter(|pod| !is_busy(pod)) else { continue };
             let action = &proposal.action;
-            let fails_job = (id.1.kind == "Job" && action.evicts())
-                .then(|| "belongs to a Job, which would count it as failed".into());
-            let too_few = tolerance.lacks_replicas.filter(|_| proposal.disturbs && siblings.configured.is_some());
-            let too_few = too_few.map(|least| format!("is one of fewer than {least}; see updatePolicy.minReplicas"));
-            let kept = cluster.why_kept(pod).filter(|_| action.restarts());
-            if let Some(why) = fails_job.or(kept).or(too_few).or(proposal.obstacle.clone()) {
+            if let Some(why) = tonnage_vertical::why_held(cluster, (&id, &siblings), &tolerance, &proposal, pod) {
                 queue::report_blocked(context, siblings.autoscaler, format!("Pod {} {why}", proposal.pod.name));
             } else if !(action.evicts() && queue.paused.contains_key(&id))
                 && (!action.restarts() || headroom.may_restart(cluster, pod))
@@ -97,8 +95,11 @@ fn came_back_unchanged(
     siblings: &ControllerPods,
     proposals: &[Proposal],
 ) -> bool {
-    let is_due =
-        |pod: &PodRecord| proposals.iter().any(|proposal| proposal.uid == pod.uid && proposal.obstacle.is_none());
+    let is_due = |pod: &PodRecord| {
+        proposals.iter().any(|proposal| {
+            proposal.uid == pod.uid && proposal.obstacle.is_none() && proposal.action.evicts() && !proposal.makes_way
+        })
+    };
     let mut evicted = queue.recent.values().filter(|change| change.controller == *id).flat_map(|change| &change.before);
     evicted.any(|BeforeEviction { asks, newest: (time, uids) }| {
         let mut successors = siblings.pods.iter().filter(|(_, pod)| pod.created >= *time && !uids.contains(&pod.uid));

@@ -68,6 +68,7 @@ pub struct VerticalSettings {
     pub eviction_rate_limit: f64,
     pub eviction_rate_burst: u32,
     pub updates: UpdateRules,
+    pub switch: tonnage_vertical::switch::Rules,
 }
 
 impl Default for Settings {
@@ -116,7 +117,8 @@ impl Default for VerticalSettings {
             updater_interval: Duration::from_mins(1),
             eviction_rate_limit: -1.0,
             eviction_rate_burst: 1,
-            updates: flags::defaults(),
+            updates: UpdateRules::default(),
+            switch: Default::default(),
         }
     }
 }

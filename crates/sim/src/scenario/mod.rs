@@ -130,6 +130,11 @@ impl Scenario {
         (self.workloads[position].kind.into(), &self.workloads[position].key)
     }
 
+    /// What a workload's template asks for.
+    pub fn resources(&self, position: usize) -> tonnage_state::PodResources {
+        self.workloads[position].resources()
+    }
+
     /// Overrides every pool's. `None` is never.
     pub fn set_consolidate_after(&mut self, time: Option<Duration>) {
         let text = time.map_or("Never".into(), |time| format!("{}ms", time.as_millis()));

@@ -4,8 +4,9 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 use tonnage_api::field::{FieldError, Under};
+use tonnage_api::marks::RIGHTSIZE;
 use tonnage_api::objects::{LabelSelector, WorkloadSpec};
-use tonnage_state::{Key, convert};
+use tonnage_state::{Key, PodResources, convert};
 
 use crate::store::{Count, Owner, OwnerId, OwnerKind, OwnerStatus, Store, Strategy, key_of};
 
@@ -30,6 +31,8 @@ pub struct Workload {
 impl Workload {
     pub fn new(kind: OwnerKind, mut object: Value) -> Self {
         let key = key_of(&object);
+        let switch =
+            ["labels", "annotations"].into_iter().find_map(|field| object["metadata"][field].get(RIGHTSIZE).cloned());
         let (mut spec, mut written) = match kind {
             OwnerKind::Pod => (json!({}), object),
             _ => {
@@ -42,6 +45,10 @@ impl Workload {
             if let Some(values) = written["metadata"].get(field) {
                 template["metadata"][field] = values.clone();
             }
+        }
+        // A simulated controller has no labels of its own.
+        if let Some(switch) = switch {
+            template["metadata"]["annotations"][RIGHTSIZE] = switch;
         }
         let claim_templates = spec.as_object_mut().and_then(|spec| spec.remove("volumeClaimTemplates"));
         let mut had_claims = claim_templates.is_some();
@@ -71,6 +78,11 @@ impl Workload {
     /// `Kind/namespace/name`.
     pub fn name(&self) -> String {
         format!("{}/{}", self.kind, self.key)
+    }
+
+    /// As its template states them.
+    pub fn resources(&self) -> PodResources {
+        PodResources::of(&serde_json::from_value(self.template["spec"].clone()).unwrap_or_default())
     }
 
     pub fn service_account(&self) -> &str {

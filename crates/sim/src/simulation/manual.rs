@@ -34,7 +34,7 @@ impl ManualSimulation {
     }
 
     pub fn apply(&mut self, event: &Event) -> Result<(), Error> {
-        self.0.world.apply(event)?;
+        self.0.apply(event)?;
         self.0.propagate(Author::Cluster)
     }
 

@@ -21,6 +21,7 @@ use crate::error::Error;
 use crate::faults::{FaultCounts, Faults};
 use crate::figures::{Figures, Floor, Meter};
 use crate::process;
+use crate::recommender::{Fit, Recommender, Rightsizing};
 use crate::scenario::Scenario;
 use crate::time::Time;
 use crate::timeline::{Event, Timeline};
@@ -43,6 +44,8 @@ pub struct Options {
     pub faults: u32,
     /// Leaves the floor at zero, which saves its plans.
     pub skips_floor: bool,
+    /// It applies to the usage in the timeline, where the settings have vertical autoscaling.
+    pub rightsizing: Rightsizing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,6 +70,9 @@ pub struct Outcome {
     pub warnings: BTreeMap<&'static str, Warnings>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub faults: Option<FaultCounts>,
+    /// For CPU and memory, if the timeline has usage.
+    #[serde(skip)]
+    pub fit: Option<[Fit; 2]>,
     #[serde(flatten)]
     pub figures: Figures,
 }
@@ -87,6 +93,7 @@ struct Simulation<'t> {
     injector: Injector,
     checks: Checks,
     meter: Meter,
+    recommender: Recommender,
     warnings: BTreeMap<&'static str, Warnings>,
     /// Sees each action that no fault strikes, and says what happens to it.
     intercept: Box<dyn FnMut(&Action) -> Interference>,
@@ -111,7 +118,7 @@ pub fn simulate(
         }
     }
     report(Stage::Floor);
-    let Simulation { world, faults, checks, meter, warnings, .. } = simulation;
+    let Simulation { world, faults, checks, meter, warnings, recommender, .. } = simulation;
     Ok(Outcome {
         seed: options.seed,
         pending_at_end: world.pending_pods(),
@@ -119,6 +126,7 @@ pub fn simulate(
         violations: checks.violations,
         warnings,
         faults: Some(faults.counts).filter(|_| options.faults > 0),
+        fit: recommender.fit(),
         figures: meter.finish(),
     })
 }
@@ -139,6 +147,7 @@ impl<'t> Simulation<'t> {
             injector: Injector::new(rng.fork()),
             checks: Checks::new(options.seed),
             meter: Meter::new(timeline.end, floor),
+            recommender: Recommender::new(options.rightsizing.clone()),
             warnings: BTreeMap::new(),
             intercept: Box::new(|_| Interference::default()),
             steps_at_once: 0,
@@ -180,6 +189,13 @@ impl<'t> Simulation<'t> {
         Ok(())
     }
 
+    fn apply(&mut self, event: &Event) -> Result<(), Error> {
+        if let Event::Usage { workload, series } = event {
+            self.recommender.set_series(self.world.now(), self.world.workloads[*workload], series.clone());
+        }
+        self.world.apply(event)
+    }
+
     fn set_time(&mut self, now: Time) {
         if now > self.world.now() {
             self.world.store.log.now = now;
@@ -194,14 +210,16 @@ impl<'t> Simulation<'t> {
             let fault = self.faults.deadline().filter(|_| self.replicas.has_leader());
             let (world, injector, replicas) =
                 (self.world.next_due(), self.injector.next_due(), self.replicas.next_due());
-            let Some(due) = earliest([event, world, injector, replicas, fault]).filter(|due| *due <= end) else {
+            let recommender = self.recommender.next_due().map(|due| due.max(self.world.now()));
+            let Some(due) = earliest([event, world, injector, replicas, fault, recommender]).filter(|due| *due <= end)
+            else {
                 self.set_time(end);
                 break;
             };
             self.set_time(due);
             let mut author = Author::Cluster;
             if event == Some(due) {
-                self.world.apply(&self.events[0].1)?;
+                self.apply(&self.events[0].1)?;
                 self.events = &self.events[1..];
             } else if world == Some(due) {
                 let webhook = self.replicas.webhook_server().map(|process| |pod| process.size_pod(pod));
@@ -213,6 +231,9 @@ impl<'t> Simulation<'t> {
                     Progress::Stepped(process, actions) => self.dispatch(process, actions)?,
                     Progress::Wrote(writer) => author = writer,
                 }
+            } else if recommender == Some(due) {
+                let leader = self.replicas.leader().map(|(_, process)| &mut process.autoscaler);
+                self.recommender.run(&mut self.world.store, leader)?;
             } else if let Some((leader, _)) = self.replicas.leader() {
                 self.dispatch(leader, Vec::new())?;
             }

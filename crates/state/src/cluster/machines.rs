@@ -241,7 +241,7 @@ impl ClusterState {
         let mut planned = self.bare_node(host);
         let mut actual = planned.clone();
         let resident = |pod: &PodRecord| Resident { shape: self.whole_shape(pod), terminating: pod.deleted.is_some() };
-        let (mut has_volumes, mut has_outgrowing, mut arrived) = (false, false, FxHashSet::default());
+        let (mut has_volumes, mut has_resized, mut arrived) = (false, false, FxHashSet::default());
         let node = self.parts_of(host).1;
         for (key, pod) in node.iter().flat_map(|node| self.pods_on(&node.name)) {
             has_volumes |= !pod.mounts.is_empty();
@@ -252,9 +252,10 @@ impl ClusterState {
             actual.residents.push(resident(pod));
             // A pod that is demand must not also count where it was.
             let is_outgrowing = pod.is_outgrowing && pod.deleted.is_none();
-            has_outgrowing |= is_outgrowing;
+            let lasting = self.lasting_shape(pod).map(|shape| Resident { shape, terminating: false });
+            has_resized |= is_outgrowing || lasting.is_some();
             if !(is_outgrowing || (planned.departing && self.will_move(pod))) {
-                planned.residents.push(actual.residents[actual.residents.len() - 1].clone());
+                planned.residents.push(lasting.unwrap_or_else(|| actual.residents[actual.residents.len() - 1].clone()));
             }
         }
         for (_, pod) in
@@ -288,10 +289,8 @@ impl ClusterState {
             planned.residents.push(Resident { shape: shape.clone(), terminating: false });
         }
         let awaits_daemons = !expected.is_empty();
-        let is_same = !awaits_daemons
-            && !has_outgrowing
-            && !planned.departing
-            && planned.residents.len() == actual.residents.len();
+        let is_same =
+            !awaits_daemons && !has_resized && !planned.departing && planned.residents.len() == actual.residents.len();
         let planned = Arc::new(planned);
         Built { actual: if is_same { planned.clone() } else { Arc::new(actual) }, planned, has_volumes, awaits_daemons }
     }

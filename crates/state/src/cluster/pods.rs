@@ -359,7 +359,7 @@ fn shared(pod: &Pod, key: &Key, has_groups: bool, is_sized: bool) -> Result<(Sha
     let node_label_keys = pod.spec.node_label_keys().filter(|_| role != Role::Daemon).unique().cloned().collect();
     let consumes = marks::CONSUMES.iter().find_map(|key| annotation(&pod.metadata, key)).map(Name::from);
     let controller = is_sized.then(|| Link::to_controller_of(&pod.metadata)).flatten();
-    let sizing = controller.and_then(|owner| Sizing::new(owner, &pod.metadata, &pod.spec)).map(Arc::new);
+    let sizing = controller.map(|owner| Arc::new(Sizing::new(owner, &pod.metadata, &pod.spec)));
     let workload = Name::from(workload);
     shape.replica_of =
         (is_controlled && role != Role::Daemon && convert::is_replica(kind, &pod.spec)).then(|| workload.clone());

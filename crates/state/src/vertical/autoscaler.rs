@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use tonnage_api::crd::VerticalPodAutoscaler;
-use tonnage_api::crd::vertical::{ContainerPolicy, ContainerRecommendation, StartupBoost};
+use tonnage_api::crd::vertical::{ContainerPolicy, ContainerRecommendation, StartupBoost, VerticalCondition};
 use tonnage_api::field::{FieldError, Under, each, ensure};
-use tonnage_api::objects::{Amount, Amounts};
+use tonnage_api::marks;
+use tonnage_api::objects::{Amount, Amounts, annotation, label};
 use tonnage_model::{Name, Quantity};
 
 use super::{CPU, Gates, Link, RESOURCES, Utilization, amount};
@@ -16,6 +17,12 @@ use crate::convert::resources;
 
 /// The condition that holds while some history is too short to lower memory by.
 pub const LOW_CONFIDENCE: &str = "LowConfidence";
+/// The condition under which a target that equals its lower bound follows usage. Its upper bound then lasts.
+pub const ADAPTIVE: &str = "Adaptive";
+/// The condition that holds for a while after the API server has refused a resize in place.
+pub const RESIZE_REFUSED: &str = "ResizeRefused";
+/// The condition whose message starts with the most CPU that a boosted pod may ask for.
+pub const BOOST_ROOM: &str = "BoostLimitedByNodeSize";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -174,15 +181,31 @@ pub struct Autoscaler {
     pub advice: BTreeMap<Name, [Option<Advice>; 2]>,
     /// Its status has [`LOW_CONFIDENCE`].
     pub has_short_history: bool,
+    /// Its annotation asks for the adaptive estimator.
+    pub wants_adaptive: bool,
+    /// Its status has [`ADAPTIVE`].
+    is_adaptive: bool,
+    /// In millicores, from [`BOOST_ROOM`].
+    pub boost_room: Option<i64>,
+    /// Tonnage has made it, for a workload that is switched on.
+    pub is_generated: bool,
     /// The requests by which its target is scaled horizontally.
     pub horizontal: Vec<Utilization>,
     policies: Vec<(Name, Policy)>,
     fallback: Policy,
 }
 
+fn holding<'o>(object: &'o VerticalPodAutoscaler, kind: &str) -> Option<&'o VerticalCondition> {
+    let mut all = object.status.iter().flat_map(|status| &status.conditions).flatten();
+    all.find(|condition| condition.r#type == kind && condition.status == "True")
+}
+
 impl Autoscaler {
     pub fn new(mut object: VerticalPodAutoscaler, gates: Gates) -> Self {
+        let estimator = annotation(&object.metadata, marks::ESTIMATOR).map(|name| name.trim().to_lowercase());
         (object.metadata.managed_fields, object.metadata.annotations) = (None, None);
+        let holding = |kind: &str| holding(&object, kind);
+        let room = holding(BOOST_ROOM).and_then(|it| it.message.as_ref()?.split(' ').next()?.parse().ok());
         let (target, update) =
             (object.spec.target_ref.clone().unwrap_or_default(), object.spec.update_policy.clone().unwrap_or_default());
         let written = object
@@ -209,8 +232,11 @@ impl Autoscaler {
                 .flatten()
                 .filter_map(|container| Some((container.container_name.clone()?, Advice::new(container))))
                 .collect(),
-            has_short_history: (object.status.iter().flat_map(|status| &status.conditions).flatten())
-                .any(|condition| condition.r#type == LOW_CONFIDENCE && condition.status == "True"),
+            has_short_history: holding(LOW_CONFIDENCE).is_some(),
+            wants_adaptive: estimator.as_deref() == Some("adaptive"),
+            is_adaptive: holding(ADAPTIVE).is_some(),
+            boost_room: room.map(|room| amount(CPU, room)),
+            is_generated: label(&object.metadata, marks::GENERATED) == Some("true"),
             horizontal: Vec::new(),
             policies: Vec::new(),
             fallback: Policy::default(),
@@ -219,7 +245,11 @@ impl Autoscaler {
         if let Some(status) = &mut read.object.status {
             status.recommendation = None;
         }
-        read.fault = read.read_policies(update.update_mode.as_deref(), gates).under("spec").err();
+        let is_known = matches!(estimator.as_deref(), None | Some("adaptive" | "histogram"));
+        let known =
+            ensure(is_known, "", "write adaptive or histogram").map_err(|error| error.under_key(marks::ESTIMATOR));
+        let read_spec = |()| read.read_policies(update.update_mode.as_deref(), gates).under("spec");
+        read.fault = known.under("metadata.annotations").and_then(read_spec).err();
         read
     }
 
@@ -257,13 +287,45 @@ impl Autoscaler {
             None => any().any(|name| self.policy(name).controls(utilization.resource)),
         };
         let shared = self.horizontal.iter().filter(|_| self.mode != Mode::Off).filter(controls);
-        let scaler = &shared.clone().next()?.scaler;
+        let Utilization { scaler, manager, .. } = shared.clone().next()?;
         let resources = shared
             .filter(|utilization| utilization.scaler == *scaler)
             .map(|utilization| RESOURCES[utilization.resource])
             .unique()
             .join(" and ");
-        Some(format!("{scaler} scales on {resources} too, so that is left as it is in the pods"))
+        let why = manager.filter(|_| self.is_generated).map(|manager| {
+            format!(". It is managed by {manager}, so Tonnage does not change it. Give it an AverageValue target")
+        });
+        Some(format!(
+            "{scaler} scales on {resources} too, so that is left as it is in the pods{}",
+            why.unwrap_or_default()
+        ))
+    }
+
+    /// The condition of that type, if it is True.
+    pub fn holding(&self, kind: &str) -> Option<&VerticalCondition> {
+        holding(&self.object, kind)
+    }
+
+    pub fn resizes_in_place(&self) -> bool {
+        matches!(self.mode, Mode::InPlace | Mode::InPlaceOrRecreate)
+    }
+
+    /// Whether its target for that request follows usage from minute to minute.
+    pub fn follows(&self, container: &str, resource: usize) -> bool {
+        self.is_adaptive && self.advice_for(container, resource).is_some_and(|advice| advice.lower == advice.target)
+    }
+
+    /// The size that serves through the day.
+    pub fn lasting(&self, container: &str, resource: usize) -> Option<i64> {
+        let Advice { target, upper, .. } = self.advice_for(container, resource)?;
+        Some(if self.follows(container, resource) && upper < i64::MAX { upper.max(target) } else { target })
+    }
+
+    /// For each request that follows usage, the size that serves through the day.
+    pub fn lasting_sizes(&self) -> impl Iterator<Item = (&Name, usize, i64)> {
+        let following = self.advice.keys().cartesian_product(0..2).filter(|(name, at)| self.follows(name, *at));
+        following.filter_map(|(name, at)| Some((name, at, self.lasting(name, at)?)))
     }
 
     /// Whether it changes pods at all.
@@ -281,8 +343,7 @@ impl Autoscaler {
 
     /// Whether a later version recommends more of anything.
     pub fn grows_under(&self, later: &Self) -> bool {
-        let target =
-            |autoscaler: &Self, name: &str, resource| autoscaler.advice_for(name, resource).map(|advice| advice.target);
+        let target = Self::lasting;
         later
             .advice
             .keys()

@@ -11,18 +11,45 @@ mod vitals;
 
 use std::fmt;
 
-pub use autoscaler::{Advice, Autoscaler, Boost, LOW_CONFIDENCE, Mode, Policy, Requirement};
+pub use autoscaler::{
+    ADAPTIVE, Advice, Autoscaler, BOOST_ROOM, Boost, LOW_CONFIDENCE, Mode, Policy, RESIZE_REFUSED, Requirement,
+};
 pub use gates::Gates;
-pub use horizontal::{Horizontal, Utilization};
+pub use horizontal::{Horizontal, Restated, Utilization};
 use kube_core::ObjectMeta;
 pub use ranges::Ranges;
 pub use resize::Resized;
 pub use sizing::{Ask, ContainerSize, Sizing};
+use tonnage_api::marks::RIGHTSIZE;
+use tonnage_api::objects::{annotation, label};
 use tonnage_model::Name;
 pub use validation::validate;
 pub use vitals::{Resizing, Vitals, kills};
 
 pub use crate::resources::{CPU, Heap, MEMORY, Pair, RESOURCES, amount, declared_heap, quantity};
+
+/// What a label or annotation `tonnage.dev/rightsize` says.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Switch {
+    On,
+    Off,
+    /// It counts as off.
+    Unreadable,
+}
+
+impl Switch {
+    pub fn read(text: &str) -> Self {
+        match text.trim().to_lowercase().as_str() {
+            "true" | "on" | "yes" | "enabled" => Self::On,
+            "false" | "off" | "no" | "disabled" => Self::Off,
+            _ => Self::Unreadable,
+        }
+    }
+
+    pub fn of(metadata: &ObjectMeta) -> Option<Self> {
+        label(metadata, RIGHTSIZE).or(annotation(metadata, RIGHTSIZE)).map(Self::read)
+    }
+}
 
 /// A controller, in the namespace of whoever names it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -19,12 +19,21 @@ fn scaled(value: i64, over: i128, under: i128) -> i64 {
     exact.map_or((value as f64 * (over as f64 / under as f64)) as i64, |exact| exact.try_into().unwrap_or(i64::MAX))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Aim {
+    Unchanged,
+    Target,
+    /// A new pod starts at this, so that it gets a node on which it can stay.
+    Lasting,
+}
+
 /// One resource of one container.
 struct Slot<'p> {
     policy: &'p Policy,
     resource: usize,
     request: Option<Quantity>,
     limit: Option<Quantity>,
+    keeps_limit: bool,
     /// `None` if it stays as it is.
     new: Option<i64>,
     /// Nothing takes its request under this.
@@ -34,7 +43,7 @@ struct Slot<'p> {
 impl Slot<'_> {
     /// The limit and the request, if the one follows the other.
     fn ratio(&self) -> Option<(i128, i128)> {
-        let limit = self.limit.filter(|limit| !self.policy.keeps_limits && *limit > Quantity::ZERO)?;
+        let limit = self.limit.filter(|limit| !self.keeps_limit && *limit > Quantity::ZERO)?;
         Some((limit.nanos(), self.request.filter(|request| *request > Quantity::ZERO).unwrap_or(limit).nanos()))
     }
 
@@ -67,7 +76,7 @@ impl Slot<'_> {
     }
 
     fn kept_limit(&self) -> Option<Quantity> {
-        self.limit.filter(|_| self.policy.keeps_limits)
+        self.limit.filter(|_| self.keeps_limit)
     }
 
     /// The highest request that a container's range and a limit that stays allow.
@@ -98,7 +107,7 @@ impl Slot<'_> {
     }
 }
 
-/// What the main containers request together, and their limits, in billionths.
+/// What the containers request together, and their limits, in billionths.
 fn sums(slots: &[Slot]) -> [i128; 2] {
     let nanos = |quantity: Option<Quantity>| quantity.unwrap_or_default().nanos();
     [slots.iter().map(|slot| nanos(slot.new_request())).sum(), slots.iter().map(|slot| nanos(slot.new_limit())).sum()]
@@ -182,35 +191,56 @@ fn reach_pod_minimum(slots: &mut [Slot], min: i64, each: Bounds) {
 impl Autoscaler {
     /// The pod at its recommendation, whatever the mode.
     pub fn resize(&self, sizing: &Sizing, ranges: &Ranges) -> Resized {
-        self.apply(sizing, ranges, true, None)
+        self.apply(sizing, ranges, Aim::Lasting, None)
+    }
+
+    fn aim(&self, aim: Aim) -> Aim {
+        if self.mode == super::Mode::Off { Aim::Unchanged } else { aim }
+    }
+
+    /// Words, if it leaves such a pod as it is whatever it recommends.
+    pub fn why_spared(&self, sizing: &Sizing) -> Option<&'static str> {
+        let why = match sizing.resources.pod_level {
+            Some(_) => "Its pods are Guaranteed by spec.resources, which a new request would undo",
+            None if self.is_generated => "Its pods are Guaranteed, and only a VPA of your own lowers a limit",
+            None => return None,
+        };
+        sizing.is_guaranteed().then_some(why)
     }
 
     /// The pod as its mode would have it once it has started.
     pub fn settle(&self, sizing: &Sizing, ranges: &Ranges) -> Resized {
-        self.apply(sizing, ranges, self.mode != super::Mode::Off, None)
+        self.apply(sizing, ranges, self.aim(Aim::Target), None)
     }
 
     /// The pod as the webhook admits it. `most_boost` is in millicores.
     pub fn admit(&self, sizing: &Sizing, ranges: &Ranges, most_boost: Option<i64>) -> Resized {
-        self.apply(sizing, ranges, self.mode != super::Mode::Off, Some(most_boost))
+        self.apply(sizing, ranges, self.aim(Aim::Lasting), Some(most_boost))
     }
 
     fn may_change(&self, container: &ContainerSize, resource: usize) -> bool {
         container.is_observed && !self.leaves_to_horizontal(&container.name, resource)
     }
 
-    fn slot(&self, container: &ContainerSize, resource: usize, ranges: &Ranges, is_advised: bool) -> Slot<'_> {
+    fn slot(&self, sizing: &Sizing, container: &ContainerSize, resource: usize, ranges: &Ranges, aim: Aim) -> Slot<'_> {
         let (policy, ask) =
             (self.policy(&container.name), container.unboosted.filter(|_| resource == CPU).unwrap_or(container.ask));
-        let new = self
-            .advice_for(&container.name, resource)
-            .filter(|_| {
-                is_advised && self.may_change(container, resource) && ask.limits[resource] != Some(Quantity::ZERO)
-            })
-            .map(|advice| advice.target);
+        let wanted = match aim {
+            Aim::Unchanged => None,
+            Aim::Target => self.advice_for(&container.name, resource).map(|advice| advice.target),
+            Aim::Lasting => self.lasting(&container.name, resource),
+        };
+        let new =
+            wanted.filter(|_| self.may_change(container, resource) && ask.limits[resource] != Some(Quantity::ZERO));
+        // No container's limit may pass that of its pod.
+        let keeps_limit = policy.keeps_limits || sizing.resources.pod_level.is_some();
         let default = ranges.limit_ranges.defaults.limits.get(RESOURCES[resource]);
-        let limit = ask.limits[resource].or(default.filter(|_| new.is_some() && !policy.keeps_limits));
-        let mut slot = Slot { policy, resource, request: ask.requests[resource], limit, new, least: 0 };
+        let limit = ask.limits[resource].or(default.filter(|_| new.is_some() && !keeps_limit));
+        let mut slot = Slot { policy, resource, request: ask.requests[resource], limit, keeps_limit, new, least: 0 };
+        // Nobody has asked for this workload's first, hasty estimate.
+        if self.has_short_history && (self.is_generated || self.wants_adaptive) {
+            slot.least = slot.present();
+        }
         // The recommendation may be another recommender's, or older than the pod's template.
         if resource == MEMORY {
             slot.least =
@@ -220,21 +250,26 @@ impl Autoscaler {
         slot
     }
 
-    fn apply(&self, sizing: &Sizing, ranges: &Ranges, is_advised: bool, boosts: Option<Option<i64>>) -> Resized {
+    fn apply(&self, sizing: &Sizing, ranges: &Ranges, aim: Aim, boosts: Option<Option<i64>>) -> Resized {
+        let is_spared = self.why_spared(sizing).is_some();
+        let (aim, boosts) = if is_spared { (Aim::Unchanged, None) } else { (aim, boosts) };
         let mut asks: Vec<Ask> = sizing.asks().copied().collect();
         for (resource, name) in RESOURCES.into_iter().enumerate() {
             let mut slots: Vec<_> =
-                sizing.containers.iter().map(|container| self.slot(container, resource, ranges, is_advised)).collect();
+                sizing.containers.iter().map(|container| self.slot(sizing, container, resource, ranges, aim)).collect();
+            // A container with no request of its own lives on what the pod's leaves over.
+            let has_own = |slot: &Slot| slot.new_request() > Some(Quantity::ZERO);
+            if sizing.pod_level(Side::Requests, resource).is_some() && !slots.iter().all(has_own) {
+                continue;
+            }
             let (each, whole) = (ranges.container[resource], ranges.pod[resource]);
-            let sidecars = [Side::Requests, Side::Limits].map(|side| sizing.resources.before_main(side, name)[1]);
             let overhead = sizing.resources.overhead.get(name).unwrap_or_default().nanos();
-            let range =
-                Room(sidecars.map(|beside| whole.max.map(|max| quantity(resource, max).nanos() - beside.nanos())));
-            let quota = Room([0, 1].map(|side| {
-                ranges.quota[resource][side].map(|most| most.saturating_sub(sidecars[side].nanos() + overhead))
-            }));
-            if let Some(min) = &whole.min {
-                reach_pod_minimum(&mut slots, min - floor(resource, sidecars[0]), each);
+            let most = whole.max.map(|max| quantity(resource, max).nanos());
+            let own_limit = sizing.pod_level(Side::Limits, resource).map(Quantity::nanos);
+            let range = Room([most.into_iter().chain(own_limit).min(), most]);
+            let quota = Room(ranges.quota[resource].map(|most| most.map(|most| most.saturating_sub(overhead))));
+            if let Some(min) = whole.min {
+                reach_pod_minimum(&mut slots, min, each);
             }
             fit_pod_maximum(&mut slots, range);
             limit_growth(&mut slots, quota);
@@ -249,7 +284,8 @@ impl Autoscaler {
                         slot.boost(boost, each.max, most);
                     }
                 }
-                shrink(&mut slots, &[range, quota], &floors);
+                let node = Room([self.boost_room.map(|room| quantity(CPU, room).nanos() - overhead), None]);
+                shrink(&mut slots, &[range, quota, node], &floors);
             }
             // A boost or recommendation that would get the pod refused is dropped.
             let wanted: Vec<_> = slots.iter().map(|slot| slot.new).collect();
@@ -259,14 +295,14 @@ impl Autoscaler {
                     (ask.requests[resource], ask.limits[resource]) = (slot.new_request(), slot.new_limit());
                 }
                 ranges.limit_ranges.items.is_empty()
-                    || ranges.limit_ranges.refusal_for(&sizing.resources.with_asks(&asks), name).is_none()
+                    || ranges.limit_ranges.refusal_for(&sizing.resources_with(&asks), name).is_none()
             };
             if ![&wanted, &unboosted, &vec![None; wanted.len()]].into_iter().any(|news| is_admitted_with(news)) {
                 is_admitted_with(&wanted);
             }
         }
         let is_admissible = ranges.limit_ranges.items.is_empty() || {
-            let mut pod = sizing.resources.with_asks(&asks);
+            let mut pod = sizing.resources_with(&asks);
             ranges.limit_ranges.add_defaults(&mut pod);
             ranges.limit_ranges.refusal(&pod).is_none()
         };

@@ -8,6 +8,7 @@ use tonnage_api::marks;
 use tonnage_api::objects::{Amounts, Container, PodSpec, ResourceRequirements, annotation, label};
 use tonnage_model::{Name, Quantity, Shape};
 
+use super::quantity;
 use super::{Heap, Link, MEMORY, Pair, RESOURCES, amount};
 use crate::resources::{ContainerResources, PodResources, Side, Stage};
 
@@ -52,6 +53,8 @@ pub struct ContainerSize {
     pub is_observed: bool,
     /// Whether a resize of each resource restarts it.
     pub restarts: [bool; 2],
+    /// Its position among the init containers, if it is a sidecar.
+    sidecar_at: Option<usize>,
     heap: Heap,
     /// Whether it has any requests, and any limits.
     has_maps: [bool; 2],
@@ -62,15 +65,17 @@ pub struct Sizing {
     pub owner: Link,
     /// The Deployment that its ReplicaSet's name points to.
     pub likely_parent: Option<Link>,
+    /// The main ones in their order, and then the native sidecars.
     pub containers: Vec<ContainerSize>,
-    /// What its sidecars and overhead take beside those.
-    pub beside: Pair,
-    /// What it takes while its init containers run.
-    least: Pair,
+    pub overhead: Pair,
     pub resources: Arc<PodResources>,
 }
 
 impl ContainerSize {
+    pub fn is_sidecar(&self) -> bool {
+        self.sidecar_at.is_some()
+    }
+
     /// The memory that its declared heap needs: 15% more, unless the container makes do with less than that already.
     pub fn memory_for_heap(&self) -> i64 {
         let (Heap { bytes, is_hidden, .. }, request) = (self.heap, self.ask.request(MEMORY));
@@ -84,7 +89,12 @@ impl ContainerSize {
     }
 }
 
-fn container(written: &Container, read: &ContainerResources, metadata: &ObjectMeta) -> ContainerSize {
+fn container(
+    written: &Container,
+    read: &ContainerResources,
+    sidecar_at: Option<usize>,
+    metadata: &ObjectMeta,
+) -> ContainerSize {
     let boosted = metadata
         .annotations
         .iter()
@@ -109,21 +119,24 @@ fn container(written: &Container, read: &ContainerResources, metadata: &ObjectMe
         is_observed: annotation(metadata, marks::VPA_OBSERVED)
             .is_none_or(|all| all.split(", ").any(|name| name == written.name)),
         restarts: RESOURCES.map(restarts),
+        sidecar_at,
         heap: read.heap,
         has_maps: [&written.resources.requests, &written.resources.limits].map(|map| !map.is_empty()),
     }
 }
 
 impl Sizing {
-    /// `None` for a pod with resources of its own, which its containers could not outgrow.
-    pub fn new(owner: Link, metadata: &ObjectMeta, spec: &PodSpec) -> Option<Self> {
+    pub fn new(owner: Link, metadata: &ObjectMeta, spec: &PodSpec) -> Self {
         let revision = label(metadata, "pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
         let deployment = revision.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-'));
         let likely_parent = deployment.map(|name| Link::new("", "Deployment", name));
         let resources = Arc::new(PodResources::of(spec));
-        let each = spec.containers.iter().zip(resources.in_stage(Stage::Main));
-        let containers = each.map(|(written, read)| container(written, read, metadata)).collect();
-        Self::of_parts(owner, likely_parent, containers, resources)
+        let (of_init, of_main) = resources.containers.split_at(spec.init_containers.len());
+        let main = spec.containers.iter().zip(of_main).map(|(written, read)| container(written, read, None, metadata));
+        let init = spec.init_containers.iter().zip(of_init).enumerate();
+        let sidecars = init.filter(|(_, (_, read))| read.stage == Stage::Sidecar);
+        let sidecars = sidecars.map(|(at, (written, read))| container(written, read, Some(at), metadata));
+        Self::of_parts(owner, likely_parent, main.chain(sidecars).collect(), resources)
     }
 
     fn of_parts(
@@ -131,31 +144,72 @@ impl Sizing {
         likely_parent: Option<Link>,
         containers: Vec<ContainerSize>,
         resources: Arc<PodResources>,
-    ) -> Option<Self> {
-        let [least, beside] = [0, 1].map(|part| {
-            [0, 1].map(|at| {
-                let overhead = resources.overhead.get(RESOURCES[at]).unwrap_or_default();
-                amount(at, resources.before_main(Side::Requests, RESOURCES[at])[part] + overhead)
-            })
-        });
-        resources.pod_level.is_none().then_some(Self { owner, likely_parent, containers, beside, least, resources })
+    ) -> Self {
+        let overhead = [0, 1].map(|at| amount(at, resources.overhead.get(RESOURCES[at]).unwrap_or_default()));
+        Self { owner, likely_parent, containers, overhead, resources }
     }
 
-    /// For another pod of the same controller.
-    pub fn with_resources(&self, resources: Arc<PodResources>) -> Option<Self> {
-        let each = resources.in_stage(Stage::Main).map(|read| {
-            let (known, ask) = (self.containers.iter().find(|container| container.name == read.name), read.ask());
+    /// For another pod of the same controller. The containers that this one lacks come last.
+    pub fn with_resources(&self, resources: Arc<PodResources>) -> Self {
+        let position = |name: &Name| self.containers.iter().position(|container| container.name == *name);
+        let each = resources.containers.iter().filter(|read| read.stage != Stage::Init).map(|read| {
+            let (known, ask) = (position(&read.name).map(|at| &self.containers[at]), read.ask());
             ContainerSize {
                 name: read.name.clone(),
                 ask,
                 unboosted: known.filter(|known| known.ask == ask).and_then(|known| known.unboosted),
                 is_observed: known.is_none_or(|known| known.is_observed),
                 restarts: known.map_or([false; 2], |known| known.restarts),
+                sidecar_at: known.and_then(|known| known.sidecar_at),
                 heap: read.heap,
                 has_maps: known.map_or([false; 2], |known| known.has_maps),
             }
         });
-        Self::of_parts(self.owner.clone(), self.likely_parent.clone(), each.collect(), resources)
+        let mut containers: Vec<_> = each.collect();
+        containers.sort_by_key(|container| position(&container.name).unwrap_or(usize::MAX));
+        Self::of_parts(self.owner.clone(), self.likely_parent.clone(), containers, resources)
+    }
+
+    /// What `spec.resources` states.
+    pub fn pod_level(&self, side: Side, resource: usize) -> Option<Quantity> {
+        self.resources.pod_level.as_ref()?.get(side, RESOURCES[resource])
+    }
+
+    pub fn is_guaranteed(&self) -> bool {
+        let is_fixed =
+            |request: Option<Quantity>, limit: Option<Quantity>| limit > Some(Quantity::ZERO) && request == limit;
+        match self.resources.pod_level {
+            Some(_) => (0..2).all(|at| is_fixed(self.pod_level(Side::Requests, at), self.pod_level(Side::Limits, at))),
+            None => self.asks().all(|ask| (0..2).all(|at| is_fixed(ask.requests[at], ask.limits[at]))),
+        }
+    }
+
+    /// The same pod, if its containers asked for these. A request of the whole pod follows theirs.
+    pub fn resources_with(&self, asks: &[Ask]) -> PodResources {
+        let mut resized = PodResources { pod_level: None, ..PodResources::clone(&self.resources) };
+        for (ContainerSize { name, .. }, ask) in self.containers.iter().zip(asks) {
+            let Some(container) = resized.containers.iter_mut().find(|container| container.name == *name) else {
+                continue;
+            };
+            for (at, resource) in RESOURCES.into_iter().enumerate() {
+                if let Some(request) = ask.requests[at] {
+                    container.stated.requests.set(resource, request);
+                }
+                if let Some(limit) = ask.limits[at] {
+                    container.stated.limits.set(resource, limit);
+                }
+            }
+        }
+        let mut pod_level = self.resources.pod_level.clone();
+        for (at, resource) in RESOURCES.into_iter().enumerate() {
+            let is_changed = self.asks().zip(asks).any(|(old, new)| old.requests[at] != new.requests[at]);
+            if let Some(stated) =
+                pod_level.as_mut().filter(|stated| is_changed && stated.requests.get(resource).is_some())
+            {
+                stated.requests.set(resource, resized.total(Side::Requests, resource).unwrap_or_default());
+            }
+        }
+        PodResources { pod_level, ..resized }
     }
 
     pub fn asks(&self) -> impl Iterator<Item = &Ask> {
@@ -168,9 +222,30 @@ impl Sizing {
 
     /// What the pod would request if its containers asked for these.
     pub fn total(&self, asks: &[Ask]) -> Pair {
-        [0, 1].map(|at| {
-            asks.iter().map(|ask| ask.request(at)).fold(self.beside[at], i64::saturating_add).max(self.least[at])
-        })
+        if self.resources.pod_level.is_none() && self.resources.containers.len() == asks.len() {
+            return [0, 1]
+                .map(|at| asks.iter().map(|ask| ask.request(at)).fold(self.overhead[at], i64::saturating_add));
+        }
+        let resized = self.resources_with(asks);
+        [0, 1].map(|at| amount(at, resized.charged(Side::Requests, RESOURCES[at])))
+    }
+
+    /// Of a container's `resources`, as a JSON pointer.
+    pub fn path(&self, container: usize) -> String {
+        match self.containers[container].sidecar_at {
+            Some(at) => format!("/spec/initContainers/{at}/resources"),
+            None => format!("/spec/containers/{container}/resources"),
+        }
+    }
+
+    /// What must go with [`Self::patch`], for a pod with requests of its own.
+    pub fn pod_level_patch(&self, asks: &[Ask]) -> Vec<Value> {
+        let changed = (0..2).filter_map(|at| {
+            let (old, new) = (self.pod_level(Side::Requests, at)?, self.total(asks)[at] - self.overhead[at]);
+            let path = format!("/spec/resources/requests/{}", RESOURCES[at]);
+            (amount(at, old) != new).then(|| json!({"op": "add", "path": path, "value": quantity(at, new).to_string()}))
+        });
+        changed.collect()
     }
 
     pub fn shape_with(&self, asks: &[Ask], shape: &Shape) -> Shape {
@@ -191,7 +266,7 @@ impl Sizing {
             let sides =
                 [("request", container.ask.requests, new.requests), ("limit", container.ask.limits, new.limits)];
             for ((side, old, new), mut has_map) in sides.into_iter().zip(container.has_maps) {
-                let path = format!("/spec/containers/{index}/resources/{side}s");
+                let path = format!("{}/{side}s", self.path(index));
                 let changed =
                     (0..2).filter_map(|at| Some((RESOURCES[at], new[at].filter(|_| new[at] != old[at])?.to_string())));
                 for (resource, value) in changed {
@@ -211,25 +286,5 @@ impl ContainerResources {
     pub fn ask(&self) -> Ask {
         let of = |side| RESOURCES.map(|resource| self.stated.get(side, resource));
         Ask { requests: of(Side::Requests), limits: of(Side::Limits) }
-    }
-}
-
-impl PodResources {
-    /// The same pod, if its main containers asked for these.
-    pub fn with_asks(&self, asks: &[Ask]) -> Self {
-        let mut resized = self.clone();
-        for (container, ask) in
-            resized.containers.iter_mut().filter(|container| container.stage == Stage::Main).zip(asks)
-        {
-            for (at, resource) in RESOURCES.into_iter().enumerate() {
-                if let Some(request) = ask.requests[at] {
-                    container.stated.requests.set(resource, request);
-                }
-                if let Some(limit) = ask.limits[at] {
-                    container.stated.limits.set(resource, limit);
-                }
-            }
-        }
-        resized
     }
 }

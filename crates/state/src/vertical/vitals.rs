@@ -37,7 +37,7 @@ fn out_of_memory(container: &ContainerStatus) -> impl Iterator<Item = &Terminati
 
 /// Each container that was killed for lack of memory, and when.
 pub fn kills(status: &PodStatus) -> impl Iterator<Item = (&Name, Timestamp)> {
-    let all = status.container_statuses.iter();
+    let all = status.container_statuses.iter().chain(&status.init_container_statuses);
     all.flat_map(|container| {
         out_of_memory(container).filter_map(|end| Some((&container.name, time(end.finished_at.as_ref())?)))
     })

@@ -10,6 +10,7 @@ mod offline;
 mod peer;
 mod replay;
 mod requests;
+mod rightsizing;
 mod scenario;
 mod settling;
 mod simulations;
@@ -68,6 +69,9 @@ struct Arguments {
     /// Time `tonnage simulate` instead, on each timeline in the folder's `timelines`
     #[arg(long, requires = "folder")]
     simulate: bool,
+    /// Measure rightsizing instead, on the series in the folder's `usage`. For --only, one part is named `prometheus`
+    #[arg(long, requires = "folder")]
+    rightsize: bool,
     /// How long `replay` lasts
     #[arg(long, default_value = "60", value_parser = clap::value_parser!(u64).range(1..))]
     minutes: u64,
@@ -99,6 +103,9 @@ fn main() -> anyhow::Result<()> {
     scenarios.retain(|scenario| is_wanted(&scenario.name));
     if let Some(folder) = arguments.folder.as_ref().filter(|_| arguments.simulate) {
         return simulations::run(folder, &scenarios, &arguments.catalog, is_wanted);
+    }
+    if let Some(folder) = arguments.folder.as_ref().filter(|_| arguments.rightsize) {
+        return rightsizing::run(folder, &scenarios, scratch.path(), is_wanted("prometheus"));
     }
     if let Some(file) = &arguments.timeline {
         let [scenario] = &scenarios[..] else { anyhow::bail!("--timeline needs one scenario; name it with --only") };

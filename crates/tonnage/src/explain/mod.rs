@@ -1,7 +1,10 @@
-//! `tonnage explain`: plans as `run` would, and tells the part that concerns one pod or node.
+//! `tonnage explain`: plans as `run` would, and tells the part that concerns one object.
 
 mod node;
+mod node_pool;
 mod pod;
+mod vertical;
+mod workload;
 
 use std::process::ExitCode;
 
@@ -23,10 +26,10 @@ const MOST_EVENTS: usize = 5;
 
 #[derive(Args)]
 pub struct Options {
-    /// pod/NAME, node/NAME or nodeclaim/NAME
+    /// The kind is pod, node, nodeclaim, nodepool, vpa, deployment, statefulset, daemonset or cronjob
     #[arg(value_name = "KIND/NAME", value_parser = subject)]
     subject: Subject,
-    /// The pod's [default: whichever has a pod of that name]
+    /// The object's [default: whichever has one of that name]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<Name>,
     #[command(flatten)]
@@ -50,18 +53,34 @@ struct Case<'c> {
     has_groups: bool,
 }
 
-fn find_pod(cluster: &ClusterState, name: &str, namespace: Option<&Name>) -> anyhow::Result<Key> {
-    let named = cluster.all_pods().map(|(key, _)| key).filter(|key| key.name == name);
-    match &named.filter(|key| namespace.is_none_or(|wanted| *wanted == key.namespace)).sorted().collect_vec()[..] {
+/// Among the keys of all objects of a kind.
+fn find(kind: &str, all: impl Iterator<Item = Key>, name: &str, namespace: Option<&Name>) -> anyhow::Result<Key> {
+    let named = all.filter(|key| key.name == name && namespace.is_none_or(|wanted| *wanted == key.namespace));
+    match &named.sorted().collect_vec()[..] {
         [] => bail!(
-            "there is no pod {name}{}, or it has finished",
-            namespace.map(|namespace| format!(" in {namespace}")).unwrap_or_default()
+            "there is no {kind} {name}{}{}",
+            namespace.map(|namespace| format!(" in {namespace}")).unwrap_or_default(),
+            if kind == "pod" { ", or it has finished" } else { "" }
         ),
-        [only] => Ok((*only).clone()),
+        [only] => Ok(only.clone()),
         all => bail!(
-            "there is a pod {name} in each of {}; pass --namespace",
+            "there is a {kind} {name} in each of {}; pass --namespace",
             all.iter().map(|key| &key.namespace).join(", ")
         ),
+    }
+}
+
+fn key_of(cluster: &ClusterState, subject: &Subject, namespace: Option<&Name>) -> anyhow::Result<Key> {
+    match subject {
+        Subject::Pod(name) => find("pod", cluster.all_pods().map(|(key, _)| key.clone()), name, namespace),
+        Subject::Node(name) | Subject::NodePool(name) => Ok(Key { name: name.clone(), ..Key::default() }),
+        Subject::Autoscaler(name) => {
+            find("VerticalPodAutoscaler", cluster.autoscalers().keys().cloned(), name, namespace)
+        }
+        Subject::Workload(kind, name) => {
+            let of_kind = cluster.workloads().into_keys().filter(|(_, link)| link.kind == *kind);
+            find(kind, of_kind.map(|(namespace, link)| Key { namespace, name: link.name }), name, namespace)
+        }
     }
 }
 
@@ -102,19 +121,23 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let pools = scene.pools();
     plan::requests::open(&mut scene.cluster, &mut scene.notes);
     // The leader keeps no node for a pod that its scheduler has not given up on.
-    let as_leader = matches!(options.subject, Subject::Node(_)) && scene.is_live();
+    let as_leader = matches!(options.subject, Subject::Node(_) | Subject::NodePool(_)) && scene.is_live();
     let pending = if as_leader { Pending::Unschedulable { with_resource_claims: false } } else { Pending::Unbound };
     let view = scene.cluster.view(pending, pools, options.policy.policy());
     let (plan, policy) = (solve(&view.snapshot)?, options.savings.policy(&options.scene.gates));
-    let key = match &options.subject {
-        Subject::Pod(name) => find_pod(&scene.cluster, name, options.namespace.as_ref())?,
-        Subject::Node(name) => Key { name: name.clone(), ..Key::default() },
+    let key = key_of(&scene.cluster, &options.subject, options.namespace.as_ref())?;
+    let resizes = match options.subject {
+        Subject::Autoscaler(_) | Subject::Workload(..) => crate::resizes::due(&mut scene),
+        _ => Vec::new(),
     };
     let events = events(&mut scene, &key);
     let case = Case { cluster: &scene.cluster, view, plan, policy, has_groups: scene.has_groups() };
     let mut sections = match &options.subject {
         Subject::Pod(_) => pod::explain(case, &key, backoff(&events))?,
         Subject::Node(name) => node::explain(case, &find_host(&scene.cluster, name)?)?,
+        Subject::NodePool(name) => node_pool::explain(case, name)?,
+        Subject::Autoscaler(_) => vertical::explain(&scene.cluster.autoscalers()[&key], &resizes),
+        Subject::Workload(kind, _) => workload::explain(&case, kind, &key, &resizes),
     };
     let latest = events.iter().take(MOST_EVENTS);
     let latest = latest.map(|(time, source, words)| format!("{} {source}: {words}", time.strftime("%FT%TZ")));

@@ -142,7 +142,7 @@ pub fn render(report: &Report, Packing { before, after }: &Packing) -> String {
         report.unschedulable.iter().map(|left| [left.workload.into(), left.count.to_string(), left.reason.into()]);
     let unplaced_pods = counted(report.unschedulable.iter().map(|left| left.count as usize).sum(), "pod");
     let requests = (!report.provisioning_requests.is_empty()).then(|| table::requests(report));
-    let texts = [requests, table::refusals(report), report.rightsizing.as_ref().map(table::rightsizing)];
+    let texts = [requests, table::refusals(report)];
     let scheduled = ["Workload", "When", "Runs a month", "Pods", "New nodes", "An hour that it runs"];
     let (warnings, notes): (Vec<_>, Vec<_>) =
         table::notes(report).into_iter().partition(|note| note.starts_with(WARNING));
@@ -150,6 +150,7 @@ pub fn render(report: &Report, Packing { before, after }: &Packing) -> String {
         (headline(report))
         @for warning in warnings { p.lead { (warning) } }
         (listing(&format!("{unplaced_pods} cannot be placed"), ["Workload", "Pods", "Why"], unplaced))
+        @if let Some(found) = &report.rightsizing { (super::rightsizing::html::render(found)) }
         (listing("Scheduled work", scheduled, table::scheduled_rows(report)))
         @if !after.is_empty() { div.columns {
             section #pools { h2 { "An hour by pool" } (ranking(&pools, |_| "floor".into(), None)) }

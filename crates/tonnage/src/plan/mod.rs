@@ -33,6 +33,10 @@ enum Format {
     Json,
     /// One page that needs no other file, with a picture of each node
     Html,
+    /// With --rightsize: a row for each container
+    Csv,
+    /// With --rightsize: the new sizes as YAML, for `kubectl apply --server-side` or Kustomize
+    Patches,
 }
 
 #[derive(Args)]
@@ -44,9 +48,7 @@ pub struct Options {
     output: Format,
     #[command(flatten)]
     policy: PolicyOptions,
-    /// Also show what applying the recommendations of VerticalPodAutoscalers would save, whatever their mode
-    #[arg(long)]
-    rightsize: bool,
+
     /// Also show which nodes would be removed or replaced, what that saves, and why each other one stays
     #[arg(long, help_heading = "Consolidation")]
     consolidate: bool,
@@ -55,12 +57,17 @@ pub struct Options {
     assume_pool: Option<String>,
     #[command(flatten, next_help_heading = "Consolidation")]
     savings: SavingsOptions,
+    #[command(flatten)]
+    rightsizing: rightsizing::Options,
 }
 
 pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
+    if matches!(options.output, Format::Csv | Format::Patches) && !options.rightsizing.rightsize {
+        bail!("-o csv and -o patches need --rightsize");
+    }
     let progress = Progress::start();
     let Some(mut scene) = options.scene.load(&progress)? else { return Ok(ExitCode::from(2)) };
-    let pools = scene.pools();
+    let (pools, history) = (scene.pools(), options.rightsizing.history(&mut scene, &progress)?);
     let Scene { mut cluster, skipped, mut notes, scheduled: triggers, .. } = scene;
     if let Some(name) = options.assume_pool.as_ref().filter(|name| pools.iter().all(|pool| pool.name != **name)) {
         bail!(
@@ -98,8 +105,8 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     if crowded > 0 {
         notes.push(format!("Nodes whose pods preempt a DaemonSet's pod of lower priority: {crowded}."));
     }
-    let rightsizing =
-        options.rightsize.then(|| rightsizing::compare(&cluster, &view.snapshot, &triggers, &mut notes)).transpose()?;
+    let find = || rightsizing::find(&mut cluster, history.as_ref(), (&view.snapshot, &triggers), &mut notes);
+    let rightsizing = options.rightsizing.rightsize.then(find).transpose()?;
     let report = Report {
         rightsizing,
         spreading: Some(spreading),
@@ -108,10 +115,15 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         ..Report::new(&view, &plan, &answers, moves.as_ref(), &skipped, &notes)
     };
     progress.end();
-    terminal::print(&match options.output {
-        Format::Table => table::render(&report),
-        Format::Html => html::render(&report, &packing::Packing::new(&cluster, &view, &plan, &report)),
-        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+    terminal::print(&match (options.output, &report.rightsizing) {
+        (Format::Csv, Some(found)) => rightsizing::sheet::render(found)?,
+        (Format::Patches, Some(found)) => rightsizing::patches::render(found)?,
+        (Format::Html, _) => html::render(&report, &packing::Packing::new(&cluster, &view, &plan, &report)),
+        (Format::Json, _) => serde_json::to_string_pretty(&report)? + "\n",
+        _ => table::render(&report),
     })?;
+    if matches!(options.output, Format::Csv | Format::Patches) {
+        notes.iter().for_each(|note| terminal::report_note(note));
+    }
     Ok(ExitCode::from(u8::from(!report.unschedulable.is_empty() || answers.iter().any(|answer| !answer.fits))))
 }

@@ -3,11 +3,10 @@
 use anstyle::AnsiColor;
 use itertools::Itertools;
 use tonnage_manifests::files::WARNING;
-use tonnage_model::{Price, Resources, keys};
+use tonnage_model::Price;
 
 use super::consolidation::Consolidation;
 use super::report::{NewNode, Pods, Report};
-use super::rightsizing::{Packed, Rightsizing, Workload};
 use super::scheduled::Steady;
 use crate::terminal::{counted, hourly, inert, painted, signed, table};
 
@@ -176,44 +175,6 @@ pub fn bill(report: &Report, found: &Consolidation) -> String {
     [line("Now:   ", now), line("After: ", after), outcome].into_iter().chain(leaving).chain(pending).join("\n")
 }
 
-pub fn rightsizing(found: &Rightsizing) -> String {
-    let rows = found.workloads.iter().take(MOST_KEPT).map(|Workload { workload, pods, current, recommended }| {
-        let [[cpu, memory], [new_cpu, new_memory]] = [current, recommended].map(|requests| {
-            [
-                Resources::describe_amount(keys::CPU, requests.cpu_millicores),
-                Resources::describe_amount(keys::MEMORY, requests.memory_bytes),
-            ]
-        });
-        [
-            workload.to_string(),
-            pods.map_or("each node".into(), |pods| pods.to_string()),
-            cpu,
-            new_cpu,
-            memory,
-            new_memory,
-        ]
-    });
-    let listed = table(["WORKLOAD", "PODS", "CPU", "RECOMMENDED", "MEMORY", "RECOMMENDED"], 1, rows);
-    let more = found
-        .workloads
-        .len()
-        .checked_sub(MOST_KEPT + 1)
-        .map(|more| format!("{} more; -o json lists them all.", more + 1));
-    let side = |title: &str, Packed { nodes, price_per_hour, unplaced_pods }: &Packed| {
-        let left =
-            (*unplaced_pods > 0).then(|| format!(", and no room for {}", counted(*unplaced_pods as usize, "pod")));
-        format!("{title}{}, {} an hour{}.", counted(*nodes, "node"), signed(*price_per_hour), left.unwrap_or_default())
-    };
-    let (saving, verb) =
-        (found.saving_per_hour.abs(), if found.saving_per_hour < 0.0 { "cost another" } else { "save" });
-    let lines = [
-        side("Packed afresh, as they are:    ", &found.current),
-        side("Packed afresh, as recommended: ", &found.recommended),
-        format!("Rightsizing would {verb} {}.", hourly(saving)),
-    ];
-    (!found.workloads.is_empty()).then_some(listed).into_iter().chain(more).chain([lines.join("\n")]).join("\n\n")
-}
-
 pub fn requests(report: &Report) -> String {
     let rows = report.provisioning_requests.iter().map(|answer| {
         let (fits, price) =
@@ -261,7 +222,7 @@ pub fn render(report: &Report) -> String {
             .map(|summary| format!("{}\n\n{summary}", table(scheduled, 2, scheduled_rows(report)))),
         (!report.unschedulable.is_empty()).then(|| unschedulable(report)),
         refusals(report),
-        report.rightsizing.as_ref().map(rightsizing),
+        report.rightsizing.as_ref().map(super::rightsizing::table::render),
         (!notes.is_empty()).then_some(notes),
     ];
     sections.into_iter().flatten().join("\n\n") + "\n"

@@ -12,8 +12,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
-use tonnage_state::convert::go_duration;
-use tonnage_transport::http::Url;
+use tonnage_controller::prometheus_flags::{label, span};
 
 use self::history::History;
 use self::inventory::Inventory;
@@ -51,29 +50,10 @@ pub struct Options {
     label: Vec<(String, String)>,
 }
 
-fn span(text: &str) -> anyhow::Result<Duration> {
-    // Prometheus's users write days.
-    let days = text.strip_suffix('d').and_then(|days| days.parse::<u16>().ok());
-    let span = days.map_or_else(|| go_duration(text), |days| Ok(Duration::from_hours(24 * u64::from(days))))?;
-    anyhow::ensure!((1..=366 * 86_400).contains(&span.as_secs()), "write from 1s to a year, such as 12h or 7d");
-    Ok(span)
-}
-
-fn label(text: &str) -> Result<(String, String), &'static str> {
-    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    let (name, value) =
-        text.split_once('=').filter(|(name, _)| is_name(name)).ok_or("write a label's name, = and its value")?;
-    Ok((name.into(), value.into()))
-}
-
 pub fn execute(options: &Options) -> anyhow::Result<()> {
     let given = options.catalog.as_deref().map(tonnage_manifests::catalog::load).transpose()?;
-    // The error would quote a password.
-    let url = options.prometheus.as_deref().map(|text| {
-        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.context("--prometheus: write a URL such as http://localhost:9090")
-    });
-    let url = url.transpose()?;
+    let url =
+        options.prometheus.as_deref().map(tonnage_transport::prometheus::url).transpose().context("--prometheus")?;
     history::prepare(&options.out)?;
     let progress = Progress::start();
     let (catalog, notes) = tokio::runtime::Runtime::new()?.block_on(async {

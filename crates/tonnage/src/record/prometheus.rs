@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use itertools::Itertools;
 use jiff::Timestamp;
-use serde::Deserialize;
+
 use tonnage_model::{Labels, keys};
-use tonnage_transport::http::{self, Http, Method, Url};
+use tonnage_transport::http::{Http, Url};
+use tonnage_transport::prometheus::{self, Credentials, Prometheus, Sample};
 
 use super::history::History;
 use super::inventory::Inventory;
@@ -34,27 +35,8 @@ fn exported(key: &str) -> String {
 }
 
 pub struct Server {
-    http: Http,
-    url: Url,
+    prometheus: Prometheus,
     matchers: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Answer {
-    error: String,
-    data: Data,
-}
-
-#[derive(Default, Deserialize)]
-struct Data {
-    result: Vec<Samples>,
-}
-
-#[derive(Deserialize)]
-struct Samples {
-    metric: BTreeMap<String, String>,
-    values: Vec<(f64, String)>,
 }
 
 /// The times of the samples, in seconds.
@@ -93,9 +75,10 @@ impl Scraped {
 
 impl Server {
     pub fn new(url: Url, labels: &[(String, String)]) -> anyhow::Result<Self> {
-        // PromQL reads a JSON string as it is meant.
-        let matchers = labels.iter().map(|(name, value)| format!("{name}={}", serde_json::json!(value))).collect();
-        Ok(Self { http: Http::new()?, url, matchers })
+        let matchers = labels.iter().map(|(name, value)| prometheus::matcher(name, "=", value)).collect();
+        let prometheus =
+            Prometheus { http: Http::new()?, url, credentials: Credentials::of_environment(), timeout: TIMEOUT };
+        Ok(Self { prometheus, matchers })
     }
 
     async fn series(&self, grid: Grid, metric: &str, matcher: &str, by: &[&str]) -> anyhow::Result<Series> {
@@ -104,34 +87,18 @@ impl Server {
         let (query, mut series) = (format!("max by ({}) ({metric}{{{matchers}}})", by.join(",")), Series::new());
         for first in (0..grid.points).step_by(POINTS_AT_ONCE as usize) {
             let last = grid.points.min(first + POINTS_AT_ONCE) - 1;
-            let [start, end, step] =
-                [grid.start + first * grid.step, grid.start + last * grid.step, grid.step].map(|n| n.to_string());
-            let url = http::url(
-                &self.url,
-                "/api/v1/query_range",
-                &[("query", &query), ("start", &start), ("end", &end), ("step", &step)],
-            );
-            let mut request = self.http.request(Method::GET, url, TIMEOUT);
-            if let Some(token) = std::env::var("PROMETHEUS_TOKEN").ok().filter(|token| !token.trim().is_empty()) {
-                request = request.bearer_auth(token.trim());
-            }
-            let reply = http::send(request).await.context("--prometheus")?;
-            let answer = match reply.json::<Answer>() {
-                Ok(answer) if reply.status == 200 => answer,
-                answer => {
-                    let cause =
-                        answer.map_or_else(|_| "it is not Prometheus's query API".into(), |answer| answer.error);
-                    let cause = if matches!(reply.status, 401 | 403) { "check the credentials".into() } else { cause };
-                    bail!("--prometheus: the answer for {metric} has the status {}: {cause}", reply.status);
-                }
-            };
-            for Samples { metric: labels, values } in answer.data.result {
+            let range =
+                [grid.start + first * grid.step, grid.start + last * grid.step, grid.step].map(u64::cast_signed);
+            let answer = self.prometheus.query_range(metric, &query, range).await;
+            for prometheus::Series { metric: labels, values } in
+                answer.map_err(|error| anyhow!("--prometheus: {error}"))?
+            {
                 let runs = series
                     .entry(by.iter().map(|name| labels.get(*name).cloned().unwrap_or_default()).collect())
                     .or_default();
-                for (time, value) in values {
+                for Sample(time, value) in values {
                     let point = (time.round() as u64).saturating_sub(grid.start) / grid.step;
-                    let value = value.parse::<f64>().ok().filter(|value| (0.0..=1e6).contains(value));
+                    let value = Some(value).filter(|value| (0.0..=1e6).contains(value));
                     let value =
                         value.with_context(|| format!("--prometheus: a sample of {metric} is not a count"))? as u64;
                     match runs.last_mut() {

@@ -16,7 +16,7 @@ const OF_CLUSTER_AUTOSCALER: &str = "\
     capacity-buffer-controller-enabled capacity-buffer-pod-dry-run-enabled capacity-buffer-pod-injection-enabled \
     capacity-quotas-enabled cluster-snapshot-parallelism debugging-snapshot-enabled \
     drain-priority-config dynamic-node-delete-delay-after-taint-enabled enable-csi-node-aware-scheduling \
-    enable-dynamic-resource-allocation enable-proactive-scaleup estimator fastpath-binpacking-enabled force-ds \
+    enable-dynamic-resource-allocation enable-proactive-scaleup fastpath-binpacking-enabled force-ds \
     frequent-loops-enabled gce-concurrent-refreshes gce-expander-ephemeral-storage-support \
     gce-mig-instances-min-refresh-wait-time grpc-expander-cert grpc-expander-url kube-api-content-type kubernetes \
     leader-elect-resource-lock \
@@ -31,7 +31,8 @@ const OF_CLUSTER_AUTOSCALER: &str = "\
     scale-from-unschedulable scaleup-simulation-for-skipped-node-groups-enabled skip-headers \
     skip-log-headers stderrthreshold unremovable-node-recheck-timeout user-agent vmodule";
 const OF_VERTICAL_POD_AUTOSCALER: &str = "\
-    checkpoints-timeout cpu-integer-post-processor-enabled humanize-memory memory-saver min-checkpoints reload-cert \
+    checkpoints-timeout cpu-integer-post-processor-enabled humanize-memory memory-saver metric-for-pod-labels \
+    min-checkpoints pod-label-prefix pod-name-label pod-namespace-label reload-cert \
     tls-ciphers update-worker-count webhook-labels";
 
 /// The ones that were given.

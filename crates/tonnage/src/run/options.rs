@@ -113,6 +113,13 @@ impl Options {
             !self.aws.enable_node_pools || self.has_ec2_pools(),
             "--enable-node-pools needs --provider=aws and --cluster-name"
         );
+        let vertical = &self.vertical;
+        let recommends = vertical.runs(tonnage_controller::Part::Recommender);
+        anyhow::ensure!(recommends || !vertical.rightsize, "--rightsize needs the recommender in --vpa");
+        if vertical.reads_prometheus() {
+            let url = tonnage_transport::prometheus::url(&vertical.prometheus_address.0);
+            url.map_err(|error| anyhow::anyhow!("--prometheus-address: {error}"))?;
+        }
         self.election.check()
     }
 

@@ -30,7 +30,12 @@ pub fn render(report: &Report) -> String {
         [series("Price", "c0", |period| period.price_per_hour), series("Floor", "c8", |period| period.floor_per_hour)];
     let recorded =
         report.recorded.iter().map(|bill| Series { name: "Recorded", colour: "c1", values: bill.periods.clone() });
-    let price: Vec<_> = price.into_iter().chain(recorded).collect();
+    let sized = report.rightsizing.iter().map(|both| Series {
+        name: "With rightsizing",
+        colour: "c2",
+        values: both.with.prices_per_hour.clone(),
+    });
+    let price: Vec<_> = price.into_iter().chain(recorded).chain(sized).collect();
     let pods = [series("All", "c2", |period| period.pods), series("Pending", "c1", |period| period.pending_pods)];
     let nodes = [series("All", "c6", |period| period.nodes), series("Launched", "c4", |period| period.launched as f64)];
     let each_period = format!("Evictions in each {}", report::time(figures.seconds / figures.periods.len() as f64));
@@ -39,6 +44,7 @@ pub fn render(report: &Report) -> String {
         section {
             p.lead { (report.headline()) }
             @if let Some(recorded) = report.beside_recorded() { p.lead { (recorded) } }
+            @if let Some(both) = &report.rightsizing { p.lead { (both.headline()) } }
             @if report.outcome.violations.is_empty() { p { "No safety rule was broken." } }
             @for problem in report.problems() { p.problem { (problem) } }
         }
@@ -47,6 +53,9 @@ pub fn render(report: &Report) -> String {
         (chart("Nodes", COUNT, figures.seconds, &nodes))
         (chart(&each_period, COUNT, figures.seconds, &evictions))
         (listing("Totals", report.totals().into_iter()))
+        @if let Some(both) = &report.rightsizing {
+            (listing("Rightsizing", [super::rightsizing::Comparison::HEADER.map(String::from)].into_iter().chain(both.rows())))
+        }
         @if let Some(levels) = &report.levels {
             (listing("From calm to cheap", [super::levels::HEADER.map(String::from)].into_iter().chain(levels.iter().map(|level| level.row()))))
         }

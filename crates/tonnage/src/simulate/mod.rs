@@ -5,6 +5,7 @@ mod chart;
 mod html;
 mod levels;
 mod report;
+mod rightsizing;
 mod table;
 
 use std::path::PathBuf;
@@ -77,6 +78,8 @@ pub struct Options {
     output: Format,
     #[command(flatten)]
     deciding: DecidingFlags,
+    #[command(flatten)]
+    rightsizing: rightsizing::Flags,
 }
 
 fn delay(text: &str) -> anyhow::Result<Duration> {
@@ -145,22 +148,42 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         }
     };
     let timings = Timings { boot: options.boot_time, start_up: options.start_up_time };
-    let run =
-        tonnage_sim::Options { settings, timings, seed: options.seed, faults: options.faults, skips_floor: false };
-    let outcome = tonnage_sim::simulate(&scenario, &timeline, &run, &mut |stage| match stage {
+    let (seed, faults, sizing) = (options.seed, options.faults, &options.rightsizing);
+    anyhow::ensure!(
+        !sizing.rightsize || timeline.has_usage(),
+        "--rightsize: the timeline has no usage row, such as 0,web,usage,web.csv"
+    );
+    let run = tonnage_sim::Options {
+        settings,
+        timings,
+        seed,
+        faults,
+        skips_floor: false,
+        rightsizing: sizing.of_simulator(),
+    };
+    let mut report = |stage| match stage {
         Stage::Playing(now) => {
             let percent = 100.0 * now.div_duration_f64(timeline.end);
             progress.say(&format!("Simulating {} of {} ({percent:.0}%)", clock(now), clock(timeline.end)));
         }
         Stage::Settling => progress.say("Waiting for the cluster to settle"),
         Stage::Floor => progress.say("Planning for the floor"),
-    })?;
+    };
+    let (outcome, sized) = std::thread::scope(|scope| {
+        let play = || sizing.play(&scenario, &timeline, &run, options.deciding.gates.vertical());
+        let sized = sizing.rightsize.then(|| scope.spawn(play));
+        let outcome = tonnage_sim::simulate(&scenario, &timeline, &run, &mut report);
+        progress.say("Simulating with rightsizing");
+        (outcome, sized.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
+    });
+    let outcome = outcome?;
+    let rightsizing = sized.transpose()?.map(|sized| rightsizing::Comparison::new(&outcome, &sized));
     progress.say("Simulating each level");
     let levels = options.compare_levels.then(|| levels::compare(&scenario, &timeline, &run)).transpose()?;
     progress.end();
 
     let recorded = bill.map(|bill| bill.beside(&outcome.figures));
-    let report = Report { outcome: &outcome, notes: &scenario.notes, recorded, levels };
+    let report = Report { outcome: &outcome, notes: &scenario.notes, recorded, levels, rightsizing };
     terminal::print(&match options.output {
         Format::Table => table::render(&report),
         Format::Html => html::render(&report),

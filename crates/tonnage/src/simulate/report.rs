@@ -14,6 +14,8 @@ pub struct Report<'r> {
     pub recorded: Option<super::bill::Recorded>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub levels: Option<Vec<super::levels::AtLevel>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rightsizing: Option<super::rightsizing::Comparison>,
     #[serde(flatten)]
     pub outcome: &'r Outcome,
 }
@@ -85,7 +87,8 @@ impl Report<'_> {
     pub fn problems(&self) -> Vec<String> {
         let Outcome { violations, pending_at_end, seed, .. } = self.outcome;
         let at_levels = self.levels.iter().flatten().flat_map(|level| &level.violations);
-        let violations: Vec<_> = violations.iter().chain(at_levels).collect();
+        let with_rightsizing = self.rightsizing.iter().flat_map(|both| &both.with.violations);
+        let violations: Vec<_> = violations.iter().chain(at_levels).chain(with_rightsizing).collect();
         let broken = violations.iter().map(|violation| {
             format!(
                 "Safety rule {} was broken at {}: {}.",

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use tonnage_sim::Period;
 
 use super::report::{self, Report};
+use super::rightsizing::Comparison;
 use crate::terminal::{inert, painted, signed, table};
 
 const ROWS: usize = 12;
@@ -32,6 +33,9 @@ pub fn render(report: &Report) -> String {
         [report.headline()].into_iter().chain(report.beside_recorded()).join("\n"),
         table(["FIGURE", "VALUE"], 1, report.totals().into_iter()),
     ];
+    if let Some(both) = &report.rightsizing {
+        parts.extend([table(Comparison::HEADER, 1, both.rows()), both.headline()]);
+    }
     if let Some(levels) = &report.levels {
         parts.push(table(super::levels::HEADER, 1, levels.iter().map(|level| level.row())));
     }

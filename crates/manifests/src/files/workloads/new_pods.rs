@@ -130,7 +130,7 @@ impl Missing<'_> {
             Ok(Wanted {
                 workload,
                 shape: Arc::new(shape),
-                sizing: Sizing::new(self.owner.clone(), &metadata, &spec),
+                sizing: Some(Sizing::new(self.owner.clone(), &metadata, &spec)),
                 mounts: mounts(None, &spec).into_iter().chain(of_templates).collect(),
                 has_resource_claims: !spec.resource_claims.is_empty(),
                 count: count as u32,

@@ -8,7 +8,7 @@ use tonnage_api::objects::{ExitCodes, PodFailureRule, UpdateStrategy, WorkloadSp
 
 use super::template::Template;
 use crate::cluster::pod_budgets::Count;
-use crate::vertical::Link;
+use crate::vertical::{Link, Sizing, Switch};
 
 /// A controller that has lacked pods for longer is not merely about to make them.
 const CREATES_WITHIN: SignedDuration = SignedDuration::from_secs(10);
@@ -29,6 +29,10 @@ pub(super) enum Trouble {
 #[derive(Clone, Debug, Default)]
 pub struct Owner {
     pub parent: Option<Link>,
+    /// On the controller itself, or on its pods' template.
+    pub switch: Option<Switch>,
+    /// Its template's, while it may have no pod to tell.
+    pub sizing: Option<Arc<Sizing>>,
     /// `None` for a kind that keeps no fixed number.
     pub replicas: Option<i64>,
     /// How many pods it runs at once, if that is known.
@@ -138,6 +142,8 @@ impl Owner {
         let is_ordered = kind == "StatefulSet" && spec.pod_management_policy != "Parallel";
         Self {
             parent: Link::to_controller_of(metadata),
+            switch: None,
+            sizing: None,
             replicas: spec.replicas.or(status.desired_number_scheduled),
             wanted,
             surge: surge(kind, spec),

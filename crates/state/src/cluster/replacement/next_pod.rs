@@ -130,7 +130,7 @@ impl ClusterState {
             return NextPod { resources: running.clone(), sizing: shared.sizing.clone(), written, pinned_to, shape };
         }
         let resources = Arc::new(resources);
-        let sizing = shared.sizing.as_ref().and_then(|sizing| sizing.with_resources(resources.clone())).map(Arc::new);
+        let sizing = shared.sizing.as_ref().map(|sizing| Arc::new(sizing.with_resources(resources.clone())));
         NextPod { resources, sizing, written, pinned_to, shape }
     }
 

@@ -94,7 +94,7 @@ impl ClusterState {
             each.collect()
         };
         let is_admitted = |asks: &Vec<Ask>| {
-            let pod = sizing.resources.with_asks(asks);
+            let pod = sizing.resources_with(asks);
             usage.refusal(&pod, gone).is_none() && ranges.limit_ranges.refusal(&pod).is_none()
         };
         match [[true, true], [false, true], [true, false], [false, false]].into_iter().map(only).find(is_admitted) {
@@ -116,7 +116,7 @@ impl ClusterState {
     }
 
     /// The same whatever the mode.
-    pub(in crate::cluster) fn recommended(&self, autoscaler: &Autoscaler, sizing: &Sizing) -> Resized {
+    pub fn recommended(&self, autoscaler: &Autoscaler, sizing: &Sizing) -> Resized {
         self.sized(&autoscaler.key.namespace, sizing, Some(&sizing.resources), |ranges| {
             autoscaler.resize(sizing, ranges)
         })
@@ -124,7 +124,7 @@ impl ClusterState {
 
     /// The largest share that a resize in place to these would take of what a quota has free.
     pub fn quota_share(&self, namespace: &Name, sizing: &Sizing, asks: &[Ask]) -> f64 {
-        let share = |usage: Arc<_>| quota_share(&usage, &sizing.resources.with_asks(asks), Some(&sizing.resources));
+        let share = |usage: Arc<_>| quota_share(&usage, &sizing.resources_with(asks), Some(&sizing.resources));
         self.quota_usage(namespace).map_or(0.0, share)
     }
 
@@ -134,7 +134,7 @@ impl ClusterState {
         let usage = self.quota_usage(namespace)?;
         let [wanted, granted] =
             [autoscaler.resize(sizing, &self.ranges(namespace)), self.recommended(autoscaler, sizing)]
-                .map(|resized| sizing.resources.with_asks(&resized.asks));
+                .map(|resized| sizing.resources_with(&resized.asks));
         let short = usage.limits.iter().filter(|quota| quota.limit.charge(&granted) < quota.limit.charge(&wanted));
         let tightness =
             |quota: &&LimitUsage| quota.limit.charge(&wanted) as f64 / (quota.limit.hard - quota.used).max(1) as f64;
@@ -175,9 +175,37 @@ impl ClusterState {
             for resource in 0..2 {
                 ranges.add_quota(resource, Side::Requests, 0);
             }
-            Some(Arc::new(next.resources.with_asks(&autoscaler.admit(sizing, &ranges, self.vertical.most_boost).asks)))
+            Some(Arc::new(sizing.resources_with(&autoscaler.admit(sizing, &ranges, self.vertical.most_boost).asks)))
         });
         sized.unwrap_or_else(|| next.resources.clone())
+    }
+
+    /// With its volumes. A pod whose size follows usage counts at what it will need again within the day.
+    pub(in crate::cluster) fn lasting_shape(&self, pod: &PodRecord) -> Option<Arc<Shape>> {
+        let (sizing, namespace) = (pod.sizing().filter(|_| pod.deleted.is_none())?, &pod.shape().namespace);
+        let autoscaler = self.autoscaler_of(namespace, sizing).filter(|it| it.lasting_sizes().next().is_some())?;
+        let (mut shape, total) = (
+            Shape::clone(&self.whole_shape(pod)),
+            sizing.total(&autoscaler.resize(sizing, &self.ranges(namespace)).asks),
+        );
+        let more = [0, 1].map(|at| (total[at] - shape.requests.get(RESOURCES[at])).max(0));
+        for (resource, more) in RESOURCES.into_iter().zip(more).filter(|(_, more)| *more > 0) {
+            shape.requests.add(resource, more);
+        }
+        (more != [0, 0]).then(|| Arc::new(shape))
+    }
+
+    /// Whether a webhook adds that container to the pod.
+    pub fn is_injected(&self, pod: &PodRecord, container: &str) -> bool {
+        self.next_pod(&pod.shared).written.container(container).is_none()
+    }
+
+    /// The pod as its template, its defaults and other webhooks would make it.
+    pub fn unsized_pod(&self, pod: &PodRecord) -> PodResources {
+        let mut made =
+            self.with_defaults(&self.limit_ranges(&pod.shape().namespace), &self.next_pod(&pod.shared).written);
+        made.add_injected(&pod.shared.admitted.resources);
+        made
     }
 
     /// The most that the next pod would request in all, its start-up boost included.
@@ -199,7 +227,7 @@ impl ClusterState {
         let settle = |ranges: &Ranges| autoscaler.settle(sizing, ranges);
         let asks = self.sized(&autoscaler.key.namespace, sizing, gone, settle).asks;
         let share = |usage: Arc<_>| {
-            quota_share(&usage, &sizing.resources.with_asks(&self.admitted(autoscaler, sizing, gone).asks), None)
+            quota_share(&usage, &sizing.resources_with(&self.admitted(autoscaler, sizing, gone).asks), None)
         };
         let names = sizing.containers.iter().map(|container| container.name.clone());
         Some(Successor { quota_share: usage.map_or(0.0, share), asks: names.zip(asks).collect() })
@@ -217,7 +245,7 @@ impl ClusterState {
             .max_by_key(|resources| resources.containers.len())?;
         let mut resources = PodResources::clone(&sizing.resources);
         resources.add_injected(fullest);
-        let mut whole = sizing.with_resources(Arc::new(resources))?;
+        let mut whole = sizing.with_resources(Arc::new(resources));
         for container in whole.containers.iter_mut().skip(sizing.containers.len()) {
             container.is_observed = false;
         }
@@ -229,15 +257,16 @@ impl ClusterState {
         // A copy of a sized pod has that pod's annotations.
         let metadata = kube_core::ObjectMeta { annotations: None, ..pod.metadata.clone() };
         let controller = Link::to_controller_of(&metadata);
-        let sizing = controller.clone().and_then(|owner| Sizing::new(owner, &metadata, &pod.spec));
+        let sizing = controller.clone().map(|owner| Sizing::new(owner, &metadata, &pod.spec));
         let likely_parent = sizing.as_ref().and_then(|sizing| sizing.likely_parent.clone());
         let mut whole_pod = None;
         let answer = sizing.and_then(|sizing| {
             let (autoscaler, whole) = (self.autoscaler_of(namespace, &sizing)?, self.with_injected(namespace, &sizing));
             let whole = whole.as_ref().unwrap_or(&sizing);
             let admitted = self.admitted(autoscaler, whole, None).asks;
-            let settled = self.sized(namespace, whole, None, |ranges| autoscaler.settle(whole, ranges)).asks;
-            whole_pod = Some(whole.resources.with_asks(&admitted));
+            let unboosted = |ranges: &Ranges| autoscaler.admit(whole, ranges, Some(0));
+            let settled = self.sized(namespace, whole, None, unboosted).asks;
+            whole_pod = Some(whole.resources_with(&admitted));
             Some(NewPod { autoscaler, sizing, admitted, settled })
         });
         if let Some(usage) = self.quota_usage(namespace).filter(|_| !is_dry_run) {

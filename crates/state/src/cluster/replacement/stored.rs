@@ -12,7 +12,7 @@ use super::quota::QuotaLimit;
 use super::template::Template;
 use crate::cluster::{ClusterState, Key, Stored};
 use crate::resources::PodResources;
-use crate::vertical::Link;
+use crate::vertical::{Link, Sizing, Switch};
 
 impl Stored for ResourceQuota {
     fn store(&self, cluster: &mut ClusterState) -> Result<(), FieldError> {
@@ -39,12 +39,14 @@ impl Stored for Namespace {
         if self.metadata.deletion_timestamp.is_some() || self.status.phase == "Terminating" {
             cluster.replacement.terminating_namespaces.insert(key.name.clone());
         }
+        cluster.vertical.switches.extend(Switch::of(&self.metadata).map(|switch| (key.name.clone(), switch)));
         cluster.namespaces.insert(key.name, self.metadata.labels.iter().flatten().collect());
         Ok(())
     }
 
     fn forget(cluster: &mut ClusterState, key: &Key) {
         cluster.namespaces.remove(&key.name);
+        cluster.vertical.switches.remove(&key.name);
         cluster.replacement.terminating_namespaces.remove(&key.name);
         cluster.replacement.in_flight.get_mut().remove(&key.name);
     }
@@ -70,6 +72,11 @@ impl ClusterState {
         let ((metadata, spec, status), key) = (parts, Key::namespaced(parts.0));
         let link = Link::new(api_version, kind, &key.name);
         let mut owner = Owner::new(kind, parts, self.owner(&key.namespace, &link), self.now);
+        let of_pods = spec.job_template.as_ref().map_or(&spec.template, |job| &job.spec.template).as_ref();
+        owner.switch = Switch::of(metadata).or_else(|| Switch::of(&of_pods?.metadata));
+        let is_idle = kind == "CronJob" || (owner.wanted == Some(0) && ["Deployment", "StatefulSet"].contains(&kind));
+        owner.sizing =
+            of_pods.filter(|_| is_idle).map(|it| Arc::new(Sizing::new(link.clone(), &it.metadata, &it.spec)));
         let written = spec.template.as_ref().filter(|template| !template.spec.containers.is_empty());
         owner.template = written.filter(|_| has_template && owner.wanted != Some(0)).map(|written| {
             // Whatever owns a ReplicaSet makes another for each new template.

@@ -40,11 +40,17 @@ pub struct AutoscaledPods {
     pub next: Option<Arc<Sizing>>,
     /// The older autoscaler that changes its pods in its place.
     pub senior: Option<Name>,
+    /// When the API server last refused to resize one of its pods in place, as far as this process knows.
+    pub refused: Option<Timestamp>,
 }
 
 /// The live pods of one direct controller.
 pub struct ControllerPods<'i> {
     pub autoscaler: &'i Arc<Autoscaler>,
+    /// False if that is not their own, but that of a pod for which one of them makes way.
+    pub is_sized: bool,
+    /// The UIDs of those that make way for a neighbour.
+    pub displaced: Vec<&'i Name>,
     /// How many it is meant to have. `None` if its controller is not known.
     pub configured: Option<usize>,
     pub pods: Vec<(&'i Key, &'i PodRecord)>,
@@ -62,14 +68,21 @@ impl ClusterState {
         by_owner
     }
 
-    /// Those whose pods some autoscaler changes.
+    /// Those whose pods some autoscaler changes or moves.
     pub fn controller_pods(&self) -> BTreeMap<Id, ControllerPods<'_>> {
+        let all_displaced = self.displaced();
         let each = self.sized_pods().into_iter().filter_map(|((namespace, link), pods)| {
-            let autoscaler = self.autoscaler_of(namespace, pods[0].1.sizing()?)?;
+            let own = self.autoscaler_of(namespace, pods[0].1.sizing()?);
+            let autoscaler = own.or_else(|| pods.iter().find_map(|(key, _)| all_displaced.get(key).copied()))?;
+            let displaced =
+                pods.iter().filter(|(key, _)| all_displaced.contains_key(key)).map(|(_, pod)| &pod.uid).collect();
             let configured = self
                 .owner(namespace, link)
                 .map(|owner| owner.replicas.map_or(pods.len(), |replicas| replicas.max(0) as usize));
-            Some(((namespace.clone(), link.clone()), ControllerPods { autoscaler, configured, pods }))
+            Some((
+                (namespace.clone(), link.clone()),
+                ControllerPods { autoscaler, is_sized: own.is_some(), displaced, configured, pods },
+            ))
         });
         each.collect()
     }
@@ -145,6 +158,7 @@ impl ClusterState {
                     .cloned()
                     .unwrap_or_default(),
                 conflict: autoscaler.conflict(),
+                refused: self.vertical.refused.get(&autoscaler.key).copied(),
                 quota_cap: pods.first().and_then(|(_, pod)| self.why_capped(autoscaler, pod.sizing()?)),
                 next: pods.first().and_then(|(_, pod)| self.next_sizing(pod)),
                 senior: (pods.first())
@@ -224,12 +238,7 @@ impl ClusterState {
     /// The shape of a DaemonSet's pods at their recommendation.
     pub fn rightsized_daemon(&self, daemon: &Daemon) -> Option<Arc<Shape>> {
         let (namespace, name) = daemon.name.split_once('/')?;
-        let template = self.daemon_sets.get(&Key { namespace: namespace.into(), name: name.into() })?;
-        let mut spec = template.spec.clone();
-        self.defaults.admit(&namespace.into(), &mut spec);
-        self.rightsized(
-            &daemon.shape,
-            Sizing::new(Link::new("", "DaemonSet", name), &template.metadata, &spec).as_ref(),
-        )
+        let sizing = self.daemon_sizing(&Key { namespace: namespace.into(), name: name.into() });
+        self.rightsized(&daemon.shape, sizing.as_ref())
     }
 }

@@ -40,15 +40,13 @@ impl ClusterState {
     pub fn note_kills(&mut self, pod: &Pod) {
         for (container, time) in kills(&pod.status) {
             let Some(sizing) =
-                Link::to_controller_of(&pod.metadata).and_then(|owner| Sizing::new(owner, &pod.metadata, &pod.spec))
+                Link::to_controller_of(&pod.metadata).map(|owner| Sizing::new(owner, &pod.metadata, &pod.spec))
             else {
                 return;
             };
-            let bytes = sizing
-                .containers
-                .iter()
-                .find(|sized| sized.name == *container)
-                .map_or(0, |sized| sized.ask.request(MEMORY));
+            // An init container that is no sidecar is not sized.
+            let Some(sized) = sizing.containers.iter().find(|sized| sized.name == *container) else { continue };
+            let bytes = sized.ask.request(MEMORY);
             let (key, uid) = (Key::namespaced(&pod.metadata), pod.metadata.uid.as_deref().unwrap_or_default().into());
             let owner = Some((sizing.owner, sizing.likely_parent));
             self.note_kill(Kill { pod: key, uid, container: container.clone(), time, earlier: None, bytes, owner });

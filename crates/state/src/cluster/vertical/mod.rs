@@ -2,7 +2,9 @@
 
 mod autoscaled_pods;
 mod kills;
+mod neighbours;
 mod stored;
+mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,10 +13,11 @@ pub use autoscaled_pods::{AutoscaledPods, ControllerPods, Member};
 pub use kills::Kill;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tonnage_model::Name;
+pub use workloads::SizedWorkload;
 
 pub use super::replacement::{NewPod, Owner, Successor};
 use super::{ClusterState, Key, PodRecord};
-use crate::vertical::{Autoscaler, Gates, Horizontal, Link, NoScale, Sizing};
+use crate::vertical::{Autoscaler, Gates, Horizontal, Link, NoScale, Sizing, Switch};
 
 /// A controller's namespace, and the controller.
 type Id = (Name, Link);
@@ -40,6 +43,10 @@ pub struct Vertical {
     horizontal: BTreeMap<Key, Horizontal>,
     horizontal_by_target: FxHashMap<Id, BTreeSet<Key>>,
     kills: FxHashMap<(Name, Name), Kill>,
+    /// By namespace.
+    pub(super) switches: FxHashMap<Name, Switch>,
+    /// By autoscaler, when the API server last refused to resize one of its pods in place.
+    pub refused: FxHashMap<Key, jiff::Timestamp>,
 }
 
 impl PodRecord {
@@ -104,7 +111,9 @@ impl ClusterState {
         let all = top
             .filter(|top| self.is_controller(namespace, top))
             .and_then(|top| self.vertical.by_target.get(&(namespace.clone(), top)));
-        all.into_iter().flatten().filter(|autoscaler| autoscaler.fault.is_none())
+        // The user's own wins, whatever its mode.
+        let has_own = all.is_some_and(|all| all.iter().any(|autoscaler| !autoscaler.is_generated));
+        all.into_iter().flatten().filter(move |it| it.fault.is_none() && !(has_own && it.is_generated))
     }
 
     /// The one that changes such a pod.

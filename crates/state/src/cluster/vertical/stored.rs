@@ -19,26 +19,29 @@ impl Stored for VerticalPodAutoscaler {
         if known.is_some_and(|known| is_stale(&self.metadata, &text(&known.uid), &text(&known.resource_version))) {
             return Ok(());
         }
-        Self::forget(cluster, &key);
         let mut autoscaler = Autoscaler::new(self.clone(), cluster.vertical.gates);
+        let before = cluster.vertical.autoscalers.get(&key).into_iter().flat_map(|old| old.lasting_sizes());
+        if !before.eq(autoscaler.lasting_sizes()) {
+            cluster.built.clear();
+        }
+        cluster.drop_autoscaler(&key);
         autoscaler.horizontal = cluster.utilizations(&key.namespace, &autoscaler.target);
         let autoscaler = Arc::new(autoscaler);
         let rivals = cluster.vertical.by_target.entry((key.namespace.clone(), autoscaler.target.clone())).or_default();
         rivals.push(autoscaler.clone());
-        rivals.sort_by_key(|rival| (rival.object.metadata.creation_timestamp.clone(), rival.key.name.clone()));
+        rivals.sort_by_key(|rival| {
+            (rival.is_generated, rival.object.metadata.creation_timestamp.clone(), rival.key.name.clone())
+        });
         cluster.vertical.autoscalers.insert(key, autoscaler);
         Ok(())
     }
 
     fn forget(cluster: &mut ClusterState, key: &Key) {
-        cluster.sizes_changed();
-        let Some(old) = cluster.vertical.autoscalers.remove(key) else { return };
-        let target = (key.namespace.clone(), old.target.clone());
-        let mut rivals = cluster.vertical.by_target.remove(&target).unwrap_or_default();
-        rivals.retain(|rival| rival.key != *key);
-        if !rivals.is_empty() {
-            cluster.vertical.by_target.insert(target, rivals);
+        if cluster.vertical.autoscalers.get(key).is_some_and(|old| old.lasting_sizes().next().is_some()) {
+            cluster.built.clear();
         }
+        cluster.vertical.refused.remove(key);
+        cluster.drop_autoscaler(key);
     }
 
     fn keys(cluster: &ClusterState) -> Vec<Key> {
@@ -49,7 +52,7 @@ impl Stored for VerticalPodAutoscaler {
 impl Stored for HorizontalPodAutoscaler {
     fn store(&self, cluster: &mut ClusterState) -> Result<(), FieldError> {
         let key = Key::namespaced(&self.metadata);
-        cluster.put_horizontal(&key, Some(Horizontal::of(&key.name, &self.spec)));
+        cluster.put_horizontal(&key, Some(Horizontal::of(&self.metadata, &self.spec)));
         Ok(())
     }
 
@@ -63,6 +66,17 @@ impl Stored for HorizontalPodAutoscaler {
 }
 
 impl ClusterState {
+    fn drop_autoscaler(&mut self, key: &Key) {
+        self.sizes_changed();
+        let Some(old) = self.vertical.autoscalers.remove(key) else { return };
+        let target = (key.namespace.clone(), old.target.clone());
+        let mut rivals = self.vertical.by_target.remove(&target).unwrap_or_default();
+        rivals.retain(|rival| rival.key != *key);
+        if !rivals.is_empty() {
+            self.vertical.by_target.insert(target, rivals);
+        }
+    }
+
     /// For one of KEDA's in a file, which lacks the HorizontalPodAutoscaler that KEDA would make.
     pub fn store_scaled_object(&mut self, key: &Key, spec: &ScaledObjectSpec) {
         let made = Key { namespace: key.namespace.clone(), name: format!("keda-hpa-{}", key.name).into() };

@@ -117,7 +117,14 @@ fn simulated(cluster: &tonnage_sim::Scenario, timeline: &Timeline) -> anyhow::Re
     let mut means = [0.0; 7];
     for seed in 0..SEEDS {
         let settings = tonnage_decide::Settings::default();
-        let options = tonnage_sim::Options { settings, timings: TIMINGS, seed, faults: 0, skips_floor: true };
+        let options = tonnage_sim::Options {
+            settings,
+            timings: TIMINGS,
+            seed,
+            faults: 0,
+            skips_floor: true,
+            ..Default::default()
+        };
         let outcome = tonnage_sim::simulate(cluster, timeline, &options, &mut |_| {})?;
         for (mean, value) in means.iter_mut().zip(row(&outcome.figures)) {
             *mean += value / SEEDS as f64;

@@ -76,6 +76,8 @@ pub fn usage_series() -> Target {
         "Time (ms)\tCPU [cores]\tmemoryMiB\n1767312000000\t0.5\t1,200\n1767225600000\t\t900\n1767139200000\t1\tNaN\n",
     ];
     Target::of_text(examples, |csv| {
-        backtest::parse(csv, [16_000, 1 << 36]).map(|series| backtest::score(&series, &Tuning::default(), 60)).is_ok()
+        backtest::parse(csv, [16_000, 1 << 36])
+            .map(|series| backtest::score(&series, &Tuning::default(), tonnage_vertical::Estimator::Adaptive, 60))
+            .is_ok()
     })
 }

@@ -100,6 +100,8 @@ fn karpenters_own_examples_get_nodes() {
     let files = |inner: &str| std::fs::read_dir(folder.join(inner)).unwrap().map(|file| file.unwrap().path()).sorted();
     let load = |file: &Path| {
         let filled = std::fs::read_to_string(file).unwrap().replace("${CLUSTER_NAME}", aws::CLUSTER);
+        // One example has a version in its class's group, which Karpenter's own schema refuses too.
+        let filled = filled.replace("group: karpenter.k8s.aws/v1", "group: karpenter.k8s.aws");
         documents(&filled.replace("ami-123", &moto.images[0]).replace("ami-456", &moto.images[1]))
     };
     plane

@@ -6,20 +6,29 @@ use std::sync::Arc;
 use itertools::Itertools;
 use serde::Serialize;
 use tonnage_manifests::files::Trigger;
-use tonnage_model::{Daemon, Demand, Name, Plan, Shape, Snapshot};
+use tonnage_model::{Daemon, Demand, Name, Plan, Policy, Shape, Snapshot};
 use tonnage_state::ClusterState;
 use tonnage_state::vertical::RESOURCES;
 
-use super::counts::summed;
+use crate::plan::counts::summed;
+use crate::requests::Requests;
 use crate::scene::solve;
+
+/// More search lowers a plan's price by about this share at most.
+const NOISE: f64 = 0.03;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Rightsizing {
+pub struct Saving {
     pub current: Packed,
     pub recommended: Packed,
+    /// Zero if the difference is within the noise.
     pub saving_per_hour: f64,
+    pub noise_per_hour: f64,
     pub workloads: Vec<Workload>,
+    /// Those that are left as they are, since no node could hold them.
+    #[serde(skip)]
+    pub outgrown: Vec<Name>,
 }
 
 #[derive(Serialize)]
@@ -40,20 +49,14 @@ pub struct Workload {
 }
 
 /// Of one pod.
-#[derive(Clone, Copy, Serialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(rename_all = "camelCase")]
-pub struct Requests {
-    pub cpu_millicores: i64,
-    pub memory_bytes: i64,
-}
-
 fn requests(shape: &Shape) -> Requests {
-    let [cpu_millicores, memory_bytes] = RESOURCES.map(|resource| shape.requests.get(resource));
-    Requests { cpu_millicores, memory_bytes }
+    RESOURCES.map(|resource| shape.requests.get(resource)).into()
 }
 
 fn pack(snapshot: &Snapshot, demands: Vec<Demand>, daemons: Vec<Daemon>) -> anyhow::Result<Plan> {
-    solve(&Snapshot { demands, daemons, nodes: Vec::new(), ..snapshot.clone() })
+    // With no search at all, the noise would be larger.
+    let policy = Policy { effort: snapshot.policy.effort.max(1), ..snapshot.policy };
+    solve(&Snapshot { demands, daemons, policy, nodes: Vec::new(), ..snapshot.clone() })
 }
 
 fn packed(plan: &Plan) -> Packed {
@@ -66,7 +69,7 @@ pub fn compare(
     snapshot: &Snapshot,
     scheduled: &BTreeMap<Name, Trigger>,
     notes: &mut Vec<String>,
-) -> anyhow::Result<Rightsizing> {
+) -> anyhow::Result<Saving> {
     let mut demands = cluster.all_demands();
     let left_out = demands.extract_if(.., |(demand, _)| scheduled.contains_key(&demand.workload));
     let resized = left_out.filter(|(_, resized)| resized.is_some()).map(|(demand, _)| demand.workload).unique();
@@ -96,11 +99,14 @@ pub fn compare(
         let workload = &demands[left.demand].0.workload;
         format!("{workload} is left as it is, since it would have no place at its recommendation. {}", left.reason)
     }));
+    let outgrown = outgrown.iter().map(|left| demands[left.demand].0.workload.clone()).collect_vec();
     if !outgrown.is_empty() {
         recommended = repack(&demands)?;
     }
+    // The sign turns only if a better packing of the dearer side exists, which its floor limits.
+    let dearer = std::cmp::max_by_key(&current, &recommended, |plan| plan.price());
+    let noise = (dearer.price().dollars() - dearer.lower_bound.dollars()).clamp(0.0, NOISE * dearer.price().dollars());
     let (current, recommended) = (packed(&current), packed(&recommended));
-    notes.extend(cluster.unused_advice());
 
     let counts = demands.iter().filter_map(|(demand, resized)| {
         Some(((demand.workload.clone(), requests(&demand.shape), requests(resized.as_ref()?)), demand.count))
@@ -119,11 +125,9 @@ pub fn compare(
         recommended,
     });
     let workloads = workloads.collect_vec();
-    if workloads.is_empty() {
-        notes.push("No pod has a VerticalPodAutoscaler with a recommendation that applies.".into());
-    }
-    let is_comparable = recommended.unplaced_pods <= current.unplaced_pods;
-    let saving_per_hour = if is_comparable { current.price_per_hour - recommended.price_per_hour } else { 0.0 };
-    let saving_per_hour = (saving_per_hour * 1e9).round() / 1e9;
-    Ok(Rightsizing { current, recommended, saving_per_hour, workloads })
+    let [difference, noise_per_hour] =
+        [current.price_per_hour - recommended.price_per_hour, noise].map(|it| (it * 1e9).round() / 1e9);
+    let shows = recommended.unplaced_pods <= current.unplaced_pods && difference.abs() > noise_per_hour;
+    let saving_per_hour = if shows { difference } else { 0.0 };
+    Ok(Saving { current, recommended, saving_per_hour, noise_per_hour, workloads, outgrown })
 }

@@ -1,0 +1,64 @@
+//! Rightsizing as partial objects, for server-side apply and for Kustomize.
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+use tonnage_state::Side;
+use tonnage_state::vertical::{RESOURCES, quantity};
+
+use super::Rightsizing;
+use super::containers::Sized;
+use crate::terminal::inert;
+
+/// The pod's part of a patch.
+fn pod_spec(sized: &Sized) -> Value {
+    let mut spec = json!({});
+    for (written, container) in sized.sizing.containers.iter().zip(sized.containers()) {
+        // Server-side apply takes away what an earlier patch set and this one leaves out.
+        let is_sized = container.current != container.recommended || container.note().is_none();
+        let mut resources = container.recommended.to_json();
+        resources.as_object_mut().into_iter().for_each(|sides| sides.retain(|_, amounts| *amounts != json!({})));
+        if is_sized && written.is_observed {
+            let list = &mut spec[if written.is_sidecar() { "initContainers" } else { "containers" }];
+            let earlier = list.as_array().cloned().unwrap_or_default();
+            *list = earlier.into_iter().chain([json!({"name": container.name, "resources": resources})]).collect();
+        }
+    }
+    let total = sized.sizing.total(&sized.asks);
+    for at in (0..2).filter(|at| sized.sizing.pod_level(Side::Requests, *at).is_some()) {
+        spec["resources"]["requests"][RESOURCES[at]] =
+            quantity(at, total[at] - sized.sizing.overhead[at]).to_string().into();
+    }
+    spec
+}
+
+/// `None` for a kind whose template cannot be changed, or is not known to be at the usual place.
+fn patch(sized: &Sized) -> Option<Value> {
+    let (Sized { namespace, link, .. }, spec) = (sized, json!({"template": {"spec": pod_spec(sized)}}));
+    let (api_version, spec) = match link.kind.as_str() {
+        _ if !link.is_built_in() => return None,
+        "Job" => return None,
+        "CronJob" => ("batch/v1", json!({"jobTemplate": {"spec": spec}})),
+        "ReplicationController" => ("v1", spec),
+        _ => ("apps/v1", spec),
+    };
+    Some(
+        json!({"apiVersion": api_version, "kind": link.kind, "metadata": {"namespace": namespace, "name": link.name}, "spec": spec}),
+    )
+}
+
+pub fn render(found: &Rightsizing) -> anyhow::Result<String> {
+    let (mut comments, mut documents) = (Vec::new(), Vec::new());
+    for sized in &found.sized {
+        let notes = sized
+            .containers()
+            .filter_map(|container| Some(format!("{}, {}: {}.", sized.name(), container.name, container.note()?)));
+        comments.extend(notes);
+        match patch(sized) {
+            _ if sized.sizing.asks().eq(&sized.asks) => {}
+            Some(patch) => documents.push(format!("---\n{}", serde_saphyr::to_string(&patch)?)),
+            None => comments.push(format!("{} has no patch, because of its kind. -o csv has its sizes.", sized.name())),
+        }
+    }
+    let comments = super::table::summary(&found.saving).into_iter().chain(comments);
+    Ok(comments.map(|comment| format!("# {}\n", inert(&comment))).chain(documents).join(""))
+}
