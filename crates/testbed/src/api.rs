@@ -54,7 +54,8 @@ fn api_version(kind: &str) -> &'static str {
         "ProvisioningRequest" => "autoscaling.x-k8s.io/v1beta1",
         "VerticalPodAutoscaler" | "VerticalPodAutoscalerCheckpoint" => "autoscaling.k8s.io/v1",
         "MutatingWebhookConfiguration" => "admissionregistration.k8s.io/v1",
-        "Job" => "batch/v1",
+        "Job" | "CronJob" => "batch/v1",
+        "HorizontalPodAutoscaler" => "autoscaling/v2",
         "EC2NodeClass" => "karpenter.k8s.aws/v1",
         "VolumeAttachment" | "CSIStorageCapacity" => "storage.k8s.io/v1",
         "NodeGroupClass" => "tonnage.dev/v1alpha1",
@@ -83,6 +84,14 @@ pub(crate) async fn send(client: &Client, method: &str, path: &str, body: Option
 }
 
 impl ControlPlane {
+    /// As `kubectl apply --server-side --force-conflicts` would.
+    pub fn apply_on_server(&self, object: &Value) {
+        let path = path_of(&format!("{}/{}?fieldManager=test&force=true", text(&object["kind"]), name(object)));
+        let request = http::Request::patch(path).header("content-type", "application/apply-patch+yaml");
+        let request = request.body(object.to_string().into_bytes()).unwrap();
+        self.runtime.block_on(self.client.request_text(request)).unwrap();
+    }
+
     /// The error is the text that tests match, such as `Invalid: spec.weight ...`.
     pub fn call(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value, String> {
         self.runtime.block_on(send(&self.client, method, path, body)).map_err(|error| error.to_string())

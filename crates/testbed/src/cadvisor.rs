@@ -49,7 +49,19 @@ struct Sample {
     milliseconds: i64,
 }
 
+/// Dates the samples, so that the last is of the five minutes that have just ended.
+pub fn until_now(used: impl IntoIterator<Item = Pair>) -> Vec<(i64, Pair)> {
+    let used: Vec<_> = used.into_iter().collect();
+    let first = (jiff::Timestamp::now().as_second() / STEP + 1 - used.len() as i64) * STEP;
+    (first..).step_by(STEP as usize).zip(used).collect()
+}
+
 impl Prometheus {
+    /// For so many hours until now.
+    pub fn write_steady(&self, pod: &str, container: &str, hours: usize, used: Pair) {
+        self.write(&ContainerRun { pod, container, samples: &until_now(vec![used; 12 * hours]), reset: None });
+    }
+
     pub fn write(&self, run: &ContainerRun) {
         let interval = STEP / SCRAPES_IN_A_STEP;
         let scrapes = || {

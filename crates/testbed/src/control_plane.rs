@@ -96,6 +96,17 @@ impl ControlPlane {
         Self::start_with("--node-monitor-grace-period=1h").with_definitions()
     }
 
+    /// The same, in which HorizontalPodAutoscalers act each second, and trust a new pod's first sample.
+    pub fn start_with_brisk_scaling() -> Self {
+        let flags = [
+            "sync-period=1s",
+            "cpu-initialization-period=0s",
+            "initial-readiness-delay=0s",
+            "downscale-stabilization=3s",
+        ];
+        Self::start_with(&flags.map(|flag| format!("--horizontal-pod-autoscaler-{flag}")).join(" ")).with_definitions()
+    }
+
     fn with_definitions(self) -> Self {
         match std::env::var_os("TONNAGE_TEST_CRDS") {
             Some(folder) => self.install_definitions_from(folder.as_ref()),

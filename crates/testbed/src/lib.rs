@@ -25,7 +25,7 @@ mod search_path;
 
 pub use autoscaler::{Autoscaler, NO_NODES, get, metric_at};
 pub use browser::output_of_page;
-pub use cadvisor::ContainerRun;
+pub use cadvisor::{ContainerRun, until_now};
 pub use control_plane::ControlPlane;
 pub use install::program;
 pub use json::{items, name, text};

@@ -160,6 +160,24 @@ pub fn autoscaler(name: &str, mode: &str) -> Value {
         .with(&format!("{target}, updatePolicy: {{updateMode: '{mode}'}}"))
 }
 
+/// A HorizontalPodAutoscaler that keeps the Deployment of the same name at this utilization of CPU.
+pub fn horizontal_autoscaler(name: &str, percent: u32) -> Value {
+    let metric = format!(
+        "type: Resource, resource: {{name: cpu, target: {{type: Utilization, averageUtilization: {percent}}}}}"
+    );
+    object("autoscaling/v2", "HorizontalPodAutoscaler", name, "")
+        .with(&format!("scaleTargetRef: {{apiVersion: apps/v1, kind: Deployment, name: {name}}}"))
+        .with(&format!("maxReplicas: 20, metrics: [{{{metric}}}]"))
+}
+
+/// A CronJob that runs each night.
+pub fn cron_job(name: &str, requests: &str) -> Value {
+    let mut job = object("batch/v1", "CronJob", name, "spec: {schedule: '0 0 * * *'}");
+    job["spec"]["jobTemplate"]["spec"]["template"]["spec"] =
+        pod(name, requests).with("restartPolicy: Never")["spec"].take();
+    job
+}
+
 /// Fields for one container policy that covers every container.
 pub fn for_all_containers(fields: &str) -> String {
     format!("resourcePolicy: {{containerPolicies: [{{containerName: '*', {fields}}}]}}")

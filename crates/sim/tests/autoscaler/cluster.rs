@@ -55,6 +55,7 @@ impl Cluster {
         let mut scenario = Scenario::new(objects.to_vec(), groups, catalog);
         scenario.has_interruptions = true;
         let mut options = Options { skips_floor: true, ..Options::default() };
+        options.rightsizing.warm_up = Duration::from_hours(48);
         edit(&mut options.settings);
         let mut simulation = ManualSimulation::new(&scenario, &options).unwrap();
         let record = Rc::new(RefCell::new(Record::default()));
@@ -216,6 +217,17 @@ impl Cluster {
 
     pub fn scale(&mut self, name: &str, count: u32) {
         self.play(name, |workload| Event::Replicas { workload, count });
+    }
+
+    /// From now on each of its pods uses these millicores and 1 GiB, each for so many hours, and then again.
+    pub fn use_cpu(&mut self, name: &str, hours: i64, millicores: &[i64]) {
+        let samples =
+            (0..).step_by(3600 * hours as usize).zip(millicores.iter().map(|cpu| [*cpu, 1 << 30])).collect_vec();
+        let scenario = self.scenario.clone();
+        self.play(name, |workload| Event::Usage {
+            workload,
+            series: Arc::new(tonnage_sim::UsageSeries::new(&samples, &scenario.resources(workload)).unwrap()),
+        });
     }
 
     /// How many of the workload's pods are Ready and are not stopping.

@@ -8,6 +8,7 @@ mod drift;
 mod groups;
 mod lifecycle;
 mod provisioning;
+mod rightsizing;
 
 use cluster::*;
 use itertools::Itertools;

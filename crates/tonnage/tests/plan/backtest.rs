@@ -22,6 +22,18 @@ fn slack_and_time_over_are_scored_after_the_warm_up() {
 }
 
 #[test]
+fn the_adaptive_estimator_follows_the_day_in_few_changes() {
+    let day = series("time,cpu,memory", |step| if step % 288 < 96 { "4,1Gi" } else { "1,1Gi" });
+    let [histogram, adaptive] = ["--estimator=histogram", "--estimator=adaptive"].map(|flag| {
+        let report: Value =
+            tonnage(&["backtest", "-o", "json", flag, "a.csv"], &[("a.csv", day.as_bytes())]).stdout.parse().unwrap();
+        ["slack", "timeOver", "changesPerDay"].map(|figure| report["mean"]["cpu"][figure].as_f64().unwrap())
+    });
+    assert!(histogram[0] > 0.5 && histogram[2] == 0.0, "{histogram:?}");
+    assert!(adaptive[0] < 0.25 && adaptive[1] < 0.004 && (2.0..=24.0).contains(&adaptive[2]), "{adaptive:?}");
+}
+
+#[test]
 fn a_bad_series_is_named_with_its_line_and_stops_no_other() {
     let good = series("time,cpu,memory", |_| "1,1Gi");
     for (bad, cause) in [

@@ -20,6 +20,7 @@ mod page;
 mod pod_rules;
 mod pools;
 mod project;
+mod prometheus;
 mod provisioning_requests;
 mod replacements;
 mod requests;

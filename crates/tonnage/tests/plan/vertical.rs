@@ -58,6 +58,64 @@ fn rightsizing_compares_two_fresh_packings_whatever_the_mode() {
 }
 
 #[test]
+fn a_tiny_change_never_shows_as_a_cost_at_any_effort() {
+    let mut within_noise = 0;
+    for seed in 0..4 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut objects =
+            vec![deployment("d", 9, "cpu: 700m, memory: 900Mi"), advising("Off", "cpu: 690m, memory: 890Mi")];
+        objects.extend((0..14).map(|at| {
+            let requests = format!("cpu: {}m, memory: {}Mi", random.u32(100..2500), random.u32(200..7000));
+            deployment(&format!("w{at}"), random.u32(2..12), &requests)
+        }));
+        for effort in ["--effort=0", "--effort=3"] {
+            let arguments = ["plan", "--rightsize", "-o", "json", "-f", "in", effort];
+            let plan: Value = tonnage(&arguments, &[("in", stream(&objects).as_bytes())]).stdout.parse().unwrap();
+            let found = &plan["rightsizing"];
+            assert_eq!(found["savingPerHour"], 0.0, "{found}");
+            within_noise += usize::from(found["current"]["pricePerHour"] != found["recommended"]["pricePerHour"]);
+        }
+    }
+    assert!(within_noise > 0);
+}
+
+#[test]
+fn status_and_explain_say_which_pods_would_change_and_what_holds_them() {
+    let ready = "phase: Running, conditions: [{type: Ready, status: 'True'}]";
+    let objects = [
+        node("a", 8, &format!("{NODE_POOL}: p, {INSTANCE_TYPE}: large, {ZONE}: a, {CAPACITY_TYPE}: on-demand")),
+        pool("p").set("spec", "limits: {cpu: 100}"),
+        running("d-1", "cpu: 3")
+            .set("status", ready)
+            .set("metadata", "annotations: {karpenter.sh/do-not-disrupt: 'true'}"),
+        advising("Recreate", "cpu: 1"),
+        deployment("plain", 1, "cpu: 90"),
+    ];
+    for (arguments, words) in [
+        (&["status"][..], "default/d-1 evict 3 → 1 0 → 0 It has karpenter.sh/do-not-disrupt"),
+        (
+            &["explain", "vpa/d"],
+            "Pod default/d-1: evict, from 3 cpu and 0 memory to 1 cpu and 0 memory. It has karpenter",
+        ),
+        (&["explain", "deployment.apps/d"], "It has 1 pod on 1 node. Its newest pod requests 3 cpu"),
+        (&["explain", "deploy/plain"], "1 pod cannot be placed"),
+        (&["explain", "deploy/plain"], "its namespace lacks the label tonnage.dev/rightsize=true"),
+        (
+            &["explain", "nodepool/p"],
+            "Its nodes have 8 of its limit of 100 cpu. What it would launch Nothing. Why its nodes stay 1 node",
+        ),
+        (&["explain", "vpa/other"], "there is no VerticalPodAutoscaler other"),
+    ] {
+        let outcome = tonnage(
+            &[arguments, &["--catalog", "catalog.csv", "-f", "in"]].concat(),
+            &[("in", stream(&objects).as_bytes())],
+        );
+        let said = (outcome.stdout + &outcome.stderr).split_whitespace().join(" ");
+        assert!(said.contains(words), "{words} is not in: {said}");
+    }
+}
+
+#[test]
 fn a_recommendation_that_cannot_apply_saves_nothing_and_gets_a_note() {
     let renamed = advising("Off", "cpu: 1").set("status.recommendation.containerRecommendations.0", "containerName: x");
     for (autoscaler, note) in [

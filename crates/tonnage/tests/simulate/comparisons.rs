@@ -48,3 +48,29 @@ fn the_cheapest_level_takes_a_saving_that_the_calmest_leaves() {
     assert!(cheap["cost"].as_f64() < calm["cost"].as_f64());
     assert_eq!(report["levels"][2]["cost"], report["cost"]);
 }
+
+#[test]
+fn usage_rows_show_the_bill_with_and_without_rightsizing() {
+    let (objects, usage) =
+        ([pool("p"), deployment("web", 4, "cpu: 3, memory: 4Gi")], "time,cpu %,memory %\n0,10,25\n300,10,25\n");
+    let run = |flags: &[&str], rows: &str| {
+        let folder = folder(&objects, with_header(rows).as_bytes());
+        std::fs::write(folder.path().join("web.csv"), usage).unwrap();
+        tonnage(folder.path(), &[&ARGUMENTS, flags, &["--rightsize"]].concat())
+    };
+    let rows = "0,web,usage,web.csv; 36000,,end,";
+    let with_history: Value = run(&["--warm-up=2d", "-o", "json"], rows).stdout.parse().unwrap();
+    let both = &with_history["rightsizing"];
+    assert_between(&both["without"]["meanPricePerHour"], 3.99 * PRICE, 4.0 * PRICE);
+    assert_between(&both["without"]["cpu"]["slack"], 0.899, 0.901);
+    assert_between(&both["with"]["meanPricePerHour"], PRICE, 2.2 * PRICE);
+    assert_eq!((&both["with"]["cpu"]["timeOver"], &both["with"]["outages"]["replicated"]), (&json!(0.0), &json!(0)));
+    // Ten hours are too short a history to lower anything by.
+    assert!(run(&[], rows).stdout.contains(", 0.0% more."));
+    for (rows, cause) in
+        [("60,,end,", "has no usage row"), ("0,web,usage,other.csv; 60,,end,", "timeline.csv:2: value: other.csv")]
+    {
+        let outcome = run(&[], rows);
+        assert!(outcome.status == 2 && outcome.stderr.contains(cause), "{}", outcome.stderr);
+    }
+}

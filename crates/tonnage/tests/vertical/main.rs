@@ -3,7 +3,9 @@
 mod quotas;
 mod recommending;
 mod resizing;
+mod switch;
 mod updating;
+mod whole_pod;
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
@@ -34,6 +36,8 @@ fn store(cluster: &mut ClusterState, object: &Value) {
         "Deployment" => as_kind::<DeploymentOwner>(cluster, object),
         "ReplicaSet" => as_kind::<ReplicaSetOwner>(cluster, object),
         "LimitRange" => as_kind::<LimitRange>(cluster, object),
+        "Namespace" => as_kind::<tonnage_api::objects::Namespace>(cluster, object),
+        "CronJob" => as_kind::<tonnage_api::objects::CronJobOwner>(cluster, object),
         "ResourceQuota" => as_kind::<ResourceQuota>(cluster, object),
         "ServiceAccount" => as_kind::<ServiceAccount>(cluster, object),
         "StatefulSet" => as_kind::<StatefulSetOwner>(cluster, object),

@@ -2,6 +2,7 @@
 
 mod admission;
 mod recommender;
+mod switch;
 mod updater;
 mod upstream;
 
