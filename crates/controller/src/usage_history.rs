@@ -59,7 +59,9 @@ impl Reader<'_> {
     ) -> Result<Vec<(Container, Vec<Sample>)>, Error> {
         let (metric, step, labels) = (METRICS[resource], self.period.step, self.labels());
         let matchers = self.matchers.iter().chain(&more).join(",");
-        let query = format!("max by ({},id) ({function}({metric}{{{matchers}}}[{step}s]))", labels.join(","));
+        // Before version 3, a window includes its start, so one sample of memory would count for two steps.
+        let window = 1000 * step - i64::from(resource == MEMORY);
+        let query = format!("max by ({},id) ({function}({metric}{{{matchers}}}[{window}ms]))", labels.join(","));
         let each = self.server.query_range(metric, &query, [start, end, step]).await?.into_iter();
         let named = |prometheus::Series { metric, values }| {
             (labels.map(|label| metric.get(label).map(Name::from).unwrap_or_default()), values)

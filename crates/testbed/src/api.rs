@@ -84,10 +84,10 @@ pub(crate) async fn send(client: &Client, method: &str, path: &str, body: Option
 }
 
 impl ControlPlane {
-    /// As `kubectl apply --server-side --force-conflicts` would.
-    pub fn apply_on_server(&self, object: &Value) {
-        let path = path_of(&format!("{}/{}?fieldManager=test&force=true", text(&object["kind"]), name(object)));
-        let request = http::Request::patch(path).header("content-type", "application/apply-patch+yaml");
+    /// As `kubectl patch -f FILE --patch-file FILE` would.
+    pub fn merge_strategically(&self, object: &Value) {
+        let path = path_of(&format!("{}/{}", text(&object["kind"]), name(object)));
+        let request = http::Request::patch(path).header("content-type", "application/strategic-merge-patch+json");
         let request = request.body(object.to_string().into_bytes()).unwrap();
         self.runtime.block_on(self.client.request_text(request)).unwrap();
     }

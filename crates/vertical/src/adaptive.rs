@@ -14,6 +14,9 @@ const LEVEL_RATE: f64 = 0.2;
 const RISES: [(f64, f64); 2] = [(0.1, 1.0), (1.0 / DAY, 0.5)];
 const PEAK_RATE: f64 = 0.25;
 const CPU_MARGIN: f64 = 0.04;
+/// It stays within this share over the highest sample of the last day or so, for which nodes keep room.
+const MOST_OVER_PEAK: f64 = 0.15;
+const CPU_BLOCKS: usize = 5;
 /// The band in which a size stays widens with each change and narrows with time, to come to so many changes a day.
 const CHANGES_A_DAY: f64 = 21.0;
 const BAND_STEP: f64 = 0.05;
@@ -39,8 +42,9 @@ struct Folded {
     rises: [f64; 2],
     peak: f64,
     band: f64,
-    /// The newest is first.
+    /// For each block, the newest first.
     peaks: Vec<f32>,
+    cpu_peaks: Vec<f32>,
     jump: f64,
 }
 
@@ -54,8 +58,17 @@ pub struct Adaptive {
     is_whole: bool,
 }
 
+fn note_peak(peaks: &mut Vec<f32>, slot: u64, most: usize, used: f64) {
+    if (slot - 1).is_multiple_of(BLOCK) || peaks.is_empty() {
+        peaks.insert(0, 0.0);
+        peaks.truncate(most);
+    }
+    peaks[0] = peaks[0].max(used as f32);
+}
+
 impl Folded {
     fn add_cpu(&mut self, used: f64) {
+        note_peak(&mut self.cpu_peaks, self.slots, CPU_BLOCKS, used);
         let rise = (used - self.levels[CPU]).max(0.0);
         self.levels[CPU] += (used - self.levels[CPU]) * LEVEL_RATE;
         let mut expected = self.levels[CPU];
@@ -73,11 +86,7 @@ impl Folded {
     }
 
     fn add_memory(&mut self, used: f64) {
-        if (self.slots - 1).is_multiple_of(BLOCK) || self.peaks.is_empty() {
-            self.peaks.insert(0, 0.0);
-            self.peaks.truncate(BLOCKS);
-        }
-        self.peaks[0] = self.peaks[0].max(used as f32);
+        note_peak(&mut self.peaks, self.slots, BLOCKS, used);
         let days = |blocks: usize| blocks as f64 * BLOCK as f64 / DAY;
         let faded = self
             .peaks
@@ -131,15 +140,19 @@ impl Adaptive {
     pub fn size(&self, resource: usize) -> Option<f64> {
         let mut next = self.folded.clone();
         next.add(self.open?.1);
-        Some(next.sizes[resource].max(if self.is_whole { 0.0 } else { self.folded.sizes[resource] }))
+        let size = next.sizes[resource].max(if self.is_whole { 0.0 } else { self.folded.sizes[resource] });
+        let peak = f64::from(next.cpu_peaks.into_iter().fold(0.0, f32::max));
+        Some(if resource == CPU { size.min(peak * (1.0 + MOST_OVER_PEAK)) } else { size })
     }
 
     /// `None` for a text that is not what [`Serialize`] gave. `now` is in seconds.
     pub fn load(text: &str, now: i64) -> Option<Self> {
         let loaded: Self = serde_json::from_str(text).ok()?;
-        let Folded { slots, levels, sizes, rises, peak, band, peaks, jump } = &loaded.folded;
-        let mut numbers =
-            [*levels, *sizes, *rises, [*peak, *jump]].concat().into_iter().chain(peaks.iter().map(|it| (*it).into()));
+        let Folded { slots, levels, sizes, rises, peak, band, peaks, cpu_peaks, jump } = &loaded.folded;
+        let mut numbers = [*levels, *sizes, *rises, [*peak, *jump]]
+            .concat()
+            .into_iter()
+            .chain(peaks.iter().chain(cpu_peaks).map(|it| (*it).into()));
         let is_sound = numbers.all(|number| (0.0..1e32).contains(&number))
             && (0.0..=BANDS[2]).contains(band)
             && *slots < 1 << 32

@@ -48,7 +48,7 @@ pub fn score(Series { samples, .. }: &Series, tuning: &Tuning, estimator: Estima
         let (next, before) = (samples.get(at + 1), samples[at.saturating_sub(1)].0);
         let step = if at == 0 { next?.0 - time } else { time - before };
         let minutes = (step / 60).clamp(1, MOST_MINUTES);
-        history.add_sample(&mut tracker, (time, minutes), [used[0], used[MEMORY].max(1)], tuning.interval(&policy));
+        tuning.replay(&mut history, &mut tracker, (time, minutes), [used[0], used[MEMORY].max(1)]);
         let [cpu, memory] = [0, 1].map(|at| Some(tuning.clamp(&policy, at, tuning.estimate(&history, at, 1)?)));
         let advice = [cpu?, memory?];
         let followed = [0, 1].map(|at| tuning.follow(&history, at, 1).filter(|_| estimator == Estimator::Adaptive));

@@ -7,8 +7,6 @@ use jiff::{SignedDuration, Timestamp};
 use tonnage_state::AutoscaledPods;
 use tonnage_state::vertical::{Advice, ContainerSize, RESIZE_REFUSED, amount};
 
-use crate::tuning::is_job;
-
 /// After that, a resize in place is tried again, as the cluster may have been upgraded.
 const REFUSAL_COUNTS_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// A limit that moves with its request would throttle or kill the container, unless it is this many times as high.
@@ -35,7 +33,7 @@ pub fn may_follow(autoscaled: &AutoscaledPods, name: &str, resource: usize, now:
     let mut sizings = autoscaled.members.iter().map(|member| &member.sizing).chain(&autoscaled.next);
     autoscaler.wants_adaptive
         && autoscaler.resizes_in_place()
-        && !is_job(&autoscaler.target)
+        && !autoscaler.target.is_job()
         && !is_refused(autoscaled, now)
         && sizings.all(|sizing| {
             sizing.resources.pod_level.is_none() && sizing.containers.iter().filter(|it| it.name == name).all(is_free)

@@ -19,6 +19,8 @@ pub struct History {
     pub samples: i64,
     /// The highest of any sample since this process has known it.
     pub peak: Pair,
+    /// For a past that is replayed: the highest that the percentile of CPU has been.
+    pub busiest: i64,
     /// The time within its span in which nothing was sampled.
     pub gaps: i64,
     /// The two highest needs that kills have shown, as bytes and a time, the higher first.
@@ -68,6 +70,7 @@ impl History {
             span: None,
             samples: 0,
             peak: [0; 2],
+            busiest: 0,
             gaps: 0,
             kills: Vec::new(),
             is_unsaved: false,

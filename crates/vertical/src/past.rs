@@ -9,7 +9,6 @@ use tonnage_state::vertical::{Link, Pair, Policy};
 use crate::Tuning;
 use crate::history::{History, Tracker};
 use crate::pod_names::PodNames;
-use crate::tuning::is_job;
 use crate::usage::is_plausible;
 
 /// The parts of the whole time, of each of which the highest usage is kept.
@@ -122,7 +121,7 @@ impl Past {
                 self.dropped += 1;
                 continue;
             }
-            history.add_sample(&mut of_pods[pod], (time, (step / 60).max(1)), used, interval);
+            self.tuning.replay(history, &mut of_pods[pod], (time, (step / 60).max(1)), used);
             let part = &mut drawing[((time - start) * DRAWN as i64 / (end - start + 1)) as usize];
             *part = [0, 1].map(|at| part[at].max(used[at] as f32));
         }
@@ -143,7 +142,7 @@ impl Past {
     pub fn estimate(&self, workload: usize, container: &str, containers: usize) -> Option<Estimate> {
         let (history, tuning, link) =
             (&self.of(workload, container)?.history, &self.tuning, &self.workloads[workload].1);
-        let [cpu, memory] = [0, 1].map(|at| tuning.follow(history, at, containers).filter(|_| !is_job(link)));
+        let [cpu, memory] = [0, 1].map(|at| tuning.follow(history, at, containers).filter(|_| !link.is_job()));
         Some(Estimate {
             adaptive: cpu.zip(memory).map(|size| tuning.capped(size.into())),
             lasting: tuning.lasting(history, containers)?,

@@ -215,7 +215,12 @@ impl Recommender {
                     let exactly = |size| Advice { target: size, lower: 0, upper: size, uncapped: size };
                     currents.entry(name.clone()).or_default()[resource] =
                         current.map(|size| bounded(exactly(size)).target);
-                    Some(bounded(current.map_or(lasting, |size| higher(lasting, exactly(size)))))
+                    Some(bounded(match current {
+                        // It has room for the peaks of the last days already.
+                        Some(size) if resource == MEMORY => exactly(size),
+                        Some(size) => higher(lasting, exactly(size)),
+                        None => lasting,
+                    }))
                 };
                 recommendation.entry(name.clone()).or_insert_with(|| [advise(0), advise(1)]);
             }

@@ -69,7 +69,7 @@ fn conditions(
     let (autoscaler, newest) = (&autoscaled.autoscaler, autoscaled.members.first());
     let is_adaptive = autoscaler.wants_adaptive && autoscaler.fault.is_none();
     let adaptive = "A target that equals its lower bound follows usage. Its upper bound is then the size for new pods";
-    let refused = "The API server has refused a resize in place, so its pods keep a size that lasts";
+    let refused = "A resize in place has been refused, so its pods keep a size that lasts";
     let holding = [
         (ADAPTIVE, is_adaptive.then(|| adaptive.into())),
         (BOOST_ROOM, cap.boost_room.map(|room| format!("{room}m is the most CPU that a node could give its pod"))),

@@ -6,10 +6,9 @@ use serde_json::{Value, json};
 use tonnage_api::marks;
 use tonnage_model::{Name, Quantity};
 use tonnage_state::vertical::{Horizontal, Link, RESOURCES, Restated, Switch, amount, quantity};
-use tonnage_state::{ClusterState, Key, PodResources, Side, SizedWorkload};
+use tonnage_state::{ClusterState, Key, PodRecord, PodResources, Side, SizedWorkload, Stage};
 
 use crate::Estimator;
-use crate::tuning::is_job;
 
 /// A checkpoint's name adds a container's to it.
 const LONGEST_NAME: usize = 180;
@@ -87,7 +86,7 @@ impl Rules {
             "spec": {
                 "targetRef": {"apiVersion": api_version, "kind": link.kind, "name": link.name},
                 "recommenders": [{"name": self.recommender}],
-                "updatePolicy": {"updateMode": if is_job(link) { "Initial" } else { "InPlaceOrRecreate" }},
+                "updatePolicy": {"updateMode": if link.is_job() { "Initial" } else { "InPlaceOrRecreate" }},
                 "resourcePolicy": {"containerPolicies": [{"containerName": "*", "controlledValues": "RequestsOnly"}]},
             },
         })
@@ -125,9 +124,10 @@ impl Rules {
         }
         for (key, scaler) in cluster.horizontal_autoscalers().iter().filter(|(key, _)| serves(&key.namespace)) {
             let id = (key.namespace.clone(), scaler.target.clone());
-            let is_sized = cluster.autoscalers_for(&id).first().is_some_and(|autoscaler| {
-                autoscaler.is_generated && !autoscaler.advice.is_empty() && !autoscaler.has_short_history
-            });
+            let is_sized = is_wanted(&id)
+                && cluster.autoscalers_for(&id).first().is_some_and(|autoscaler| {
+                    autoscaler.is_generated && !autoscaler.advice.is_empty() && !autoscaler.has_short_history
+                });
             let patch = workloads
                 .get(&id)
                 .and_then(|workload| restate(cluster, scaler, workload, is_sized && !scaler.is_managed));
@@ -137,28 +137,37 @@ impl Rules {
     }
 }
 
-/// The request against which the metric measures usage. `None` if a container has none, as the HPA then fails too.
-fn measured(pod: &PodResources, metric: &Restated) -> Option<i64> {
+/// The request against which the metric measures usage, of the containers that count. `None` if one has none, as the
+/// HPA then fails too.
+fn measured(pod: &PodResources, metric: &Restated, counts: impl Fn(&str) -> bool) -> Option<i64> {
     let resource = RESOURCES[metric.resource];
     let own =
         pod.pod_level.as_ref().and_then(|stated| stated.requests.get(resource)).filter(|_| metric.container.is_none());
-    let running = pod.containers.iter().filter(|it| it.stage != tonnage_state::Stage::Init);
+    let running = pod.containers.iter().filter(|it| it.stage != Stage::Init && counts(&it.name));
     let counted = running.filter(|it| metric.container.as_ref().is_none_or(|name| *name == it.name));
     let sum = || {
         counted
             .map(|it| it.stated.get(Side::Requests, resource))
             .try_fold(Quantity::ZERO, |sum, more| Some(sum + more?))
     };
-    Some(amount(metric.resource, own.or_else(sum)?)).filter(|request| *request > 0)
+    Some(amount(metric.resource, own.or_else(sum)?))
 }
 
-/// The usage of one pod at which the metric scales out, for a pod of this size.
-pub fn average_value(pod: &PodResources, metric: &Restated) -> Option<Quantity> {
-    Some(quantity(metric.resource, (measured(pod, metric)?.saturating_mul(metric.percent) / 100).max(1)))
+/// The usage of one pod at which the metric scales out, and what the template's own containers request.
+fn load_of(cluster: &ClusterState, pod: &PodRecord, metric: &Restated) -> Option<(i64, i64)> {
+    let (template, written) = (cluster.unsized_pod(pod), cluster.written_resources(pod));
+    let own = measured(&template, metric, |name| written.container(name).is_some())?;
+    let load = match &metric.value {
+        // An injected container may have been resized since, so only a change of the template moves it.
+        Some((value, _)) => amount(metric.resource, *value)
+            .saturating_add((own - metric.requested).saturating_mul(metric.percent) / 100),
+        None => measured(&template, metric, |_| true)?.saturating_mul(metric.percent) / 100,
+    };
+    (load > 0).then_some((load, own))
 }
 
-/// An average value means the same whatever the requests are. A utilization comes back only once every pod has its
-/// template's request again.
+/// An average value means the same whatever the requests are. A utilization comes back only once it would scale out no
+/// sooner.
 fn restate(
     cluster: &ClusterState,
     scaler: &Horizontal,
@@ -167,26 +176,29 @@ fn restate(
 ) -> Option<Vec<Value>> {
     let (_, newest) = workload.pods.first().filter(|_| !scaler.restatable.is_empty())?;
     let is_wanted = is_wanted && !newest.sizing()?.is_guaranteed();
-    let (template, mut noted, mut patch) = (cluster.unsized_pod(newest), BTreeMap::new(), Vec::new());
+    let (mut noted, mut patch) = (BTreeMap::new(), Vec::new());
     for metric in &scaler.restatable {
-        let is_resized = |(_, pod): &(_, &tonnage_state::PodRecord)| {
-            pod.sizing()
-                .is_some_and(|it| measured(&it.resources, metric) != measured(&cluster.unsized_pod(pod), metric))
-        };
-        let keeps_value = is_wanted || (metric.value.is_some() && workload.pods.iter().any(is_resized));
-        let value = average_value(&template, metric).filter(|_| keeps_value);
-        noted.extend(value.map(|value| (metric.key(), (metric.percent, value.to_string()))));
-        let target = |value: Option<Quantity>| match value {
-            Some(value) => json!({"type": "AverageValue", "averageValue": value.to_string()}),
+        let load = load_of(cluster, newest, metric).filter(|(load, _)| {
+            let requests =
+                workload.pods.iter().filter_map(|(_, pod)| measured(&pod.sizing()?.resources, metric, |_| true));
+            // Each step of the load's reckoning rounds.
+            let is_smaller = |request: i64| request.saturating_mul(metric.percent) / 100 < load - load / 100;
+            is_wanted || (metric.value.is_some() && { requests }.any(is_smaller))
+        });
+        let value = load.map(|(load, _)| quantity(metric.resource, load));
+        noted.extend(value.zip(load).map(|(value, (_, own))| (metric.key(), (metric.percent, value.to_string(), own))));
+        let target = |value: Option<String>| match value {
+            Some(value) => json!({"type": "AverageValue", "averageValue": value}),
             None => json!({"type": "Utilization", "averageUtilization": metric.percent}),
         };
-        if value != metric.value {
+        let (stored, spelling) = metric.value.clone().unzip();
+        if value != stored {
             let kind = if metric.container.is_some() { "containerResource" } else { "resource" };
             let path = format!("/spec/metrics/{}/{kind}", metric.position);
             patch.extend([
                 json!({"op": "test", "path": format!("{path}/name"), "value": RESOURCES[metric.resource]}),
-                json!({"op": "test", "path": format!("{path}/target"), "value": target(metric.value)}),
-                json!({"op": "replace", "path": format!("{path}/target"), "value": target(value)}),
+                json!({"op": "test", "path": format!("{path}/target"), "value": target(spelling.map(Into::into))}),
+                json!({"op": "replace", "path": format!("{path}/target"), "value": target(value.map(|it| it.to_string()))}),
             ]);
         }
     }

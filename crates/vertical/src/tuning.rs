@@ -5,14 +5,16 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use tonnage_model::Quantity;
 use tonnage_state::convert::go_duration;
-use tonnage_state::vertical::{Advice, Link, MEMORY, Pair, Policy, amount};
+use tonnage_state::vertical::{Advice, CPU, Link, MEMORY, Pair, Policy, amount};
 
 use crate::adaptive::SLOT;
-use crate::history::History;
+use crate::history::{History, Tracker};
 use crate::{floor, seconds};
 
 /// No estimate is higher.
 const MOST: f64 = 1e14;
+/// In seconds.
+const LOOK_EVERY: i64 = 6 * 3600;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Estimator {
@@ -35,10 +37,6 @@ pub enum FlagError {
 pub fn between<const LEAST: u32, const MOST: u32>(text: &str) -> Result<f64, FlagError> {
     let number = text.parse().ok().filter(|number| (LEAST.into()..=MOST.into()).contains(number));
     number.ok_or(FlagError::OutOfRange { least: LEAST, most: MOST })
-}
-
-pub(crate) fn is_job(target: &Link) -> bool {
-    ["Job", "CronJob"].contains(&target.kind.as_str())
 }
 
 fn span(text: &str) -> Result<Duration, FlagError> {
@@ -145,7 +143,7 @@ impl Tuning {
     /// Work that runs now and then counts from its first run to its last.
     pub(crate) fn is_short(&self, history: Option<&History>, target: &Link) -> bool {
         let of_runs = |history: &History| history.span.map_or(0, |(first, last)| last - first);
-        let covered = history.map_or(0, if is_job(target) { of_runs } else { History::covered });
+        let covered = history.map_or(0, if target.is_job() { of_runs } else { History::covered });
         covered < seconds(self.min_history_to_lower_memory)
     }
 
@@ -171,12 +169,26 @@ impl Tuning {
         Some(self.rounded(resource, containers, size.max(needed).ceil()))
     }
 
-    /// For a template, which nothing will correct later: the histogram's target, with memory for the highest sample, in
-    /// whole MiB.
+    /// Adds a sample of a past that is replayed. It stands for so many minutes.
+    pub(crate) fn replay(&self, history: &mut History, tracker: &mut Tracker, (time, minutes): (i64, i64), used: Pair) {
+        // The histogram forgets within days, but a template must also serve the busiest day of the week.
+        let is_due = |(first, last): (i64, i64)| {
+            last - first >= 86_400 && (time - first) / LOOK_EVERY > (last - first) / LOOK_EVERY
+        };
+        if history.span.is_some_and(is_due) {
+            history.busiest =
+                history.busiest.max(history.histograms[CPU].percentile(self.target_cpu_percentile).unwrap_or(0));
+        }
+        history.add_sample(tracker, (time, minutes), used, self.interval(&Policy::default()));
+    }
+
+    /// For a template, which nothing will correct later: the highest target for CPU, and whole MiB that cover the
+    /// highest sample too.
     pub(crate) fn lasting(&self, history: &History, containers: usize) -> Option<Pair> {
         let [cpu, memory] = [0, 1].map(|at| Some(self.estimate(history, at, containers)?.uncapped));
         let peak = self.rounded(MEMORY, containers, history.peak[MEMORY] as f64);
-        Some(self.capped([cpu?, (memory?.max(peak) + (1 << 20) - 1) >> 20 << 20]))
+        let busiest = self.rounded(CPU, containers, self.with_margin(history.busiest));
+        Some(self.capped([cpu?.max(busiest), (memory?.max(peak) + (1 << 20) - 1) >> 20 << 20]))
     }
 
     pub(crate) fn capped(&self, size: Pair) -> Pair {

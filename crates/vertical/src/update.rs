@@ -132,6 +132,8 @@ struct PodUpdate<'j> {
     asks: Vec<Ask>,
     /// How long its resize may wait for room before the pod itself is evicted.
     deferral: Duration,
+    /// A request goes back to its template's.
+    restores: bool,
     now: Timestamp,
 }
 
@@ -179,7 +181,8 @@ impl PodUpdate<'_> {
         let is_old = self.vitals.started.is_some_and(|since| {
             self.has_lasted(since, self.rules.in_recommendation_bounds_eviction_lifetime_threshold)
         });
-        is_outside
+        self.restores
+            || is_outside
             || (self.changes().next().is_some()
                 && (has_starved || (is_old && self.difference() >= self.rules.pod_update_threshold)))
     }
@@ -300,6 +303,21 @@ impl PodUpdate<'_> {
     }
 }
 
+/// An HPA that came after the pod was made smaller would take it for busy. Returns whether any request rises.
+fn restore_for_horizontal(cluster: &ClusterState, autoscaler: &Autoscaler, pod: &PodRecord, asks: &mut [Ask]) -> bool {
+    let Some(sizing) = pod.sizing().filter(|_| !autoscaler.horizontal.is_empty()) else { return false };
+    let (template, mut restores) = (cluster.unsized_pod(pod), false);
+    for (container, new) in sizing.containers.iter().zip(asks) {
+        for at in (0..2).filter(|at| autoscaler.leaves_to_horizontal(&container.name, *at)) {
+            let written = template.container(&container.name).and_then(|written| written.ask().requests[at]);
+            if written > new.requests[at] && new.limits[at].is_none_or(|limit| written <= Some(limit)) {
+                (new.requests[at], restores) = (written, true);
+            }
+        }
+    }
+    restores
+}
+
 /// The eviction of a pod whose room a neighbour needs. It gets room elsewhere first.
 fn making_way(cluster: &ClusterState, key: &Key, pod: &PodRecord) -> Proposal {
     let next = cluster.next_shape(pod);
@@ -332,10 +350,16 @@ pub fn propose(
         }
         let settled = Some(cluster.settled(autoscaler, sizing)).filter(|settled| settled.is_admissible)?;
         let next = || cluster.next_total(autoscaler, pod);
-        let waits =
-            matches!(vitals.resizing, Some(Resizing::Deferred(_))).then(|| cluster.deferral_wait(pod).unsigned_abs());
-        let deferral = DEFERRAL_LASTS + waits.filter(|_| autoscaler.wants_adaptive).unwrap_or_default();
-        let mut update = PodUpdate { rules, autoscaler, sizing, vitals, asks: settled.asks, deferral, now };
+        let deferral = match vitals.resizing {
+            Some(Resizing::Deferred(_)) if cluster.awaits_neighbour(pod) => RESIZE_TAKES,
+            Some(Resizing::Deferred(_)) if autoscaler.wants_adaptive => {
+                DEFERRAL_LASTS + cluster.deferral_wait(pod).unsigned_abs()
+            }
+            _ => DEFERRAL_LASTS,
+        };
+        let mut asks = settled.asks;
+        let restores = autoscaler.is_generated && restore_for_horizontal(cluster, autoscaler, pod, &mut asks);
+        let mut update = PodUpdate { rules, autoscaler, sizing, vitals, asks, deferral, restores, now };
         for (new, container) in update.asks.iter_mut().zip(&sizing.containers) {
             // The end of a boost changes nothing but CPU.
             let stays_in_place = autoscaler.mode == Mode::InPlace || autoscaler.follows(&container.name, MEMORY);

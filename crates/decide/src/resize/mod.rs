@@ -92,6 +92,7 @@ impl Updater {
             }
             Phase::AwaitingTurn if !state.planning.take_turn(context) => return Next::Reply,
             Phase::AwaitingTurn => {
+                state.cluster.note_failed_resizes();
                 let growing = choose::choose(context, &state.cluster, &self.settings, &mut self.queue);
                 let (changes, demands) = growth::demands(context, &mut state.cluster, &mut self.queue, growing);
                 context.measure_work(&metric::VPA_PASS, &["updater"], context.now);

@@ -24,7 +24,7 @@ fn pods_follow_the_day_in_place_and_no_peak_launches_a_node() {
     cluster.use_cpu("web", 6, &[500, 100, 100, 100]);
     cluster.run(3 * 3600);
     let (pods, launched) = (cluster.await_pods(6), cluster.count(CREATED, &[]));
-    assert_eq!(cluster.labels("Node", INSTANCE_TYPE), "small small");
+    assert_eq!(cluster.labels("Node", INSTANCE_TYPE), "medium");
     cluster.run(15 * 3600);
     assert!(
         millicores(&cluster, "web").iter().all(|cpu| (100..150).contains(cpu)),

@@ -44,8 +44,10 @@ pub struct Restated {
     pub resource: usize,
     pub container: Option<Name>,
     pub percent: i64,
-    /// The average value that stands for it now.
-    pub value: Option<Quantity>,
+    /// The average value that stands for it now, and that as the API server spells it.
+    pub value: Option<(Quantity, Name)>,
+    /// What the template's own containers requested when that was set.
+    pub requested: i64,
 }
 
 impl Restated {
@@ -79,21 +81,22 @@ fn manager(metadata: &ObjectMeta) -> Option<&'static str> {
 /// An average value that somebody has changed since is theirs.
 fn restatable(metadata: &ObjectMeta, spec: &HorizontalSpec) -> Vec<Restated> {
     let noted = annotation(metadata, marks::UTILIZATION_TARGETS).and_then(|text| serde_json::from_str(text).ok());
-    let noted: BTreeMap<String, (i64, String)> = noted.unwrap_or_default();
+    let noted: BTreeMap<String, (i64, String, i64)> = noted.unwrap_or_default();
     let each = spec.metrics.iter().flatten().enumerate().filter_map(|(position, metric)| {
         let ResourceMetric { name, container, target, .. } =
             metric.resource.as_ref().or(metric.container_resource.as_ref())?;
         let Utilization { resource, container, .. } = utilization(&Name::default(), name, container)?;
-        let value = target.average_value.as_ref().and_then(|value| value.0.parse().ok());
-        let mut found = Restated { position, resource, container, percent: 0, value };
-        let percent = match value {
-            None => target.average_utilization,
-            Some(value) => {
-                noted.get(&found.key()).filter(|(_, ours)| ours.parse() == Ok(value)).map(|(percent, _)| *percent)
+        let value = target.average_value.as_ref().and_then(|value| Some((value.0.parse().ok()?, value.0.clone())));
+        let mut found = Restated { position, resource, container, percent: 0, value, requested: 0 };
+        (found.percent, found.requested) = match &found.value {
+            None => (target.average_utilization?, 0),
+            Some((value, _)) => {
+                let (percent, _, requested) =
+                    noted.get(&found.key()).filter(|(_, ours, _)| ours.parse() == Ok(*value))?;
+                (*percent, (*requested).max(0))
             }
         };
-        found.percent = percent.filter(|percent| (1..=100_000).contains(percent))?;
-        Some(found)
+        (1..=100_000).contains(&found.percent).then_some(found)
     });
     each.collect()
 }

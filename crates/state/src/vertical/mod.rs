@@ -81,6 +81,11 @@ impl Link {
         Some(Self::new(&owner.api_version, &owner.kind, &owner.name))
     }
 
+    /// Whether its pods run now and then.
+    pub fn is_job(&self) -> bool {
+        ["Job", "CronJob"].contains(&self.kind.as_str())
+    }
+
     pub fn is_built_in(&self) -> bool {
         built_in_group(&self.kind) == Some(&self.group)
     }

@@ -188,6 +188,18 @@ fn reach_pod_minimum(slots: &mut [Slot], min: i64, each: Bounds) {
     }
 }
 
+/// Requests that all reach their limits would make the pod Guaranteed, which no resize in place can do or undo.
+fn keep_burstable(sizing: &Sizing, asks: &mut [Ask]) {
+    if sizing.resources.pod_level.is_some() || !asks.iter().all(Ask::is_fixed) {
+        return;
+    }
+    let mut slots = (0..2).flat_map(|at| (0..asks.len()).map(move |container| (container, at)));
+    let was_under = |old: Ask, at: usize| old.requests[at].is_some() && old.requests[at] < old.limits[at];
+    if let Some((container, at)) = slots.find(|(container, at)| was_under(sizing.containers[*container].ask, *at)) {
+        asks[container].requests[at] = Some(quantity(at, (asks[container].request(at) - 1).max(1)));
+    }
+}
+
 impl Autoscaler {
     /// The pod at its recommendation, whatever the mode.
     pub fn resize(&self, sizing: &Sizing, ranges: &Ranges) -> Resized {
@@ -257,9 +269,12 @@ impl Autoscaler {
         for (resource, name) in RESOURCES.into_iter().enumerate() {
             let mut slots: Vec<_> =
                 sizing.containers.iter().map(|container| self.slot(sizing, container, resource, ranges, aim)).collect();
-            // A container with no request of its own lives on what the pod's leaves over.
+            // A container with no request of its own lives on what the pod's leaves over. And a short history
+            // keeps only the containers' requests from falling, not the pod's.
             let has_own = |slot: &Slot| slot.new_request() > Some(Quantity::ZERO);
-            if sizing.pod_level(Side::Requests, resource).is_some() && !slots.iter().all(has_own) {
+            if sizing.pod_level(Side::Requests, resource).is_some()
+                && (self.has_short_history || !slots.iter().all(has_own))
+            {
                 continue;
             }
             let (each, whole) = (ranges.container[resource], ranges.pod[resource]);
@@ -301,6 +316,7 @@ impl Autoscaler {
                 is_admitted_with(&wanted);
             }
         }
+        keep_burstable(sizing, &mut asks);
         let is_admissible = ranges.limit_ranges.items.is_empty() || {
             let mut pod = sizing.resources_with(&asks);
             ranges.limit_ranges.add_defaults(&mut pod);

@@ -26,6 +26,11 @@ impl Ask {
         Self { requests: [0, 1].map(|at| requests[at].or(limits[at])), limits }
     }
 
+    /// Whether both requests equal their limits.
+    pub fn is_fixed(&self) -> bool {
+        (0..2).all(|at| self.limits[at] > Some(Quantity::ZERO) && self.requests[at] == self.limits[at])
+    }
+
     /// Zero if there is none.
     pub fn request(&self, resource: usize) -> i64 {
         self.requests[resource].map_or(0, |request| amount(resource, request))
@@ -72,6 +77,10 @@ pub struct Sizing {
 }
 
 impl ContainerSize {
+    pub fn has_heap_by_limit(&self) -> bool {
+        self.heap.follows_limit
+    }
+
     pub fn is_sidecar(&self) -> bool {
         self.sidecar_at.is_some()
     }
@@ -176,11 +185,10 @@ impl Sizing {
     }
 
     pub fn is_guaranteed(&self) -> bool {
-        let is_fixed =
-            |request: Option<Quantity>, limit: Option<Quantity>| limit > Some(Quantity::ZERO) && request == limit;
+        let [requests, limits] = [Side::Requests, Side::Limits].map(|side| [0, 1].map(|at| self.pod_level(side, at)));
         match self.resources.pod_level {
-            Some(_) => (0..2).all(|at| is_fixed(self.pod_level(Side::Requests, at), self.pod_level(Side::Limits, at))),
-            None => self.asks().all(|ask| (0..2).all(|at| is_fixed(ask.requests[at], ask.limits[at]))),
+            Some(_) => Ask { requests, limits }.is_fixed(),
+            None => self.asks().all(Ask::is_fixed),
         }
     }
 

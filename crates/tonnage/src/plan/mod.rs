@@ -35,7 +35,7 @@ enum Format {
     Html,
     /// With --rightsize: a row for each container
     Csv,
-    /// With --rightsize: the new sizes as YAML, for `kubectl apply --server-side` or Kustomize
+    /// With --rightsize: the new sizes as YAML, for Kustomize or `kubectl patch`
     Patches,
 }
 

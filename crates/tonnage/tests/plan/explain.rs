@@ -86,7 +86,7 @@ fn the_status_has_the_documented_form() {
     let expected = "{leader: null, pricePerHour: 1.0, nodeGroups: [], pendingPods: 1, \
         pools: [{name: p, nodes: 2, pods: 2, pricePerHour: 1.0, obstacle: null, \
         cpuMillicores: {requested: 8500, allocatable: 16000}, memoryBytes: {requested: 0, allocatable: 68719476736}}], \
-        inFlight: [{object: node/c, state: about to be drained}], \
+        resizes: [], inFlight: [{object: node/c, state: about to be drained}], \
         notes: ['Nodes whose type is not in the catalog count as free: 1.']}";
     assert_eq!(status, yaml(expected));
 }

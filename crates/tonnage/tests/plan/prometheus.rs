@@ -102,15 +102,18 @@ fn gaps_resets_renamed_pods_and_missing_series_lower_nothing() {
     for (part, letters) in samples.chunks(2).zip("bcdfghjklmnpqrstvwxz2456".chars().permutations(2)) {
         write(&format!("renamed-5db84d7f96-fpn{}", letters.iter().join("")), part, None);
     }
+    let weekend = until_now([vec![[1000, 1000 * MIB]; 2 * 288], vec![[50, 1000 * MIB]; 4 * 288]].concat());
+    write(&pod_of("weekly"), &weekend, None);
     write(&pod_of("young"), &samples[800..], None);
     write(&pod_of("silent"), &samples[..400], None);
     write(&pod_of("absent-canary"), &samples, None);
-    let names = ["whole", "reset", "gappy", "renamed", "young", "silent", "absent"];
+    let names = ["whole", "reset", "gappy", "renamed", "young", "silent", "absent", "weekly"];
     let found = containers(&server, &names.map(|name| deployment(name, 1, LARGE)));
     let of = |name: &str| &found[format!("{name}/main")];
     for name in &names[..4] {
         assert_eq!((size(of(name)), &of(name)["adaptive"]), ([1168, 1182, 0, 0], &of("whole")["adaptive"]), "{name}");
     }
+    assert_eq!(size(of("weekly")), size(of("whole")));
     assert!(of("gappy")["historySeconds"].as_i64() < Some(2 * 86_400));
     for (name, note) in [("young", "too short"), ("silent", "no usage from the last day"), ("absent", "no usage of it")]
     {
@@ -137,9 +140,14 @@ fn every_kind_of_container_gets_a_size_in_every_form() {
         deployment("owned", 1, LARGE),
         autoscaler("owned", "Off").with(&for_all_containers("minAllowed: {cpu: 1500m}")),
         cron_job("nightly", LARGE),
-        deployment("'=1+<b>'", 1, LARGE),
+        limited("java", LARGE).set("spec.template.spec.containers.0", "args: ['-XX:MaxRAMPercentage=75']"),
+        deployment("restated", 1, LARGE),
+        horizontal_autoscaler("restated", 50)
+            .set("metadata.annotations", r#"tonnage.dev/utilization-targets: '{"cpu": [50, "1", 2000]}'"#)
+            .set("spec.metrics.0.resource.target", "type: AverageValue, averageValue: 1, averageUtilization: null"),
+        deployment("odd", 1, LARGE).set("metadata", "name: '=1+<b>'"),
     ];
-    for name in ["burst", "fixed", "mesh", "out", "scaled", "owned"] {
+    for name in ["burst", "fixed", "mesh", "out", "scaled", "owned", "java", "restated"] {
         server.write_steady(&pod_of(name), "main", 30, [500, 1000 * MIB]);
     }
     server.write_steady(&pod_of("mesh"), "proxy", 30, [100, 200 * MIB]);
@@ -158,6 +166,8 @@ fn every_kind_of_container_gets_a_size_in_every_form() {
         ("mesh/proxy", [126, 237, 0, 0]),
         ("out/main", [2000, 4096, 0, 0]),
         ("scaled/main", [2000, 1182, 0, 0]),
+        ("restated/main", [2000, 1182, 0, 0]),
+        ("java/main", [587, 4096, 587, 4096]),
         ("owned/main", [1500, 1182, 0, 0]),
         ("nightly/main", [587, 1182, 0, 0]),
     ] {
@@ -177,11 +187,18 @@ fn every_kind_of_container_gets_a_size_in_every_form() {
         "{sheet}"
     );
     let page = printed("html");
-    assert_eq!((page.matches("<svg class=\"usage\"").count(), page.contains("=1+&lt;b&gt;")), (16, true));
+    assert_eq!((page.matches("<svg class=\"usage\"").count(), page.contains("=1+&lt;b&gt;")), (20, true));
     let patches = documents(&printed("patches"));
-    assert_eq!(patches.iter().map(tonnage_testbed::name).join(" "), "burst fixed mesh owned scaled nightly");
+    assert_eq!(
+        patches.iter().map(tonnage_testbed::name).join(" "),
+        "burst fixed java mesh owned restated scaled nightly"
+    );
     let proxy = json!([{"name": "proxy", "resources": {"requests": {"cpu": "126m", "memory": "237Mi"}}}]);
-    assert_eq!(patches[2]["spec"]["template"]["spec"]["initContainers"], proxy);
+    assert_eq!(
+        patches[5]["spec"]["template"]["spec"]["containers"][0]["resources"],
+        json!({"requests": {"memory": "1182Mi"}})
+    );
+    assert_eq!(patches[3]["spec"]["template"]["spec"]["initContainers"], proxy);
 
     let error = rightsize(&server.url(), &["--prometheus-cadvisor-job-name=other\"}"], &objects);
     assert!(

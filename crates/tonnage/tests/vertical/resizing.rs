@@ -119,7 +119,7 @@ fn a_pod_grows_into_what_its_limit_range_leaves_beside_sidecars_and_minimums() {
             "initContainers: [{{name: i, {policy} resources: {{requests: {{memory: 1Mi}}, limits: {{memory: 3Gi}}}}}}]"
         )
     };
-    assert_eq!(memory(&two, "", &init("restartPolicy: Always,"), max), "3Gi 1Gi");
+    assert_eq!(memory(&two, "", &init("restartPolicy: Always,"), max), "3Gi 1Gi 3Gi");
     assert_eq!(memory(&two, "", &init(""), max), "6Gi 1Gi");
     assert_eq!(memory(&two, "", "overhead: {memory: 1Gi}", max), "6Gi 1Gi");
     let at_least = "{type: Pod, min: {memory: 5Gi}}, {type: Container, max: {memory: 3Gi}}";

@@ -53,9 +53,13 @@ fn the_nearest_switch_decides_and_a_users_own_autoscaler_wins() {
 }
 
 /// The HPA after the switch's patch, beside a pod of this size whose template asks for one core.
-fn restated(is_on: bool, mut scaler: Value, cpu: &str) -> Value {
+fn restated(is_on: bool, scaler: Value, cpu: &str) -> Value {
+    restated_beside(is_on, scaler, member("p", &format!("cpu: {cpu}")))
+}
+
+fn restated_beside(is_on: bool, mut scaler: Value, pod: Value) -> Value {
     let set = workload("ReplicaSet", "d-x", "cpu: 1").set("metadata", &owned_by("Deployment", "d"));
-    let pod = member("p", &format!("cpu: {cpu}")).set("metadata", "generation: 2");
+    let pod = pod.set("metadata", "generation: 2");
     for change in changes(is_on, &[generated(), deployment("d", 2, "cpu: 1"), set, pod, scaler.clone()]) {
         if let Change::Restate(_, operations) = change {
             json_patch::patch(&mut scaler, &serde_json::from_value::<json_patch::Patch>(operations.into()).unwrap())
@@ -74,6 +78,8 @@ fn a_utilization_becomes_the_same_load_and_comes_back_with_the_templates_size() 
         assert_eq!(restated(is_on, absolute.clone(), "100m"), absolute);
     }
     assert_eq!(target(&restated(false, absolute.clone(), "1")), target(&original));
+    let respelt = absolute.clone().set("spec.metrics.0.resource.target", "averageValue: '0.6'");
+    assert_eq!(target(&restated(false, respelt, "1")), target(&original));
     let edited = absolute.set("spec.metrics.0.resource.target", "averageValue: 700m");
     assert_eq!(restated(false, edited.clone(), "1"), edited);
 }
@@ -90,4 +96,30 @@ fn an_hpa_that_a_tool_owns_is_not_changed_and_keeps_its_resource() {
         let conflict = cluster(2, &[generated(), scaler]).autoscalers().values().next().unwrap().conflict().unwrap();
         assert!(conflict.contains(&format!("It is managed by {tool}")), "{conflict}");
     }
+}
+
+#[test]
+fn an_injected_sidecar_counts_at_the_size_that_it_came_with() {
+    let meshed = |cpu: &str| {
+        let mut pod = member("p", "cpu: 1");
+        pod["spec"]["containers"]
+            .as_array_mut()
+            .unwrap()
+            .push(yaml(&format!("{{name: proxy, resources: {{requests: {{cpu: {cpu}}}}}}}")));
+        pod
+    };
+    let absolute = restated_beside(true, horizontal_autoscaler("d", 60), meshed("500m"));
+    assert_eq!(absolute["spec"]["metrics"][0]["resource"]["target"]["averageValue"], "900m");
+    for (is_on, cpu) in [(true, "2"), (true, "50m"), (false, "50m")] {
+        assert_eq!(restated_beside(is_on, absolute.clone(), meshed(cpu)), absolute);
+    }
+}
+
+#[test]
+fn a_pod_gets_its_templates_request_back_when_an_owned_hpa_comes() {
+    let set = workload("ReplicaSet", "d-x", "cpu: 1").set("metadata", &owned_by("Deployment", "d"));
+    let scaler = horizontal_autoscaler("d", 60).set("metadata", "annotations: {meta.helm.sh/release-name: x}");
+    let cluster = cluster(2, &[generated(), set, member("p", "cpu: 100m"), scaler]);
+    let due = tonnage_vertical::forecast(&cluster, &Default::default(), at(60));
+    assert_eq!(due.iter().map(|it| (it.action, it.to[0])).collect_vec(), [("resize", 1000)]);
 }

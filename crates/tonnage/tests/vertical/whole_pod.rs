@@ -46,6 +46,23 @@ fn a_pods_own_request_follows_its_containers_unless_it_is_guaranteed() {
 }
 
 #[test]
+fn a_short_history_keeps_a_pods_own_request() {
+    let unsure =
+        advising("InPlaceOrRecreate", "main").set("status", "conditions: [{type: LowConfidence, status: 'True'}]");
+    assert_eq!(
+        updated(unsure, member("p", "").with("resources: {requests: {cpu: 2}}"))["resources"]["requests"]["cpu"],
+        2
+    );
+}
+
+#[test]
+fn a_request_stops_short_of_making_its_pod_guaranteed() {
+    let pod = member("p", "cpu: 100m, memory: 1Gi").set("spec.containers.0.resources.limits", "cpu: 250m, memory: 1Gi");
+    let advising = advising("InPlaceOrRecreate", "main").with(&for_all_containers("controlledValues: RequestsOnly"));
+    assert_eq!(updated(advising, pod)["containers"][0]["resources"]["requests"]["cpu"], "249m");
+}
+
+#[test]
 fn eviction_requirements_hold_only_evictions() {
     let only_up =
         "updatePolicy: {evictionRequirements: [{resources: [cpu], changeRequirement: TargetHigherThanRequests}]}";
@@ -60,6 +77,8 @@ fn sizes(mut autoscaler: Value, pod: Value) -> [i64; 2] {
     let (mut cluster, mut recommender) = (cluster(2, &[autoscaler.clone(), pod]), Recommender::new(Tuning::default()));
     let key = Key { namespace: "default".into(), name: "p".into() };
     for minute in (0..1800).step_by(5) {
+        cluster.set_time(at(minute));
+        cluster.note_failed_resizes();
         let mut usage = Usage::default();
         usage.minutes = 5;
         usage.insert(
@@ -85,6 +104,8 @@ fn only_a_pod_that_resizes_for_free_follows_usage() {
     let [new, running] = sizes(asking("InPlaceOrRecreate"), pod.clone());
     assert!(new == 2406 && (200..300).contains(&running), "{new} {running}");
     assert_eq!(sizes(autoscaler("d", "InPlaceOrRecreate"), pod.clone()), lasting);
+    let infeasible = "conditions: [{type: PodResizePending, status: 'True', reason: Infeasible}]";
+    assert_eq!(sizes(asking("InPlaceOrRecreate"), pod.clone().set("status", infeasible)), lasting);
     assert_eq!(sizes(asking("Recreate"), pod.clone()), lasting);
     for fields in
         ["resizePolicy: [{resourceName: cpu, restartPolicy: RestartContainer}]", "resources: {limits: {cpu: 3}}"]

@@ -195,9 +195,9 @@ impl ClusterState {
         (more != [0, 0]).then(|| Arc::new(shape))
     }
 
-    /// Whether a webhook adds that container to the pod.
-    pub fn is_injected(&self, pod: &PodRecord, container: &str) -> bool {
-        self.next_pod(&pod.shared).written.container(container).is_none()
+    /// As its template states them. A container that is not there is added by a webhook.
+    pub fn written_resources(&self, pod: &PodRecord) -> Arc<PodResources> {
+        self.next_pod(&pod.shared).written.clone()
     }
 
     /// The pod as its template, its defaults and other webhooks would make it.

@@ -10,7 +10,9 @@ use tonnage_model::{Daemon, Demand, Name, Shape};
 
 use super::{Id, Kill};
 use crate::cluster::{ClusterState, Key, PodRecord, Role};
-use crate::vertical::{Autoscaler, Link, Pair, RESOURCES, Sizing};
+use crate::vertical::{Autoscaler, Link, Pair, RESOURCES, Resizing, Sizing};
+
+const RESIZE_IS_LATE: jiff::SignedDuration = jiff::SignedDuration::from_mins(30);
 
 pub struct Member {
     pub name: Name,
@@ -66,6 +68,24 @@ impl ClusterState {
             }
         }
         by_owner
+    }
+
+    /// A pod whose kubelet cannot resize it is evicted, and so would each one after it be if its size kept changing.
+    pub fn note_failed_resizes(&mut self) {
+        let has_failed = |resizing: Resizing| match resizing {
+            Resizing::Deferred(_) => false,
+            Resizing::InProgress(since) => self.now.duration_since(since) >= RESIZE_IS_LATE,
+            Resizing::Infeasible | Resizing::Failed => true,
+        };
+        let failed = self
+            .pods
+            .all
+            .iter()
+            .filter(|(_, pod)| pod.vitals.as_ref().and_then(|it| it.resizing).is_some_and(has_failed));
+        let keys = failed
+            .filter_map(|(key, pod)| Some(self.autoscaler_of(&key.namespace, pod.sizing()?)?.key.clone()))
+            .collect_vec();
+        self.vertical.refused.extend(keys.into_iter().map(|key| (key, self.now)));
     }
 
     /// Those whose pods some autoscaler changes or moves.

@@ -32,9 +32,15 @@ impl ClusterState {
     /// How long a resize that waits for room on the pod's node is left to itself.
     pub fn deferral_wait(&self, pod: &PodRecord) -> SignedDuration {
         let lacks_memory =
-            pod.node.as_ref().and_then(|node| self.overdraft(node)).is_none_or(|[lacking, _]| lacking[MEMORY] > 0);
+            pod.node.as_ref().and_then(|node| self.overdraft(node)).is_some_and(|[lacking, _]| lacking[MEMORY] > 0);
         let autoscaler = pod.sizing().and_then(|sizing| self.autoscaler_of(&pod.shape().namespace, sizing));
         WAITS[usize::from(lacks_memory || !autoscaler.is_some_and(|autoscaler| autoscaler.wants_adaptive))]
+    }
+
+    /// Whether a pod on its node is stopping, and so about to leave room.
+    pub fn awaits_neighbour(&self, pod: &PodRecord) -> bool {
+        let is_stopping = |other: &PodRecord| other.deleted.is_some() && !other.is_long_gone(self.now);
+        pod.node.iter().flat_map(|node| self.pods_on(node)).any(|(_, other)| is_stopping(other))
     }
 
     /// The smallest pod whose room is enough, of those that have another replica and may be evicted.

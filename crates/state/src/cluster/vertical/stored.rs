@@ -77,6 +77,20 @@ impl ClusterState {
         }
     }
 
+    /// For a plan of new templates. A restated target follows its template, as the utilization did.
+    pub fn count_restated_as_utilizations(&mut self) {
+        for (key, mut scaler) in self.vertical.horizontal.clone() {
+            let restated = scaler.restatable.iter().filter(|metric| metric.value.is_some());
+            scaler.utilizations.extend(restated.map(|metric| Utilization {
+                scaler: format!("HorizontalPodAutoscaler {}", key.name).into(),
+                resource: metric.resource,
+                container: metric.container.clone(),
+                manager: None,
+            }));
+            self.put_horizontal(&key, Some(scaler));
+        }
+    }
+
     /// For one of KEDA's in a file, which lacks the HorizontalPodAutoscaler that KEDA would make.
     pub fn store_scaled_object(&mut self, key: &Key, spec: &ScaledObjectSpec) {
         let made = Key { namespace: key.namespace.clone(), name: format!("keda-hpa-{}", key.name).into() };

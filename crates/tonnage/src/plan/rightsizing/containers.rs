@@ -7,10 +7,10 @@ use itertools::{Itertools, izip};
 use serde::Serializer;
 use serde_json::{Value, json};
 use tonnage_model::{Name, Quantity};
-use tonnage_state::ClusterState;
 use tonnage_state::vertical::{Ask, CPU, Link, MEMORY, Sizing, amount, quantity};
+use tonnage_state::{ClusterState, PodResources};
 
-use super::history::{Evidence, Id};
+use super::history::{Evidence, INJECTED, Id, keeps_memory_limit};
 use crate::requests::Requests;
 
 /// One workload.
@@ -19,6 +19,8 @@ pub struct Sized {
     pub link: Link,
     pub pods: u32,
     pub sizing: Arc<Sizing>,
+    /// What its template states. It differs from `sizing` once a webhook or a resize has changed the pod.
+    pub template: Arc<PodResources>,
     /// For each container, as is the next.
     pub asks: Vec<Ask>,
     evidence: Vec<Option<Evidence>>,
@@ -52,8 +54,9 @@ impl Sized {
 
 impl Container<'_> {
     pub fn note(&self) -> Option<String> {
-        let own = self.evidence.and_then(|evidence| evidence.note.as_ref());
-        Some(own.into_iter().chain(&self.workload.note).join(". ")).filter(|note| !note.is_empty())
+        let injected = self.workload.template.container(self.name).is_none().then_some(INJECTED);
+        let own = self.evidence.and_then(|evidence| evidence.note.as_deref()).or(injected);
+        Some(own.into_iter().chain(self.workload.note.as_deref()).join(". ")).filter(|note| !note.is_empty())
     }
 
     /// How much its workload's requests change, with a core counted as 4 GiB.
@@ -68,14 +71,15 @@ pub fn ranked(all: &[Sized]) -> Vec<Container<'_>> {
     all.iter().flat_map(Sized::containers).sorted_by_key(|container| -container.change()).collect()
 }
 
-/// Samples are minutes long and hide the bursts that a CPU limit would throttle. A heap that is a share of the memory
-/// limit would shrink with it. A limit that equals its request must stay equal, to keep the pod's class of service.
-fn with_safe_limits(sizing: &Sizing, asks: &[Ask]) -> Vec<Ask> {
+/// Samples are minutes long and hide the bursts that a CPU limit would throttle. A limit that equals its request stays
+/// equal, to keep the pod's class of service.
+fn with_safe_limits(link: &Link, sizing: &Sizing, asks: &[Ask]) -> Vec<Ask> {
     let each = sizing.containers.iter().zip(asks).map(|(container, new)| {
-        let limits = [CPU, MEMORY].map(|at| match new.limits[at] {
-            limit if limit == new.requests[at] || limit == container.ask.limits[at] => limit,
-            limit if at == CPU || container.is_cut_under_heap(new) => limit.max(container.ask.limits[at]),
-            limit => limit.map(|limit| quantity(at, (amount(at, limit) + (1 << 20) - 1) >> 20 << 20)),
+        let limits = [CPU, MEMORY].map(|at| match (new.limits[at], container.ask.limits[at]) {
+            (limit, old) if at == MEMORY && limit <= old && keeps_memory_limit(link, container) => old,
+            (limit, old) if limit == new.requests[at] || limit == old => limit,
+            (limit, old) if at == CPU => limit.max(old),
+            (limit, _) => limit.map(|limit| quantity(at, (amount(at, limit) + (1 << 20) - 1) >> 20 << 20)),
         });
         Ask { limits, ..*new }
     });
@@ -94,15 +98,19 @@ pub fn list(
         let mut known = known.or(autoscaler.map(|_| BTreeMap::new()))?;
         let evidence = sizing.containers.iter().map(|container| known.remove(&container.name)).collect();
         let (asks, (namespace, link)) = (sizing.asks().copied().collect(), id);
-        let mut sized = Sized { namespace, link, pods: workload.count, sizing, asks, evidence, note: None };
+        let template =
+            workload.pods.first().map_or(sizing.resources.clone(), |(_, pod)| cluster.written_resources(pod));
+        let mut sized = Sized { namespace, link, pods: workload.count, sizing, template, asks, evidence, note: None };
         if outgrown.contains(&sized.name().into()) {
             sized.note = Some("No node could hold its pod at the recommended size".into());
         } else if let Some(autoscaler) = autoscaler {
             let asks = cluster.recommended(autoscaler, &sized.sizing).asks;
-            let safe = with_safe_limits(&sized.sizing, &asks);
-            let ranges = cluster.limit_ranges(&sized.namespace);
-            sized.asks = if ranges.refusal(&sized.sizing.resources_with(&safe)).is_none() { safe } else { asks };
-            sized.note = autoscaler.why_spared(&sized.sizing).map(String::from).or_else(|| autoscaler.conflict());
+            let safe = with_safe_limits(&sized.link, &sized.sizing, &asks);
+            let refusal = cluster.limit_ranges(&sized.namespace).refusal(&sized.sizing.resources_with(&safe));
+            let lowered = refusal.as_ref().map(|_| "A LimitRange makes its limits follow its requests".to_owned());
+            sized.asks = if refusal.is_none() { safe } else { asks };
+            let notes = [autoscaler.why_spared(&sized.sizing).map(String::from), autoscaler.conflict(), lowered];
+            sized.note = notes.into_iter().flatten().reduce(|first, next| format!("{first}. {next}"));
         }
         Some(sized)
     });

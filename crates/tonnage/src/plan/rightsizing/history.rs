@@ -10,7 +10,7 @@ use tonnage_api::crd::VerticalPodAutoscaler;
 use tonnage_controller::prometheus_flags::PrometheusFlags;
 use tonnage_controller::usage_history;
 use tonnage_model::Name;
-use tonnage_state::vertical::{ContainerSize, Link, Pair, RESOURCES, Switch, amount, quantity};
+use tonnage_state::vertical::{ContainerSize, Link, MEMORY, Pair, RESOURCES, Switch, amount, quantity};
 use tonnage_state::{ClusterState, SizedWorkload, Stored};
 use tonnage_vertical::Tuning;
 use tonnage_vertical::past::{Estimate, Learned, Past};
@@ -22,6 +22,8 @@ use crate::terminal::Progress;
 const STALE_AFTER: i64 = 86_400;
 /// Nothing is lowered unless this share of the running pods has usage.
 const QUORUM: f64 = 0.9;
+
+pub const INJECTED: &str = "A webhook adds it, so no template has its size";
 
 /// A namespace, and a topmost controller.
 pub type Id = (Name, Link);
@@ -42,6 +44,11 @@ pub struct Evidence {
     /// The highest usage in each equal part of the period.
     pub drawing: Vec<[f32; 2]>,
     pub note: Option<String>,
+}
+
+/// A heap that is a share of the limit would shrink with it, and a short run's peak may fall between two scrapes.
+pub fn keeps_memory_limit(link: &Link, container: &ContainerSize) -> bool {
+    container.has_heap_by_limit() || link.is_job()
 }
 
 /// The request under which a limit that keeps its ratio would not hold the highest usage.
@@ -84,13 +91,15 @@ impl History {
         learned: &Learned,
         estimate: &Estimate,
     ) -> Option<&'static str> {
-        let (period, runs_now_and_then) = (self.past.period, ["Job", "CronJob"].contains(&&*link.kind));
+        let (period, mut vitals) = (self.past.period, workload.pods.iter().filter_map(|(_, pod)| pod.vitals.as_ref()));
         let is_expected = |created: Timestamp| self.is_live && created.as_second() < period.end - 3 * period.step;
         let expected = workload.pods.iter().filter(|(_, pod)| pod.is_running && is_expected(pod.created));
         let heard = expected.clone().filter(|(key, _)| learned.has_heard_from(&key.name)).count();
         if estimate.is_short {
             Some("its history is too short")
-        } else if !runs_now_and_then && estimate.last < period.end - STALE_AFTER {
+        } else if vitals.any(|vitals| !vitals.starved.is_empty()) {
+            Some("one of its pods has run out of memory")
+        } else if !link.is_job() && estimate.last < period.end - STALE_AFTER {
             Some("it has no usage from the last day")
         } else {
             ((heard as f64) < QUORUM * expected.count() as f64).then_some("some of its pods have no usage")
@@ -112,21 +121,22 @@ impl History {
         };
         let switch =
             cluster.owner(namespace, link).and_then(|owner| owner.switch).or(cluster.switch_of_namespace(namespace));
+        let (doubt, pod) = (self.doubt(link, workload, learned, &estimate), workload.pods.first());
+        let has_pod_level = workload.sizing.as_ref().is_some_and(|sizing| sizing.resources.pod_level.is_some());
         let left = if switch.is_some_and(|switch| switch != Switch::On) {
-            Some("It has opted out")
+            Some("It has opted out".to_owned())
+        } else if pod.is_some_and(|(_, pod)| cluster.written_resources(pod).container(name).is_none()) {
+            Some(INJECTED.into())
         } else {
-            workload
-                .pods
-                .first()
-                .filter(|(_, pod)| cluster.is_injected(pod, name))
-                .map(|_| "A webhook adds it, so no template has its size")
+            doubt.filter(|_| has_pod_level).map(|doubt| format!("Nothing is changed, since {doubt}"))
         };
-        let doubt = self.doubt(link, workload, learned, &estimate);
         let target = [0, 1].map(|at| {
-            let present = doubt.map_or(0, |_| container.ask.request(at));
+            let is_at_limit = container.ask.requests[at] == container.ask.limits[at];
+            let stays = doubt.is_some() || (at == MEMORY && is_at_limit && keeps_memory_limit(link, container));
+            let present = if stays { container.ask.request(at) } else { 0 };
             estimate.lasting[at].max(least_for_limit(container, estimate.peak, at)).max(present)
         });
-        let note = left.map(String::from).or(doubt.map(|doubt| format!("Nothing is lowered, since {doubt}")));
+        let note = left.clone().or(doubt.map(|doubt| format!("Nothing is lowered, since {doubt}")));
         let Estimate { covered, adaptive, .. } = estimate;
         (
             Some(target).filter(|_| left.is_none()),

@@ -63,6 +63,7 @@ pub fn find(
     (snapshot, scheduled): (&Snapshot, &BTreeMap<Name, Trigger>),
     notes: &mut Vec<String>,
 ) -> anyhow::Result<Rightsizing> {
+    cluster.count_restated_as_utilizations();
     let evidence = match history {
         Some(history) => history.advise(cluster, notes),
         None => {

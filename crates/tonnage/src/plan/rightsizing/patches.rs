@@ -1,4 +1,4 @@
-//! Rightsizing as partial objects, for server-side apply and for Kustomize.
+//! Rightsizing as strategic merge patches, for Kustomize and `kubectl patch`.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -13,18 +13,25 @@ use crate::terminal::inert;
 fn pod_spec(sized: &Sized) -> Value {
     let mut spec = json!({});
     for (written, container) in sized.sizing.containers.iter().zip(sized.containers()) {
-        // Server-side apply takes away what an earlier patch set and this one leaves out.
-        let is_sized = container.current != container.recommended || container.note().is_none();
-        let mut resources = container.recommended.to_json();
+        // A running pod's other amounts may not be its template's, and must not get into it.
+        let (old, mut new) = (container.current, container.recommended);
+        for at in 0..2 {
+            new.limits[at] =
+                new.limits[at].filter(|_| (new.requests[at], new.limits[at]) != (old.requests[at], old.limits[at]));
+            new.requests[at] =
+                new.requests[at].filter(|_| new.requests[at] != old.requests[at] || new.limits[at].is_some());
+        }
+        let mut resources = new.to_json();
         resources.as_object_mut().into_iter().for_each(|sides| sides.retain(|_, amounts| *amounts != json!({})));
-        if is_sized && written.is_observed {
+        if resources != json!({}) && sized.template.container(container.name).is_some() {
             let list = &mut spec[if written.is_sidecar() { "initContainers" } else { "containers" }];
             let earlier = list.as_array().cloned().unwrap_or_default();
             *list = earlier.into_iter().chain([json!({"name": container.name, "resources": resources})]).collect();
         }
     }
-    let total = sized.sizing.total(&sized.asks);
-    for at in (0..2).filter(|at| sized.sizing.pod_level(Side::Requests, *at).is_some()) {
+    let (before, total) =
+        (sized.sizing.total(&sized.sizing.asks().copied().collect_vec()), sized.sizing.total(&sized.asks));
+    for at in (0..2).filter(|at| sized.sizing.pod_level(Side::Requests, *at).is_some() && before[*at] != total[*at]) {
         spec["resources"]["requests"][RESOURCES[at]] =
             quantity(at, total[at] - sized.sizing.overhead[at]).to_string().into();
     }
@@ -54,11 +61,11 @@ pub fn render(found: &Rightsizing) -> anyhow::Result<String> {
             .filter_map(|container| Some(format!("{}, {}: {}.", sized.name(), container.name, container.note()?)));
         comments.extend(notes);
         match patch(sized) {
-            _ if sized.sizing.asks().eq(&sized.asks) => {}
-            Some(patch) => documents.push(format!("---\n{}", serde_saphyr::to_string(&patch)?)),
+            _ if pod_spec(sized) == json!({}) => {}
+            Some(patch) => documents.push(serde_saphyr::to_string(&patch)?),
             None => comments.push(format!("{} has no patch, because of its kind. -o csv has its sizes.", sized.name())),
         }
     }
     let comments = super::table::summary(&found.saving).into_iter().chain(comments);
-    Ok(comments.map(|comment| format!("# {}\n", inert(&comment))).chain(documents).join(""))
+    Ok(comments.map(|comment| format!("# {}\n", inert(&comment))).join("") + &documents.join("---\n"))
 }

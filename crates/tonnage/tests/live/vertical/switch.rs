@@ -96,7 +96,7 @@ fn the_patches_of_a_plan_apply_and_a_dry_run_names_what_the_switch_would_do() {
         &prometheus.url(),
     ]);
     for patch in documents(&String::from_utf8(plan.output().unwrap().stdout).unwrap()) {
-        plane.apply_on_server(&patch);
+        plane.merge_strategically(&patch);
     }
     let (web, nightly) = (the_only(&plane, "Deployment"), the_only(&plane, "CronJob"));
     for template in [&web["spec"]["template"], &nightly["spec"]["jobTemplate"]["spec"]["template"]] {
