@@ -90,6 +90,10 @@ fn prometheus_scrapes_it_and_answers_the_dashboard() {
         ask("count_over_time(karpenter_pods_state[1m]) > 2").is_some_and(|found| items(&found).len() == 2)
     });
 
+    let paid = |metric| tonnage.metric(metric, &[]).unwrap();
+    assert_eq!(tonnage.metric("tonnage_cost_dollars_per_hour", &["namespace", "default"]), Some(0.05));
+    assert_eq!(paid("tonnage_cost_dollars_per_hour") + paid("tonnage_idle_dollars_per_hour"), 0.1);
+
     let dashboard = contents("dashboard.json");
     let values = items(&dashboard["panels"]).iter().map(|panel| {
         let answers = items(&panel["targets"]).iter().map(|target| ask(text(&target["expr"])).unwrap()).collect_vec();

@@ -92,26 +92,33 @@ fn a_pool_and_a_group_in_one_process_grow_from_zero_and_leave_no_instance() {
     remove_all(&plane, &moto, &harm);
 }
 
+fn examples(inner: &str) -> impl Iterator<Item = PathBuf> {
+    let files = std::fs::read_dir(given("TONNAGE_TEST_AWS_MANIFESTS").join(inner)).unwrap();
+    files.map(|file| file.unwrap().path()).sorted()
+}
+
+/// The path leads from the folder of examples.
+fn load(moto: &Moto, file: impl AsRef<Path>) -> Vec<Value> {
+    let written = std::fs::read_to_string(given("TONNAGE_TEST_AWS_MANIFESTS").join(file)).unwrap();
+    // One example has a version in its class's group, which Karpenter's own schema refuses too.
+    let filled = written
+        .replace("group: karpenter.k8s.aws/v1", "group: karpenter.k8s.aws")
+        .replace("${CLUSTER_NAME}", aws::CLUSTER);
+    documents(&filled.replace("ami-123", &moto.images[0]).replace("ami-456", &moto.images[1]))
+}
+
 #[test]
 #[ignore = "needs TONNAGE_TEST_AWS_MANIFESTS"]
-fn karpenters_own_examples_get_nodes() {
-    let (plane, folder) = (ControlPlane::start(), given("TONNAGE_TEST_AWS_MANIFESTS"));
+fn karpenters_own_examples_of_pools_get_nodes() {
+    let plane = ControlPlane::start();
     let (moto, harm, _tonnage) = start_moto(&plane, &["--consolidation-cooldown=0s"]);
-    let files = |inner: &str| std::fs::read_dir(folder.join(inner)).unwrap().map(|file| file.unwrap().path()).sorted();
-    let load = |file: &Path| {
-        let filled = std::fs::read_to_string(file).unwrap().replace("${CLUSTER_NAME}", aws::CLUSTER);
-        // One example has a version in its class's group, which Karpenter's own schema refuses too.
-        let filled = filled.replace("group: karpenter.k8s.aws/v1", "group: karpenter.k8s.aws");
-        documents(&filled.replace("ami-123", &moto.images[0]).replace("ami-456", &moto.images[1]))
-    };
-    plane
-        .apply(&[load(&folder.join("v1/general-purpose.yaml")), load(&folder.join("workloads/inflate.yaml"))].concat());
+    plane.apply(&[load(&moto, "v1/general-purpose.yaml"), load(&moto, "workloads/inflate.yaml")].concat());
     grow_shrink_and_interrupt(&plane, &moto, "inflate");
     remove_all(&plane, &moto, &harm);
 
     let mut refused = Vec::new();
-    for file in files("v1") {
-        let (objects, stem) = (load(&file), file.file_stem().unwrap().to_string_lossy().into_owned());
+    for file in examples("v1") {
+        let (objects, stem) = (load(&moto, &file), file.file_stem().unwrap().to_string_lossy().into_owned());
         plane.apply(&objects);
         let ready = plane.wait_for("a verdict on the class", || {
             let class = plane.list("EC2NodeClass").pop()?;
@@ -140,10 +147,19 @@ fn karpenters_own_examples_get_nodes() {
         remove_all(&plane, &moto, &harm);
     }
     println!("AWS has no image for this Kubernetes version: {refused:?}");
+}
 
-    plane.apply(&[ec2_class("default"), ec2_pool("any", "spot, on-demand")]);
-    for file in files("workloads") {
-        for workload in load(&file).into_iter().filter(|object| object["kind"] == "Deployment") {
+#[test]
+#[ignore = "needs TONNAGE_TEST_AWS_MANIFESTS"]
+fn karpenters_own_examples_of_workloads_get_nodes() {
+    let plane = ControlPlane::start();
+    let (moto, harm, _tonnage) = start_moto(&plane, &["--consolidation-cooldown=0s"]);
+    // The aliases here have no image for accelerators, while one that is chosen by its ID serves every type.
+    let images =
+        format!("amiFamily: AL2023, amiSelectorTerms: [{{id: {}}}, {{id: {}}}]", moto.images[0], moto.images[1]);
+    plane.apply(&[ec2_class("default").with(&images), ec2_pool("any", "spot, on-demand")]);
+    for file in examples("workloads") {
+        for workload in load(&moto, &file).into_iter().filter(|object| object["kind"] == "Deployment") {
             let (app, object) =
                 (text(&workload["spec"]["selector"]["matchLabels"]["app"]), format!("Deployment/{}", name(&workload)));
             plane.apply(&[workload.clone().set("spec", "replicas: 3")]);

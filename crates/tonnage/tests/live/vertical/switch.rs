@@ -82,7 +82,7 @@ fn the_patches_of_a_plan_apply_and_a_dry_run_names_what_the_switch_would_do() {
         prometheus.write_steady(pod, "main", 30, [500, 1000 << 20]);
     }
     the_only(&plane, "Pod");
-    let tonnage = start_parts(&plane, &["--vpa", "--rightsize", "--dry-run"]);
+    let tonnage = Autoscaler::spawn(&plane, BINARY.as_ref(), &["--vpa", "--rightsize", "--dry-run"]);
     await_log(&plane, &tonnage, "would follow the switch", "tonnage-deployment-web");
     assert!(plane.list("VerticalPodAutoscaler").is_empty());
 
