@@ -53,6 +53,7 @@ pub struct Settings {
     pub calls_per_second: u32,
     pub call_burst: u32,
     pub reports_cluster_state: bool,
+    pub cost_groupings: Vec<tonnage_state::costs::Grouping>,
     pub metrics_address: Option<SocketAddr>,
     pub health_address: Option<SocketAddr>,
     /// Serves both, as Cluster Autoscaler does.

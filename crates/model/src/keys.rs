@@ -68,6 +68,11 @@ pub fn is_synthetic(key: &str) -> bool {
     key.starts_with('$')
 }
 
+/// Whether it is the resource of whole GPUs.
+pub fn is_gpu(resource: &str) -> bool {
+    resource.ends_with("/gpu") || resource.starts_with("gpu.") || resource == "microsoft.com/directx"
+}
+
 pub fn is_huge_pages(resource: &str) -> bool {
     resource.starts_with("hugepages-")
 }

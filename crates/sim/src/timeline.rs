@@ -218,8 +218,10 @@ impl Timeline {
         scalings.filter_map(|(_, event)| event.workload()).collect()
     }
 
-    pub fn has_usage(&self) -> bool {
-        self.events.iter().any(|(_, event)| matches!(event, Event::Usage { .. }))
+    pub fn usage(&self) -> impl Iterator<Item = &UsageSeries> {
+        self.events
+            .iter()
+            .filter_map(|(_, event)| if let Event::Usage { series, .. } = event { Some(&**series) } else { None })
     }
 
     pub fn read(path: &Path, scenario: &Scenario) -> Result<Self, Vec<InputError>> {

@@ -16,7 +16,8 @@ const MOST_MIB: u64 = 16;
 pub struct UsageSeries {
     /// Seconds from the first, and what a whole pod uses from then on.
     samples: Vec<(u64, Pair)>,
-    seconds: u64,
+    pub seconds: u64,
+    pub empty_cells: usize,
     /// Each container's share of the pod, which is that of its template's requests.
     shares: Vec<(Name, [f64; 2])>,
 }
@@ -28,8 +29,10 @@ impl UsageSeries {
         let series =
             backtest::parse(&text::read_file(path, MOST_MIB)?, RESOURCES.map(|resource| requests.get(resource)));
         let fault = |line, message| InputError { file: path.display().to_string(), line, message };
-        let samples = series.map_err(|(line, cause)| fault(line, cause.to_string()))?.samples;
-        Self::new(&samples, template).ok_or_else(|| fault(None, "it has no sample".into()))
+        let backtest::Series { samples, empty_cells } =
+            series.map_err(|(line, cause)| fault(line, cause.to_string()))?;
+        let read = Self::new(&samples, template).ok_or_else(|| fault(None, "it has no sample".into()))?;
+        Ok(Self { empty_cells, ..read })
     }
 
     /// `samples` are oldest first. `None` if there is none.
@@ -44,6 +47,7 @@ impl UsageSeries {
         };
         let span = last.abs_diff(first);
         Some(Self {
+            empty_cells: 0,
             samples: samples.iter().map(|(time, used)| (time.abs_diff(first), *used)).collect(),
             seconds: (span + span / (samples.len() as u64 - 1).max(1)).max(1),
             shares: running()

@@ -5,6 +5,7 @@
 
 mod cluster;
 pub mod convert;
+pub mod costs;
 mod key;
 mod resources;
 pub mod vertical;

@@ -4,6 +4,7 @@ mod arguments;
 mod backtest;
 mod cleanup;
 mod cluster;
+mod costs;
 mod deciding;
 mod explain;
 mod fetch;

@@ -133,7 +133,18 @@ impl SceneOptions {
             notes.extend(better_catalog(&cluster));
         }
         let nodes = cluster.nodes().values().map(|node| &node.labels).collect_vec();
-        let catalogs = node_classes::catalogs(&ec2_classes, &catalog, &nodes, &self.gates, &mut notes);
+        let (catalogs, faults) = node_classes::catalogs(&ec2_classes, &catalog, &nodes, &self.gates, &mut notes);
+        if !self.files.is_empty() && !faults.is_empty() {
+            progress.end();
+            faults.iter().for_each(|fault| terminal::report_error(fault));
+            return Ok(None);
+        }
+        notes.extend(
+            faults
+                .iter()
+                .map(|fault| format!("{fault}. It is left out, and `tonnage run` would launch nothing from it.")),
+        );
+        notes.extend(node_classes::misspelt(cluster.pools()));
         if !self.files.is_empty() {
             let known = ec2_classes.iter().filter_map(|class| class["metadata"]["name"].as_str()).collect_vec();
             notes.extend(node_classes::missing(cluster.pools().values(), &known));
@@ -259,7 +270,9 @@ pub fn flight_of(cluster: &ClusterState, host: &Host) -> Option<&'static str> {
 }
 
 pub fn unpriced_note(nodes: usize) -> Option<String> {
-    (nodes > 0).then(|| format!("Nodes whose type is not in the catalog count as free: {nodes}."))
+    (nodes > 0).then(|| {
+        format!("Nodes that the catalog has no price for, by type, zone or capacity type, count as free: {nodes}.")
+    })
 }
 
 pub fn solve(snapshot: &Snapshot) -> anyhow::Result<Plan> {

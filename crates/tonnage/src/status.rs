@@ -13,10 +13,12 @@ use tonnage_api::requests::Stage;
 use tonnage_controller::{GROUP_LEASE, KARPENTER_LEASE, OWN_LEASE};
 use tonnage_model::{Name, Price, Resources, keys};
 use tonnage_state::convert::resources;
+use tonnage_state::costs::Costs;
 use tonnage_state::{ClusterState, Host};
 use tonnage_vertical::Forecast;
 
 use crate::cluster::living_holder;
+use crate::costs::{self, Breakdown, CostOptions};
 use crate::requests::Requests;
 use crate::scene::{Scene, SceneOptions, flight_of, unpriced_note};
 use crate::terminal::{self, Format, Progress, counted, hourly, inert, signed, table};
@@ -30,6 +32,8 @@ pub struct Options {
     /// The form of the answer
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
+    #[command(flatten)]
+    costs: CostOptions,
 }
 
 /// The JSON form is a public surface: fields may be added, never changed.
@@ -43,6 +47,7 @@ struct Status {
     pending_pods: usize,
     in_flight: Vec<Flight>,
     resizes: Vec<Resize>,
+    costs: Vec<Breakdown>,
     notes: Vec<String>,
 }
 
@@ -233,6 +238,7 @@ fn render(status: &Status, is_live: bool) -> String {
             .then(|| table(["POOL", "NODES", "PODS", "CPU REQUESTED", "MEMORY REQUESTED", "PER HOUR"], 1, pools)),
         (!status.node_groups.is_empty())
             .then(|| table(["NODE GROUP", "STATE", "READY", "TARGET", "MIN", "MAX"], 2, groups)),
+        costs::tables(&status.costs),
         (!status.in_flight.is_empty()).then(|| table(["IN FLIGHT", "STATE"], 2, flights)),
         (!status.resizes.is_empty()).then(|| {
             let rows = status.resizes.iter().take(MOST_ROWS).map(Resize::row);
@@ -263,6 +269,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         pending_pods: scene.cluster.all_pods().filter(|(_, pod)| pod.node.is_none() && pod.deleted.is_none()).count(),
         in_flight: in_flight(&scene.cluster),
         resizes: crate::resizes::due(&mut scene).into_iter().map(Resize::new).collect(),
+        costs: options.costs.breakdowns(|groupings| Costs::of(&scene.cluster, groupings)),
         notes: scene.notes,
     };
     progress.end();

@@ -38,6 +38,8 @@ pub enum Error {
     Token { path: PathBuf, source: std::io::Error },
     #[error(transparent)]
     Http(#[from] http::Error),
+    #[error("cannot reach {origin}: {}{}", crate::root_cause(source), if source.is_timeout() { "" } else { ". Check the port, and http or https" })]
+    Unanswered { origin: String, source: reqwest::Error },
     #[error("the answer for {metric} has the status {status}: {cause}")]
     Refused { metric: String, status: u16, cause: String },
 }
@@ -90,7 +92,7 @@ impl Error {
         match self {
             Self::Refused { status: 400, cause, .. } => ["limit", "exceed"].iter().any(|word| cause.contains(word)),
             Self::Refused { status, .. } => matches!(status, 413 | 422 | 429 | 502..=504),
-            Self::Http(http::Error::Unanswered { source, .. }) => source.is_timeout() && !source.is_connect(),
+            Self::Unanswered { source, .. } => source.is_timeout() && !source.is_connect(),
             Self::Http(http::Error::TooLarge) => true,
             _ => false,
         }
@@ -114,12 +116,20 @@ impl Prometheus {
                 request.bearer_auth(token.trim())
             }
         };
-        let reply = http::send(request).await?;
+        let reply = http::send(request).await.map_err(|error| match error {
+            http::Error::Unanswered { source, .. } => {
+                Error::Unanswered { origin: self.url.origin().ascii_serialization(), source }
+            }
+            other => other.into(),
+        })?;
         let cause = match (reply.status, serde_json::from_slice(&reply.body)) {
             (200, Ok(Answer { data: Some(data), .. })) => return Ok(data.result),
             (401 | 403, _) => "check the credentials".into(),
             (_, Ok(Answer { error, .. })) if !error.is_empty() => error,
-            _ => "it is not Prometheus's query API".into(),
+            _ => format!(
+                "it is not Prometheus's query API, which is looked for at {}/api/v1",
+                self.url.path().trim_end_matches('/')
+            ),
         };
         Err(Error::Refused { metric: metric.into(), status: reply.status, cause })
     }

@@ -84,6 +84,11 @@ impl Past {
         self.workloads.iter().map(|(namespace, _)| namespace)
     }
 
+    /// Whether no series has been of any of its workloads.
+    pub fn is_empty(&self) -> bool {
+        self.learned.iter().all(BTreeMap::is_empty)
+    }
+
     pub fn has_pod(&self, namespace: &str, pod: &str) -> bool {
         !self.names.of(namespace, pod).is_empty()
     }

@@ -3,6 +3,7 @@
 use prometheus::{GaugeVec, Result};
 use tonnage_decide::State;
 use tonnage_model::{Price, Reason, Resources};
+use tonnage_state::costs::Costs;
 use tonnage_state::{ClusterState, convert};
 
 use super::units::{in_units, seconds_since};
@@ -21,7 +22,25 @@ pub fn describe(context: &Context, state: &mut State, all: &mut Registry) -> Res
     pools(&mut state.cluster, all)?;
     budgets(&state.cluster, all)?;
     utilization(&state.cluster, all)?;
-    waiting(&state.cluster, !context.suppliers.has_groups() || state.groups.is_priced, all)
+    let is_priced = !context.suppliers.has_groups() || state.groups.is_priced;
+    costs(is_priced.then(|| Costs::of(&state.cluster, &context.settings.cost_groupings)), all)?;
+    waiting(&state.cluster, is_priced, all)
+}
+
+fn costs(costs: Option<Costs>, all: &mut Registry) -> Result<()> {
+    let help = "The price of the nodes, shared out by requests as --cost-by groups them.";
+    let gauge = all.gauge("tonnage_cost_dollars_per_hour", help, &["by", "payer"])?;
+    for (grouping, payers) in costs.iter().flat_map(|costs| &costs.payers) {
+        let by = grouping.to_string();
+        for (payer, dollars) in payers {
+            gauge.with_label_values(&[by.as_str(), payer]).set(*dollars);
+        }
+    }
+    all.set(
+        "tonnage_idle_dollars_per_hour",
+        "The price of the room that no pod requests.",
+        costs.map(|costs| costs.idle),
+    )
 }
 
 fn set_each(gauge: &GaugeVec, pool: &str, amounts: &Resources) {

@@ -14,6 +14,8 @@ use crate::selectors::reservations::Reservation;
 use crate::types::hardware::Hardware;
 use crate::types::sizing::{Overhead, Sizing};
 
+const API_VERSION: &str = "karpenter.k8s.aws/v1";
+
 /// On a class: `id=count` for each of its reservations, with commas between, since its status has no counts. Where
 /// there is no status, `id=count:type:zone`.
 pub const RESERVATIONS: &str = "tonnage.dev/reservations";
@@ -93,6 +95,9 @@ pub fn apply(
     held: &[&Labels],
     uses_reservations: bool,
 ) -> Result<(Catalog, Vec<String>), FieldError> {
+    if let Some(version) = object.given("apiVersion").filter(|version| *version != API_VERSION) {
+        return Err(FieldError::new("apiVersion", format!("{version} is not served; write {API_VERSION}")));
+    }
     let class = Class::read(object["metadata"].text("name"), &object["spec"])?;
     let (sizing, mut catalog, mut notes) = (Sizing::of(&class, Overhead::default()), base.clone(), Vec::new());
     let zones: Vec<_> = object["status"].list("subnets").iter().map(|subnet| subnet.text("zone")).collect();

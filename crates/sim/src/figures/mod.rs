@@ -10,9 +10,9 @@ use crate::store::OwnerKind;
 pub use floor::Floor;
 pub use report::{Figures, Moves, Outages, Period};
 use rustc_hash::FxHashMap;
-use series::{Gauge, PERIODS, period_of, period_start};
+use series::{Gauge, Hourly, PERIODS, period_of, period_start};
 use tonnage_decide::metric::{self, Sample};
-use tonnage_model::{Name, Price};
+use tonnage_model::{Name, Price, keys};
 
 use crate::cloud::MachineEvent;
 use crate::store::{Change, Owner, OwnerId, Pod};
@@ -37,7 +37,9 @@ impl WorkloadCounts {
 pub struct Meter {
     end: Time,
     floor: Option<Floor>,
-    prices: FxHashMap<Name, Price>,
+    /// By machine, with whether it is on demand.
+    prices: FxHashMap<Name, (Price, bool)>,
+    on_demand: Hourly,
     workloads: FxHashMap<OwnerId, WorkloadCounts>,
     /// The sums of [`WorkloadCounts::exposure`].
     exposure: [i32; 2],
@@ -65,6 +67,7 @@ impl Meter {
             end,
             floor,
             prices: FxHashMap::default(),
+            on_demand: Hourly::default(),
             workloads: FxHashMap::default(),
             exposure: [0; 2],
             price: Gauge::new(end),
@@ -84,7 +87,8 @@ impl Meter {
 
     pub fn note_machine(&mut self, event: &MachineEvent) {
         if let MachineEvent::Launched(machine) = event {
-            self.prices.insert(machine.name.clone(), machine.spec.price);
+            let is_on_demand = machine.spec.labels.get(keys::CAPACITY_TYPE).is_none_or(|kind| kind == "on-demand");
+            self.prices.insert(machine.name.clone(), (machine.spec.price, is_on_demand));
         }
     }
 
@@ -93,12 +97,11 @@ impl Meter {
             _ if now > self.end => {}
             Change::Node { before: None, after: Some(node) } => {
                 self.launched[period_of(self.end, now)] += 1;
-                self.nodes.add(now, 1.0);
-                self.price.add(now, self.prices.get(&node.name).map_or(0.0, |price| price.0 as f64));
+                self.count_node(now, self.prices.get(&node.name).copied(), 1.0);
             }
             Change::Node { before: Some(node), after: None } => {
-                self.nodes.add(now, -1.0);
-                self.price.add(now, -self.prices.remove(&node.name).map_or(0.0, |price| price.0 as f64));
+                let price = self.prices.remove(&node.name);
+                self.count_node(now, price, -1.0);
             }
             Change::Pod { before, after } => {
                 for (pod, sign) in [(before, -1), (after, 1)] {
@@ -110,6 +113,13 @@ impl Meter {
             Change::Owner { before, after } => self.note_owner(now, before.as_deref(), after.as_deref()),
             _ => {}
         }
+    }
+
+    fn count_node(&mut self, now: Time, price: Option<(Price, bool)>, sign: f64) {
+        let (price, is_on_demand) = price.unwrap_or_default();
+        self.nodes.add(now, sign);
+        self.price.add(now, sign * price.0 as f64);
+        self.on_demand.add(now, if is_on_demand { sign * price.0 as f64 } else { 0.0 });
     }
 
     fn count_pod(&mut self, now: Time, pod: &Pod, sign: i32) {
@@ -207,6 +217,7 @@ impl Meter {
             pending_pod_seconds: rounded(pending_pod_seconds),
             on_one_node: if replicated_seconds > 0.0 { rounded(exposed_seconds / replicated_seconds) } else { 0.0 },
             periods: (0..PERIODS).map(period).collect(),
+            on_demand_costs: self.on_demand.finish(self.end).into_iter().map(dollars).collect(),
         }
     }
 }

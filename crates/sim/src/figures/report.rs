@@ -54,4 +54,7 @@ pub struct Figures {
     /// Among workloads with several bound pods, the share that has them all on one node.
     pub on_one_node: f64,
     pub periods: Vec<Period>,
+    /// What the on-demand nodes cost in each hour. The last may be a part of one.
+    #[serde(skip)]
+    pub on_demand_costs: Vec<f64>,
 }

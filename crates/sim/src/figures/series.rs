@@ -64,3 +64,29 @@ impl Gauge {
         (self.areas.iter().sum(), self.areas.iter().map(|area| area / length).collect())
     }
 }
+
+/// What a price that changes in steps has come to in each hour of the clock.
+#[derive(Default)]
+pub struct Hourly {
+    price: f64,
+    since: Time,
+    costs: Vec<f64>,
+}
+
+impl Hourly {
+    pub fn add(&mut self, now: Time, change: f64) {
+        while self.since < now {
+            let hour = self.since.as_secs() / 3600;
+            let until = Duration::from_hours(hour + 1).min(now);
+            self.costs.resize(hour as usize + 1, 0.0);
+            self.costs[hour as usize] += self.price * (until - self.since).as_secs_f64() / 3600.0;
+            self.since = until;
+        }
+        self.price += change;
+    }
+
+    pub fn finish(mut self, end: Time) -> Vec<f64> {
+        self.add(end, 0.0);
+        self.costs
+    }
+}

@@ -59,7 +59,7 @@ fn a_bad_row_gets_its_line_and_cause() {
             "replicas,2",
             "t.csv:3: event: replicas is for a Deployment, StatefulSet or ReplicaSet, not for Job/default/task",
         ),
-        ("rollout", "restart", "t.csv:4: event: \"restart\" is not replicas, rollout, run or end"),
+        ("rollout", "restart", "t.csv:4: event: \"restart\" is not replicas, rollout, run, usage or end"),
         ("\n60,", "\n1,", "t.csv:4: seconds: 1 is earlier than the row above"),
         ("1200,,end,\n", "", "t.csv:4: there is no end row"),
         ("1200,,end,\n", "1200,,end,\n\n1300,task,run,1", "t.csv:7: it comes after the end row"),

@@ -205,8 +205,9 @@ impl<'s> CandidateFilter<'s> {
         if reason == Reason::Underutilized {
             if price.is_none() {
                 return stays(format!(
-                    "The catalog has no price for its type, {:?}.",
-                    node.labels.text(keys::INSTANCE_TYPE)
+                    "The catalog has no price for its type, {:?}, as {} in its zone.",
+                    node.labels.text(keys::INSTANCE_TYPE),
+                    node.labels.get(keys::CAPACITY_TYPE).map_or("on-demand", |kind| kind.as_str())
                 ));
             }
             if let Some(why) = self.why_too_soon(claim, record, node) {

@@ -143,6 +143,11 @@ impl ClusterState {
         self.now = now;
     }
 
+    /// Each one's labels.
+    pub fn namespaces(&self) -> &BTreeMap<Name, Labels> {
+        &self.namespaces
+    }
+
     pub fn pools(&self) -> &BTreeMap<Name, NodePool> {
         &self.pools
     }

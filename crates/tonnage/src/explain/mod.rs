@@ -136,7 +136,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         Subject::Pod(_) => pod::explain(case, &key, backoff(&events))?,
         Subject::Node(name) => node::explain(case, &find_host(&scene.cluster, name)?)?,
         Subject::NodePool(name) => node_pool::explain(case, name)?,
-        Subject::Autoscaler(_) => vertical::explain(&scene.cluster.autoscalers()[&key], &resizes),
+        Subject::Autoscaler(_) => vertical::explain(&scene.cluster, &scene.cluster.autoscalers()[&key], &resizes),
         Subject::Workload(kind, _) => workload::explain(&case, kind, &key, &resizes),
     };
     let latest = events.iter().take(MOST_EVENTS);

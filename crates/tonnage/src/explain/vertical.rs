@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 use tonnage_model::Resources;
-use tonnage_state::vertical::{Autoscaler, Mode, RESOURCES};
+use tonnage_state::ClusterState;
+use tonnage_state::vertical::{Autoscaler, Mode, RESOURCES, amount};
 use tonnage_vertical::Forecast;
 
 use super::Section;
@@ -47,6 +48,23 @@ fn recommendation(autoscaler: &Autoscaler) -> Vec<String> {
     each.chain(autoscaler.advice.is_empty().then(|| "It has none yet.".into())).collect()
 }
 
+/// What keeps its pods from their target for good, or for now.
+fn limits(cluster: &ClusterState, autoscaler: &Autoscaler) -> Vec<String> {
+    let workload = cluster.workloads().remove(&(autoscaler.key.namespace.clone(), autoscaler.target.clone()));
+    let sizing = workload.and_then(|workload| workload.sizing);
+    let containers =
+        sizing.iter().flat_map(|sizing| &sizing.containers).filter(|it| autoscaler.policy(&it.name).keeps_limits);
+    let capped = containers.cartesian_product(0..2).filter_map(|(container, at)| {
+        let (limit, target) =
+            (amount(at, container.ask.limits[at]?), autoscaler.advice_for(&container.name, at)?.target);
+        let words = Resources::describe(RESOURCES[at], limit);
+        (target > limit)
+            .then(|| format!("{} gets no more than its limit of {words}. Raise that in its template.", container.name))
+    });
+    let waits = autoscaler.has_short_history && (autoscaler.is_generated || autoscaler.wants_adaptive);
+    capped.chain(waits.then(|| "No request is lowered until it has a day of history.".into())).collect()
+}
+
 fn changes(autoscaler: &Autoscaler, resizes: &[Forecast]) -> Vec<String> {
     let own = resizes.iter().filter(|resize| resize.autoscaler == autoscaler.key).collect_vec();
     let each = own.iter().take(MOST_PODS).map(|Forecast { pod, action, from, to, hold, .. }| {
@@ -60,7 +78,7 @@ fn changes(autoscaler: &Autoscaler, resizes: &[Forecast]) -> Vec<String> {
         0 if matches!(autoscaler.mode, Mode::Off | Mode::Initial) => {
             Some("None: its mode changes no running pod.".into())
         }
-        0 => Some("None is far enough from the recommendation.".into()),
+        0 => Some("None is due.".into()),
         count => {
             (count > MOST_PODS).then(|| format!("{} more; `tonnage status -o json` lists them all.", count - MOST_PODS))
         }
@@ -68,10 +86,10 @@ fn changes(autoscaler: &Autoscaler, resizes: &[Forecast]) -> Vec<String> {
     each.chain(rest).collect()
 }
 
-pub fn explain(autoscaler: &Autoscaler, resizes: &[Forecast]) -> Vec<Section> {
+pub fn explain(cluster: &ClusterState, autoscaler: &Autoscaler, resizes: &[Forecast]) -> Vec<Section> {
     vec![
         (format!("VerticalPodAutoscaler {}", autoscaler.key), facts(autoscaler)),
         ("Its recommendation".into(), recommendation(autoscaler)),
-        ("Pods that would change".into(), changes(autoscaler, resizes)),
+        ("Pods that would change".into(), [changes(autoscaler, resizes), limits(cluster, autoscaler)].concat()),
     ]
 }

@@ -36,5 +36,9 @@ pub fn explain(case: &Case, kind: &str, key: &Key, resizes: &[Forecast]) -> Vec<
         };
         ("What sizes it".into(), vec!["It has no VerticalPodAutoscaler.".into(), why])
     });
-    [own].into_iter().chain(without).chain(autoscalers.iter().flat_map(|it| vertical::explain(it, resizes))).collect()
+    [own]
+        .into_iter()
+        .chain(without)
+        .chain(autoscalers.iter().flat_map(|it| vertical::explain(case.cluster, it, resizes)))
+        .collect()
 }

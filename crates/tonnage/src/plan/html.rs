@@ -4,9 +4,10 @@ use itertools::Itertools;
 use maud::{Markup, html};
 use tonnage_manifests::files::WARNING;
 use tonnage_model::Name;
+use tonnage_state::costs::Costs;
 
 use super::consolidation::Consolidation;
-use super::packing::{Fate, Packing, Tile, by_namespace, by_pool};
+use super::packing::{Fate, Packing, Tile, by_pool, ranked};
 use super::report::Report;
 use super::table;
 use crate::page::page;
@@ -133,11 +134,11 @@ fn headline(report: &Report) -> Markup {
     } }
 }
 
-pub fn render(report: &Report, Packing { before, after }: &Packing) -> String {
-    let (pools, namespaces) = (by_pool(after), by_namespace(after));
+pub fn render(report: &Report, Packing { before, after }: &Packing, by_namespace: &Costs) -> String {
+    let of_namespaces = by_namespace.payers.iter().flat_map(|(_, payers)| payers);
+    let (pools, namespaces) = (by_pool(after), ranked(of_namespaces.map(|(name, dollars)| (name, *dollars))));
     let palette = Palette(namespaces.iter().take(COLOURS).map(|(name, _)| *name).collect());
-    let [total, requested] = [&pools, &namespaces].map(|all| all.iter().map(|entry| entry.1).sum::<f64>());
-    let idle = Some(("(not requested)".into(), (total - requested).max(0.0), "free".into()));
+    let idle = Some(("(not requested)".into(), by_namespace.idle, "free".into()));
     let unplaced =
         report.unschedulable.iter().map(|left| [left.workload.into(), left.count.to_string(), left.reason.into()]);
     let unplaced_pods = counted(report.unschedulable.iter().map(|left| left.count as usize).sum(), "pod");
@@ -157,9 +158,12 @@ pub fn render(report: &Report, Packing { before, after }: &Packing) -> String {
             section #namespaces {
                 h2 { "An hour by namespace" }
                 (ranking(&namespaces, |name| format!("c{}", palette.colour(name)), idle))
-                p.faint { "Half of a node's price is shared out by CPU requests, and half by memory requests." }
+                p.faint { "A node's price is shared out in equal parts by requests for CPU, for memory and for any GPUs." }
             }
         } }
+        @for breakdown in report.costs.iter().filter(|_| !after.is_empty()) {
+            (listing(&format!("Who pays, by {}", inert(&breakdown.by)), ["Payer", "An hour", "A month"], breakdown.rows()))
+        }
         @if before.len() + after.len() > 0 { section #packing {
             h2 { "Packing" }
             p.faint {

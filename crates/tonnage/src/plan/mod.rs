@@ -5,6 +5,7 @@ mod counts;
 mod doubts;
 mod html;
 mod packing;
+mod payers;
 mod report;
 pub mod requests;
 mod rightsizing;
@@ -18,6 +19,7 @@ use anyhow::bail;
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
 use report::Report;
+use tonnage_state::costs::Grouping;
 use tonnage_state::{DisruptionPolicy, Pending};
 
 use crate::options::{PolicyOptions, SavingsOptions};
@@ -48,6 +50,8 @@ pub struct Options {
     output: Format,
     #[command(flatten)]
     policy: PolicyOptions,
+    #[command(flatten)]
+    costs: crate::costs::CostOptions,
 
     /// Also show which nodes would be removed or replaced, what that saves, and why each other one stays
     #[arg(long, help_heading = "Consolidation")]
@@ -100,6 +104,9 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let moves = options.consolidate.then(|| consolidation::extend(&cluster, &mut view, &mut plan, &policy, &mut notes));
     let removed = moves.iter().flat_map(|found| &found.removed_nodes).map(|node| node.name.as_str()).collect();
     let steady = scheduled::Steady::of(&plan);
+    let count = |groupings: &[Grouping]| payers::of_plan(&cluster, &view.snapshot, &plan, &removed, groupings);
+    let costs = options.costs.breakdowns(count);
+    let for_page = matches!(options.output, Format::Html).then(|| count(&[Grouping::Namespace]));
     let runs = scheduled::extend(later, &triggers, (first_moved, removed), &mut view.snapshot, &mut plan)?;
     let crowded = plan.preemptions.iter().map(|preemption| preemption.target).unique().count();
     if crowded > 0 {
@@ -109,17 +116,18 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let rightsizing = options.rightsizing.rightsize.then(find).transpose()?;
     let report = Report {
         rightsizing,
+        costs,
         spreading: Some(spreading),
         steady,
         scheduled: &runs,
         ..Report::new(&view, &plan, &answers, moves.as_ref(), &skipped, &notes)
     };
     progress.end();
-    terminal::print(&match (options.output, &report.rightsizing) {
-        (Format::Csv, Some(found)) => rightsizing::sheet::render(found)?,
-        (Format::Patches, Some(found)) => rightsizing::patches::render(found)?,
-        (Format::Html, _) => html::render(&report, &packing::Packing::new(&cluster, &view, &plan, &report)),
-        (Format::Json, _) => serde_json::to_string_pretty(&report)? + "\n",
+    terminal::print(&match (options.output, &report.rightsizing, &for_page) {
+        (Format::Csv, Some(found), _) => rightsizing::sheet::render(found)?,
+        (Format::Patches, Some(found), _) => rightsizing::patches::render(found)?,
+        (_, _, Some(costs)) => html::render(&report, &packing::Packing::new(&cluster, &view, &plan, &report), costs),
+        (Format::Json, ..) => serde_json::to_string_pretty(&report)? + "\n",
         _ => table::render(&report),
     })?;
     if matches!(options.output, Format::Csv | Format::Patches) {

@@ -87,21 +87,11 @@ impl Packing {
 }
 
 /// Dearest first.
-fn ranked<'t>(prices: impl Iterator<Item = (&'t Name, f64)>) -> Vec<(&'t Name, f64)> {
+pub fn ranked<'t>(prices: impl Iterator<Item = (&'t Name, f64)>) -> Vec<(&'t Name, f64)> {
     let sums = prices.into_grouping_map().sum().into_iter();
     sums.sorted_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(b.0))).collect()
 }
 
 pub fn by_pool(tiles: &[Tile]) -> Vec<(&Name, f64)> {
     ranked(tiles.iter().map(|tile| (&tile.pool, tile.price)))
-}
-
-/// Half of a node's price is for its CPU, and half for its memory. What nobody requests is left out.
-pub fn by_namespace(tiles: &[Tile]) -> Vec<(&Name, f64)> {
-    ranked(tiles.iter().flat_map(|tile| {
-        let whole = tile.filled().map(|filled| filled.max(1.0));
-        tile.tenants
-            .iter()
-            .map(move |(name, (_, shares))| (name, tile.price * (shares[0] / whole[0] + shares[1] / whole[1]) / 2.0))
-    }))
 }

@@ -28,6 +28,7 @@ pub struct Report<'a> {
     pub consolidation: Option<&'a Consolidation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rightsizing: Option<Rightsizing>,
+    pub costs: Vec<crate::costs::Breakdown>,
     pub provisioning_requests: &'a [Answer],
     pub unschedulable: Vec<Unschedulable<'a>>,
     pub skipped: &'a BTreeMap<String, usize>,
@@ -121,6 +122,7 @@ impl<'a> Report<'a> {
             removed_nodes: consolidation.map_or(&[], |found| &found.removed_nodes),
             consolidation,
             rightsizing: None,
+            costs: Vec::new(),
             provisioning_requests,
             unschedulable: unschedulable
                 .map(|((workload, reason), count)| Unschedulable { workload, count, reason })

@@ -222,6 +222,7 @@ pub fn render(report: &Report) -> String {
             .map(|summary| format!("{}\n\n{summary}", table(scheduled, 2, scheduled_rows(report)))),
         (!report.unschedulable.is_empty()).then(|| unschedulable(report)),
         refusals(report),
+        crate::costs::tables(&report.costs),
         report.rightsizing.as_ref().map(super::rightsizing::table::render),
         (!notes.is_empty()).then_some(notes),
     ];

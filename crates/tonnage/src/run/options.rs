@@ -149,6 +149,7 @@ impl Options {
             calls_per_second: self.kube_client_qps,
             call_burst: self.kube_client_burst,
             reports_cluster_state: !serving.disable_cluster_state_observability.unwrap_or(has_only_groups),
+            cost_groupings: serving.cost_by.clone(),
             metrics_address,
             health_address,
             shared_address,

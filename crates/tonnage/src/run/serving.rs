@@ -23,6 +23,10 @@ pub struct Serving {
     #[arg(long, env, value_name = "BOOL", default_missing_value = "true", num_args = 0..=1)]
     #[arg(action = ArgAction::Set, value_parser = tonnage_decide::switch, hide_possible_values = true)]
     pub disable_cluster_state_observability: Option<bool>,
+    /// What the metric tonnage_cost_dollars_per_hour has a series for: namespace, workload or label:KEY, with commas
+    /// between
+    #[arg(long, value_name = "GROUPINGS", value_delimiter = ',', default_value = "namespace")]
+    pub cost_by: Vec<tonnage_state::costs::Grouping>,
 }
 
 fn address(text: &str) -> Result<(Option<IpAddr>, u16), &'static str> {

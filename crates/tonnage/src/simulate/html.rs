@@ -56,6 +56,9 @@ pub fn render(report: &Report) -> String {
         @if let Some(both) = &report.rightsizing {
             (listing("Rightsizing", [super::rightsizing::Comparison::HEADER.map(String::from)].into_iter().chain(both.rows())))
         }
+        @if let Some(advice) = &report.commitment {
+            (listing(&advice.headline(), [super::commitment::Advice::HEADER.map(String::from)].into_iter().chain(advice.rows())))
+        }
         @if let Some(levels) = &report.levels {
             (listing("From calm to cheap", [super::levels::HEADER.map(String::from)].into_iter().chain(levels.iter().map(|level| level.row()))))
         }

@@ -1,9 +1,10 @@
 //! The same timeline at each level of consolidation.
 
 use serde::Serialize;
-use tonnage_sim::{Options, Outages, Outcome, Scenario, Timeline, Violation};
+use tonnage_sim::{Options, Scenario, Timeline};
 use tonnage_state::convert::Level;
 
+use super::totals::Totals;
 use crate::terminal::signed;
 
 pub const HEADER: [&str; 7] = ["LEVEL", "PRICE/H", "COST", "LAUNCHED", "EVICTIONS", "OUTAGES", "PENDING POD-SECONDS"];
@@ -12,13 +13,8 @@ pub const HEADER: [&str; 7] = ["LEVEL", "PRICE/H", "COST", "LAUNCHED", "EVICTION
 #[serde(rename_all = "camelCase")]
 pub struct AtLevel {
     level: u8,
-    mean_price_per_hour: f64,
-    cost: f64,
-    launched: u64,
-    evictions: u64,
-    outages: Outages,
-    pending_pod_seconds: f64,
-    pub violations: Vec<Violation>,
+    #[serde(flatten)]
+    pub totals: Totals,
 }
 
 /// Every pool gets each level in turn, whatever its own is.
@@ -27,17 +23,7 @@ pub fn compare(scenario: &Scenario, timeline: &Timeline, options: &Options) -> a
         let (mut scenario, options) = (scenario.clone(), Options { skips_floor: true, ..options.clone() });
         scenario.set_level(level);
         let played = tonnage_sim::simulate(&scenario, timeline, &options, &mut |_| {});
-        let Outcome { figures, violations, .. } = played.map_err(|error| anyhow::anyhow!("{error}"))?;
-        Ok(AtLevel {
-            level: level.number(),
-            mean_price_per_hour: figures.mean_price_per_hour,
-            cost: figures.cost,
-            launched: figures.launched,
-            evictions: figures.evictions,
-            outages: figures.outages,
-            pending_pod_seconds: figures.pending_pod_seconds,
-            violations,
-        })
+        Ok(AtLevel { level: level.number(), totals: Totals::of(&played.map_err(|error| anyhow::anyhow!("{error}"))?) })
     };
     std::thread::scope(|scope| {
         let running = Level::ALL.map(|level| scope.spawn(move || play(level)));
@@ -56,14 +42,15 @@ impl AtLevel {
             5 => " (cheap)",
             _ => "",
         };
+        let totals = &self.totals;
         [
             format!("{}{name}", self.level),
-            signed(self.mean_price_per_hour),
-            signed(self.cost),
-            self.launched.to_string(),
-            self.evictions.to_string(),
-            (self.outages.single + self.outages.replicated).to_string(),
-            format!("{:.0}", self.pending_pod_seconds),
+            signed(totals.mean_price_per_hour),
+            signed(totals.cost),
+            totals.launched.to_string(),
+            totals.evictions.to_string(),
+            totals.outages().to_string(),
+            format!("{:.0}", totals.pending_pod_seconds),
         ]
     }
 }

@@ -2,11 +2,13 @@
 
 pub mod bill;
 mod chart;
+mod commitment;
 mod html;
 mod levels;
 mod report;
 mod rightsizing;
 mod table;
+mod totals;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -55,6 +57,9 @@ pub struct Options {
     /// Also play the timeline with every pool at each --consolidation-level, and show the trade
     #[arg(long)]
     compare_levels: bool,
+    /// Also show which hourly commitment to a savings plan with this discount would have given the lowest bill
+    #[arg(long, value_name = "PERCENT", value_parser = commitment::discount)]
+    commitment_discount: Option<f64>,
     /// generic, aws, azure, kwok, or a CSV file
     #[arg(long, value_name = "NAME|FILE", default_value = "generic")]
     catalog: String,
@@ -108,7 +113,15 @@ impl Options {
         // The simulator makes an empty class for a pool whose own is not among the files.
         let (absent, written): (Vec<_>, Vec<_>) = classes.partition(|class| class["spec"] == serde_json::json!({}));
         notes.extend(absent.iter().filter_map(|class| class["metadata"]["name"].as_str()).map(node_classes::absence));
-        scenario.class_catalogs = node_classes::catalogs(written, &catalog, &[], &self.deciding.gates, &mut notes);
+        let (catalogs, faults) = node_classes::catalogs(written, &catalog, &[], &self.deciding.gates, &mut notes);
+        if !faults.is_empty() {
+            let file = self.files.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
+            return Err(faults
+                .into_iter()
+                .map(|message| InputError { file: file.clone(), line: None, message })
+                .collect());
+        }
+        scenario.class_catalogs = catalogs;
         scenario.notes.extend(notes);
         scenario.default_spread = settings.default_spread.clone();
         if let Some(TimeOrNever(time)) = self.consolidate_after {
@@ -124,6 +137,7 @@ impl Options {
                 .push("No node joins, since --boot-time is longer than the time that it has to register.".into());
         }
         let timeline = Timeline::read(&self.timeline, &scenario)?;
+        scenario.notes.extend(self.rightsizing.notes(&timeline));
         let beside = || Some(self.timeline.with_file_name(bill::FILE)).filter(|path| path.is_file());
         let path = self.bill.clone().or_else(beside);
         scenario.notes.extend(path.iter().map(|path| {
@@ -150,7 +164,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let timings = Timings { boot: options.boot_time, start_up: options.start_up_time };
     let (seed, faults, sizing) = (options.seed, options.faults, &options.rightsizing);
     anyhow::ensure!(
-        !sizing.rightsize || timeline.has_usage(),
+        !sizing.rightsize || timeline.usage().next().is_some(),
         "--rightsize: the timeline has no usage row, such as 0,web,usage,web.csv"
     );
     let run = tonnage_sim::Options {
@@ -183,7 +197,8 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     progress.end();
 
     let recorded = bill.map(|bill| bill.beside(&outcome.figures));
-    let report = Report { outcome: &outcome, notes: &scenario.notes, recorded, levels, rightsizing };
+    let commitment = options.commitment_discount.map(|discount| commitment::Advice::new(&outcome.figures, discount));
+    let report = Report { commitment, outcome: &outcome, notes: &scenario.notes, recorded, levels, rightsizing };
     terminal::print(&match options.output {
         Format::Table => table::render(&report),
         Format::Html => html::render(&report),

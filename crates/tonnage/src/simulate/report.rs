@@ -16,6 +16,8 @@ pub struct Report<'r> {
     pub levels: Option<Vec<super::levels::AtLevel>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rightsizing: Option<super::rightsizing::Comparison>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commitment: Option<super::commitment::Advice>,
     #[serde(flatten)]
     pub outcome: &'r Outcome,
 }
@@ -86,8 +88,8 @@ impl Report<'_> {
     /// Why the exit status is 1.
     pub fn problems(&self) -> Vec<String> {
         let Outcome { violations, pending_at_end, seed, .. } = self.outcome;
-        let at_levels = self.levels.iter().flatten().flat_map(|level| &level.violations);
-        let with_rightsizing = self.rightsizing.iter().flat_map(|both| &both.with.violations);
+        let at_levels = self.levels.iter().flatten().flat_map(|level| &level.totals.violations);
+        let with_rightsizing = self.rightsizing.iter().flat_map(|both| &both.with.totals.violations);
         let violations: Vec<_> = violations.iter().chain(at_levels).chain(with_rightsizing).collect();
         let broken = violations.iter().map(|violation| {
             format!(

@@ -5,10 +5,11 @@ use std::time::Duration;
 use clap::Args;
 use serde::Serialize;
 use tonnage_decide::VerticalSettings;
-use tonnage_sim::{Fit, Options, Outages, Outcome, Scenario, Timeline, Violation};
+use tonnage_sim::{Fit, Options, Outcome, Scenario, Timeline};
 use tonnage_state::vertical::Gates;
 use tonnage_vertical::{Estimator, Tuning, switch};
 
+use super::totals::Totals;
 use crate::terminal::signed;
 
 #[derive(Args)]
@@ -31,15 +32,11 @@ pub struct Flags {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Side {
-    mean_price_per_hour: f64,
-    cost: f64,
-    launched: u64,
-    evictions: u64,
-    outages: Outages,
-    pending_pod_seconds: f64,
+    #[serde(flatten)]
+    pub totals: Totals,
     cpu: Fit,
     memory: Fit,
-    pub violations: Vec<Violation>,
+
     /// For each period.
     pub prices_per_hour: Vec<f64>,
 }
@@ -51,6 +48,23 @@ pub struct Comparison {
 }
 
 impl Flags {
+    pub fn notes(&self, timeline: &Timeline) -> impl Iterator<Item = String> {
+        let (played, empty) =
+            (timeline.end + self.warm_up.unwrap_or_default(), timeline.usage().map(|it| it.empty_cells).sum::<usize>());
+        let repeated = timeline.usage().filter(|series| series.seconds < played.as_secs()).count();
+        let notes = [
+            (empty > 0)
+                .then(|| format!("Empty cells in the usage series, which the row before stands in for: {empty}.")),
+            (repeated > 0).then(|| {
+                format!("Usage series that repeat, since they are shorter than --warm-up and the timeline: {repeated}.")
+            }),
+            (self.rightsize && self.warm_up.is_none()).then(|| {
+                "Rightsizing lowers nothing on its first day. To start it with a history, pass --warm-up.".into()
+            }),
+        ];
+        notes.into_iter().flatten()
+    }
+
     pub fn of_simulator(&self) -> tonnage_sim::Rightsizing {
         tonnage_sim::Rightsizing { warm_up: self.warm_up.unwrap_or_default(), tuning: self.tuning.clone() }
     }
@@ -70,18 +84,12 @@ impl Flags {
 }
 
 impl Side {
-    fn new(Outcome { figures, violations, fit, .. }: &Outcome) -> Self {
+    fn new(outcome @ Outcome { figures, fit, .. }: &Outcome) -> Self {
         let [cpu, memory] = fit.unwrap_or_default();
         Self {
-            mean_price_per_hour: figures.mean_price_per_hour,
-            cost: figures.cost,
-            launched: figures.launched,
-            evictions: figures.evictions,
-            outages: figures.outages,
-            pending_pod_seconds: figures.pending_pod_seconds,
+            totals: Totals::of(outcome),
             cpu,
             memory,
-            violations: violations.clone(),
             prices_per_hour: figures.periods.iter().map(|period| period.price_per_hour).collect(),
         }
     }
@@ -95,10 +103,10 @@ impl Comparison {
     }
 
     pub fn headline(&self) -> String {
-        let change = 100.0 * (self.with.cost / self.without.cost.max(1e-9) - 1.0);
+        let change = 100.0 * (self.with.totals.cost / self.without.totals.cost.max(1e-9) - 1.0);
         format!(
             "With rightsizing it costs {}, {:.1}% {}.",
-            signed(self.with.cost),
+            signed(self.with.totals.cost),
             change.abs(),
             if change < 0.0 { "less" } else { "more" }
         )
@@ -108,11 +116,11 @@ impl Comparison {
         let row = |name: &str, of: &dyn Fn(&Side) -> String| [name.into(), of(&self.without), of(&self.with)];
         let percent = |share: f64| format!("{:.2}%", 100.0 * share);
         [
-            row("Price an hour", &|side| signed(side.mean_price_per_hour)),
-            row("Nodes launched", &|side| side.launched.to_string()),
-            row("Evictions", &|side| side.evictions.to_string()),
-            row("Outages", &|side| (side.outages.single + side.outages.replicated).to_string()),
-            row("Pending pod-seconds", &|side| format!("{:.0}", side.pending_pod_seconds)),
+            row("Price an hour", &|side| signed(side.totals.mean_price_per_hour)),
+            row("Nodes launched", &|side| side.totals.launched.to_string()),
+            row("Evictions", &|side| side.totals.evictions.to_string()),
+            row("Outages", &|side| side.totals.outages().to_string()),
+            row("Pending pod-seconds", &|side| format!("{:.0}", side.totals.pending_pod_seconds)),
             row("CPU unused", &|side| percent(side.cpu.slack)),
             row("Time over the CPU request", &|side| percent(side.cpu.time_over)),
             row("Memory unused", &|side| percent(side.memory.slack)),

@@ -36,6 +36,9 @@ pub fn render(report: &Report) -> String {
     if let Some(both) = &report.rightsizing {
         parts.extend([table(Comparison::HEADER, 1, both.rows()), both.headline()]);
     }
+    if let Some(advice) = &report.commitment {
+        parts.extend([table(super::commitment::Advice::HEADER, 1, advice.rows()), advice.headline()]);
+    }
     if let Some(levels) = &report.levels {
         parts.push(table(super::levels::HEADER, 1, levels.iter().map(|level| level.row())));
     }

@@ -4,6 +4,7 @@ mod backtest;
 mod bad_input;
 mod catalogs;
 mod consolidation;
+mod costs;
 mod custom_workloads;
 mod daemons;
 mod existing;

@@ -35,8 +35,15 @@ fn a_reservation_is_used_up_to_its_stated_size() {
 
 #[test]
 fn a_bad_class_is_named_with_its_field() {
-    let notes = with_class(class("kubelet: {maxPod: 110}"), pod("p", "")).notes();
-    assert!(notes.contains("EC2NodeClass default is left out") && notes.contains("spec.kubelet.maxPod"), "{notes}");
+    for (class, cause) in [
+        (class("kubelet: {maxPod: 110}"), "EC2NodeClass default: spec.kubelet.maxPod"),
+        (class("").set("", "apiVersion: karpenter.k8s.aws/v1beta1"), "apiVersion"),
+    ] {
+        let outcome = tonnage(&["plan", "-f", "in"], &[("in", stream(&[class, pod("p", "")]).as_bytes())]);
+        assert!(outcome.status == 2 && outcome.stderr.contains(cause), "{}{}", outcome.stdout, outcome.stderr);
+    }
+    let notes = plan(&[on_ec2(pool("p"), "default").with("nodeClassRef: {kind: Ec2NodeClass}"), pod("p", "")]).notes();
+    assert!(notes.contains("its nodeClassRef.kind is Ec2NodeClass"), "{notes}");
 }
 
 #[test]

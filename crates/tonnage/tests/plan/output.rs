@@ -34,6 +34,7 @@ fn the_json_has_the_documented_form() {
         node("medium", 0.19, 4),
         node("small", 0.1, 1),
     );
+    assert_eq!(items(&plan.as_object_mut().unwrap().remove("costs").unwrap()).len(), 2);
     assert_eq!(plan, yaml(&expected));
 }
 

@@ -200,6 +200,8 @@ fn every_kind_of_container_gets_a_size_in_every_form() {
     );
     assert_eq!(patches[3]["spec"]["template"]["spec"]["initContainers"], proxy);
 
+    let unmatched = rightsize(&server.url(), &["--container-pod-name-label=pod_name"], &objects).stderr;
+    assert!(unmatched.contains("Check --container-pod-name-label. The namespaces are: default"), "{unmatched}");
     let error = rightsize(&server.url(), &["--prometheus-cadvisor-job-name=other\"}"], &objects);
     assert!(
         error.status == 2 && error.stderr.contains("it has no container_cpu_usage_seconds_total"),

@@ -58,6 +58,20 @@ fn rightsizing_compares_two_fresh_packings_whatever_the_mode() {
 }
 
 #[test]
+fn a_patch_starts_from_the_template_and_not_from_a_resized_pod() {
+    let limits = ("spec.template.spec.containers.0.resources.limits", "memory: 8Gi");
+    let set = workload("ReplicaSet", "d-x", "cpu: 2, memory: 4Gi").set(limits.0, limits.1);
+    let set =
+        set.set("metadata", "ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: d, controller: true}]");
+    let resized = running("d-1", "cpu: 1, memory: 1Gi").set("spec.containers.0.resources.limits", limits.1);
+    let objects = [node("a", 8, ""), set, resized, advising("Off", "cpu: 1, memory: 1Gi")];
+    let printed =
+        tonnage(&["plan", "--rightsize", "-o", "patches", "-f", "in"], &[("in", stream(&objects).as_bytes())]);
+    let resources = &documents(&printed.stdout)[0]["spec"]["template"]["spec"]["containers"][0]["resources"];
+    assert_eq!(*resources, yaml("{requests: {cpu: '1', memory: 1Gi}, limits: {memory: 2Gi}}"));
+}
+
+#[test]
 fn a_tiny_change_never_shows_as_a_cost_at_any_effort() {
     let mut within_noise = 0;
     for seed in 0..4 {
@@ -90,6 +104,10 @@ fn status_and_explain_say_which_pods_would_change_and_what_holds_them() {
             .set("metadata", "annotations: {karpenter.sh/do-not-disrupt: 'true'}"),
         advising("Recreate", "cpu: 1"),
         deployment("plain", 1, "cpu: 90"),
+        deployment("capped", 1, "cpu: 1").set("spec.template.spec.containers.0.resources.limits", "cpu: 2"),
+        autoscaler("capped", "Off")
+            .with(&for_all_containers("controlledValues: RequestsOnly"))
+            .set("", &recommending("cpu: 3")),
     ];
     for (arguments, words) in [
         (&["status"][..], "default/d-1 evict 3 → 1 0 → 0 It has karpenter.sh/do-not-disrupt"),
@@ -104,6 +122,7 @@ fn status_and_explain_say_which_pods_would_change_and_what_holds_them() {
             &["explain", "nodepool/p"],
             "Its nodes have 8 of its limit of 100 cpu. What it would launch Nothing. Why its nodes stay 1 node",
         ),
+        (&["explain", "vpa/capped"], "main gets no more than its limit of 2 cpu"),
         (&["explain", "vpa/other"], "there is no VerticalPodAutoscaler other"),
     ] {
         let outcome = tonnage(

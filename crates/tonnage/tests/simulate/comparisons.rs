@@ -65,12 +65,33 @@ fn usage_rows_show_the_bill_with_and_without_rightsizing() {
     assert_between(&both["without"]["cpu"]["slack"], 0.899, 0.901);
     assert_between(&both["with"]["meanPricePerHour"], PRICE, 2.2 * PRICE);
     assert_eq!((&both["with"]["cpu"]["timeOver"], &both["with"]["outages"]["replicated"]), (&json!(0.0), &json!(0)));
-    // Ten hours are too short a history to lower anything by.
-    assert!(run(&[], rows).stdout.contains(", 0.0% more."));
+    // An hour is too short a history to lower anything by.
+    let said = run(&[], "0,web,usage,web.csv; 3600,,end,").stdout;
+    assert!(
+        [", 0.0% more.", "pass --warm-up", "series that repeat"].iter().all(|words| said.contains(words)),
+        "{said}"
+    );
     for (rows, cause) in
         [("60,,end,", "has no usage row"), ("0,web,usage,other.csv; 60,,end,", "timeline.csv:2: value: other.csv")]
     {
         let outcome = run(&[], rows);
         assert!(outcome.status == 2 && outcome.stderr.contains(cause), "{}", outcome.stderr);
     }
+}
+
+#[test]
+fn the_best_commitment_covers_the_nodes_that_run_for_long_enough() {
+    // One node runs for all ten hours, and a second for the last four.
+    let objects = [pool("p"), deployment("web", 1, "cpu: 3")];
+    let advice = |discount| {
+        figures(&["--commitment-discount", discount], &objects, "0,web,replicas,1; 21600,web,replicas,2; 36000,,end,")["commitment"].take()
+    };
+    for (discount, nodes, share, cost) in [("30%", 1.0, 0.7, 0.7 * 10.0 + 4.0), ("75%", 2.0, 0.25, 0.25 * 20.0)] {
+        let advice = advice(discount);
+        assert_between(&advice["best"]["perHour"], 0.99 * nodes * share * PRICE, 1.001 * nodes * share * PRICE);
+        assert_between(&advice["best"]["cost"], 0.99 * cost * PRICE, 1.001 * cost * PRICE);
+        assert_between(&advice["curve"][0]["cost"], 13.9 * PRICE, 14.0 * PRICE);
+        assert!(items(&advice["curve"]).iter().all(|point| point["cost"].as_f64() >= advice["best"]["cost"].as_f64()));
+    }
+    assert!(simulate(&["--commitment-discount", "0.3"], &objects, "60,,end,").stderr.contains("write a percentage"));
 }

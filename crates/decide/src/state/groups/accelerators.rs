@@ -1,5 +1,6 @@
 //! Which resources are GPUs or other accelerators, and whether a node reports those that its group promises.
 
+use tonnage_model::keys::is_gpu;
 use tonnage_model::{Name, Resources};
 
 /// The starts of resource names. NVIDIA's plugin also names GPUs by MIG profile or by model.
@@ -14,10 +15,6 @@ const VENDORS: [&str; 7] = [
 ];
 /// The same vendors' network devices.
 const NETWORK_WORDS: [&str; 5] = ["hostdev", "mlnx", "rdma", "sriov", "nic"];
-
-fn is_gpu(name: &str) -> bool {
-    name.ends_with("/gpu") || name.starts_with("gpu.") || name == "microsoft.com/directx"
-}
 
 fn find(resources: &Resources, is_wanted: impl Fn(&str) -> bool) -> Option<&Name> {
     resources.iter().find(|(name, amount)| *amount > 0 && is_wanted(name)).map(|(name, _)| name)

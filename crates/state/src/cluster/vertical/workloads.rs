@@ -54,6 +54,16 @@ impl ClusterState {
         all
     }
 
+    /// As its template and other webhooks would make its next pod, whatever size its pods have been given.
+    pub fn template_sizing(&self, workload: &SizedWorkload) -> Option<Arc<Sizing>> {
+        let Some(((_, pod), running)) = workload.pods.first().zip(workload.sizing.as_ref()) else {
+            return workload.sizing.clone();
+        };
+        let mut sizing = running.with_resources(Arc::new(self.unsized_pod(pod)));
+        sizing.containers.iter_mut().for_each(|container| container.unboosted = None);
+        Some(Arc::new(sizing))
+    }
+
     pub(super) fn daemon_sizing(&self, key: &Key) -> Option<Sizing> {
         let template = self.daemon_sets.get(key)?;
         let mut spec = template.spec.clone();

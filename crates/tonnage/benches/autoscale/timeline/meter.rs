@@ -137,6 +137,7 @@ impl Meter {
             moves: Default::default(),
             lost_work: 0.0,
             periods: Vec::new(),
+            on_demand_costs: Vec::new(),
         })
     }
 }

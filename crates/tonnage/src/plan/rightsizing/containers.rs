@@ -19,7 +19,7 @@ pub struct Sized {
     pub link: Link,
     pub pods: u32,
     pub sizing: Arc<Sizing>,
-    /// What its template states. It differs from `sizing` once a webhook or a resize has changed the pod.
+    /// What its template states, without the containers that webhooks add.
     pub template: Arc<PodResources>,
     /// For each container, as is the next.
     pub asks: Vec<Ask>,
@@ -93,7 +93,7 @@ pub fn list(
     outgrown: &[Name],
 ) -> Vec<Sized> {
     let each = cluster.workloads().into_iter().filter_map(|(id, workload)| {
-        let (sizing, known) = (workload.sizing?, evidence.remove(&id));
+        let (sizing, known) = (cluster.template_sizing(&workload)?, evidence.remove(&id));
         let autoscaler = cluster.autoscalers_for(&id).iter().find(|it| it.fault.is_none() && !it.advice.is_empty());
         let mut known = known.or(autoscaler.map(|_| BTreeMap::new()))?;
         let evidence = sizing.containers.iter().map(|container| known.remove(&container.name)).collect();

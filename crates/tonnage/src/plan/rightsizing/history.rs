@@ -10,7 +10,7 @@ use tonnage_api::crd::VerticalPodAutoscaler;
 use tonnage_controller::prometheus_flags::PrometheusFlags;
 use tonnage_controller::usage_history;
 use tonnage_model::Name;
-use tonnage_state::vertical::{ContainerSize, Link, MEMORY, Pair, RESOURCES, Switch, amount, quantity};
+use tonnage_state::vertical::{CPU, ContainerSize, Link, MEMORY, Pair, RESOURCES, Switch, amount, quantity};
 use tonnage_state::{ClusterState, SizedWorkload, Stored};
 use tonnage_vertical::Tuning;
 use tonnage_vertical::past::{Estimate, Learned, Past};
@@ -22,6 +22,8 @@ use crate::terminal::Progress;
 const STALE_AFTER: i64 = 86_400;
 /// Nothing is lowered unless this share of the running pods has usage.
 const QUORUM: f64 = 0.9;
+/// In an error.
+const MOST_NAMESPACES: usize = 20;
 
 pub const INJECTED: &str = "A webhook adds it, so no template has its size";
 
@@ -73,8 +75,17 @@ impl History {
         let report = |share: f64| progress.say(&format!("Reading Prometheus ({:.0}%)", 100.0 * share));
         let found =
             runtime.block_on(async { usage_history::read(&flags.server(url)?, flags, &mut past, report).await });
-        if let Some(cause) = usage_history::lack(found.map_err(|error| anyhow!("--prometheus: {error}"))?) {
-            bail!("--prometheus: {cause}");
+        let lack = usage_history::lack(found.map_err(|error| anyhow!("--prometheus: {error}"))?);
+        let unmatched = || {
+            past.is_empty()
+                .then(|| "none of its pods has the name of a workload's. Check --container-pod-name-label".into())
+        };
+        if let Some(cause) = lack.or_else(unmatched) {
+            let hint = if scene.is_live() { "" } else { ". For manifests that name none, write -f NAMESPACE=PATH" };
+            bail!(
+                "--prometheus: {cause}. The namespaces are: {}{hint}",
+                past.namespaces().unique().take(MOST_NAMESPACES).join(", ")
+            );
         }
         if past.dropped > 0 {
             let cause = "they lack CPU or memory, or cannot be true";
@@ -136,7 +147,11 @@ impl History {
             let present = if stays { container.ask.request(at) } else { 0 };
             estimate.lasting[at].max(least_for_limit(container, estimate.peak, at)).max(present)
         });
+        let for_heap = ((container.memory_for_heap() + (1 << 20) - 1) >> 20 << 20).min(container.ask.request(MEMORY));
+        let heap = (for_heap > target[MEMORY]).then(|| "Its memory stays over its declared heap".to_owned());
+        let target = [target[CPU], target[MEMORY].max(for_heap)];
         let note = left.clone().or(doubt.map(|doubt| format!("Nothing is lowered, since {doubt}")));
+        let note = note.or(heap);
         let Estimate { covered, adaptive, .. } = estimate;
         (
             Some(target).filter(|_| left.is_none()),
@@ -152,7 +167,8 @@ impl History {
     ) -> BTreeMap<Id, BTreeMap<Name, Evidence>> {
         let (workloads, mut all, mut objects) = (cluster.workloads(), BTreeMap::<_, BTreeMap<_, _>>::new(), Vec::new());
         for (at, id) in self.workloads.iter().enumerate() {
-            let Some((workload, sizing)) = workloads.get(id).and_then(|it| Some((it, it.sizing.as_ref()?))) else {
+            let Some((workload, sizing)) = workloads.get(id).and_then(|it| Some((it, cluster.template_sizing(it)?)))
+            else {
                 notes.push(format!("{} in {} is not sized, since it has no pod.", id.1, id.0));
                 continue;
             };

@@ -13,7 +13,7 @@ use crate::terminal::inert;
 fn pod_spec(sized: &Sized) -> Value {
     let mut spec = json!({});
     for (written, container) in sized.sizing.containers.iter().zip(sized.containers()) {
-        // A running pod's other amounts may not be its template's, and must not get into it.
+        // What stays is left out, since it may be a LimitRange's default.
         let (old, mut new) = (container.current, container.recommended);
         for at in 0..2 {
             new.limits[at] =

@@ -153,17 +153,19 @@ fn karpenters_own_examples_of_pools_get_nodes() {
 #[ignore = "needs TONNAGE_TEST_AWS_MANIFESTS"]
 fn karpenters_own_examples_of_workloads_get_nodes() {
     let plane = ControlPlane::start();
-    let (moto, harm, _tonnage) = start_moto(&plane, &["--consolidation-cooldown=0s"]);
-    // The aliases here have no image for accelerators, while one that is chosen by its ID serves every type.
-    let images =
-        format!("amiFamily: AL2023, amiSelectorTerms: [{{id: {}}}, {{id: {}}}]", moto.images[0], moto.images[1]);
-    plane.apply(&[ec2_class("default").with(&images), ec2_pool("any", "spot, on-demand")]);
+    let (moto, harm, tonnage) = start_moto(&plane, &["--consolidation-cooldown=0s"]);
+    plane.apply(&[ec2_class("default"), ec2_pool("any", "spot, on-demand")]);
     for file in examples("workloads") {
         for workload in load(&moto, &file).into_iter().filter(|object| object["kind"] == "Deployment") {
             let (app, object) =
                 (text(&workload["spec"]["selector"]["matchLabels"]["app"]), format!("Deployment/{}", name(&workload)));
             plane.apply(&[workload.clone().set("spec", "replicas: 3")]);
-            plane.running(&format!("app={app}"), 3);
+            if app == "gpu-amd" {
+                // moto knows no type that has one.
+                await_log(&plane, &tonnage, "cannot place pods", "has any amd.com/gpu");
+            } else {
+                plane.running(&format!("app={app}"), 3);
+            }
             println!("{}: {}", file.file_stem().unwrap().display(), labels(&plane, "Node", INSTANCE_TYPE));
             plane.delete(&object);
             plane.running("", 0);

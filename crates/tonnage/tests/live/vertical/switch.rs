@@ -103,3 +103,11 @@ fn the_patches_of_a_plan_apply_and_a_dry_run_names_what_the_switch_would_do() {
         assert_eq!((cpu(template), text(&template["spec"]["containers"][0]["image"])), ("587m", "pause"));
     }
 }
+
+#[test]
+fn a_webhook_that_no_service_can_reach_is_neither_registered_nor_taken_for_alive() {
+    let plane = cluster(&[]);
+    let tonnage = start(&plane, &["--vpa", "--port=0"]);
+    await_log(&plane, &tonnage, "the webhook is not in order", "--register-by-url");
+    assert!(plane.list("MutatingWebhookConfiguration").is_empty() && plane.call("GET", LEASE, None).is_err());
+}
