@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::core::v1::Service;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
@@ -55,6 +56,17 @@ fn is_as_wanted(stored: &Value, wanted: &Value) -> bool {
         expressions(stored).into_iter().filter(|expression| expression["key"] == "kubernetes.io/metadata.name");
     let mut others = wanted.as_object().into_iter().flatten().filter(|(field, _)| *field != "namespaceSelector");
     others.all(|(field, value)| stored[field] == *value) && by_name.eq(expressions(wanted))
+}
+
+/// Whether it would be registered behind a Service that is known not to exist.
+pub async fn lacks_service(context: &Context) -> bool {
+    let rules = &context.settings.vertical;
+    // In a pod, the chart has made the Service, and grants no reading of it.
+    if rules.webhook.register_by_url || rules.bind_address.is_some_and(|address| !address.is_loopback()) {
+        return false;
+    }
+    let services = Api::<Service>::namespaced(context.client.clone(), &rules.namespace);
+    matches!(client::bounded(services.get_metadata_opt(&rules.webhook.webhook_service)).await, Ok(None))
 }
 
 /// It is changed where it stands, since a pod that was created while it was gone would get no size.

@@ -31,8 +31,8 @@ const RETRY: Duration = Duration::from_secs(2);
 enum UpkeepError {
     #[error(transparent)]
     Certificate(#[from] CertificateError),
-    #[error("it listens on loopback, which no Service reaches; outside a cluster, pass --register-by-url")]
-    Unreachable,
+    #[error("there is no Service {0}; outside a cluster, pass --register-by-url")]
+    NoService(String),
     #[error("cannot register: {0}")]
     Registration(ApiError),
     #[error("cannot renew its Lease: {0}")]
@@ -91,8 +91,8 @@ async fn reconcile(context: &Context, identity: &Identity, port: u16) -> Result<
     *identity.0.lock() = Some(tls::identity(&credentials)?);
     context.has_certificate.store(true, std::sync::atomic::Ordering::Relaxed);
     if rules.webhook.register_webhook {
-        if !rules.webhook.register_by_url && rules.bind_address.is_none_or(|address| address.is_loopback()) {
-            return Err(UpkeepError::Unreachable);
+        if registration::lacks_service(context).await {
+            return Err(UpkeepError::NoService(format!("{}/{}", rules.namespace, rules.webhook.webhook_service)));
         }
         registration::ensure(context, port, &credentials.authorities).await.map_err(UpkeepError::Registration)?;
     }

@@ -37,6 +37,7 @@ fn store(cluster: &mut ClusterState, object: &Value) {
         "ReplicaSet" => as_kind::<ReplicaSetOwner>(cluster, object),
         "LimitRange" => as_kind::<LimitRange>(cluster, object),
         "Namespace" => as_kind::<tonnage_api::objects::Namespace>(cluster, object),
+        "Job" => as_kind::<tonnage_api::objects::JobOwner>(cluster, object),
         "CronJob" => as_kind::<tonnage_api::objects::CronJobOwner>(cluster, object),
         "ResourceQuota" => as_kind::<ResourceQuota>(cluster, object),
         "ServiceAccount" => as_kind::<ServiceAccount>(cluster, object),

@@ -119,6 +119,34 @@ fn only_a_pod_that_resizes_for_free_follows_usage() {
 }
 
 #[test]
+fn a_cron_jobs_next_run_is_sized_from_its_earlier_ones() {
+    let mut autoscaler = autoscaler("nightly", "Initial").with("targetRef: {apiVersion: batch/v1, kind: CronJob}");
+    let (mut cluster, mut recommender) =
+        (cluster(0, &[autoscaler.clone(), cron_job("nightly", "")]), Recommender::new(Tuning::default()));
+    let admitted = (0..4).map(|day| {
+        let (job, key) =
+            (format!("nightly-{day}"), Key { namespace: "default".into(), name: format!("run-{day}").into() });
+        let owner = |kind, name| owned_by(kind, name).replace("apps/", "batch/");
+        store(&mut cluster, &workload("Job", &job, "").set("metadata", &owner("CronJob", "nightly")));
+        store(&mut cluster, &member(&key.name, "memory: 8Gi").set("metadata", &owner("Job", &job)));
+        let sizing = cluster.pod(&key).unwrap().sizing().unwrap();
+        let size =
+            cluster.autoscaler_of(&key.namespace, sizing).unwrap().admit(sizing, &cluster.ranges(&key.namespace), None);
+        for minute in 1440 * day..1440 * day + 10 {
+            let mut usage = Usage::default();
+            usage.insert(key.clone(), at(minute).as_second(), vec![("main".into(), [100, 1000 << 20])]);
+            for (_, status) in recommender.pass(&cluster.autoscaled_pods(|_| true), &usage, at(minute), |_| None) {
+                autoscaler["status"] = json!(VerticalStatus::from(status));
+                store(&mut cluster, &autoscaler);
+            }
+        }
+        Pod::forget(&mut cluster, &key);
+        size.asks[0].request(1) >> 20
+    });
+    assert_eq!(admitted.collect_vec(), [8192, 8192, 1181, 1181]);
+}
+
+#[test]
 fn a_boost_ends_at_the_largest_node() {
     let boosting = autoscaler("d", "Recreate").with("startupBoost: {cpu: {type: Factor, factor: 10}}");
     assert_eq!(sizes(boosting, member("p", "cpu: 3")), [4000, 2406]);

@@ -105,9 +105,9 @@ fn the_patches_of_a_plan_apply_and_a_dry_run_names_what_the_switch_would_do() {
 }
 
 #[test]
-fn a_webhook_that_no_service_can_reach_is_neither_registered_nor_taken_for_alive() {
+fn a_webhook_whose_service_is_missing_is_neither_registered_nor_taken_for_alive() {
     let plane = cluster(&[]);
-    let tonnage = start(&plane, &["--vpa", "--port=0"]);
+    let tonnage = Autoscaler::start(&plane, BINARY.as_ref(), &["--vpa", "--port=0"]);
     await_log(&plane, &tonnage, "the webhook is not in order", "--register-by-url");
     assert!(plane.list("MutatingWebhookConfiguration").is_empty() && plane.call("GET", LEASE, None).is_err());
 }

@@ -198,3 +198,26 @@ fn a_drain_and_a_resize_take_turns_within_one_tolerance() {
     plane.patch(&leaving, "metadata: {annotations: null}");
     await_cpus(&plane, "d", "500m 500m");
 }
+
+#[test]
+fn a_sidecar_and_a_pods_own_request_get_their_sizes() {
+    let sidecar =
+        "initContainers: [{name: proxy, image: pause, restartPolicy: Always, resources: {requests: {cpu: 100m}}}]";
+    let plane = cluster(&[pool("p").set("spec.disruption", "budgets: [{nodes: '0'}]")]);
+    let _tonnage = start_parts(&plane, &["--vpa=webhook,updater", "--min-replicas=1"]);
+    await_webhook(&plane);
+    plane.apply(&["mesh", "whole"].map(|name| autoscaler(name, "InPlaceOrRecreate")));
+    plane.apply(&[
+        deployment("mesh", 1, "cpu: 100m").with(sidecar),
+        deployment("whole", 1, "cpu: 100m").with("resources: {requests: {cpu: 1}}"),
+    ]);
+    let before = names(&plane.running("app=mesh", 1));
+    plane.running("app=whole", 1);
+    plane.patch("VerticalPodAutoscaler/mesh/status", &recommending("cpu: 300m").replace("main", "proxy"));
+    recommend(&plane, "whole", "cpu: 300m");
+    assert_eq!(await_cpus(&plane, "whole", "300m")[0]["spec"]["resources"]["requests"]["cpu"], "300m");
+    plane.wait_until("the sidecar to grow", || {
+        plane.running("app=mesh", 1)[0]["spec"]["initContainers"][0]["resources"]["requests"]["cpu"] == "300m"
+    });
+    assert_eq!(names(&await_cpus(&plane, "mesh", "100m")), before);
+}
