@@ -198,7 +198,10 @@ fn admission_refuses_what_we_say_it_does_and_never_a_pod_for_its_new_size() {
                 let mut sized = pod.clone();
                 for (index, ask) in new.admitted.iter().enumerate().take(new.sizing.containers.len()) {
                     let fields = ask.to_json().to_string();
-                    sized = sized.set(&format!("spec.containers.{index}.resources"), &fields[1..fields.len() - 1]);
+                    sized = sized.set(&new.sizing.path(index).replace('/', "."), &fields[1..fields.len() - 1]);
+                }
+                for operation in new.sizing.pod_level_patch(&new.admitted) {
+                    *sized.pointer_mut(text(&operation["path"])).unwrap() = operation["value"].clone();
                 }
                 assert_eq!(try_pod(&sized).err(), None, "{pod} became {sized} by {advising} under {policies}");
                 resized += u64::from(!new.sizing.patch(&new.admitted).is_empty());
