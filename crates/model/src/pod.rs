@@ -1,5 +1,6 @@
 //! What the scheduler reads of a pod.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use crate::devices::{Claim, Needs};
@@ -148,6 +149,18 @@ pub struct PodTerm {
     pub topology_key: Name,
     pub selector: Selector,
     pub namespaces: Namespaces,
+}
+
+impl PodTerm {
+    /// `namespaces` has each one's labels.
+    pub fn selects(&self, pod: &Shape, namespaces: &BTreeMap<Name, Labels>) -> bool {
+        let in_scope =
+            self.namespaces.names.contains(&pod.namespace)
+                || self.namespaces.selector.as_ref().is_some_and(|selector| {
+                    selector.matches(namespaces.get(&pod.namespace).unwrap_or(&Labels::default()))
+                });
+        in_scope && self.selector.matches(&pod.labels)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

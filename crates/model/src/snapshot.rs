@@ -83,11 +83,7 @@ impl Snapshot {
 
     /// Whether a pod of this shape is one that the term is about.
     pub fn term_selects(&self, term: &PodTerm, pod: &Shape) -> bool {
-        let in_scope = term.namespaces.names.contains(&pod.namespace)
-            || term.namespaces.selector.as_ref().is_some_and(|selector| {
-                selector.matches(self.namespaces.get(&pod.namespace).unwrap_or(&Labels::default()))
-            });
-        in_scope && term.selector.matches(&pod.labels)
+        term.selects(pod, &self.namespaces)
     }
 }
 

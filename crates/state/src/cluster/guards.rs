@@ -95,7 +95,7 @@ impl ClusterState {
     }
 
     /// If a replicated workload would be down: at once, or since its replicas can leave only together.
-    fn why_workload_would_stop(&self, node: &NodeRecord, counts_last: bool) -> Option<String> {
+    pub(super) fn why_workload_would_stop(&self, node: &NodeRecord, counts_last: bool) -> Option<String> {
         let replicas =
             || self.pods_on(&node.name).filter(|(_, pod)| pod.is_serving() && pod.shape().replica_of.is_some());
         let is_twin = |(_, a): &(_, &PodRecord), (_, b): &(_, &PodRecord)| {
@@ -105,11 +105,18 @@ impl ClusterState {
             if counts_last && self.is_last_serving(pod) {
                 return Some(format!("Pod {key} is the last replica of {} that is Ready.", pod.workload()));
             }
-            let shares_disk = !pod.mounts.is_empty() && self.shared_disk(pod).is_some();
-            let is_tied = ends_with_node(pod) || pod.draws_siblings() || shares_disk;
+            let is_tied = ends_with_node(pod) || pod.draws_siblings() || self.storage.has_exclusive_disk(pod);
             let here = is_tied.then(|| replicas().filter(|(_, other)| other.workload() == pod.workload()).count())?;
-            (here > 1 && here == self.serving.serving_of(pod.workload()) as usize).then(|| {
-                format!("All replicas of {} that are Ready are on it, and would stop together.", pod.workload())
+            let end_together = ends_with_node(pod) || pod.draws_siblings() || self.shared_disk(pod).is_some();
+            if end_together && here > 1 && here == self.serving.serving_of(pod.workload()) as usize {
+                return Some(format!(
+                    "All replicas of {} that are Ready are on it, and would stop together.",
+                    pod.workload()
+                ));
+            }
+            let is_last = pod.draws_siblings() || !self.has_serving_sibling(pod);
+            (is_last && self.is_one_of_several(pod) && self.must_leave_first(pod)).then(|| {
+                format!("Pod {key} must leave before another replica of {} can start elsewhere.", pod.workload())
             })
         })
     }
@@ -257,7 +264,7 @@ impl ClusterState {
             let serves_on = |other: &PodRecord| {
                 other.workload() == workload && other.is_serving() && other.node.as_ref().is_some_and(stays)
             };
-            self.wanted_replicas(&pod.shared).unwrap_or(self.serving.pods_of(workload).into()) > 1
+            self.wanted_replicas(&pod.shared).map_or_else(|| self.is_one_of_several(pod), |wanted| wanted > 1)
                 && !self.pods.all.values().any(serves_on)
         })?;
         Some(format!("Pod {key} would end with the node, and no other replica would be Ready."))

@@ -170,7 +170,7 @@ impl ClusterState {
     }
 
     /// The nodes that have the claim's provider ID. More than one is a fault.
-    pub fn nodes_of(&self, claim: &ClaimRecord) -> impl Iterator<Item = &NodeRecord> {
+    pub fn nodes_of(&self, claim: &ClaimRecord) -> impl Iterator<Item = &NodeRecord> + Clone {
         let names = claim.provider_id().and_then(|id| self.nodes_by_provider_id.get(id));
         names.into_iter().flatten().filter_map(|name| self.nodes.get(name))
     }

@@ -310,12 +310,16 @@ impl ClusterState {
         if let Some(id) = record.provider_id() {
             self.claim_by_provider_id.insert(id.into(), record.name.clone());
         }
+        if record.annotation(marks::INTERRUPTED).is_some() {
+            self.serving.interrupted.insert(record.name.clone());
+        }
         self.claims.insert(record.name.clone(), record);
     }
 
     pub fn forget_claim(&mut self, name: &Name) {
         self.hosts.take();
         self.built.remove(&Host::Claim(name.clone()));
+        self.serving.interrupted.remove(name);
         if let Some(id) = self.claims.remove(name).as_ref().and_then(ClaimRecord::provider_id) {
             self.claim_by_provider_id.remove(id);
         }

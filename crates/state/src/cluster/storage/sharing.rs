@@ -27,8 +27,16 @@ type ClaimKey<'i> = (&'i Name, &'i Name);
 impl Storage {
     pub(in crate::cluster) fn is_for_many_nodes(&self, namespace: &Name, claim: &Name) -> bool {
         let modes = self.claim(namespace, claim).map(|claim| &claim.request.access_modes);
-        modes.is_some_and(|modes| modes.iter().any(|mode| mode.ends_with("Many")))
+        // Beside ReadWriteOnce, ReadOnlyMany is not the mode of a pod that writes.
+        modes.is_some_and(|modes| modes.iter().any(|mode| mode == "ReadWriteMany") || modes[..] == ["ReadOnlyMany"])
     }
+
+    /// Whether no pod on another node can mount one of its claims while it runs.
+    pub(in crate::cluster) fn has_exclusive_disk(&self, pod: &PodRecord) -> bool {
+        !pod.mounts.is_empty()
+            && self.shared(pod.shape(), &pod.mounts).any(|(_, it)| matches!(it, Sharing::OneNode | Sharing::OnePod))
+    }
+
     pub(super) fn sharing(&self, claim: &Claim) -> Sharing {
         let volume = self.volumes.get(&claim.volume);
         let is_shared = |mode: &Name| mode.ends_with("Many");
