@@ -1,5 +1,6 @@
 //! The solver's answer. Every index points into the snapshot that was solved.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::{CapacityType, InstanceType, Labels, MinValues, Name, Offer, Price, Resources, Shape};
@@ -22,6 +23,19 @@ impl Plan {
     /// The price of the new nodes.
     pub fn price(&self) -> Price {
         self.new_nodes.iter().map(|node| node.launch.price).sum()
+    }
+
+    /// Leaves out the demands from `first` on, and the new nodes that are only theirs. The rest keep room for them.
+    pub fn drop_demands(&mut self, first: usize) {
+        self.placements.retain(|placement| placement.demand < first);
+        let (planned, mut kept) = (std::mem::take(&mut self.new_nodes), BTreeMap::new());
+        for placement in &mut self.placements {
+            let Target::New(at) = &mut placement.target else { continue };
+            *at = *kept.entry(*at).or_insert_with(|| {
+                self.new_nodes.push(planned[*at].clone());
+                self.new_nodes.len() - 1
+            });
+        }
     }
 
     /// Adds a plan that saw this one's new nodes as existing, after the `nodes` that really do.

@@ -121,6 +121,8 @@ pub struct PoolTerms {
     /// What it must save besides, since a saving does not last in a pool whose pods come and go.
     pub eviction_price: Price,
     pub headroom: Vec<Headroom>,
+    /// Whether pods may be moved to a node that has just got others.
+    pub takes_pods_at_once: bool,
 }
 
 /// Pods that a pool expects. A move that takes their room is charged for it.

@@ -197,6 +197,22 @@ fn the_default_budget_merges_a_small_pool_and_still_drains_one_node_at_a_time() 
 }
 
 #[test]
+fn a_wave_buys_for_later_ones_only_if_they_can_use_the_room() {
+    let catalog = "name,price:on-demand,allocatable:cpu,allocatable:memory\n\
+                   old,10,1,8Gi\nsmall,0.3,2,8Gi\nlarge,0.8,8,32Gi\n";
+    for (wait, types) in [("0s", "large"), ("10m", "small small small small")] {
+        let pods = (0..8).map(|at| deployment(&format!("d{at}"), 1, "cpu: 1").set("spec.strategy", "type: Recreate"));
+        let pool = fixed_pool("p", "old").set("spec.disruption", &format!("consolidateAfter: {wait}"));
+        let mut cluster = Cluster::build(catalog, &pods.chain([pool]).collect_vec(), Vec::new(), |_| {});
+        cluster.await_pods(8);
+        cluster.run(660);
+        cluster.open_pool("p", "2");
+        cluster.await_true("the old nodes to go", |cluster| !cluster.labels("Node", INSTANCE_TYPE).contains("old"));
+        assert_eq!((&*cluster.labels("Node", INSTANCE_TYPE), cluster.count(DRAINED, &[])), (types, 8.0));
+    }
+}
+
+#[test]
 fn a_merge_waits_for_a_wave_that_drains_slowly() {
     let slow = "lifecycle: {preStop: {sleep: {seconds: 200}}}";
     let pair = ["a", "b"].map(|name| {

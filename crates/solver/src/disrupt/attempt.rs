@@ -91,7 +91,7 @@ impl Reviewer<'_> {
         Ok(trial)
     }
 
-    fn place_tenants(
+    pub fn place_tenants(
         &self,
         snapshot: &Snapshot,
         tenants: &[Vec<(usize, usize)>],
@@ -109,19 +109,20 @@ impl Reviewer<'_> {
     /// The types for a move's one new node that are cheaper than what it removes, safer or not.
     pub fn cheaper_types(&self, trial: &Trial, new: &NewNode, enough: usize) -> usize {
         let count = |new: &NewNode| types_up_to(&self.snapshot, new, trial.freed.total() - Price(1)).len();
-        if count(new) >= enough || !trial.snapshot.policy.prices_spot_risk {
-            return count(new);
+        let found = count(new);
+        if found >= enough || !trial.snapshot.policy.prices_spot_risk {
+            return found;
         }
         let mut plain = trial.snapshot.clone();
         for demand in plain.demands.iter_mut().filter(|demand| demand.count == 1) {
             Arc::make_mut(&mut demand.shape).replica_of = None;
         }
         let plan = place(&plain, tuning(&trial.tenants, false), trial.reason).unwrap_or_default();
-        plan.new_nodes.iter().exactly_one().map_or(0, count).max(count(new))
+        plan.new_nodes.iter().exactly_one().map_or(0, count).max(found)
     }
 
     /// An empty node would go by itself, so a move that fills it pays for it.
-    fn added_by(&self, snapshot: &Snapshot, plan: &Plan, reason: Reason) -> Cost {
+    pub fn added_by(&self, snapshot: &Snapshot, plan: &Plan, reason: Reason) -> Cost {
         let mut cost = Cost::of_plan(snapshot, plan, &self.standings);
         let filled = plan.placements.iter().filter_map(|placement| match placement.target {
             Target::Existing(node) if reason == Reason::Underutilized => self.candidate_on.get(&node).copied(),
@@ -138,7 +139,7 @@ impl Reviewer<'_> {
     }
 
     /// The pods of these candidates as demands, and for each demand who they are.
-    fn evictees(&self, candidates: &[usize]) -> (Vec<Demand>, Vec<Vec<(usize, usize)>>) {
+    pub fn evictees(&self, candidates: &[usize]) -> (Vec<Demand>, Vec<Vec<(usize, usize)>>) {
         let (mut demands, mut tenants, mut positions) = (Vec::new(), Vec::new(), FxHashMap::default());
         for &at in candidates {
             for (position, tenant) in self.review.candidates[at].tenants.iter().enumerate() {

@@ -255,7 +255,7 @@ impl Reviewer<'_> {
             if self.moves.len() > before && 2 * self.within_budget(left.clone(), size).len() <= size {
                 break;
             }
-            if self.best_group(&left, size, &closed).is_none_or(|trial| self.commit(trial, &closed).is_err()) {
+            if self.best_group(&left, size, &closed).is_none_or(|trial| !self.commit_wave(trial, &left, &closed)) {
                 // Pods that cannot be steered need more slack than a large move leaves.
                 (size, failures) = (size / if size > FEW_NODES { 4 } else { 2 }, failures + 1);
             }

@@ -7,6 +7,7 @@ mod attempt;
 mod consolidate;
 mod fallbacks;
 mod headroom;
+mod later_waves;
 mod memory;
 mod reviewer;
 mod spot;

@@ -137,7 +137,8 @@ impl<'r> Reviewer<'r> {
         self.accept(trial, to_remove).inspect_err(|stay| self.memory.note_failure(key, stay.clone()))
     }
 
-    fn accept(&mut self, mut trial: Trial, to_remove: &[usize]) -> Result<(), Stay> {
+    /// The same, without remembering a failure.
+    pub fn accept(&mut self, mut trial: Trial, to_remove: &[usize]) -> Result<(), Stay> {
         if trial.is_estimate {
             self.validate(&trial)?;
             trial = self.with_fallbacks(trial)?;

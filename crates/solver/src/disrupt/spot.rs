@@ -7,6 +7,7 @@ use itertools::Itertools;
 use tonnage_model::{CapacityType, Interruption, Name, Node, Operator, Pool, Requirement, Selector, Snapshot, keys};
 
 use super::Reviewer;
+use crate::on_demand::not_spot;
 
 /// An only replica is not moved to a type whose interruption rate is more than this many times that of its own.
 const RISKIER: f64 = 2.0;
@@ -30,10 +31,6 @@ pub fn without_spot_launches(snapshot: &mut Snapshot) -> bool {
         asked.sum::<i64>() <= free.sum()
     };
     snapshot.pools.iter().any(|pool| !pool.catalog.types.is_empty()) || (has_room(keys::CPU) && has_room(keys::MEMORY))
-}
-
-fn not_in(key: &str, values: Vec<Name>) -> Selector {
-    Selector(vec![Requirement { key: key.into(), operator: Operator::NotIn(values) }])
 }
 
 impl Reviewer<'_> {
@@ -83,9 +80,9 @@ impl Reviewer<'_> {
         let mut snapshot = Cow::Borrowed(snapshot);
         for (demand, riskier) in tenants.iter().map(|tenants| self.riskier_types(tenants)).enumerate() {
             if !riskier.is_empty() {
-                let off_spot = not_in(keys::CAPACITY_TYPE, vec![CapacityType::Spot.as_str().into()]);
+                let other_type = Requirement { key: keys::INSTANCE_TYPE.into(), operator: Operator::NotIn(riskier) };
                 let shape = Arc::make_mut(&mut snapshot.to_mut().demands[demand].shape);
-                shape.node_rules.volume_terms.push(vec![not_in(keys::INSTANCE_TYPE, riskier), off_spot]);
+                shape.node_rules.volume_terms.push(vec![Selector(vec![other_type]), not_spot()]);
             }
         }
         snapshot

@@ -263,6 +263,7 @@ impl<'s> CandidateFilter<'s> {
             balance,
             least_saving: weight * self.policy.savings.least_saving,
             eviction_price: Price::from_dollars(weight * IN_A_BUSY_POOL * outlook.churn * outlook.pod_price.dollars()),
+            takes_pods_at_once: rules.consolidate_after.is_some_and(|wait| wait.is_zero()),
             headroom: outlook.growth.into_iter().chain(outlook.rollout).collect(),
         }
     }
