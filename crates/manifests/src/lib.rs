@@ -5,7 +5,7 @@ pub mod files;
 mod input_error;
 pub mod scheduler_config;
 pub mod sheet;
-mod spelling;
+pub mod spelling;
 pub mod text;
 
 pub use input_error::InputError;

@@ -23,7 +23,8 @@ pub fn line_of(record: &StringRecord, text: &str) -> Option<usize> {
     // The reader's position is where the previous record ended, before any blank lines.
     let end = record.position()?.byte() as usize;
     let start = end + text.as_bytes().get(end..)?.iter().take_while(|byte| b"\r\n".contains(byte)).count();
-    Some(text.as_bytes()[..start].iter().filter(|byte| **byte == b'\n').count() + 1)
+    let before = text.get(..start)?;
+    Some(before.matches(['\r', '\n']).count() - before.matches("\r\n").count() + 1)
 }
 
 /// The mark before the decimals of a number that can be read in only one way.

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde_json::Value;
 use tonnage_manifests::files::limits;
 use tonnage_manifests::sheet::{self, Sheet};
-use tonnage_manifests::{InputError, text};
+use tonnage_manifests::{InputError, spelling, text};
 use tonnage_state::Key;
 
 use crate::scenario::Scenario;
@@ -78,8 +78,10 @@ pub struct Timeline {
 enum RowError {
     #[error("{column}: it is missing")]
     Missing { column: &'static str },
-    #[error("{column}: {text:?} is not a number of seconds from 0 to {MOST_SECONDS}; times count from the start")]
-    NotSeconds { column: &'static str, text: String },
+    #[error("seconds: {0:?} is not a number of seconds from 0 to {MOST_SECONDS}; times count from the start")]
+    NotTime(String),
+    #[error("value: {0:?} is not a number of seconds from 0 to {MOST_SECONDS}; write 900 for 15 minutes")]
+    NotRunTime(String),
     #[error("{column}: in {text:?} the mark may stand for decimals or thousands; write the number without it")]
     AmbiguousNumber { column: &'static str, text: String },
     #[error("value: {0:?} is not a whole number of replicas from 0 to {most}", most = limits::REPLICAS)]
@@ -96,6 +98,8 @@ enum RowError {
         "workload: the manifests have no {0} among their Deployments, StatefulSets, ReplicaSets and Jobs; write Kind/namespace/name"
     )]
     UnknownWorkload(String),
+    #[error("workload: the manifests have no {0}; did you mean {1}?")]
+    MisspeltWorkload(String, String),
     #[error("workload: {0} may be {1}; write it in full")]
     AmbiguousWorkload(String, String),
     #[error("event: {event} is for {kinds}, not for {workload}")]
@@ -143,9 +147,9 @@ impl<'s> Cells<'s> {
         }
     }
 
-    fn seconds(&self, column: &'static str, cell: &str) -> Result<Duration, RowError> {
+    fn seconds(&self, column: &'static str, cell: &str, error: fn(String) -> RowError) -> Result<Duration, RowError> {
         let seconds = self.number(column, cell)?.filter(|seconds| (0.0..=MOST_SECONDS).contains(seconds));
-        let seconds = seconds.ok_or_else(|| RowError::NotSeconds { column, text: cell.into() })?;
+        let seconds = seconds.ok_or_else(|| error(cell.into()))?;
         Ok(Duration::from_millis((seconds * 1000.0).round() as u64))
     }
 
@@ -169,7 +173,13 @@ impl<'s> Cells<'s> {
             Some(several) => {
                 Err(RowError::AmbiguousWorkload(cell.into(), several.iter().take(3).map(name).join(" or ")))
             }
-            None => Err(RowError::UnknownWorkload(cell.into())),
+            None => {
+                let names = self.workloads.keys().map(String::as_str).filter(|name| !name.contains('/'));
+                Err(match spelling::meant(cell.rsplit('/').next().unwrap_or(cell), names) {
+                    Some(meant) => RowError::MisspeltWorkload(cell.into(), name(&self.workloads[meant][0])),
+                    None => RowError::UnknownWorkload(cell.into()),
+                })
+            }
         }
     }
 
@@ -196,7 +206,7 @@ impl<'s> Cells<'s> {
             },
             "run" => Event::Run {
                 workload: self.workload(workload, "run", "a Job", &[Job])?,
-                time: self.seconds("value", value)?,
+                time: self.seconds("value", value, RowError::NotRunTime)?,
             },
             "usage" if value.is_empty() => return Err(RowError::Missing { column: "value" }),
             "usage" => {
@@ -220,6 +230,33 @@ impl Timeline {
         scalings.filter_map(|(_, event)| event.workload()).collect()
     }
 
+    /// Where it plays a workload otherwise than its writer may expect.
+    pub fn notes(&self, scenario: &Scenario) -> Vec<String> {
+        let scalings = self.events.iter().filter_map(|(time, event)| match event {
+            Event::Replicas { workload, .. } => Some((*workload, *time)),
+            _ => None,
+        });
+        let late = scalings.clone().unique_by(|(workload, _)| *workload).filter(|(_, time)| !time.is_zero());
+        let scaled = self.scaled_workloads();
+        let jobs = scenario.workloads.iter().positions(|workload| workload.kind == OwnerKind::Job);
+        let all: [(&str, Vec<usize>); 3] = [
+            ("Jobs with no run row never end", jobs.filter(|job| !scaled.contains(job)).collect()),
+            ("Workloads have no pods until their first replicas row", late.map(|(workload, _)| workload).collect()),
+            (
+                "Of two replicas rows for the same time, the second counts",
+                scalings.duplicates().map(|(workload, _)| workload).unique().collect(),
+            ),
+        ];
+        let note = |(rule, workloads): (&str, Vec<usize>)| {
+            let first = scenario.workloads[*workloads.first()?].name();
+            Some(match workloads.len() - 1 {
+                0 => format!("{rule}: {first}."),
+                more => format!("{rule}: {first} and {more} more."),
+            })
+        };
+        all.into_iter().filter_map(note).collect()
+    }
+
     pub fn usage(&self) -> impl Iterator<Item = &UsageSeries> {
         self.events
             .iter()
@@ -235,9 +272,16 @@ impl Timeline {
     pub fn parse(file: &str, content: &str, scenario: &Scenario) -> Result<Self, Vec<InputError>> {
         let error = |line, message: String| InputError { file: file.into(), line, message };
         let column = |header: &[&str], name: &str| header.iter().position(|cell| cell.eq_ignore_ascii_case(name));
-        let sheet = Sheet::find(content, |header| COLUMNS.iter().all(|name| column(header, name).is_some()));
-        let sheet = sheet.ok_or_else(|| {
-            vec![error(Some(1), format!("there is no header, or it lacks a column; write {}", COLUMNS.join(",")))]
+        let lacking = |header: &[&str]| COLUMNS.into_iter().filter(|name| column(header, name).is_none()).collect_vec();
+        let sheet = Sheet::find(content, |header| lacking(header).is_empty()).ok_or_else(|| {
+            let (line, cause) = match Sheet::find(content, |header| lacking(header).len() <= 2) {
+                Some(Sheet { header, .. }) => {
+                    let names = lacking(&header.iter().collect_vec()).join(" and ");
+                    (sheet::line_of(&header, content), format!("the header lacks {names}"))
+                }
+                None => (Some(1), "there is no header".into()),
+            };
+            vec![error(line, format!("{cause}; write {}", COLUMNS.join(",")))]
         })?;
         let header = sheet.header.iter().collect_vec();
         let columns = COLUMNS.map(|name| column(&header, name).unwrap_or_default());
@@ -251,7 +295,7 @@ impl Timeline {
         let mut above = Duration::ZERO;
         for row in sheet.rows() {
             let [seconds, workload, event, value] = columns.map(|column| row.get(column).unwrap_or_default());
-            let time = cells.seconds("seconds", seconds);
+            let time = cells.seconds("seconds", seconds, RowError::NotTime);
             let stated = time.as_ref().ok().copied();
             let parsed = time.and_then(|time| match cells.event(workload, event, value)? {
                 _ if end.is_some() => Err(RowError::AfterEnd),

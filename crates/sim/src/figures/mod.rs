@@ -5,7 +5,7 @@ mod floor;
 mod report;
 mod series;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::store::OwnerKind;
 pub use bill::BillMeter;
@@ -17,7 +17,7 @@ use tonnage_decide::metric::{self, Sample};
 use tonnage_model::{Name, Price};
 
 use crate::cloud::{MachineEvent, MachineSpec};
-use crate::store::{Change, Owner, OwnerId, Pod};
+use crate::store::{Change, Owner, OwnerId, Owners, Pod};
 use crate::time::Time;
 
 #[derive(Default)]
@@ -57,6 +57,7 @@ pub struct Meter {
     launched: Vec<u64>,
     evictions: Vec<u64>,
     outages: Outages,
+    stopped_workloads: BTreeSet<String>,
     moves: Moves,
     /// The millicores of Jobs' running pods.
     job_cpu: Gauge,
@@ -84,6 +85,7 @@ impl Meter {
             launched: vec![0; PERIODS],
             evictions: vec![0; PERIODS],
             outages: Outages::default(),
+            stopped_workloads: BTreeSet::new(),
             moves: Moves::default(),
             job_cpu: Gauge::new(end),
             lost_work: 0.0,
@@ -171,7 +173,7 @@ impl Meter {
     }
 
     /// For a pod that the autoscaler has evicted or deleted, before that change is noted.
-    pub fn note_eviction(&mut self, now: Time, pod: &Pod) {
+    pub fn note_eviction(&mut self, now: Time, pod: &Pod, owners: &Owners) {
         if now > self.end || pod.is_daemon() || pod.is_terminating() {
             return;
         }
@@ -182,7 +184,10 @@ impl Meter {
         }
         match self.workloads.get(&pod.workload).filter(|counts| pod.is_serving() && counts.serving == 1) {
             Some(counts) if counts.wanted > 1 => self.outages.replicated += 1,
-            Some(_) => self.outages.single += 1,
+            Some(_) => {
+                self.outages.single += 1;
+                self.stopped_workloads.extend(owners.get(pod.workload).map(|it| format!("{}/{}", it.kind, it.key)));
+            }
             None => {}
         }
     }
@@ -228,6 +233,7 @@ impl Meter {
             launched: self.launched.iter().sum(),
             evictions: self.evictions.iter().sum(),
             outages: self.outages,
+            stopped_workloads: self.stopped_workloads,
             moves: self.moves,
             lost_work: rounded(self.lost_work / self.job_cpu.finish().0.max(1.0)),
             pending_pod_seconds: rounded(pending_pod_seconds),

@@ -59,6 +59,8 @@ pub struct Figures {
     pub launched: u64,
     pub evictions: u64,
     pub outages: Outages,
+    /// The workloads of one replica that had an outage.
+    pub stopped_workloads: std::collections::BTreeSet<String>,
     pub moves: Moves,
     /// The share of the CPU time of Jobs that evictions made them spend again.
     pub lost_work: f64,

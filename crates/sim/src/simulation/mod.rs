@@ -301,7 +301,7 @@ impl<'t> Simulation<'t> {
             tracing::trace!(?now, "{change}");
             self.checks.note(&self.world, change, author);
             if let Some(pod) = checks::deleted_pod(change).filter(|_| author != Author::Cluster) {
-                self.meter.note_eviction(now, pod);
+                self.meter.note_eviction(now, pod, &self.world.store.owners);
             }
             self.meter.note(now, change);
             for process in self.replicas.processes() {

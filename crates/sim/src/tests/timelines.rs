@@ -39,9 +39,23 @@ fn a_timeline_is_read_however_a_spreadsheet_saved_it() {
 }
 
 #[test]
+fn a_line_has_the_same_number_with_any_line_ends() {
+    let errors = ["\n", "\r\n", "\r"].map(|end| parse(&CLEAN.replace("run,90", "run,").replace('\n', end)));
+    assert!(format!("{:?}", errors[0]).contains("t.csv:3:") && errors.iter().all_equal(), "{errors:?}");
+}
+
+#[test]
 fn a_bad_row_gets_its_line_and_cause() {
     for (good, bad, error) in [
-        ("seconds,", "time,", "t.csv:1: there is no header"),
+        ("seconds,", "time,", "t.csv:1: the header lacks seconds;"),
+        ("seconds,workload,event,", "a,b,c,", "t.csv:1: there is no header"),
+        ("run,90", "run,15m", "t.csv:3: value: \"15m\" is not a number of seconds from 0 to 63244800; write 900"),
+        (
+            "Job/default/task",
+            "Job/other/task",
+            "t.csv:3: workload: the manifests have no Job/other/task; did you mean Job/default/task?",
+        ),
+        ("Job/default/task", "report", "t.csv:3: workload: the manifests have no report among their"),
         ("replicas,3", "replicas,-3", "t.csv:2: value: \"-3\" is not a whole number of replicas"),
         ("replicas,3", "replicas,2.5", "t.csv:2: value: \"2.5\" is not a whole number"),
         ("replicas,3", "replicas,3,4", "t.csv:2: it has more cells than the header"),

@@ -137,6 +137,7 @@ impl Options {
                 .push("No node joins, since --boot-time is longer than the time that it has to register.".into());
         }
         let timeline = Timeline::read(&self.timeline, &scenario)?;
+        scenario.notes.extend(timeline.notes(&scenario));
         scenario.notes.extend(self.rightsizing.notes(&timeline));
         let beside = || Some(self.timeline.with_file_name(bill::FILE)).filter(|path| path.is_file());
         let path = self.bill.clone().or_else(beside);
@@ -217,6 +218,7 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
             .notes
             .push(format!("No level moves a pod. A spot node is replaced by a cheaper one only with {gate}."));
     }
+    scenario.notes.extend(report::notes(&outcome.figures, levels.is_some()));
     let recorded = bill.map(|bill| bill.beside(&outcome.figures));
     let report = Report { commitment, outcome: &outcome, notes: &scenario.notes, recorded, levels, rightsizing };
     terminal::print(&match options.output {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use tonnage_sim::{FaultCounts, Outcome, Warnings, clock};
+use tonnage_sim::{FaultCounts, Figures, Outcome, Warnings, clock};
 
 use crate::terminal::{counted, inert, signed};
 
@@ -24,6 +24,30 @@ pub struct Report<'r> {
 
 pub fn time(seconds: f64) -> String {
     clock(Duration::from_secs_f64(seconds))
+}
+
+/// Beyond this ratio of the price to the floor, most of the gap is usually the floor's.
+const LOOSE_FLOOR: f64 = 1.25;
+
+/// What a reader could take amiss in these figures.
+pub fn notes(figures: &Figures, has_levels: bool) -> Vec<String> {
+    let mut notes = Vec::new();
+    if let Some(first) = figures.stopped_workloads.first() {
+        let more = Some(figures.stopped_workloads.len() - 1).filter(|more| *more > 0);
+        notes.push(format!(
+            "Single replicas were down while they moved: {first}{}. To forbid that for savings, annotate the pod \
+             template or the NodePool with {}: \"false\".",
+            more.map(|more| format!(" and {more} more")).unwrap_or_default(),
+            tonnage_api::marks::ALLOW_DOWNTIME
+        ));
+    }
+    if figures.mean_floor_per_hour > 0.0 && figures.mean_price_per_hour > LOOSE_FLOOR * figures.mean_floor_per_hour {
+        notes.push("With few nodes or many rules, the floor is loose: no set of nodes may come near it.".into());
+    }
+    if has_levels {
+        notes.push("In a small cluster or over a short time, a higher level is not always cheaper.".into());
+    }
+    notes
 }
 
 impl Report<'_> {

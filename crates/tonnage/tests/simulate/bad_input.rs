@@ -24,9 +24,24 @@ fn every_bad_row_is_reported_with_its_line_and_cause() {
     assert_eq!(
         outcome.stderr,
         "error: timeline.csv:2: value: \"many\" is not a whole number of replicas from 0 to 1000000\n\
-         error: timeline.csv:4: workload: the manifests have no wbe among their Deployments, StatefulSets, ReplicaSets and Jobs; write Kind/namespace/name\n\
+         error: timeline.csv:4: workload: the manifests have no wbe; did you mean Deployment/default/web?\n\
          error: timeline.csv:5: seconds: \"#N/A\" is not a number of seconds from 0 to 63244800; times count from the start\n\
          error: timeline.csv:6: value: in \"1.000\" the mark may stand for decimals or thousands; write the number without it\n"
+    );
+}
+
+#[test]
+fn a_timeline_that_may_not_do_what_was_meant_gets_a_note() {
+    let objects = [pool("p"), deployment("web", 1, "cpu: 1"), workload("Job", "task", "cpu: 1")];
+    let notes = |rows: &str| figures(&[], &objects, rows)["notes"].clone();
+    assert_eq!(notes("0,web,replicas,2; 0,task,run,60; 9,web,replicas,1; 300,,end,"), json!([]));
+    assert_eq!(
+        notes("9,web,replicas,2; 9,web,replicas,1; 300,,end,"),
+        json!([
+            "Jobs with no run row never end: Job/default/task.",
+            "Workloads have no pods until their first replicas row: Deployment/default/web.",
+            "Of two replicas rows for the same time, the second counts: Deployment/default/web."
+        ])
     );
 }
 

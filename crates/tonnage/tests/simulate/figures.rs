@@ -53,6 +53,8 @@ fn evicting_the_only_pod_of_a_workload_is_an_outage_unless_it_surges() {
         let run = consolidation_of(strategy, &[], &[]);
         assert_eq!((&run["evictions"], &run["outages"]), (&json!(1), &json!({"single": outages, "replicated": 0})));
         assert_eq!(run["finalPricePerHour"], PRICE);
+        assert_eq!(items(&run["stoppedWorkloads"]).len(), outages);
+        assert_eq!(run["notes"].to_string().contains("down while they moved: Deployment/default/"), outages > 0);
     }
 }
 

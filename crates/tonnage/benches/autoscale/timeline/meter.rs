@@ -124,6 +124,7 @@ impl Meter {
     pub fn figures(&self) -> anyhow::Result<Figures> {
         anyhow::ensure!(self.errors.is_empty(), "{}", self.errors.iter().unique().join("\n"));
         Ok(Figures {
+            stopped_workloads: Default::default(),
             seconds: self.seconds,
             mean_price_per_hour: self.dollar_seconds / self.seconds,
             mean_floor_per_hour: 0.0,
