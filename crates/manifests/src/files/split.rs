@@ -1,7 +1,49 @@
-//! Chooses between the JSON and the YAML reader.
+//! Splits a file into its objects, with the JSON or the YAML reader.
 
-use super::documents::{Sink, SyntaxError};
+use std::ops::ControlFlow;
+use std::sync::mpsc;
+
+use super::documents::{Document, Sink, SyntaxError};
 use super::{json, yaml};
+
+/// Documents that go from one thread to the other at once.
+const BATCH: usize = 16;
+
+/// As [`documents`], but reads ahead on a second thread, since reading takes about as long as using them.
+pub fn documents_ahead(
+    name: &str,
+    text: &str,
+    mut visit: impl FnMut(&Document) -> ControlFlow<()>,
+) -> Result<(), SyntaxError> {
+    let ((to_visit, read), (to_free, visited)) = (mpsc::sync_channel(2), mpsc::channel::<Vec<Document>>());
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(move || {
+            let mut batch = Vec::new();
+            let result = documents(name, text, &mut |document| {
+                batch.push(document);
+                if batch.len() < BATCH {
+                    return ControlFlow::Continue(());
+                }
+                // Freeing them on the other thread would contend for this one's allocator.
+                let mut next = visited.try_recv().unwrap_or_default();
+                next.clear();
+                let is_sent = to_visit.send(std::mem::replace(&mut batch, next)).is_ok();
+                if is_sent { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            });
+            // It fails only once the visits have stopped.
+            let _ = to_visit.send(batch);
+            result
+        });
+        for batch in read {
+            if batch.iter().try_for_each(&mut visit).is_break() {
+                return Ok(());
+            }
+            // After the reader has ended, they are freed here.
+            let _ = to_free.send(batch);
+        }
+        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
 
 /// Hands over each object of the file in turn. Lists give their items.
 pub fn documents<'a>(name: &str, text: &'a str, sink: Sink<'_, 'a>) -> Result<(), SyntaxError> {

@@ -151,9 +151,11 @@ impl Sizing {
     fn of_parts(
         owner: Link,
         likely_parent: Option<Link>,
-        containers: Vec<ContainerSize>,
+        mut containers: Vec<ContainerSize>,
         resources: Arc<PodResources>,
     ) -> Self {
+        // One is kept for each workload, and a collected list has room for four.
+        containers.shrink_to_fit();
         let overhead = [0, 1].map(|at| amount(at, resources.overhead.get(RESOURCES[at]).unwrap_or_default()));
         Self { owner, likely_parent, containers, overhead, resources }
     }

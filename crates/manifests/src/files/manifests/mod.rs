@@ -148,8 +148,8 @@ impl Manifests {
             Err(error) => return self.errors.push(error),
         };
         let (file, read_before) = (&input.file, self.objects_read);
-        let result = split::documents(file, &text, &mut |document| {
-            if let Err((object, (error, line))) = self.add_document(&document, input) {
+        let result = split::documents_ahead(file, &text, |document| {
+            if let Err((object, (error, line))) = self.add_document(document, input) {
                 let line = line.unwrap_or_else(|| document.line_of(&error.path));
                 self.errors.push(InputError::new(file, Some(line), format!("{object}{error}")));
             }

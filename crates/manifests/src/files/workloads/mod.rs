@@ -329,6 +329,7 @@ impl Workloads {
             named.add_spec(&set.template.spec);
         }
 
+        cluster.wanted.reserve_exact(self.entries.len());
         for (id, entry) in self.entries.iter_mut().filter(|(id, _)| !covered.contains(id)) {
             let (Held { pods, revision }, namespace) = (held.remove(id).unwrap_or_default(), &id.1.namespace);
             for (at, mut set) in std::mem::take(&mut entry.desired.sets).into_iter().enumerate() {

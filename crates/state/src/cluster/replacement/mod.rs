@@ -4,6 +4,7 @@ mod controller;
 mod next_pod;
 mod quota;
 mod refusal;
+mod scheduling_rules;
 mod sized;
 mod stored;
 mod template;

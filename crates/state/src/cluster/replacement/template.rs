@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use kube_core::ObjectMeta;
-use tonnage_api::objects::{Container, PodSpec, PodStatus, PodTemplate, WorkloadSpec, WorkloadStatus};
+use tonnage_api::objects::{PodStatus, PodTemplate, WorkloadSpec, WorkloadStatus};
 use tonnage_model::{Labels, Name, PodTerm, Shape};
 
+use super::scheduling_rules::SchedulingRules;
 use crate::cluster::defaults::Defaults;
 use crate::convert;
 use crate::resources::{PodResources, Quantities};
@@ -27,8 +27,7 @@ pub struct Template {
 
 #[derive(Debug)]
 struct Editable {
-    /// Only what the scheduler reads, and no resources.
-    rules: PodTemplate,
+    rules: SchedulingRules,
     /// A StatefulSet's, if its status is known.
     revision: Name,
     /// A StatefulSet's pods of lower ordinals come back from an earlier template.
@@ -58,32 +57,6 @@ pub fn ordinal(labels: &Labels) -> Option<i64> {
     labels.text(POD_INDEX).parse().ok().or_else(|| labels.text(POD_NAME).rsplit_once('-')?.1.parse().ok())
 }
 
-fn only_rules(PodTemplate { metadata, spec }: &PodTemplate) -> PodTemplate {
-    let ports = |all: &[Container]| {
-        let slim = |container: &Container| Container {
-            ports: container.ports.clone(),
-            restart_policy: container.restart_policy.clone(),
-            ..Container::default()
-        };
-        all.iter().map(slim).collect()
-    };
-    let spec = PodSpec {
-        containers: ports(&spec.containers),
-        init_containers: ports(&spec.init_containers),
-        node_selector: spec.node_selector.clone(),
-        affinity: spec.affinity.clone(),
-        tolerations: spec.tolerations.clone(),
-        topology_spread_constraints: spec.topology_spread_constraints.clone(),
-        host_network: spec.host_network,
-        priority_class_name: spec.priority_class_name.clone(),
-        preemption_policy: spec.preemption_policy.clone(),
-        runtime_class_name: spec.runtime_class_name.clone(),
-        resource_claims: spec.resource_claims.clone(),
-        ..PodSpec::default()
-    };
-    PodTemplate { metadata: ObjectMeta { labels: metadata.labels.clone(), ..ObjectMeta::default() }, spec }
-}
-
 /// Whether the pod has every rule of the template. Admission only adds to them.
 fn has_rules_of(pod: &Shape, template: &Shape) -> bool {
     fn within<T: PartialEq>(part: &[T], whole: &[T]) -> bool {
@@ -104,7 +77,8 @@ fn has_rules_of(pod: &Shape, template: &Shape) -> bool {
 
 impl Template {
     pub fn new(written: &PodTemplate, resources: Arc<PodResources>, is_editable: bool) -> Self {
-        let editable = || Box::new(Editable { rules: only_rules(written), revision: Name::default(), partition: None });
+        let editable =
+            || Box::new(Editable { rules: SchedulingRules::of(written), revision: Name::default(), partition: None });
         let (node_name, has_gates) = (written.spec.node_name.clone(), !written.spec.scheduling_gates.is_empty());
         Self { resources, node_name, has_gates, editable: is_editable.then(editable) }
     }
@@ -138,7 +112,7 @@ impl Template {
         if is_known && pod.labels.text(REVISION) == revision {
             return (Revision::Same, None);
         }
-        let PodTemplate { mut metadata, mut spec } = rules.clone();
+        let PodTemplate { mut metadata, mut spec } = rules.to_template();
         let labels = metadata.labels.get_or_insert_default();
         for key in [POD_NAME, POD_INDEX, REVISION, "pod-template-hash"] {
             let value = if key == REVISION && is_known { Some(revision) } else { pod.labels.get(key) };
