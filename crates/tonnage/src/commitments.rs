@@ -27,12 +27,12 @@ pub struct Options {
 }
 
 /// It needs its sign, since 1 could mean all or a hundredth.
-fn share(text: &str) -> Result<f64, String> {
+fn share(text: &str) -> anyhow::Result<f64> {
     let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
     let percent = percent.filter(|percent| (LEAST_SHARE..=100.0).contains(percent));
     percent
         .map(|percent| percent / 100.0)
-        .ok_or_else(|| format!("write a percentage from {LEAST_SHARE}% to 100%, such as 40%"))
+        .ok_or_else(|| anyhow::anyhow!("write a percentage from {LEAST_SHARE}% to 100%, such as 40%"))
 }
 
 pub fn execute(options: &Options) -> anyhow::Result<()> {
@@ -41,7 +41,9 @@ pub fn execute(options: &Options) -> anyhow::Result<()> {
         let region = crate::run::aws_region(options.region.as_deref(), None).await?;
         anyhow::Ok(tonnage_aws::commitments::fetch(&region, options.share).await?)
     })?;
-    found.notes.iter().for_each(|note| terminal::report_note(note));
+    for note in &found.notes {
+        terminal::report_note(note);
+    }
     if found.commitments.is_empty() {
         terminal::report_note(
             "This account has no commitment to write. Those of other accounts cannot be seen from it.",

@@ -53,7 +53,9 @@ async fn fetch(options: &Options) -> anyhow::Result<Fetched> {
 
 pub fn execute(options: &Options) -> anyhow::Result<()> {
     let fetched = tokio::runtime::Runtime::new()?.block_on(fetch(options))?;
-    fetched.notes.iter().for_each(|note| crate::terminal::report_note(note));
+    for note in &fetched.notes {
+        crate::terminal::report_note(note);
+    }
     let text = String::from_utf8(fetched.csv()?)?;
     let Some(path) = &options.output else { return crate::terminal::print(&text) };
     crate::files::replace(path, &text)

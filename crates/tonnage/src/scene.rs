@@ -138,7 +138,9 @@ impl SceneOptions {
         let (catalogs, faults) = node_classes::catalogs(&ec2_classes, &catalog, &nodes, &self.gates, &mut notes);
         if !self.files.is_empty() && !faults.is_empty() {
             progress.end();
-            faults.iter().for_each(|fault| terminal::report_error(fault));
+            for fault in &faults {
+                terminal::report_error(fault);
+            }
             return Ok(None);
         }
         notes.extend(

@@ -74,21 +74,41 @@ impl Change {
     }
 }
 
-/// The error is why the workload is not switched on, as the end of a sentence.
-pub fn covers(cluster: &ClusterState, (namespace, link): &(Name, Link), covers_cluster: bool) -> Result<(), String> {
+/// Why a workload is not switched on, as the end of a sentence.
+#[derive(Debug, thiserror::Error)]
+pub enum NotCovered {
+    #[error("{} is not true or false", marks::RIGHTSIZE)]
+    Unreadable,
+    #[error("it has opted out")]
+    OptedOut,
+    #[error("its namespace has opted out")]
+    NamespaceOptedOut,
+    #[error("its namespace lacks the label {}=true", marks::RIGHTSIZE)]
+    NotOptedIn,
+    #[error("{0} manages it; label it {key}=true", key = marks::RIGHTSIZE)]
+    Managed(Link),
+    #[error("its controller is not known")]
+    UnknownController,
+    #[error("a Job that runs once has no earlier run")]
+    RunsOnce,
+}
+
+pub fn covers(
+    cluster: &ClusterState,
+    (namespace, link): &(Name, Link),
+    covers_cluster: bool,
+) -> Result<(), NotCovered> {
     let owner = cluster.owner(namespace, link);
     let by_default = if covers_cluster && !namespace.starts_with("kube-") { Switch::On } else { Switch::Off };
     let (own, of_namespace) = (owner.and_then(|owner| owner.switch), cluster.switch_of_namespace(namespace));
     match (own.or(of_namespace).unwrap_or(by_default), owner.map(|owner| &owner.parent)) {
-        (Switch::Unreadable, _) => Err(format!("{} is not true or false", marks::RIGHTSIZE)),
-        (Switch::Off, _) if own.is_some() => Err("it has opted out".into()),
-        (Switch::Off, _) if of_namespace.is_some() => Err("its namespace has opted out".into()),
-        (Switch::Off, _) => Err(format!("its namespace lacks the label {}=true", marks::RIGHTSIZE)),
-        (_, Some(Some(parent))) if own.is_none() => {
-            Err(format!("{parent} manages it; label it {}=true", marks::RIGHTSIZE))
-        }
-        (_, None) => Err("its controller is not known".into()),
-        _ if link.kind == "Job" => Err("a Job that runs once has no earlier run".into()),
+        (Switch::Unreadable, _) => Err(NotCovered::Unreadable),
+        (Switch::Off, _) if own.is_some() => Err(NotCovered::OptedOut),
+        (Switch::Off, _) if of_namespace.is_some() => Err(NotCovered::NamespaceOptedOut),
+        (Switch::Off, _) => Err(NotCovered::NotOptedIn),
+        (_, Some(Some(parent))) if own.is_none() => Err(NotCovered::Managed(parent.clone())),
+        (_, None) => Err(NotCovered::UnknownController),
+        _ if link.kind == "Job" => Err(NotCovered::RunsOnce),
         _ => Ok(()),
     }
 }

@@ -125,7 +125,9 @@ fn removal_of_drained(
         Ok(()) => {
             group.history.removal = Some(context.now);
             note_removed(context, group, members, true);
-            members.iter().for_each(|member| report::removed(context, group, member));
+            for member in members {
+                report::removed(context, group, member);
+            }
         }
         Err(GroupError::Later(wait, _)) => group.not_before.removal = context.after(*wait),
         Err(error) => {

@@ -50,7 +50,9 @@ mod tests {
         let minutes = |backoffs: &Backoffs, uid| backoffs.wait(uid).as_secs() / 60;
         let waits = [(); 6].map(|()| (minutes(&backoffs, "a"), backoffs.double("a")).0);
         assert_eq!(waits, [1, 2, 4, 8, 10, 10]);
-        ["b", "a", "c"].iter().for_each(|uid| backoffs.double(uid));
+        for uid in &["b", "a", "c"] {
+            backoffs.double(uid);
+        }
         assert_eq!(["a", "b", "c"].map(|uid| minutes(&backoffs, uid)), [10, 1, 2]);
         backoffs.forget("a");
         assert_eq!(minutes(&backoffs, "a"), 1);

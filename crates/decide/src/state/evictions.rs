@@ -142,7 +142,9 @@ mod tests {
     ) -> usize {
         let each = (0..pods).map(|pod| Name::from(pod.to_string()));
         let asked: Vec<_> = each.filter(|uid| evictions.begin(uid, &"n".into(), budget.clone(), now)).collect();
-        asked.iter().for_each(|uid| evictions.finish(uid, answer, now));
+        for uid in &asked {
+            evictions.finish(uid, answer, now);
+        }
         asked.len()
     }
 

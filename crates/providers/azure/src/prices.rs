@@ -61,7 +61,9 @@ async fn list(
             return Err(PriceError::Status(reply.status));
         }
         let page: Page<PriceRow> = reply.json()?;
-        page.value.iter().for_each(&mut visit);
+        for item in &page.value {
+            visit(item);
+        }
         let Some(next) = page.next_link.filter(|link| !link.is_empty()) else { return Ok(()) };
         url = Url::parse(&next).ok().filter(|next| next.origin() == base.origin()).ok_or(PriceError::ForeignLink)?;
         if !followed.insert(next) || followed.len() > MOST_PAGES {

@@ -77,7 +77,9 @@ impl Gce {
         entry.listing.note(outcome.clone(), now, [INSTANCES_LAST.mul_f64(0.5 + fastrand::f64()), Duration::ZERO]);
         entry.relist.note_poll(now);
         let news = news.unwrap_or_default();
-        news.faults.iter().for_each(|fault| cache.hold(group, fault, now));
+        for fault in &news.faults {
+            cache.hold(group, fault, now);
+        }
         cache.setbacks.extend(news.lost_growth.map(|failure| (group.id().into(), Setback::Growth(failure))));
         if !news.kept.is_empty() {
             let ids = news.kept.iter().map(|name| group.zone.provider_id(name)).collect();

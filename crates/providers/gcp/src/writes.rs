@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use backon::Retryable;
 use itertools::Itertools;
 use serde_json::{Value, json};
 use tonnage_provider::groups::{Change, Error, Grant, Member};
@@ -69,19 +70,14 @@ impl Gce {
         let id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_be_bytes()).into_uuid().to_string();
         let url = http::url(&self.api.config.endpoints.compute, path, &[("requestId", &id)]);
         let request = Request { body: Some(body), change: Some(change), ..Request::new(Call::Write, url, false) };
-        let (mut pauses, mut is_in_doubt) = (retry::transient(), false);
-        loop {
-            let error = match self.api.send::<wire::Operation>(&request).await {
-                Ok(operation) if is_name(&operation.name) => return Ok(operation),
-                Ok(_) => CallError::unreadable("the reply names no operation"),
-                Err(error) => error,
-            };
-            is_in_doubt |= error.is_unanswered();
-            match pauses.next().filter(|_| error.is_unanswered()) {
-                Some(pause) => self.api.clock.sleep(pause).await,
-                None => return Err(if is_in_doubt { CallError::unreadable(error) } else { error }),
-            }
-        }
+        let send = async || match self.api.send::<wire::Operation>(&request).await? {
+            operation if is_name(&operation.name) => Ok(operation),
+            _ => Err(CallError::unreadable("the reply names no operation")),
+        };
+        let mut is_in_doubt = false;
+        let repeated = send.retry(retry::transient()).sleep(self.api.clock.clone()).when(CallError::is_unanswered);
+        let result = repeated.notify(|_, _| is_in_doubt = true).await;
+        result.map_err(|error| if is_in_doubt || error.is_unanswered() { CallError::unreadable(error) } else { error })
     }
 
     async fn write(

@@ -12,23 +12,43 @@ pub const IMPLICIT_POOL: &str = "default";
 /// In dollars an hour. It keeps sums of prices in range.
 const DEAREST: f64 = 1e6;
 
+#[derive(Debug, thiserror::Error)]
+pub enum ValueError {
+    #[error("{0:?} is not dollars from 0 to a million; write 0.25")]
+    NotDollars(String),
+    #[error("{0:?} is not a whole percentage; write 30%")]
+    NotPercentage(String),
+    #[error("{0:?} is not one of {all}", all = all_exclusions())]
+    UnknownExclusion(String),
+    #[error("write true or false")]
+    NotBoolean,
+    #[error("{0:?} is not cpu, memory, gpu or dollars with an amount; write cpu=1000")]
+    NotLimit(String),
+    #[error("{0}: it is negative")]
+    Negative(String),
+    #[error("{0}: {1}")]
+    Quantity(String, <Quantity as std::str::FromStr>::Err),
+    #[error("memory: it is in bytes without a unit; write 512Gi")]
+    NoUnit,
+}
+
 /// An hourly price.
-pub fn dollars(text: &str) -> Result<Price, String> {
+pub fn dollars(text: &str) -> Result<Price, ValueError> {
     let number = text.trim().trim_start_matches('$').parse::<f64>().ok();
     let number = number.filter(|number| (0.0..=DEAREST).contains(number));
-    number.map(Price::from_dollars).ok_or_else(|| format!("{text:?} is not dollars from 0 to a million; write 0.25"))
+    number.map(Price::from_dollars).ok_or_else(|| ValueError::NotDollars(text.into()))
 }
 
 /// The value of [`marks::LEAST_ON_DEMAND`].
-pub fn percentage(text: &str) -> Result<u8, String> {
+pub fn percentage(text: &str) -> Result<u8, ValueError> {
     let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
-    number.filter(|number| *number <= 100).ok_or_else(|| format!("{text:?} is not a whole percentage; write 30%"))
+    number.filter(|number| *number <= 100).ok_or_else(|| ValueError::NotPercentage(text.into()))
 }
 
-fn exclusions(text: &str) -> Result<Vec<Exclusion>, String> {
+fn exclusions(text: &str) -> Result<Vec<Exclusion>, ValueError> {
     let sort = |word: &str| {
         let found = Exclusion::ALL.into_iter().find(|sort| sort.as_str().eq_ignore_ascii_case(word));
-        found.ok_or_else(|| format!("{word:?} is not one of {}", all_exclusions()))
+        found.ok_or_else(|| ValueError::UnknownExclusion(word.into()))
     };
     text.split([',', ' ']).filter(|word| !word.is_empty()).map(sort).collect()
 }
@@ -60,14 +80,14 @@ pub fn implicit_pool(catalog: &Catalog) -> (Value, String) {
     (pool, format!("There is no NodePool, so an implicit one named {IMPLICIT_POOL} offers {offered}."))
 }
 
-fn switch(text: &str) -> Result<bool, String> {
-    text.trim().to_lowercase().parse().map_err(|_| "write true or false".into())
+fn switch(text: &str) -> Result<bool, ValueError> {
+    text.trim().to_lowercase().parse().map_err(|_| ValueError::NotBoolean)
 }
 
 fn stated<T: Default>(
     pool: &NodePool,
     key: &str,
-    parse: fn(&str) -> Result<T, String>,
+    parse: fn(&str) -> Result<T, ValueError>,
     fault: &mut Option<FieldError>,
 ) -> T {
     annotation(&pool.metadata, key).map_or(Ok(T::default()), parse).unwrap_or_else(|cause| {
@@ -92,18 +112,18 @@ pub fn pricing(pool: &NodePool, catalog: &Catalog) -> (Pricing, Option<FieldErro
 }
 
 /// One item of `--cluster-limits`, such as `cpu=1000`.
-pub fn cap(text: &str) -> Result<Cap, String> {
-    let wrong = || format!("{text:?} is not cpu, memory, gpu or dollars with an amount; write cpu=1000");
+pub fn cap(text: &str) -> Result<Cap, ValueError> {
+    let wrong = || ValueError::NotLimit(text.into());
     let (name, amount) = text.split_once('=').ok_or_else(wrong)?;
     let quantity = || match amount.trim().parse::<Quantity>() {
         Ok(quantity) if quantity.millis() >= 0 => Ok(quantity),
-        Ok(_) => Err(format!("{name}: it is negative")),
-        Err(cause) => Err(format!("{name}: {cause}")),
+        Ok(_) => Err(ValueError::Negative(name.into())),
+        Err(cause) => Err(ValueError::Quantity(name.into(), cause)),
     };
     let (measure, most) = match name.trim().to_lowercase().as_str() {
         "cpu" | "cores" => (Measure::Cpu, quantity()?.millis()),
         "memory" if (1..1 << 20).contains(&quantity()?.units()) => {
-            return Err("memory: it is in bytes without a unit; write 512Gi".into());
+            return Err(ValueError::NoUnit);
         }
         "memory" => (Measure::Memory, quantity()?.units()),
         "gpu" | "gpus" => (Measure::Gpus, quantity()?.units()),

@@ -152,7 +152,9 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
         _ => table::render(&report),
     })?;
     if matches!(options.output, Format::Csv | Format::Patches) {
-        notes.iter().for_each(|note| terminal::report_note(note));
+        for note in &notes {
+            terminal::report_note(note);
+        }
     }
     Ok(ExitCode::from(u8::from(!report.unschedulable.is_empty() || answers.iter().any(|answer| !answer.fits))))
 }

@@ -85,17 +85,25 @@ pub async fn find_region(http: &Http) -> Option<String> {
 pub struct CredentialCache {
     source: SharedCredentialsProvider,
     /// With when to ask the source again.
-    last: Mutex<Option<(Result<Credentials, String>, Instant)>>,
+    last: Mutex<Option<(Result<Credentials, NoCredentials>, Instant)>>,
 }
 
-/// Only the last cause, since those before it may quote a whole reply.
-fn describe(error: &CredentialsError) -> String {
-    if matches!(error, CredentialsError::CredentialsNotLoaded(_)) {
-        return "there are no credentials: give the service account a role by IRSA or Pod Identity, or set AWS_PROFILE"
-            .into();
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NoCredentials {
+    #[error("there are no credentials: give the service account a role by IRSA or Pod Identity, or set AWS_PROFILE")]
+    NotFound,
+    /// It keeps only the last cause, since those before it may quote a whole reply with its secrets.
+    #[error("cannot get credentials: {0:.300}")]
+    Failed(String),
+}
+
+impl From<CredentialsError> for NoCredentials {
+    fn from(error: CredentialsError) -> Self {
+        match error {
+            CredentialsError::CredentialsNotLoaded(_) => Self::NotFound,
+            _ => Self::Failed(tonnage_transport::root_cause(&error).to_string()),
+        }
     }
-    let cause = tonnage_transport::root_cause(error).to_string();
-    format!("cannot get credentials: {}", cause.chars().take(300).collect::<String>())
 }
 
 impl CredentialCache {
@@ -116,13 +124,13 @@ impl CredentialCache {
     }
 
     /// If a renewal fails, the old ones serve until they expire.
-    pub async fn get(&self) -> Result<Credentials, String> {
+    pub async fn get(&self) -> Result<Credentials, NoCredentials> {
         let mut last = self.last.lock().await;
         if let Some((known, _)) = last.as_ref().filter(|(_, due)| Instant::now() < *due) {
             return known.clone();
         }
         let left = |it: &Credentials| it.expiry().map(|end| end.duration_since(SystemTime::now()).unwrap_or_default());
-        let (result, wait) = match self.source.provide_credentials().await {
+        let (result, wait) = match self.source.provide_credentials().await.map_err(NoCredentials::from) {
             Ok(new) => {
                 let wait = left(&new).map_or(LONGEST_KEPT, |left| left.saturating_sub(RENEW_BEFORE));
                 (Ok(new), wait.clamp(RETRY, LONGEST_KEPT))
@@ -131,9 +139,9 @@ impl CredentialCache {
                 let old =
                     last.take().and_then(|(old, _)| old.ok()).filter(|old| left(old).is_none_or(|left| left > RETRY));
                 if old.is_some() {
-                    tracing::warn!(cause = describe(&error), "the old AWS credentials stay in use");
+                    tracing::warn!(cause = %error, "the old AWS credentials stay in use");
                 }
-                (old.ok_or_else(|| describe(&error)), RETRY)
+                (old.ok_or(error), RETRY)
             }
         };
         last.insert((result, Instant::now() + wait)).0.clone()

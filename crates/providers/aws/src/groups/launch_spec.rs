@@ -78,9 +78,13 @@ fn meets(requirements: &Value, hardware: &Hardware) -> bool {
             || hardware.label("category") != "t")
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("EC2 lists no instance type {0:?}")]
+pub struct UnknownType(String);
+
 impl LaunchSpec {
-    /// Every type that the group may launch. The error is the name of one that EC2 does not list.
-    pub fn types<'t>(&self, group: &Value, types: &'t Types) -> Result<Vec<&'t Hardware>, String> {
+    /// Every type that the group may launch.
+    pub fn types<'t>(&self, group: &Value, types: &'t Types) -> Result<Vec<&'t Hardware>, UnknownType> {
         let mut sources =
             overrides_of(group).iter().map(|it| (it.text("InstanceType"), &it["InstanceRequirements"])).collect_vec();
         if sources.is_empty() {
@@ -92,7 +96,7 @@ impl LaunchSpec {
                 let runs_image = |it: &&Hardware| it.is_arm() == (self.architecture == Some("arm64"));
                 all.extend(types.values().filter(runs_image).filter(|hardware| meets(requirements, hardware)));
             } else {
-                all.push(types.get(name).ok_or(name)?);
+                all.push(types.get(name).ok_or_else(|| UnknownType(name.into()))?);
             }
         }
         Ok(all)

@@ -179,8 +179,8 @@ impl Groups {
             }
             result => result?,
         };
-        let types = spec.types(listed, &all_types).unwrap_or_else(|name| {
-            warnings.push(format!("EC2 lists no instance type {name:?}"));
+        let types = spec.types(listed, &all_types).unwrap_or_else(|error| {
+            warnings.push(error.to_string());
             Vec::new()
         });
         group.is_spot = is_spot(listed, spec) || managed.text("capacityType") == "SPOT";

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
+use tonnage_api::field::FieldError;
 use tonnage_api::objects::DeviceClass;
-use tonnage_devices::{Fit, check_expression, fit};
+use tonnage_devices::{Fit, Refusal, check_expression, fit};
 use tonnage_model::devices::{Backing, ClaimSpec, Filter, Inventory};
 use tonnage_model::{Hashed, Name};
 
@@ -24,7 +25,20 @@ struct Class {
     created: Option<Timestamp>,
 }
 
-type Resolved = Result<Hashed<ClaimSpec>, String>;
+/// What is wrong with a claim's spec, as the end of a sentence about it.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SpecError {
+    #[error("does not exist; create it")]
+    Missing,
+    #[error("cannot be read: {0}")]
+    Unreadable(FieldError),
+    #[error("names DeviceClass {0}, which does not exist; create it, or install its driver")]
+    MissingClass(Name),
+    #[error("cannot be allocated, since {0}")]
+    Expression(#[from] Refusal),
+}
+
+type Resolved = Result<Hashed<ClaimSpec>, SpecError>;
 
 #[derive(Default)]
 pub struct Classes {
@@ -74,7 +88,7 @@ impl Classes {
         all.filter(|backing| serving(backing, inventory) > 0).collect()
     }
 
-    /// The spec with its classes' selectors. The error is the end of a sentence about it.
+    /// The spec with its classes' selectors.
     pub fn resolve(&self, spec: &Hashed<ClaimSpec>) -> Resolved {
         let mut known = self.resolved.borrow_mut();
         if known.len() > MOST_CACHED {
@@ -86,11 +100,10 @@ impl Classes {
     fn with_selectors(&self, mut spec: ClaimSpec) -> Resolved {
         for alternative in spec.requests.iter_mut().flatten() {
             let own = Filter::clone(&alternative.filter);
-            let missing =
-                || format!("names DeviceClass {}, which does not exist; create it, or install its driver", own.class);
+            let missing = || SpecError::MissingClass(own.class.clone());
             let of_class = &self.all.get(&own.class).ok_or_else(missing)?.filter.selectors;
             let selectors = [&of_class[..], &own.selectors].concat();
-            selectors.iter().try_for_each(check_expression).map_err(|it| format!("cannot be allocated, since {it}"))?;
+            selectors.iter().try_for_each(check_expression)?;
             alternative.filter = Filter { selectors, class_selectors: of_class.len(), ..own }.into();
         }
         Ok(spec.into())

@@ -7,12 +7,30 @@ use tonnage_model::devices::{Claim, ClaimSpec, Inventory, Needs, Source};
 use tonnage_model::{Hashed, Name, Namespaces, Node, PodTerm, Requirement, Selector, Shape, keys};
 
 use super::claims::ClaimRecord;
+use super::classes::SpecError;
 use crate::Key;
 use crate::cluster::made_claims::MadeClaims;
 use crate::cluster::{ClusterState, PodRecord};
 
 /// The most entries in a claim's `reservedFor`.
 const MOST_CONSUMERS: usize = 256;
+
+/// Why no node would help a pod.
+#[derive(Debug, thiserror::Error)]
+enum ClaimError {
+    #[error("Its claim may be its PodGroup's (DRAWorkloadResourceClaims), which Tonnage does not plan for.")]
+    OfGroup,
+    #[error("Its ResourceClaim {0} is being deleted.")]
+    Deleting(Name),
+    #[error("ResourceClaim {0} was not made for this pod; delete one of the two.")]
+    OfAnotherPod(Name),
+    #[error("Its ResourceClaim {0} has {MOST_CONSUMERS} consumers, which is the most.")]
+    Full(Name),
+    #[error("Its ResourceClaim {0} {1}.")]
+    Claim(Name, SpecError),
+    #[error("Its ResourceClaimTemplate {0} {1}.")]
+    Template(Name, SpecError),
+}
 
 const IGNORED: &str = "It has device claims, and --ignore-dra-requests is set.";
 
@@ -64,7 +82,7 @@ impl ClusterState {
         for source in &sources {
             match self.look_up(source, made, stage, &mut shape) {
                 Ok(claim) => claims.extend(claim),
-                Err(cause) => fault = fault.or(Some(cause)),
+                Err(cause) => fault = fault.or_else(|| Some(cause.to_string())),
             }
         }
         shape.devices = Some(Needs { sources, claims, has_extended_allocation }.into());
@@ -98,18 +116,13 @@ impl ClusterState {
         made: Option<&MadeClaims>,
         stage: Stage,
         shape: &mut Shape,
-    ) -> Result<Option<Claim>, String> {
+    ) -> Result<Option<Claim>, ClaimError> {
         let namespace = shape.namespace.clone();
         let (key, claim) = match source {
-            Source::Group => {
-                return Err(
-                    "Its claim may be its PodGroup's (DRAWorkloadResourceClaims), which Tonnage does not plan for."
-                        .into(),
-                );
-            }
+            Source::Group => return Err(ClaimError::OfGroup),
             Source::Claim(name) => self
                 .device_claim(&namespace, name)
-                .ok_or_else(|| format!("Its ResourceClaim {name} does not exist; create it."))?,
+                .ok_or_else(|| ClaimError::Claim(name.clone(), SpecError::Missing))?,
             Source::Template { entry, template } => {
                 let listed = made.and_then(|made| made.of_templates.iter().find(|(name, _)| name == entry));
                 if listed.is_some_and(|(_, claim)| claim.is_none()) {
@@ -127,24 +140,24 @@ impl ClusterState {
             return Ok(None);
         }
         if claim.is_deleting {
-            return Err(format!("Its ResourceClaim {name} is being deleted."));
+            return Err(ClaimError::Deleting(name.clone()));
         }
         if present.is_some_and(|pod| !is_named && !pod.uid.is_empty() && claim.owner.as_ref() != Some(&pod.uid)) {
-            return Err(format!("ResourceClaim {name} was not made for this pod; delete one of the two."));
+            return Err(ClaimError::OfAnotherPod(name.clone()));
         }
         // An allocation on a node that is leaving ends with its last consumer.
         let is_moving = matches!(stage, Stage::Successor(_));
         let lasts = |node: &Name| !is_moving && !self.is_departing(&self.host_of(node));
         if let Some(allocation) = claim.allocation.as_ref().filter(|allocation| allocation.node().is_none_or(lasts)) {
             if !is_moving && claim.consumers.len() >= MOST_CONSUMERS {
-                return Err(format!("Its ResourceClaim {name} has {MOST_CONSUMERS} consumers, which is the most."));
+                return Err(ClaimError::Full(name.clone()));
             }
             shape.node_rules.volume_terms.extend(Some(allocation.terms.clone()).filter(|terms| !terms.is_empty()));
             return Ok(None);
         }
-        let written = claim.spec.as_ref().map_err(|error| format!("cannot be read: {error}"));
+        let written = claim.spec.as_ref().map_err(|error| SpecError::Unreadable(error.clone()));
         let spec = written.and_then(|spec| self.devices.classes.resolve(spec));
-        let spec = spec.map_err(|cause| format!("Its ResourceClaim {name} {cause}."))?;
+        let spec = spec.map_err(|cause| ClaimError::Claim(name.clone(), cause))?;
         let is_alone = is_moving && claim.allocation.is_some() && claim.consumers.len() <= 1;
         if is_named && !is_alone && !shape.is_daemon && !self.is_on_the_network(&spec) {
             keep_together(shape, name);
@@ -152,10 +165,10 @@ impl ClusterState {
         Ok(Some(Claim { spec, shared_as: is_named.then(|| key.to_string().into()) }))
     }
 
-    fn claim_from(&self, template: &Key) -> Result<Claim, String> {
-        let written = self.devices.templates.get(template).ok_or_else(|| "does not exist; create it".to_string());
+    fn claim_from(&self, template: &Key) -> Result<Claim, ClaimError> {
+        let written = self.devices.templates.get(template).ok_or(SpecError::Missing);
         let spec = written.and_then(|spec| self.devices.classes.resolve(spec));
-        let spec = spec.map_err(|cause| format!("Its ResourceClaimTemplate {} {cause}.", template.name))?;
+        let spec = spec.map_err(|cause| ClaimError::Template(template.name.clone(), cause))?;
         Ok(Claim { spec, shared_as: None })
     }
 

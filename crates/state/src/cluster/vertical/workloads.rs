@@ -60,7 +60,9 @@ impl ClusterState {
             return workload.sizing.clone();
         };
         let mut sizing = running.with_resources(Arc::new(self.unsized_pod(pod)));
-        sizing.containers.iter_mut().for_each(|container| container.unboosted = None);
+        for container in &mut sizing.containers {
+            container.unboosted = None;
+        }
         Some(Arc::new(sizing))
     }
 

@@ -22,7 +22,9 @@ fn pod_spec(sized: &Sized) -> Value {
                 new.requests[at].filter(|_| new.requests[at] != old.requests[at] || new.limits[at].is_some());
         }
         let mut resources = new.to_json();
-        resources.as_object_mut().into_iter().for_each(|sides| sides.retain(|_, amounts| *amounts != json!({})));
+        if let Some(sides) = resources.as_object_mut() {
+            sides.retain(|_, amounts| *amounts != json!({}));
+        }
         if resources != json!({}) && sized.template.container(container.name).is_some() {
             let list = &mut spec[if written.is_sidecar() { "initContainers" } else { "containers" }];
             let earlier = list.as_array().cloned().unwrap_or_default();
