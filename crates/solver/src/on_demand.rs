@@ -95,7 +95,6 @@ impl Shortfall {
     }
 }
 
-/// The rule is stated as a volume's, since a node selector would also narrow the nodes that a spread counts.
 /// The nodes that are not spot, by any cloud's label.
 pub fn not_spot() -> Selector {
     let labels = keys::SPOT_LABELS.into_iter().chain([(keys::CAPACITY_TYPE, CapacityType::Spot.as_str())]);
@@ -104,6 +103,7 @@ pub fn not_spot() -> Selector {
     Selector(rules.collect())
 }
 
+/// The rule is stated as a volume's, since a node selector would also narrow the nodes that a spread counts.
 fn off_spot(shape: &Shape) -> Arc<Shape> {
     let mut shape = shape.clone();
     shape.node_rules.volume_terms.push(vec![not_spot()]);
