@@ -60,3 +60,29 @@ pub fn documents<'a>(name: &str, text: &'a str, sink: Sink<'_, 'a>) -> Result<()
         Err(_) => yaml::split(text, sink),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The lines of the documents visited, up to `most`, and the line of the error.
+    fn read_ahead(text: &str, most: usize) -> (Vec<usize>, Option<usize>) {
+        let mut lines = Vec::new();
+        let result = documents_ahead("f.yaml", text, |document| {
+            lines.push(document.line);
+            if lines.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        (lines, result.err().map(|error| error.line))
+    }
+
+    #[test]
+    fn reading_ahead_visits_each_document_before_an_error_in_order_and_can_stop() {
+        for count in [1, BATCH - 1, BATCH, BATCH + 1, 10 * BATCH] {
+            let (good, lines) = ("a: 1\n---\n".repeat(count), Vec::from_iter((1..2 * count).step_by(2)));
+            let bad = format!("{good}a: b: c\n");
+            assert_eq!(read_ahead(&good, usize::MAX), (lines.clone(), None));
+            assert_eq!(read_ahead(&bad, usize::MAX), (lines, Some(2 * count + 1)));
+            assert_eq!(read_ahead(&bad, 1), (vec![1], None));
+        }
+    }
+}
