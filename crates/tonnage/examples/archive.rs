@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, ensure};
 use sha2::{Digest, Sha256};
+use tonnage_testbed::cargo;
 
 const CONTENTS: [&str; 6] = ["README.md", "CHANGELOG.md", "LICENSE", "docs", "examples", "deploy"];
 
@@ -18,9 +19,7 @@ fn output_of(command: &mut Command) -> anyhow::Result<Vec<u8>> {
 fn main() -> anyhow::Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let target = std::env::current_exe()?.ancestors().nth(3).context("no target folder")?.to_owned();
-    output_of(
-        Command::new(env!("CARGO")).args(["build", "--locked", "--release", "--bin", "tonnage"]).current_dir(&root),
-    )?;
+    output_of(cargo().args(["build", "--locked", "--release", "--bin", "tonnage"]).current_dir(&root))?;
 
     let name = format!("tonnage-{}-{}-{}", env!("CARGO_PKG_VERSION"), std::env::consts::OS, std::env::consts::ARCH);
     let scratch = tempfile::tempdir()?;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
@@ -10,7 +9,7 @@ use clap::{Parser, ValueEnum};
 use serde_json::Value;
 use tonnage_model::{Quantity, keys};
 use tonnage_testbed::clouds::aws::{self, AwsServer, Type};
-use tonnage_testbed::{Autoscaler, ControlPlane, MetricsApi, manifests, name, text};
+use tonnage_testbed::{Autoscaler, ControlPlane, MetricsApi, cargo, manifests, name, text};
 use tonnage_transport::Clock;
 
 const CATALOG: &str = "azure";
@@ -49,8 +48,7 @@ fn usage(text: &str) -> Result<[String; 3], &'static str> {
 
 fn build_tonnage(root: &Path) -> anyhow::Result<PathBuf> {
     // With the examples, Cargo chooses the same features as for this program, and so builds nothing twice.
-    let build =
-        Command::new(env!("CARGO")).args(["build", "--quiet", "--bins", "--examples"]).current_dir(root).status()?;
+    let build = cargo().args(["build", "--quiet", "--bins", "--examples"]).current_dir(root).status()?;
     ensure!(build.success(), "cannot build tonnage");
     Ok(std::env::current_exe()?.ancestors().nth(2).context("no target folder")?.join("tonnage"))
 }
